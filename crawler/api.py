@@ -1,0 +1,87 @@
+"""Running jobs, and reading their items, from Python.
+
+The engine is imported on first use, so that importing `crawler` in a spider stays quick.
+"""
+
+import json
+import signal
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from crawler.model.errors import UsageError
+from crawler.model.request import Task
+from crawler.model.summary import Summary
+from crawler.spider.jobs import Batch, Job, name_of
+
+if TYPE_CHECKING:
+    from crawler.engine.launch import Launch
+    from crawler.engine.plan import Options
+
+Tasks = Mapping[Any, Any] | Iterable[Task | tuple[Any, Any]]
+
+
+def run(job_class: type[Job], /, **options: "Unpack[Options]") -> Summary:
+    """Start or resume a job. Ctrl-C stops it cleanly, and is then raised as usual."""
+    summary = _launch(job_class, options).run()
+    if summary.signal == signal.SIGINT:
+        raise KeyboardInterrupt
+    if summary.signal:
+        raise SystemExit(summary.exit_code)
+    return summary
+
+
+async def arun(job_class: type[Job], /, **options: "Unpack[Options]") -> Summary:
+    """`run`, on the caller's event loop."""
+    return await _launch(job_class, options).arun()
+
+
+def run_tasks(
+    function: Callable[[Task], Any], tasks: Tasks, /, **options: "Unpack[Options]"
+) -> Summary:
+    """Call `function` once for each key of `tasks`. The job is named after the function."""
+    return run(_batch(function, tasks, options), **options)
+
+
+async def arun_tasks(
+    function: Callable[[Task], Any], tasks: Tasks, /, **options: "Unpack[Options]"
+) -> Summary:
+    """`run_tasks`, on the caller's event loop."""
+    return await arun(_batch(function, tasks, options), **options)
+
+
+def items(job: type[Job] | str, /, *, db: str | Path | None = None) -> Iterator[dict[str, Any]]:
+    """A job's stored items, streamed. `job` is its class or its name."""
+    from crawler.engine.plan import locate
+    from crawler.store import harvest, jobs
+    from crawler.store.database import Database
+
+    name = job if isinstance(job, str) else name_of(job)
+    with Database(locate(name, db)) as database:
+        stored = jobs.require(database, name)
+        yield from map(json.loads, database.stream(lambda tx: harvest.current_items(tx, stored.id)))
+
+
+def _launch(job_class: type[Job], options: "Options") -> "Launch":
+    from crawler.engine.launch import Launch
+    from crawler.engine.plan import Plan
+
+    return Launch(Plan.make(job_class, options))
+
+
+def _batch(function: Callable[[Task], Any], tasks: Tasks, options: "Options") -> type[Batch]:
+    called = getattr(function, "__name__", "")
+    if not called.isidentifier() and not options.get("job"):
+        raise UsageError("this function has no name to store its job under: pass job='a-name'")
+
+    class Tasked(Batch):
+        name = options.get("job") or called
+        process = staticmethod(function)
+
+        def start(self) -> Iterator[Task]:
+            for one in tasks.items() if isinstance(tasks, Mapping) else tasks:
+                if not isinstance(one, Task | tuple | list):
+                    raise UsageError(f"expected a Task or a (key, payload) pair, not {one!r:.50}")
+                yield one if isinstance(one, Task) else Task(*one)
+
+    return Tasked

@@ -1,0 +1,30 @@
+"""RabbitMQ and SQS behind one small interface."""
+
+from crawler.brokers.base import Broker, BrokerDown, Delivery, Letter
+from crawler.model.errors import UsageError, import_extra
+from crawler.model.settings import Settings
+from crawler.model.text import redact
+
+__all__ = ["Broker", "BrokerDown", "Delivery", "Letter", "connect"]
+
+
+async def connect(url: str, job: str, settings: Settings) -> Broker:
+    broker: Broker
+    if url.startswith(("amqp://", "amqps://")):
+        import_extra("aio_pika", "rabbitmq")
+        from crawler.brokers.rabbitmq import RabbitMQ
+
+        broker = RabbitMQ(url, job, settings.concurrency)
+    elif url.startswith("sqs://"):
+        import_extra("boto3", "sqs")
+        from crawler.brokers.sqs import SQS
+
+        broker = SQS(url, job, settings.lease)
+    else:
+        raise UsageError(f"unknown broker {redact(url)}: use amqp://, amqps:// or sqs://")
+    try:
+        await broker.open()
+    except BrokerDown as error:
+        await broker.close()
+        raise UsageError(f"cannot use the broker {redact(url)}: {error}") from None
+    return broker

@@ -1,0 +1,158 @@
+"""Amazon SQS: one standard queue for a job, and one for its dead letters.
+
+Credentials, region and endpoint come from boto3's usual sources.
+"""
+
+import asyncio
+import contextlib
+import math
+import re
+from functools import partial
+from typing import Any
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from crawler.brokers.base import BrokerDown, Delivery, Letter, attempt_of
+from crawler.model.errors import UsageError
+from crawler.model.threads import Threads
+
+_MAX_DELAY = 900
+_MAX_VISIBILITY = 43200
+_BATCH = 10
+_BATCH_BYTES = 250_000
+_LONG_POLL = 10
+_CALLS = 16
+
+
+class SQS:
+    def __init__(self, url: str, job: str, lease: float) -> None:
+        self._name = url.removeprefix("sqs://") or re.sub(
+            r"[^\w-]", "-", f"crawler-{job}", flags=re.A
+        )
+        if not re.fullmatch(r"[\w-]{1,75}", self._name, re.A):
+            raise UsageError(
+                "write the broker as sqs://QUEUE-NAME, a standard queue; set the region and any "
+                "endpoint with AWS_DEFAULT_REGION and AWS_ENDPOINT_URL"
+            )
+        self._visibility = min(math.ceil(lease), _MAX_VISIBILITY)
+        self._threads = Threads(_CALLS)
+        self._held: set[str] = set()
+        self._extending: asyncio.Task[None] | None = None
+        self._client: Any = None
+
+    async def _call(self, operation: str, **arguments: Any) -> Any:
+        def call() -> Any:
+            config = Config(
+                connect_timeout=5, max_pool_connections=_CALLS, retries={"max_attempts": 1}
+            )
+            self._client = self._client or boto3.client("sqs", config=config)
+            return getattr(self._client, operation)(**arguments)
+
+        try:
+            return await self._threads.run(call)
+        except (BotoCoreError, ClientError) as error:
+            raise BrokerDown(str(error)) from error
+
+    async def open(self) -> None:
+        self._queue = await self._find_or_create(self._name)
+        self._dead = await self._find_or_create(f"{self._name}-dead")
+        self._extending = asyncio.create_task(self._extend())
+
+    async def _find_or_create(self, name: str) -> str:
+        try:
+            found = await self._call("get_queue_url", QueueName=name)
+        except BrokerDown as error:
+            if type(error.__cause__).__name__ != "QueueDoesNotExist":
+                raise
+            fortnight = {"MessageRetentionPeriod": "1209600"}
+            found = await self._call("create_queue", QueueName=name, Attributes=fortnight)
+        return str(found["QueueUrl"])
+
+    async def close(self) -> None:
+        if self._extending:
+            self._extending.cancel()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._set_visibility(0), 2)
+
+    async def _extend(self) -> None:
+        while True:
+            await asyncio.sleep(self._visibility / 3)
+            await self._set_visibility(self._visibility)
+
+    async def _set_visibility(self, seconds: int) -> None:
+        """Where this fails the message comes again, and is found to be a double."""
+        entries = [{"ReceiptHandle": held, "VisibilityTimeout": seconds} for held in self._held]
+        for start in range(0, len(entries), _BATCH):
+            with contextlib.suppress(BrokerDown):
+                await self._batch(
+                    "change_message_visibility_batch", entries[start : start + _BATCH]
+                )
+
+    async def _batch(self, operation: str, entries: list[dict[str, Any]]) -> None:
+        numbered = [{"Id": str(index), **entry} for index, entry in enumerate(entries)]
+        reply = await self._call(operation, QueueUrl=self._queue, Entries=numbered)
+        if failed := reply.get("Failed"):  # under HTTP 200
+            raise BrokerDown(failed[0].get("Message") or failed[0]["Code"])
+
+    async def publish(self, letters: list[Letter]) -> None:
+        batch: list[dict[str, Any]] = []
+        size = 0
+        for letter in letters:
+            if len(batch) == _BATCH or (batch and size + len(letter.body) > _BATCH_BYTES):
+                await self._batch("send_message_batch", batch)
+                batch, size = [], 0
+            size += len(letter.body)
+            attempt = {"DataType": "Number", "StringValue": str(letter.attempt)}
+            batch.append(
+                {
+                    "MessageBody": letter.body.decode(),
+                    "DelaySeconds": min(math.ceil(letter.delay), _MAX_DELAY),
+                    "MessageAttributes": {"attempt": attempt},
+                }
+            )
+        await self._batch("send_message_batch", batch)
+
+    async def bury(self, body: bytes, reason: str) -> None:
+        why = {
+            "reason": {
+                "DataType": "String",
+                "StringValue": reason.encode("ascii", "replace").decode(),
+            }
+        }
+        text = body[:_BATCH_BYTES].decode(errors="ignore")
+        await self._call(
+            "send_message", QueueUrl=self._dead, MessageBody=text, MessageAttributes=why
+        )
+
+    async def receive(self, most: int) -> list[Delivery]:
+        reply = await self._call(
+            "receive_message",
+            QueueUrl=self._queue,
+            MaxNumberOfMessages=min(most, _BATCH),
+            WaitTimeSeconds=_LONG_POLL,
+            VisibilityTimeout=self._visibility,
+            MessageAttributeNames=["attempt"],
+            MessageSystemAttributeNames=["ApproximateReceiveCount"],
+        )
+        return [*map(self._delivery, reply.get("Messages", []))]
+
+    def _delivery(self, message: dict[str, Any]) -> Delivery:
+        self._held.add(receipt := message["ReceiptHandle"])
+        attempt = message.get("MessageAttributes", {}).get("attempt", {}).get("StringValue")
+        again = int(message.get("Attributes", {}).get("ApproximateReceiveCount", 1)) > 1
+        return Delivery(
+            message["Body"].encode(), attempt_of(attempt), again, partial(self._delete, receipt)
+        )
+
+    async def _delete(self, receipt: str) -> None:
+        self._held.discard(receipt)
+        await self._call("delete_message", QueueUrl=self._queue, ReceiptHandle=receipt)
+
+    async def backlog(self) -> int:
+        name = "ApproximateNumberOfMessages"
+        reply = await self._call(
+            "get_queue_attributes", QueueUrl=self._queue, AttributeNames=[name]
+        )
+        return int(reply["Attributes"][name])

@@ -1,0 +1,170 @@
+"""Reports as lines of text that fit 80 columns, wherever their content allows."""
+
+import json
+import textwrap
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from crawler.cli.wording import Commands, count, duration, size
+from crawler.model.summary import Summary
+
+Facts = dict[str, Any]
+
+_STATES = ("pending", "processing", "done", "failed", "skipped")
+_NEARLY_ALL = 0.9
+_ENOUGH_ITEMS = 5
+_GROUPS = {
+    "failures": "Failed",
+    "skips": "Skipped",
+    "dropped": "Dropped",
+    "warnings": "Warnings",
+}
+
+
+def table(rows: Sequence[Sequence[Any]], indent: str = "  ") -> list[str]:
+    """Columns that hold numbers align right."""
+    cells = [[f"{cell:,}" if isinstance(cell, int) else cell for cell in row] for row in rows]
+    columns = range(len(cells[0]))
+    widths = [max(len(row[column]) for row in cells) for column in columns]
+    pad = [str.rjust if isinstance(rows[-1][column], int) else str.ljust for column in columns]
+    return [
+        (indent + "  ".join(pad[c](row[c], widths[c]) for c in columns)).rstrip() for row in cells
+    ]
+
+
+def _groups(facts: Facts) -> list[str]:
+    lines = []
+    for name, title in _GROUPS.items():
+        if rows := [(amount, cause) for cause, amount in facts[name].items()]:
+            lines += [f"{title}:", *table(rows)]
+    return lines
+
+
+def empty_fields(items: Iterable[str]) -> list[str]:
+    """Warnings of fields that are nearly always empty, which usually means a wrong selector."""
+    present, empty = Counter[str](), Counter[str]()
+    for item in map(json.loads, items):
+        for name, value in item.items():
+            present[name] += 1
+            empty[name] += value in (None, [], {}) or (isinstance(value, str) and not value.strip())
+    return [
+        f"Warning: '{name}' is empty in {empty[name]:,} of the last {total:,} items that have it."
+        for name, total in present.most_common(100)
+        if total >= _ENOUGH_ITEMS and empty[name] >= _NEARLY_ALL * total
+    ]
+
+
+def summary(result: Summary, facts: Facts, empty: list[str], commands: Commands) -> list[str]:
+    unfinished = result.pending or not facts["seeded"]
+    nothing_new = result.already_done and not result.succeeded and not unfinished
+    verdict = "interrupted" if result.signal else "stopped" if unfinished else "finished"
+    headline = "is already finished" if nothing_new else f"{verdict} in {duration(result.seconds)}"
+    earlier = (
+        f" ({result.succeeded:,} in this run)" if result.already_done and result.succeeded else ""
+    )
+    counts = [
+        f"{result.already_done + result.succeeded:,} done{earlier}",
+        f"{result.failed:,} failed",
+    ]
+    counts += [f"{n:,} {name}" for name in ("skipped", "pending") if (n := getattr(result, name))]
+    lines = [f"{result.job} {headline}: {', '.join(counts)}, {count(result.items, 'item')}."]
+    lines += _groups(facts) + empty
+    steps = []
+    if result.stranded:
+        hosts = ", ".join(result.stranded[:5]) + ", ..." * (len(result.stranded) > 5)
+        lines += textwrap.wrap(
+            f"Gave up waiting for {hosts}: down or paused for longer than outage_patience. "
+            "The pages there stay pending."
+        )
+    if not result.total and not unfinished:
+        lines.append("There was nothing to do: the job gave no start URLs or tasks.")
+    if unfinished:
+        steps.append(("To resume:", commands.resume))
+    if result.failed:
+        steps += [("To see why:", commands.of("failed")), ("To try again:", commands.of("retry"))]
+    if empty and facts["host_count"]:
+        steps.append(("After a fix:", commands.of("reparse")))
+    if nothing_new:
+        steps.append(("To start over:", commands.again("--fresh")))
+        if facts["host_count"]:
+            steps.append(("To revisit:", commands.again("--refresh")))
+    return lines + (table(steps, indent="") if steps else [])
+
+
+def status(facts: Facts) -> list[str]:
+    unfinished = facts["pending"] or facts["processing"] or not facts["seeded"]
+    state = "running" if facts["workers"] else "stopped" if unfinished else "finished"
+    lines = [
+        f"{facts['job']}: {state}, {count(facts['items'], 'item')}, {size(facts['bytes'])} on disk"
+    ]
+    rows: list[Sequence[Any]] = [("", *_STATES, ""), ("all", *(facts[s] for s in _STATES), "")]
+    for stage, counts in facts["stages"].items():
+        rows.append((_clip(f"stage {stage}"), *(counts[s] for s in _STATES), ""))
+    for host in facts["hosts"]:
+        note = "" if host["state"] == "ok" else host["state"]
+        rows.append((_clip(host["host"]), *(host[s] for s in _STATES), note))
+    lines += table(rows)
+    if more := facts["host_count"] - len(facts["hosts"]):
+        lines.append(f"  and {count(more, 'more host')}")
+    if workers := facts["workers"]:
+        described = [
+            (w["name"], w["processing"], f"held, since {_moment(w['since'])}") for w in workers
+        ]
+        lines += ["Workers:", *table(described)]
+    return lines + _groups(facts)
+
+
+def _clip(name: str) -> str:
+    return name if len(name) <= 22 else f"...{name[-19:]}"
+
+
+def _moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+
+
+def _indented(text: str | None, indent: str = "    ") -> list[str]:
+    return textwrap.indent(text or "", indent).splitlines()
+
+
+def dead_letter(record: Facts) -> list[str]:
+    stage = f"stage {record['stage']}, " if record["stage"] else ""
+    return [
+        f"{record['key']} ({stage}{count(record['attempts'], 'attempt')})",
+        *_indented(record["error"]),
+    ]
+
+
+def story(facts: Facts) -> list[str]:
+    rows = [
+        ("state", facts["state"]),
+        ("stage", facts["stage"]),
+        ("callback", facts["callback"]),
+        ("found on", facts["found_on"] or "the start"),
+        ("depth", facts["url"] and facts["depth"]),
+        ("added", _moment(facts["created"])),
+        ("updated", facts["updated"] and _moment(facts["updated"])),
+        ("due", facts["due"] and _moment(facts["due"])),
+        ("attempts", facts["attempts"]),
+        ("HTTP status", facts["status"]),
+        ("items", facts["items"]),
+        ("cause", facts["cause"]),
+    ]
+    lines = [
+        facts["key"],
+        *table([(name, str(value)) for name, value in rows if value is not None]),
+    ]
+    if facts["history"]:
+        lines.append("History:")
+    for past in facts["history"]:
+        what = f"{past['stage']}, " if past["stage"] else ""
+        took = duration(past["ended"] - past["started"])
+        ending = "" if past["error"] else ", ok"
+        lines.append(
+            f"  {_moment(past['started'])}  {what}attempt {past['attempt']}, {took}{ending}"
+        )
+        if past["stage"]:
+            lines += _indented(f"input: {json.dumps(past['input'], ensure_ascii=False):.68}")
+        lines += _indented(past["error"])
+    return lines if facts["history"] else lines + _indented(facts["error"])

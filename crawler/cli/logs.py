@@ -1,0 +1,50 @@
+"""Log lines on stderr, as text or JSON."""
+
+import dataclasses
+import json
+import logging
+import sys
+from datetime import UTC, datetime
+
+from crawler.model.summary import Summary
+from crawler.model.text import presentable, printable
+
+_CLEAR_LINE = "\r\x1b[K"
+
+
+def as_json(level: str, message: str, facts: dict[str, object]) -> str:
+    now = datetime.now(UTC).isoformat(timespec="milliseconds")
+    return json.dumps({"time": now, "level": level, "message": message, **facts})
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, job: str, style: str) -> None:
+        super().__init__()
+        self._job, self._is_json = job, style == "json"
+        # On a terminal, each line replaces the progress display, which is then drawn again.
+        self._prefix = _CLEAR_LINE if sys.stderr.isatty() else ""
+
+    def format(self, record: logging.LogRecord) -> str:
+        message, facts = presentable(super().format(record)), getattr(record, "facts", {})
+        if self._is_json:
+            return as_json(record.levelname.lower(), message, {"job": self._job, **facts})
+        first, newline, rest = message.partition("\n")
+        shown = (f"{k}={v}" for k, v in facts.items() if k not in ("url", "key") and v is not None)
+        details = printable(f" [{' '.join(shown)}]") if facts else ""
+        time = self.formatTime(record, "%H:%M:%S")
+        return f"{self._prefix}{time} {record.levelname.lower()} {first}{details}{newline}{rest}"
+
+
+def configure(job: str, level: str, style: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(job, style))
+    logging.basicConfig(handlers=[handler], force=True)
+    logging.getLogger("crawler").setLevel(level.upper())
+
+
+def conclude(lines: list[str], summary: Summary, style: str) -> None:
+    text = printable("\n".join(lines))
+    print(
+        as_json("info", text, dataclasses.asdict(summary)) if style == "json" else text,
+        file=sys.stderr,
+    )

@@ -1,0 +1,140 @@
+"""The command line: its grammar, and how errors become exit codes."""
+
+import argparse
+import difflib
+import os
+import sys
+from typing import NoReturn
+
+from crawler.model.errors import CrawlerError, UsageError
+from crawler.model.text import presentable
+
+_EPILOG = """\
+JOB is the name of a class under ./spiders/, or the path of a .py file.
+`crawl JOB` is short for `crawl run JOB`. Try `crawl demo`.
+
+exit codes: 0 nothing failed, 1 could not go on, 2 usage error,
+3 failed or stranded work, 130 or 143 interrupted"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see `{self.prog} --help`)")
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text[:40]!r}")
+    return name.strip(), value
+
+
+def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
+    top = _Parser(
+        prog="crawl",
+        description="Run crawls and batch jobs that resume after any interruption.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    commands = top.add_subparsers(dest="command", metavar="COMMAND", parser_class=_Parser)
+
+    def command(name: str, summary: str, *, of_job: bool = True) -> _Parser:
+        parser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if of_job:
+            parser.add_argument("target", metavar="JOB")
+        hidden = None if of_job else argparse.SUPPRESS
+        add = parser.add_argument
+        add("--db", help=hidden or "a SQLite path or a database URL (default: .crawl/JOB.db)")
+        add("--job", help=hidden or "keeps several crawls of one spider apart")
+        return parser
+
+    run = command("run", "start or resume a job")
+    status = command("status", "show a job's counts, hosts, stages and failures")
+    failed = command("failed", "list failed work, with the reasons")
+    retry = command("retry", "put failed work back as pending")
+    export = command("export", "write a job's items or responses to a file")
+    reparse = command("reparse", "run today's callbacks over the stored responses")
+    command("list", "list the jobs under ./spiders/", of_job=False)
+    new = command("new", "write a spider to start from", of_job=False)
+    shell = command("shell", "fetch a page and try selectors on it", of_job=False)
+
+    pairs = {"action": "append", "type": _pair, "default": [], "metavar": "NAME=VALUE"}
+    formats = ".jsonl, .json, .csv, .xlsx, .parquet or .warc.gz; - is JSON Lines on stdout"
+    for parser in (run, reparse, shell):
+        parser.add_argument("-s", dest="settings", help="change a setting", **pairs)  # type: ignore[arg-type]
+    for parser in (run, reparse):
+        add = parser.add_argument
+        add("-a", dest="args", help="set an attribute of the spider", **pairs)  # type: ignore[arg-type]
+        add("-o", "--output", metavar="FILE", help=f"export on stopping: {formats}")
+        add("--workers", type=int, default=1, metavar="N", help="processes on this machine")
+        add(
+            "--log-level",
+            type=str.lower,
+            choices=("debug", "info", "warning", "error"),
+            default="warning",
+        )
+        add("--log-format", choices=("text", "json"), default="text")
+    add = run.add_argument
+    add("--input", metavar="FILE", help="tasks or start URLs, from .txt, .csv or .jsonl")
+    add("--limit", type=int, metavar="N", help="stop after N pages or tasks")
+    add("--fresh", action="store_true", help="erase the stored job and start over")
+    add("--refresh", action="store_true", help="revisit every page with conditional requests")
+    add("--broker", metavar="URL", help="amqp://... or sqs://QUEUE, for a batch job")
+    add("--metrics-port", metavar="[HOST:]PORT", help="serve Prometheus metrics (on 127.0.0.1)")
+    for parser in (status, failed):
+        parser.add_argument("--json", action="store_true")
+    for parser in (status, retry):
+        parser.add_argument("--key", help="one URL or task")
+    for parser in (failed, retry):
+        parser.add_argument("--skipped", action="store_true", help="skipped work, not failed")
+    add = retry.add_argument
+    add("--status", type=int, metavar="CODE", help="only this HTTP status")
+    add("--match", metavar="PATTERN", help="only URLs or keys that contain this; * is any text")
+    add("--from", dest="stage", help="run tasks again from this stage")
+    export.add_argument("-o", "--output", metavar="FILE", default="-", help=formats)
+    export.add_argument("--changes", action="store_true", help="what the last refresh changed")
+    new.add_argument("name", metavar="NAME")
+    for parser in (new, shell):
+        parser.add_argument("url", metavar="URL")
+    shell.add_argument("--render", action="store_true", help="load the page in a browser")
+    return top, dict(commands.choices)
+
+
+def _parse(words: list[str]) -> argparse.Namespace | None:
+    top, commands = _parsers()
+    if not words or words[0] in ("-h", "--help", "help"):
+        top.print_help()
+        return None
+    name, rest = (words[0], words[1:]) if words[0] in commands else ("run", words)
+    options, unknown = commands[name].parse_known_args(rest, argparse.Namespace(command=name))
+    if unknown:
+        word = unknown[0].partition("=")[0]
+        if word.startswith("-"):
+            near = difflib.get_close_matches(word, commands[name]._option_string_actions, n=1)
+        else:
+            word = words[0] if name != words[0] else word
+            near = difflib.get_close_matches(word, commands, n=1)
+            word = word if near else unknown[0].partition("=")[0]
+        hint = f"; did you mean {near[0]}?" if near else ""
+        commands[name].error(f"unknown option or argument {word}{hint}")
+    options.words = words
+    return options
+
+
+def main() -> int:
+    try:
+        if (options := _parse(sys.argv[1:])) is None:
+            return 0
+        from crawler.cli.commands import COMMANDS
+
+        code = COMMANDS[options.command](options)
+        sys.stdout.flush()
+    except CrawlerError as error:
+        print(f"crawl: {presentable(str(error))}", file=sys.stderr)
+        return error.exit_code
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    return code

@@ -1,0 +1,81 @@
+"""Prometheus metrics. They are read from the database, so they cover every worker of the job."""
+
+import time
+from collections.abc import Iterable
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+from crawler.model.errors import UsageError
+from crawler.model.work import LATENCY_BUCKETS
+from crawler.store import reports
+from crawler.store.database import Database
+
+_KINDS = ("total", "latency", "retries", "failures")
+
+
+class Metrics(Collector):
+    def __init__(self, job: str, address: str) -> None:
+        self._job = job
+        self._totals = dict.fromkeys(
+            ("pending", "processing", "done", "failed", "skipped", "items"), 0
+        )
+        self._tallies: dict[str, dict[str, int]] = {kind: {} for kind in _KINDS}
+        self._paused = 0
+        self._last_success = time.monotonic()
+        registry = CollectorRegistry()
+        registry.register(self)
+        host, _, port = address.rpartition(":")
+        try:
+            if not 0 < int(port) < 65536:
+                raise ValueError("a port is between 1 and 65535")
+            start_http_server(int(port), host.strip("[]") or "127.0.0.1", registry)
+        except (OSError, ValueError) as error:
+            raise UsageError(f"cannot serve metrics on {address}: {error}") from None
+
+    def update(self, db: Database, job: int, totals: dict[str, int], paused: int) -> None:
+        self._tallies = db.read(lambda tx: {kind: reports.tally(tx, job, kind) for kind in _KINDS})
+        if totals["done"] > self._totals["done"]:
+            self._last_success = time.monotonic()
+        self._totals, self._paused = totals, paused
+
+    def collect(self) -> Iterable[Metric]:
+        totals, tallies = self._totals, self._tallies
+        queued = totals["pending"] + totals["processing"]
+        silence = time.monotonic() - self._last_success
+        gauge, counter = GaugeMetricFamily, CounterMetricFamily
+        for kind, name, meaning, value in (
+            (gauge, "queue_length", "Pages and tasks still to do.", queued),
+            (gauge, "items", "Items stored.", totals["items"]),
+            (gauge, "paused_hosts", "Hosts that are paused or down.", self._paused),
+            (gauge, "last_success_age_seconds", "Time since work last succeeded.", silence),
+            (counter, "timeouts", "Requests that timed out.", tallies["total"].get("timeouts", 0)),
+        ):
+            family = kind(f"crawler_{name}", meaning, labels=["crawl"])
+            family.add_metric([self._job], value)
+            yield family
+        states = {state: number for state, number in totals.items() if state != "items"}
+        for kind, name, meaning, label, values in (
+            (gauge, "work", "Pages and tasks by state.", "state", states),
+            (counter, "retries", "Attempts that will be repeated.", "cause", tallies["retries"]),
+            (counter, "failures", "Pages and tasks that failed.", "cause", tallies["failures"]),
+        ):
+            family = kind(f"crawler_{name}", meaning, labels=["crawl", label])
+            for which, number in values.items():
+                family.add_metric([self._job, which], number)
+            yield family
+        bounds = [*map(str, LATENCY_BUCKETS), "+Inf"]
+        counts = accumulate(tallies["latency"].get(str(index), 0) for index in range(len(bounds)))
+        latency = HistogramMetricFamily(
+            "crawler_request_duration_seconds", "Time to a whole response.", labels=["crawl"]
+        )
+        seconds = tallies["total"].get("microseconds", 0) / 1e6
+        latency.add_metric([self._job], [*zip(bounds, counts, strict=True)], seconds)
+        yield latency

@@ -1,0 +1,1 @@
+"""Runs a job: one worker per process, between the store and the user's code."""

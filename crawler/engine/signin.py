@@ -1,0 +1,144 @@
+"""Fetching as the signed-in user: waiting for the login, and fetching again after a bounce."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from crawler.engine.encoding import Encoder
+from crawler.engine.plan import Plan
+from crawler.engine.session import Session
+from crawler.engine.usercode import resolved
+from crawler.engine.visits import Fetcher, Visit
+from crawler.fetch.redirects import Hop
+from crawler.model import urls
+from crawler.model.errors import Fail, Halted, Postponed, Retry, Skip, UsageError, explain
+from crawler.model.page import Page
+from crawler.model.request import Request
+from crawler.model.text import redact
+from crawler.schedule.scheduler import Scheduler, Turn
+from crawler.spider.jobs import hook
+from crawler.spider.response import Response
+
+if TYPE_CHECKING:
+    from crawler.fetch.browser import Browser
+
+_FRESH_LOGINS = 2  # for one page, before it is given up on
+_HOPELESS_PAGES = 3  # in a row, before the login is
+
+
+class SignedInFetcher:
+    """`has_worked` says whether any page of this job has ever come through."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        encoder: Encoder,
+        fetcher: Fetcher,
+        session: Session,
+        scheduler: Scheduler,
+        has_worked: bool,
+    ) -> None:
+        self._plan, self._encoder, self._fetcher = plan, encoder, fetcher
+        self._session, self._scheduler = session, scheduler
+        self._logged_out = hook(encoder.job, "logged_out")
+        self._has_worked = has_worked
+        self._hopeless: set[str] = set()
+        self._browser: Browser | None = None
+
+    async def close(self) -> None:
+        if self._browser:
+            await self._browser.close()
+        self._fetcher.close()
+
+    def respond(self, page: Page, request: Request) -> Response:
+        return Response(page, request, self._encoder.encoding, self._encoder.domains)
+
+    async def fetch(
+        self, request: Request, visit: Visit, on_bounce: Callable[[], None] | None = None
+    ) -> tuple[Page, Response]:
+        session = self._session
+        for logins in range(_FRESH_LOGINS + 1):
+            if not session.is_ready:
+                visit.turn.leave()
+                await session.ready()
+            epoch, barred = session.epoch, None
+            try:
+                hop = Hop(request.url, request.method, request.headers, request.body)
+                page = await self._fetcher.fetch(hop, visit)
+            except Skip as skip:
+                if not self._logged_out or skip.url == request.url or urls.flaw(skip.url):
+                    raise
+                # Sign-in pages are often on another host, or barred by robots.txt.
+                page, barred = Page(skip.url, 302), skip
+            response = self.respond(page, request)
+            if not (self._logged_out and await self._is_bounce(response)):
+                if barred:
+                    raise barred
+                if visit.claim:
+                    self._has_worked = True
+                    self._hopeless.clear()
+                return page, response
+            if on_bounce:
+                on_bounce()
+            if logins < _FRESH_LOGINS:
+                session.expire(epoch)
+        raise self._give_up(request, visit, response)
+
+    async def _is_bounce(self, response: Response) -> bool:
+        if self._logged_out is None or self._session.is_signing_in:
+            return False
+        if response.status == 304:
+            return False
+        try:
+            return bool(await resolved(self._logged_out(response)))
+        except Exception as error:
+            cause, text = explain(error)
+            raise Fail(text, cause=cause, status=response.status) from None
+
+    def _give_up(self, request: Request, visit: Visit, response: Response) -> Exception:
+        self._hopeless.add(request.url)
+        if not self._has_worked or len(self._hopeless) >= _HOPELESS_PAGES:
+            return Halted(
+                f"the login keeps failing: {redact(request.url)} is still logged_out() after "
+                f"{_FRESH_LOGINS} fresh logins. Check the credentials, and run the same command."
+            )
+        # Leave it pending for now: if others follow, the login is at fault and not the page.
+        kind = Fail if visit.claim and visit.claim.attempts else Retry
+        return kind(cause="logged out after a fresh login", status=response.status)
+
+    async def fetch_directly(self, request: Request) -> Response:
+        """`self.fetch`."""
+        if self._plan.reparse:
+            raise Fail("self.fetch needs the network, which reparse does not use")
+        if request.flaw:
+            raise UsageError(f"cannot fetch {redact(request.url)[:200]!r}: {request.flaw}")
+        local = urls.is_local(urls.hostname(request.url))
+        while True:
+            try:
+                page, response = await self.fetch(
+                    request, Visit(Turn(self._scheduler), direct=True, local=local)
+                )
+            except Postponed:  # a login began in mid-redirect
+                continue
+            if request.render:
+                return self.respond(await self.render(page, request, local), request)
+            return response
+
+    async def render(self, document: Page, request: Request, local: bool) -> Page:
+        if self._browser is None:
+            from crawler.fetch.browser import Browser
+
+            self._browser = Browser(self._plan.settings, self._session.cookies)
+        local = local or urls.is_local(urls.hostname(document.url))
+
+        async def fetch(hop: Hop) -> Page:
+            # A page's own requests keep to `per_host`, but a browser does not pause between them.
+            hop.strayed = urls.site(hop.url) != urls.site(document.url)
+            return await self._fetcher.fetch(
+                hop, Visit(Turn(self._scheduler), paced=False, local=local)
+            )
+
+        actions = request.actions
+        method = getattr(self._encoder.job, actions, None) if isinstance(actions, str) else actions
+        if actions and method is None:
+            raise Fail(f"the spider no longer has the actions '{actions}'")
+        return await self._browser.render(document, fetch, request.wait_for, method)

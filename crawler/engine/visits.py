@@ -1,0 +1,240 @@
+"""Fetching one request politely: each hop passes scope, robots.txt and its host's turn."""
+
+import asyncio
+from bisect import bisect_left
+from dataclasses import dataclass
+
+import httpx
+
+from crawler.engine.outages import Outages, is_passing, is_unreachable, retry_after, setback_of
+from crawler.engine.pulse import Pulse
+from crawler.engine.session import Session
+from crawler.fetch import redirects, robots
+from crawler.fetch.client import Client, Sink
+from crawler.fetch.redirects import Hop
+from crawler.model import urls
+from crawler.model.errors import Fail, Postponed, Retry, Setback, Skip
+from crawler.model.page import Page
+from crawler.model.settings import Settings, as_list
+from crawler.model.work import LATENCY_BUCKETS, Claim, Tallies
+from crawler.schedule.lane import Lane
+from crawler.schedule.retries import RetryPolicy
+from crawler.schedule.scheduler import Scheduler, Turn
+
+
+@dataclass(slots=True)
+class Visit:
+    turn: Turn
+    claim: Claim | None = None  # the row being fetched, whose failures are judged
+    direct: bool = False  # the spider asked for it by `self.fetch`
+    witness: bool = False  # it asks whether a host is up
+    paced: bool = True
+    local: bool = False  # it may reach private addresses
+    accepted: frozenset[int] = frozenset()
+    previous: Page | None = None  # makes the request conditional
+    sink: Sink | None = None
+    min_body_limit: int = 0
+    started: float = 0  # of the latest hop
+
+
+class Fetcher:
+    def __init__(
+        self,
+        settings: Settings,
+        client: Client,
+        scheduler: Scheduler,
+        session: Session,
+        policy: RetryPolicy,
+        tallies: Tallies,
+    ) -> None:
+        self.tallies = tallies
+        self.domains: frozenset[str] = frozenset()
+        self.start_sites: set[str] = set()
+        self._settings, self._client, self._session = settings, client, session
+        self._scheduler, self._clock = scheduler, scheduler.clock
+        self._outages = Outages(settings, scheduler, policy)
+        self._pulse = Pulse(self._clock)
+        self._robots = robots.Robots(settings.user_agent, session, self._clock)
+        self._robots_wanted: dict[str, asyncio.Future[robots.Rules | Setback]] = {}
+        self._private = urls.hostnames(as_list(settings.private_hosts), "private_hosts")
+
+    def close(self) -> None:
+        self._pulse.close()
+
+    async def fetch(self, first: Hop, visit: Visit) -> Page:
+        """Follow redirects to a page. Raises a `Setback`, or httpx's error if it is `direct`."""
+        hop, epoch, been = first, self._session.epoch, set()
+        for _ in range(redirects.MAX_REDIRECTS + 1):
+            if self._settings.robots and not visit.direct:
+                await self._check_robots(hop, visit)
+            page = await self._attempt(hop, visit)
+            after = None if page.status in visit.accepted else redirects.follow(hop, page)
+            been.add((hop.method, hop.url, hop.cookie))
+            if epoch == self._session.epoch:
+                await self._session.cookies.absorb(page)
+            elif after:  # a login began meanwhile, and the sign-in page's cookies must not undo it
+                raise Postponed("signing in")
+            if after is None:
+                return page
+            if (after.method, after.url, await self._session.cookies.header(after.url)) in been:
+                raise Fail(
+                    f"redirect loop at {after.url}", cause="redirect loop", status=page.status
+                )
+            if visit.claim and not self._in_scope(after, first, visit.claim):
+                raise Skip(f"redirect: {urls.OFF_SITE}", after.url)
+            hop = after
+        reason = f"redirect loop: more than {redirects.MAX_REDIRECTS} hops"
+        raise Fail(reason, cause="redirect loop", status=page.status)
+
+    def _in_scope(self, hop: Hop, first: Hop, claim: Claim) -> bool:
+        if claim.confined and urls.site(hop.url) != urls.site(first.url):
+            return False
+        return urls.within(hop.url, self.domains)
+
+    async def _attempt(self, hop: Hop, visit: Visit) -> Page:
+        """One exchange. If it is for a row, a passing failure is raised, once it is judged."""
+        claim = visit.claim
+        if visit.previous and visit.previous.url == hop.url:
+            hop.conditions = _conditions(visit.previous)
+        try:
+            page = await self._exchange(hop, visit)
+        except httpx.HTTPError as error:
+            if visit.direct:
+                raise
+            setback = self._judge(error, hop, visit, is_unreachable(error))
+            if not (claim and isinstance(setback, Retry)) or is_unreachable(error):
+                raise setback from None
+        else:
+            if not claim:
+                return page
+            if not is_passing(page.status) or page.status in visit.accepted:
+                repeatable = hop.method == "GET" and page.status == 200 and not visit.sink
+                self._outages.note_success(urls.host(hop.url), hop.url if repeatable else None)
+                return page
+            wait = retry_after(page, self._clock())
+            setback = Retry(cause=f"HTTP {page.status}", status=page.status, after=wait)
+        assert isinstance(setback, Retry)
+        raise await self._outages.blame(
+            claim, hop.url, visit.started, setback, lambda url: self._answers(url, visit)
+        )
+
+    def _judge(self, error: httpx.HTTPError, hop: Hop, visit: Visit, of_host: bool) -> Setback:
+        setback = setback_of(error, hop.url)
+        if isinstance(error, httpx.TimeoutException):
+            if self._pulse.was_blocked_since(visit.started):
+                return Postponed("the event loop was blocked")
+            self.tallies["total", "timeouts"] += 1
+        if of_host and isinstance(setback, Retry):
+            lane = self._scheduler.lane(urls.host(hop.url))
+            return self._outages.strike(lane, hop.url, visit.started, setback)
+        return setback
+
+    async def _answers(self, url: str, asker: Visit) -> bool:
+        try:
+            visit = Visit(asker.turn, witness=True, local=asker.local)
+            return not is_passing((await self._exchange(Hop(url, "GET", {}), visit)).status)
+        except httpx.HTTPError:
+            return False
+        except Fail:  # a body over the limit is an answer too
+            return True
+
+    async def _exchange(self, hop: Hop, visit: Visit) -> Page:
+        host = urls.host(hop.url)
+        if not visit.direct and self._outages.is_dead(self._scheduler.lane(host)):
+            raise Fail(f"cannot connect: {host} has never answered", cause="cannot connect")
+        lane = await visit.turn.enter(
+            host, patient=visit.direct or visit.witness, paced=visit.paced
+        )
+        try:
+            self._prepare(hop, visit, lane)
+            visit.started = self._clock()
+            hop.cookie = await self._session.cookies.header(hop.url)
+            page = await self._client.send(hop, visit.sink, visit.min_body_limit)
+            self._outages.note_answer(lane, page, visit.claim.attempts + 1 if visit.claim else 1)
+        finally:
+            visit.turn.leave()
+        seconds = self._clock() - visit.started
+        self.tallies["latency", str(bisect_left(LATENCY_BUCKETS, seconds))] += 1
+        self.tallies["total", "microseconds"] += int(seconds * 1e6)
+        return page
+
+    def _prepare(self, hop: Hop, visit: Visit, lane: Lane) -> None:
+        if lane.health.crawl_delay and not self._settings.robots:
+            lane.health.crawl_delay, lane.changed = 0, True
+        named = lane.named or urls.site(hop.url) in self.start_sites
+        named = named or (visit.direct and not hop.strayed)
+        name = urls.hostname(hop.url)
+        hop.guarded = not (named or visit.local or name in self.domains or name in self._private)
+        in_domains = bool(self.domains) and urls.within(hop.url, self.domains)
+        hop.trusted = not hop.strayed and (named or in_domains)
+
+    async def _check_robots(self, hop: Hop, visit: Visit) -> None:
+        origin = urls.origin(hop.url)
+        rules = self._robots.cached(origin) or await self._shared_rules(origin, hop, visit)
+        if not rules.allow(hop.url):
+            raise Skip("barred by robots.txt", hop.url)
+
+    async def _shared_rules(self, origin: str, hop: Hop, visit: Visit) -> robots.Rules:
+        """The first to need an origin's rules fetches them, and the others wait."""
+        if wanted := self._robots_wanted.get(origin):
+            visit.turn.leave()
+            answer = await asyncio.shield(wanted)
+        else:
+            wanted = self._robots_wanted[origin] = asyncio.get_running_loop().create_future()
+            answer = Postponed("robots.txt")
+            try:
+                answer = await self._find_rules(origin, hop, visit)
+            except Setback as setback:
+                answer = setback
+            finally:
+                del self._robots_wanted[origin]
+                wanted.set_result(answer)
+        if isinstance(answer, Setback):
+            raise answer
+        return answer
+
+    async def _find_rules(self, origin: str, hop: Hop, asker: Visit) -> robots.Rules:
+        host = urls.host(origin)
+        lane = self._scheduler.lane(host)
+        rules = await self._robots.stored(origin) if lane.health.answered else None
+        if rules is None:
+            # Keep any user name and password, for a site that is wholly behind them.
+            url = "/".join(hop.url.split("/", 3)[:3]) + "/robots.txt"
+            first = Hop(url, "GET", {}, strayed=hop.strayed)
+            rules = self._robots.learn(origin, await self._robots_body(first, asker))
+        lane = self._scheduler.lane(host)
+        if lane.health.crawl_delay != rules.crawl_delay:
+            lane.health.crawl_delay, lane.changed = rules.crawl_delay, True
+            lane.pace(self._clock())
+        return rules
+
+    async def _robots_body(self, first: Hop, asker: Visit) -> bytes:
+        """A file that is missing bars nothing. One that is unreachable makes its host wait."""
+        visit = Visit(asker.turn, local=asker.local, min_body_limit=16 * robots.MAX_SIZE)
+        hop = first
+        for _ in range(redirects.MAX_REDIRECTS):
+            try:
+                page = await self._exchange(hop, visit)
+                after = redirects.follow(hop, page)
+            except httpx.HTTPError as error:
+                setback = self._judge(error, first, visit, of_host=True)
+                if hop is first or not isinstance(setback, Skip | Fail):
+                    raise setback from None
+                break
+            except (Fail, Skip) as error:
+                if error.cause == "cannot connect" and hop is first:
+                    raise
+                break
+            if is_passing(page.status):
+                setback = Retry(cause=f"robots.txt gives HTTP {page.status}")
+                lane = self._scheduler.lane(urls.host(first.url))
+                raise self._outages.strike(lane, first.url, visit.started, setback)
+            if after is None:
+                return page.content if page.status < 300 else b""
+            hop = after
+        return b""
+
+
+def _conditions(previous: Page) -> dict[str, str]:
+    validators = {"If-None-Match": "etag", "If-Modified-Since": "last-modified"}
+    return {ask: value for ask, name in validators.items() if (value := previous.header(name))}

@@ -1,0 +1,119 @@
+"""Item formats. Tables read the items twice, first to learn every column."""
+
+import csv
+import datetime
+import io
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
+
+from crawler.model.errors import UsageError
+
+Source = Callable[[], Iterator[str]]
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NUMBER = re.compile(r"[+-]\d[\d.,]*")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CELL, _EXCEL_EXACT = 1_048_576, 16_384, 32_767, 10**15
+
+
+def write_jsonl(source: Source, file: BinaryIO) -> int:
+    count = 0
+    for count, item in enumerate(source(), 1):  # noqa: B007
+        file.write(f"{_one_line(item)}\n".encode())
+    return count
+
+
+def _one_line(item: str) -> str:
+    """Escape the characters that JSON allows bare and some readers take for a line's end."""
+    if item.isascii():
+        return item
+    return item.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029").replace("\x85", "\\u0085")
+
+
+def write_json(source: Source, file: BinaryIO) -> int:
+    count = 0
+    file.write(b"[")
+    for count, item in enumerate(source(), 1):
+        file.write(f"{',' * (count > 1)}\n{item}".encode())
+    file.write(b"\n]\n")
+    return count
+
+
+def as_text(value: Any) -> str:
+    """Nested values are written as JSON."""
+    if not isinstance(value, str):
+        value = json.dumps(value, ensure_ascii=False)
+    return str(value if value.isascii() else _SURROGATE.sub("\ufffd", value))
+
+
+def _columns(source: Source) -> list[str]:
+    names: dict[str, Any] = {}
+    for item in source():
+        names |= json.loads(item)
+    return [*names]
+
+
+def write_csv(source: Source, file: BinaryIO) -> int:
+    # Without the BOM, Excel reads UTF-8 in the system's old code page.
+    text = io.TextIOWrapper(file, "utf-8-sig", newline="")
+    writer, count = csv.writer(text), 0
+    if columns := _columns(source):
+        writer.writerow(map(_csv_cell, columns))
+    for count, item in enumerate(map(json.loads, source()), 1):  # noqa: B007
+        writer.writerow([_csv_cell(item.get(name)) for name in columns])
+    text.detach()
+    return count
+
+
+def _csv_cell(value: Any) -> str:
+    text = "" if value is None else as_text(value)
+    if isinstance(value, str) and _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+        return f"'{text}"
+    return text
+
+
+def write_xlsx(source: Source, file: BinaryIO) -> int:
+    import xlsxwriter
+
+    widths: dict[str, int] = {}
+    for item in map(json.loads, source()):
+        for name, value in item.items():
+            size = len(as_text(value)) if isinstance(value, str | list | dict) else 0
+            widths[name] = max(widths.get(name, 0), size)
+    # Text too long for one cell runs on in further columns.
+    columns = [(n, at) for n, width in widths.items() for at in range(0, width or 1, _EXCEL_CELL)]
+    if len(columns) > _EXCEL_COLUMNS:
+        raise UsageError(f"Excel holds {_EXCEL_COLUMNS:,} columns, and these items have more")
+    titles = [f"{n} ({at // _EXCEL_CELL + 1})" if at else n for n, at in columns]
+
+    book = xlsxwriter.Workbook(file, {"constant_memory": True, "use_zip64": True})
+    book.set_properties({"created": datetime.datetime(2000, 1, 1)})  # the same bytes each time
+    bold, count = book.add_format({"bold": True}), 0
+    for count, item in enumerate(map(json.loads, source()), 1):
+        row = (count - 1) % (_EXCEL_ROWS - 1) + 1
+        if row == 1:
+            sheet = book.add_worksheet()
+            sheet.freeze_panes(1, 0)
+            for column, title in enumerate(titles):
+                sheet.write_string(0, column, as_text(title), bold)
+                sheet.set_column(column, column, min(50, max(10, widths.get(title, 0) + 2)))
+        for column, (name, at) in enumerate(columns):
+            _write_cell(sheet, row, column, item.get(name), at)
+    try:
+        book.close()
+    except xlsxwriter.exceptions.FileCreateError as error:
+        raise error.args[0] from None
+    return count
+
+
+def _write_cell(sheet: Any, row: int, column: int, value: Any, at: int) -> None:
+    if isinstance(value, float) or (isinstance(value, int) and abs(value) < _EXCEL_EXACT):
+        if not at:
+            sheet.write(row, column, value)
+    elif value is not None and (text := as_text(value)[at : at + _EXCEL_CELL]):
+        if text.startswith("<r>") and text.endswith("</r>"):  # XlsxWriter takes this for markup
+            sheet.write_rich_string(row, column, text[0], text[1], text[2:])
+        else:
+            sheet.write_string(row, column, text)

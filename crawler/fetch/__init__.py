@@ -1,0 +1,1 @@
+"""The network: HTTP, cookies, robots.txt, downloads and the browser."""

@@ -1,0 +1,109 @@
+"""One HTTP exchange: headers, cookies and the spider's hook going out, a whole `Page` coming in."""
+
+import asyncio
+import base64
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, cast
+from urllib.parse import unquote_to_bytes
+
+import httpx
+
+from crawler.fetch import bodies
+from crawler.fetch.proxies import Proxies
+from crawler.fetch.redirects import Hop, without_secrets
+from crawler.fetch.transport import PrivateAddress, Transport
+from crawler.model import urls
+from crawler.model.page import Page
+from crawler.model.settings import Settings, as_list
+
+# Takes the head of a successful response and its body, in place of reading that into memory.
+Sink = Callable[[Page, AsyncIterator[bytes]], Awaitable[None]]
+Hook = Callable[[httpx.Request], Awaitable[Any]]
+
+
+class RequestTimeout(httpx.TimeoutException):
+    pass
+
+
+class Client:
+    def __init__(
+        self,
+        settings: Settings,
+        hook: Hook | None,
+        transport: httpx.AsyncBaseTransport | None,
+    ) -> None:
+        self._settings = settings
+        self._hook = hook
+        self._proxies = Proxies(as_list(settings.proxy))
+        timeout = httpx.Timeout(settings.read_timeout, connect=settings.connect_timeout)
+        most_idle = 2 * settings.concurrency
+        self._transport = transport or Transport(most_idle, timeout, settings.ca_file)
+        self._headers = {
+            "User-Agent": settings.user_agent,
+            "Accept": "text/html,application/xhtml+xml,*/*;q=0.8",
+            "Accept-Encoding": bodies.ENCODINGS,
+            **{name.title(): value for name, value in settings.headers.items()},
+        }
+        self._public_headers = without_secrets(self._headers)
+        self._empty = httpx.ByteStream(b"")
+
+    async def close(self) -> None:
+        await self._transport.aclose()
+
+    async def send(self, hop: Hop, sink: Sink | None = None, at_least: int = 0) -> Page:
+        """Raises httpx's errors, and `Fail` for a body over the limit."""
+        request = await self._build(hop)
+        seconds = self._settings.request_timeout
+        try:
+            async with asyncio.timeout(seconds) as deadline:
+                response = await self._transport.handle_async_request(request)
+                stream = cast(httpx.AsyncByteStream, response.stream)
+                try:
+                    headers = [
+                        (name.decode("latin-1").lower(), value.decode("latin-1"))
+                        for name, value in response.headers.raw
+                    ]
+                    page = Page(hop.url, response.status_code, headers)
+                    if sink and 200 <= page.status < 300:
+                        seconds = self._settings.task_timeout
+                        deadline.reschedule(asyncio.get_running_loop().time() + seconds)
+                        await sink(page, aiter(stream))
+                    else:
+                        limit = max(self._settings.max_body, at_least)
+                        page.content = await bodies.read(page, aiter(stream), limit)
+                finally:
+                    await stream.aclose()
+        except TimeoutError:
+            raise RequestTimeout(f"no whole response within {seconds:g} s") from None
+        return page
+
+    async def _build(self, hop: Hop) -> httpx.Request:
+        href, proxy = urls.without_userinfo(hop.url), self._proxies.pick(hop.url)
+        if hop.guarded and urls.is_local(urls.hostname(href)):
+            raise PrivateAddress(href)
+        headers = {**(self._headers if hop.trusted else self._public_headers), **hop.headers}
+        if href != hop.url:
+            name, _, password = hop.url.split("/", 3)[2].rpartition("@")[0].partition(":")
+            basic = base64.b64encode(unquote_to_bytes(f"{name}:{password}")).decode()
+            headers.setdefault("Authorization", f"Basic {basic}")
+        if hop.conditions:
+            headers |= hop.conditions
+        if cookie := hop.cookie:
+            headers["Cookie"] = "; ".join(filter(None, (headers.get("Cookie"), cookie)))
+        try:
+            request = httpx.Request(
+                hop.method,
+                href,
+                headers=[(name.encode(), value.encode()) for name, value in headers.items()],
+                stream=httpx.ByteStream(hop.body) if hop.body else self._empty,
+            )
+        except (httpx.InvalidURL, ValueError) as error:
+            raise httpx.LocalProtocolError(str(error)) from None
+        # The hook is where tokens are added, so it does not see where a redirect strays to.
+        if self._hook and not hop.strayed:
+            before = request.url
+            request.read()
+            request = await self._hook(request) or request
+            href = href if request.url == before else str(request.url)
+        request.extensions = {"href": href, "proxy": proxy, "guarded": hop.guarded}
+        return request

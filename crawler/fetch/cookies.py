@@ -1,0 +1,136 @@
+"""Cookies by domain and path, kept with the job.
+
+There is one jar for each registrable domain, loaded on first use. So a site with no cookies costs
+nothing, a broad crawl's jars need not fit in memory, and no cookie reaches another owner's site.
+"""
+
+import json
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache
+from http.cookiejar import Cookie, CookieJar, DefaultCookiePolicy
+from typing import Any
+from urllib.request import Request
+
+from crawler.model import urls
+from crawler.model.page import Page
+from crawler.model.recent import Recent
+from crawler.model.rounds import COOKIES, Note, Notes
+
+_JARS = 5000
+_MAX_COOKIE = 4096 + 1024  # browsers' limits: name and value, then attributes
+_MAX_PER_SITE = 180
+_POLICY = DefaultCookiePolicy(strict_ns_domain=DefaultCookiePolicy.DomainStrictNonDomain)
+
+
+@cache
+def _suffixes() -> Any:
+    from publicsuffixlist import PublicSuffixList
+
+    return PublicSuffixList()
+
+
+@lru_cache(maxsize=_JARS)
+def scope_of(hostname: str) -> str:
+    is_address = ":" in hostname or hostname[-1:].isdigit()
+    return COOKIES + (hostname if is_address else _suffixes().privatesuffix(hostname) or hostname)
+
+
+class Jar(CookieJar):
+    """Saves each change as a note."""
+
+    def __init__(self, scope: str, notes: Notes, clock: Callable[[], float]) -> None:
+        super().__init__(_POLICY)
+        self.stale = True
+        self.used = False
+        self._scope, self._notes, self._clock = scope, notes, clock
+        self._known: dict[str, Note] = {}
+
+    def set_cookie(self, cookie: Cookie) -> None:
+        super().set_cookie(cookie)
+        self._record(cookie.domain, cookie.path, cookie.name, json.dumps(vars(cookie)))
+        if len(self._known) > _MAX_PER_SITE and len(self) > _MAX_PER_SITE:
+            oldest = min((n for n in self._known.values() if n.value), key=lambda n: n.changed)
+            self.clear(*json.loads(oldest.name))
+
+    def clear(
+        self, domain: str | None = None, path: str | None = None, name: str | None = None
+    ) -> None:
+        super().clear(domain, path, name)
+        self._record(domain, path, name, None)
+
+    def _record(self, domain: Any, path: Any, name: Any, value: str | None) -> None:
+        note = Note(self._scope, json.dumps([domain, path, name]), value, self._clock())
+        if note.name not in self._known or self._known[note.name].value != value:
+            self._known[note.name] = note
+            self._notes.save(note)
+        self.used = True
+
+    async def refresh(self) -> None:
+        for note in await self._notes.load(self._scope):
+            known = self._known.get(note.name)
+            if known and known.changed >= note.changed:
+                continue
+            self._known[note.name] = note
+            self.used = True
+            if note.value:
+                fields = json.loads(note.value)
+                super().set_cookie(Cookie(rest=fields.pop("_rest"), **fields))
+            elif known and known.value:
+                super().clear(*json.loads(note.name))
+        self.stale = False
+
+
+class _Reply:
+    """The shape in which `http.cookiejar` wants a response."""
+
+    def __init__(self, lines: list[str]) -> None:
+        self._lines = lines
+
+    def info(self) -> "_Reply":
+        return self
+
+    def get_all(self, name: str, default: list[str]) -> list[str]:
+        return self._lines if name == "Set-Cookie" else default
+
+
+class Cookies:
+    def __init__(self, notes: Notes, clock: Callable[[], float]) -> None:
+        self.received = 0  # responses that set a cookie
+        self._notes, self._clock = notes, clock
+        self._jars: Recent[str, Jar] = Recent(_JARS)
+
+    async def jar(self, url: str) -> Jar:
+        scope = scope_of(urls.hostname(url))
+        jar = self._jars.get(scope)
+        if jar is None:
+            jar = self._jars.put(scope, Jar(scope, self._notes, self._clock))
+        if jar.stale:
+            await jar.refresh()
+        return jar
+
+    async def header(self, url: str) -> str | None:
+        jar = await self.jar(url)
+        if not jar.used:
+            return None
+        request = Request(urls.without_userinfo(url))
+        jar.add_cookie_header(request)
+        return request.get_header("Cookie")
+
+    async def absorb(self, page: Page) -> None:
+        if lines := [*_set_cookies(page)]:
+            self.received += 1
+            request = Request(urls.without_userinfo(page.url))
+            (await self.jar(page.url)).extract_cookies(_Reply(lines), request)  # type: ignore[arg-type]
+
+    def mark_stale(self, scope: str) -> None:
+        if (jar := self._jars.get(scope)) is not None:
+            jar.stale = True
+
+    def forget(self) -> None:
+        self._jars = Recent(_JARS)
+
+
+def _set_cookies(page: Page) -> Iterator[str]:
+    for name, value in page.headers:
+        if name == "set-cookie" and len(value) <= _MAX_COOKIE:
+            yield value.encode("latin-1").decode(errors="replace")

@@ -1,0 +1,125 @@
+"""Saving a response as a file.
+
+A file grows in `.partial/`, beside the validator of the version it belongs to, and is renamed into
+place once it is whole and on disk. A crash leaves a prefix, which the next attempt continues.
+"""
+
+import asyncio
+import errno
+import fcntl
+import hashlib
+import os
+import re
+from collections.abc import AsyncIterator
+from email.message import Message
+from pathlib import Path
+from typing import Any, BinaryIO
+from urllib.parse import unquote
+
+import httpx
+from pathvalidate import sanitize_filename
+
+from crawler.fetch import bodies
+from crawler.model.errors import Halted, Postponed, Retry
+from crawler.model.page import Page
+from crawler.model.text import printable
+
+_MAX_STEM = 150  # bytes
+_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+|\*)")
+
+
+class FileDownload:
+    """`tag` is unique to the download. It is in the file's name, so no two can collide."""
+
+    def __init__(self, folder: Path, tag: str, name: str | None, max_body: int) -> None:
+        self.grew = False  # this attempt added bytes that the next can keep
+        self._folder, self._tag, self._name, self._max_body = folder, tag, name, max_body
+        self._part = folder / ".partial" / tag
+        self._validator = self._part.with_suffix(".validator")
+        self._offset = 0
+
+    def headers(self) -> dict[str, str]:
+        headers = {"Accept": "*/*", "Accept-Encoding": "identity"}
+        if self._part.exists() and self._validator.exists():
+            # Asking for the last byte again keeps the range valid when the part is whole.
+            self._offset = max(0, self._part.stat().st_size - 1)
+            if validator := self._validator.read_text("latin-1"):
+                headers |= {"Range": f"bytes={self._offset}-", "If-Range": validator}
+        return headers
+
+    def discard(self) -> None:
+        self._validator.unlink(missing_ok=True)
+        self._part.unlink(missing_ok=True)
+
+    async def receive(self, page: Page, chunks: AsyncIterator[bytes]) -> None:
+        try:
+            self._part.parent.mkdir(parents=True, exist_ok=True)
+            with self._part.open("ab") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                await self._append(file, page, chunks)
+        except OSError as error:
+            if error.errno == errno.EWOULDBLOCK:
+                raise Postponed("another process is writing this file") from None
+            raise Halted(f"cannot write in {self._folder}: {error.strerror}") from None
+
+    async def _append(self, file: BinaryIO, page: Page, chunks: AsyncIterator[bytes]) -> None:
+        validator, total = _validator(page), "*"
+        if page.status == 206:
+            span = _RANGE.fullmatch(page.header("content-range") or "")
+            same = self._validator.exists() and self._validator.read_text("latin-1")
+            if not span or int(span[1]) != self._offset or validator not in ("", same):
+                self.discard()
+                raise Retry(cause="wrong range", status=page.status)
+            file.truncate(self._offset)
+            total = span[2]
+        else:
+            file.truncate(0)
+            os.fsync(file.fileno())  # old bytes must be gone before a new validator vouches
+            self._validator.write_text(validator, "latin-1")
+        if (page.header("content-encoding") or "identity") != "identity" and not _is_archive(page):
+            self._validator.unlink()
+            file.write(await bodies.read(page, chunks, self._max_body))
+            return
+        async for chunk in chunks:
+            file.write(chunk)
+            self.grew = page.status == 206 and file.tell() > self._offset + 1
+        file.flush()
+        if total != "*" and self._part.stat().st_size != int(total):
+            raise httpx.RemoteProtocolError("the range ended before the file did")
+
+    async def finish(self, page: Page) -> dict[str, Any]:
+        path = self._folder / self._file_name(page)
+        return await asyncio.to_thread(self._publish, path)
+
+    def _publish(self, path: Path) -> dict[str, Any]:
+        with self._part.open("rb") as file:
+            os.fsync(file.fileno())
+            checksum = hashlib.file_digest(file, "sha256").hexdigest()
+        self._part.replace(path)
+        self._validator.unlink(missing_ok=True)
+        folder = os.open(self._folder, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+        return {"path": str(path), "size": path.stat().st_size, "sha256": checksum}
+
+    def _file_name(self, page: Page) -> str:
+        offer = Message()
+        disposition = page.header("content-disposition") or ""
+        offer["content-disposition"] = disposition.encode("latin-1").decode(errors="replace")
+        name = self._name or offer.get_filename() or unquote(page.url.partition("?")[0])
+        last = printable(re.split(r"[/\\]", name)[-1])
+        stem, suffix = os.path.splitext(sanitize_filename(last, max_len=1000).lstrip(".- "))
+        stem = stem.encode()[:_MAX_STEM].decode(errors="ignore")
+        return f"{stem or 'file'}-{self._tag}{suffix[:16]}"
+
+
+def _validator(page: Page) -> str:
+    etag = page.header("etag") or "W/"
+    return (page.header("last-modified") or "") if etag.startswith("W/") else etag
+
+
+def _is_archive(page: Page) -> bool:
+    """Servers label `.gz` files as encoded, though the user wants them as they are."""
+    return page.url.partition("?")[0].endswith((".gz", ".tgz", ".br", ".zst"))

@@ -1,0 +1,40 @@
+"""Which proxy, if any, a request goes through."""
+
+from itertools import cycle
+from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
+
+from crawler.model import urls
+from crawler.model.errors import UsageError
+from crawler.model.text import redact
+
+
+class Proxies:
+    """The setting's proxies in rotation, or else the usual environment variables."""
+
+    def __init__(self, configured: list[str]) -> None:
+        self._rotation = cycle([*map(_checked, configured)]) if configured else None
+        self._environment = getproxies_environment()
+        self._by_scheme = {
+            scheme: _checked(proxy)
+            for scheme in ("http", "https")
+            if not configured
+            and (proxy := self._environment.get(scheme) or self._environment.get("all"))
+        }
+
+    def pick(self, url: str) -> str | None:
+        if self._rotation:
+            return next(self._rotation)
+        proxy = self._by_scheme.get(urls.scheme(url))
+        if proxy and not proxy_bypass_environment(urls.host(url), self._environment):
+            return proxy
+        return None
+
+
+def _checked(proxy: str) -> str:
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    try:
+        if not urls.flaw(url := urls.resolve(proxy)):
+            return url
+    except ValueError:
+        pass
+    raise UsageError(f"the proxy {redact(proxy)} is not an http:// or https:// URL")

@@ -1,0 +1,184 @@
+"""httpx's transport interface over aiohttp, which takes a tenth of the stock transport's CPU.
+
+Request extensions: `href`, the URL exactly as it is to be sent (httpx would escape it again);
+`proxy`; and `guarded`, which refuses to connect to a private address.
+"""
+
+import socket
+import ssl
+from collections import OrderedDict
+from collections.abc import AsyncIterator
+from contextvars import ContextVar
+from functools import cached_property, partial
+from typing import Any
+
+import aiohttp
+import httpx
+import yarl
+from aiohttp.abc import AbstractResolver, ResolveResult
+
+from crawler.model import urls
+from crawler.model.errors import UsageError
+from crawler.model.threads import Threads
+
+_LOOKUPS = 64
+_MAX_HEADER = 256 * 1024
+_guarded = ContextVar("guarded", default=False)
+
+
+class CertificateError(httpx.ConnectError):
+    pass
+
+
+class PrivateAddress(httpx.ConnectError):
+    pass
+
+
+class _Refused(OSError):
+    pass
+
+
+# The first match wins.
+_ERRORS: list[tuple[type[Exception], type[httpx.TransportError]]] = [
+    (aiohttp.ClientConnectorCertificateError, CertificateError),
+    (aiohttp.ClientProxyConnectionError, httpx.ConnectError),
+    (aiohttp.ClientHttpProxyError, httpx.ProxyError),
+    (aiohttp.ClientConnectorError, httpx.ConnectError),
+    (aiohttp.ConnectionTimeoutError, httpx.ConnectTimeout),
+    (aiohttp.ServerTimeoutError, httpx.ReadTimeout),
+    (aiohttp.ClientConnectionError, httpx.ReadError),
+    (ValueError, httpx.LocalProtocolError),
+    (Exception, httpx.RemoteProtocolError),
+]
+_FAILURES = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, ValueError)
+
+
+def _translate(error: Exception) -> httpx.TransportError:
+    if isinstance(getattr(error, "os_error", None), _Refused):
+        return PrivateAddress(str(error))
+    return next(ours for theirs, ours in _ERRORS if isinstance(error, theirs))(_describe(error))
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return f"cannot connect to {error.host}:{error.port}: {error.__cause__ or error}"
+    return str(getattr(error, "message", error)) or type(error).__name__
+
+
+def _open_socket(address: Any) -> socket.socket:
+    """The guard sits here, where the address is the very one that will be connected to."""
+    family, kind, protocol, _, (ip, *_) = address
+    if _guarded.get() and urls.is_private(ip):
+        raise _Refused(0, "a private address")
+    return socket.socket(family, kind, protocol)
+
+
+class _Resolver(AbstractResolver):
+    """uvloop's own look-ups share four threads, which a few dead name servers would fill."""
+
+    def __init__(self) -> None:
+        self._threads = Threads(_LOOKUPS)
+
+    async def resolve(self, host: str, port: int = 0, family: int = 0) -> list[ResolveResult]:
+        lookup = partial(socket.getaddrinfo, host, port, family, socket.SOCK_STREAM)
+        flags = socket.AI_NUMERICHOST | socket.AI_NUMERICSERV
+        return [
+            ResolveResult(
+                hostname=host, host=str(at[0]), port=int(at[1]), family=kind, proto=0, flags=flags
+            )
+            for kind, _, _, _, at in await self._threads.run(lookup)
+        ]
+
+    async def close(self) -> None:
+        pass
+
+
+class _Pool(aiohttp.TCPConnector):
+    """aiohttp bounds the connections in use, but a broad crawl's idle ones only by their age."""
+
+    def __init__(self, most_idle: int, **options: Any) -> None:
+        super().__init__(**options)
+        self._most_idle = most_idle
+        self._released: OrderedDict[Any, Any] = OrderedDict()
+
+    def _release(self, key: Any, protocol: Any, *, should_close: bool = False) -> None:
+        super()._release(key, protocol, should_close=should_close)
+        self._released[protocol] = key
+        self._released.move_to_end(protocol)
+        if len(self._released) > self._most_idle:
+            oldest, key = self._released.popitem(last=False)
+            idle = self._conns.get(key)
+            if idle and idle[0][0] is oldest:  # and so not in use again
+                idle.popleft()
+                oldest.close()
+                if not idle:
+                    del self._conns[key]
+
+
+class _Body(httpx.AsyncByteStream):
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._response = response
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        content = self._response.content
+        try:
+            while chunk := await content.readany():
+                yield chunk
+                if content.at_eof():
+                    break
+        except _FAILURES as error:
+            raise _translate(error) from error
+
+    async def aclose(self) -> None:
+        self._response.release()
+
+
+class Transport(httpx.AsyncBaseTransport):
+    def __init__(self, most_idle: int, timeout: httpx.Timeout, ca_file: str | None) -> None:
+        self._ca_file = ca_file
+        if ca_file:
+            _ = self._tls  # a bad file is reported before the crawl starts
+        pool = _Pool(
+            most_idle, limit=0, resolver=_Resolver(), ttl_dns_cache=300, socket_factory=_open_socket
+        )
+        self._session = aiohttp.ClientSession(
+            connector=pool,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(
+                sock_connect=timeout.connect, sock_read=timeout.read, ceil_threshold=float("inf")
+            ),
+            auto_decompress=False,
+            max_line_size=_MAX_HEADER,
+            max_field_size=_MAX_HEADER,
+            max_headers=1000,
+        )
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        context = httpx.create_ssl_context()
+        if self._ca_file:
+            try:
+                context.load_verify_locations(self._ca_file)
+            except OSError as error:
+                raise UsageError(f"cannot load ca_file {self._ca_file}: {error}") from None
+        return context
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        href, proxy = request.extensions["href"], request.extensions["proxy"]
+        _guarded.set(request.extensions["guarded"] and not proxy)
+        try:
+            response = await self._session.request(
+                request.method,
+                yarl.URL(href, encoded=True),
+                headers=[(name.decode(), value.decode()) for name, value in request.headers.raw],
+                data=request.read() or None,
+                allow_redirects=False,
+                proxy=proxy,
+                ssl=self._tls if href[4] == "s" or proxy else True,
+            )
+        except _FAILURES as error:
+            raise _translate(error) from error
+        return httpx.Response(response.status, headers=response.raw_headers, stream=_Body(response))
+
+    async def aclose(self) -> None:
+        await self._session.close()

@@ -1,0 +1,45 @@
+"""What a server answered, and its stored form."""
+
+import json
+import sys
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+if sys.version_info >= (3, 14):
+    from compression import zstd as zstd
+else:
+    from backports import zstd as zstd
+
+
+class PackedPage(NamedTuple):
+    head: str
+    body: bytes
+
+
+@dataclass(slots=True)
+class Page:
+    """`content` is decompressed. Header names are lower case, and values Latin-1, as sent."""
+
+    url: str
+    status: int
+    headers: list[tuple[str, str]] = field(default_factory=list)
+    content: bytes = b""
+    rendered: bool = False  # the content is a browser's DOM in UTF-8, whatever it declares
+
+    def header(self, name: str) -> str | None:
+        for present, value in self.headers:
+            if present == name:
+                return value
+        return None
+
+    def pack(self) -> PackedPage:
+        # Cookies have their own table. Leaving them out here keeps them out of WARC exports.
+        headers = [pair for pair in self.headers if pair[0] != "set-cookie"]
+        head = json.dumps([self.url, self.status, headers, self.rendered])
+        return PackedPage(head, zstd.compress(self.content, level=1))
+
+    @classmethod
+    def unpack(cls, packed: PackedPage) -> Self:
+        url, status, headers, rendered = json.loads(packed.head)
+        pairs = [(name, value) for name, value in headers]
+        return cls(url, status, pairs, zstd.decompress(packed.body), rendered)

@@ -1,0 +1,33 @@
+"""The bounded cache that keeps memory flat."""
+
+from collections import OrderedDict
+from typing import Generic, TypeVar
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Recent(Generic[K, V]):
+    """A mapping that forgets what was used longest ago once its weights pass `capacity`."""
+
+    def __init__(self, capacity: int) -> None:
+        self._room = capacity
+        self._entries: OrderedDict[K, tuple[V, int]] = OrderedDict()
+
+    def get(self, key: K) -> V | None:
+        if (entry := self._entries.get(key)) is None:
+            return None
+        self._entries.move_to_end(key)
+        return entry[0]
+
+    def put(self, key: K, value: V, weight: int = 1) -> V:
+        self.discard(key)
+        self._room -= weight
+        while self._room < 0 and self._entries:
+            self._room += self._entries.popitem(last=False)[1][1]
+        self._entries[key] = (value, weight)
+        return value
+
+    def discard(self, key: K) -> None:
+        if entry := self._entries.pop(key, None):
+            self._room += entry[1]

@@ -1,0 +1,32 @@
+"""Text made safe to store or show."""
+
+import re
+
+_SECRET = (
+    r"pass(?:word|wd|phrase|code)?|pwd?|pin|secret|token|(?:api|access|private|secret)[-_]?key"
+    r"|auth(?:orization)?|credentials?|cookie|signature"
+)
+_SECRET_NAME = re.compile(rf"(?i)(?:^|[-_.])(?:{_SECRET})$|(?:password|secret|token)$")
+_USERINFO = re.compile(r"(?<=://)(?:([^\s/:@]*):)?[^\s/]*@")
+_PARAMETER = re.compile(r"(?<=[?&;])([\w.-]{1,40})=[^\s&#'\"]+")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def is_secret(name: str) -> bool:
+    """Whether an argument, header or query parameter of this name holds a credential."""
+    return _SECRET_NAME.search(name) is not None
+
+
+def redact(text: str) -> str:
+    """Hide the passwords and tokens in any URLs."""
+    text = _USERINFO.sub(lambda m: "***@" if m[1] is None else f"{m[1]}:***@", text)
+    return _PARAMETER.sub(lambda m: f"{m[1]}=***" if is_secret(m[1]) else m[0], text)
+
+
+def printable(text: str) -> str:
+    """Escape what would steer a terminal, or be refused by a database."""
+    return _CONTROL.sub(lambda m: m[0].encode("unicode_escape").decode(), text)
+
+
+def presentable(text: str) -> str:
+    return printable(redact(text))

@@ -1,0 +1,1 @@
+"""What users subclass and handle: jobs, responses, forms, sitemaps and input files."""

@@ -1,0 +1,99 @@
+"""The classes that users subclass."""
+
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import httpx
+
+from crawler.model.errors import UsageError
+from crawler.model.request import Request, Task
+from crawler.model.settings import as_list
+from crawler.spider.response import Response
+
+
+class Job:
+    """What spiders and batch jobs share. Every hook but `process_item` may be `async def`."""
+
+    name: ClassVar[str] = ""
+    settings: ClassVar[Mapping[str, Any]] = {}
+    stages: ClassVar[Sequence[str]] = ()
+    item_key: str | Sequence[str] | None = None
+    encoding: str | None = None
+
+    _fetch: Callable[[Request], Awaitable[Response]] | None = None  # supplied by the engine
+
+    def start(self) -> Iterable[Request | Task | str] | AsyncIterable[Request | Task | str]:
+        """Yield the first work. It is streamed, and runs on every run; known keys are ignored."""
+        return ()
+
+    async def fetch(self, request: str | Request) -> Response:
+        """Fetch with the job's cookies and limits, whatever the status. Stores nothing."""
+        if self._fetch is None:
+            raise UsageError("self.fetch works only while the job is running")
+        return await self._fetch(request if isinstance(request, Request) else Request(request))
+
+    def on_open(self) -> Any:
+        """Runs first, once in each worker process."""
+
+    def on_close(self) -> Any:
+        """Runs last in each worker process, unless that is killed."""
+
+    def login(self) -> Any:
+        """Sign in with `self.fetch`. Runs before queued work, and again after `logged_out`."""
+
+    def prepare_request(self, request: httpx.Request) -> Any:
+        """Change a request in place just before it is sent. The changes are not stored."""
+
+    def process_item(self, item: dict[str, Any]) -> Any:
+        """Return the item to store, or None to drop it. An exception fails its page or task."""
+        return item
+
+
+class Spider(Job):
+    """Crawls from `start_urls` and `sitemap_urls`. Callbacks yield items, requests and tasks."""
+
+    start_urls: Sequence[str] = ()
+    sitemap_urls: Sequence[str] = ()
+    allowed_domains: Sequence[str] = ()
+    accept_statuses: Iterable[int] = ()
+
+    def start(self) -> Iterable[Request | Task | str] | AsyncIterable[Request | Task | str]:
+        return [self.start_urls] if isinstance(self.start_urls, str) else self.start_urls
+
+    def parse(self, response: Response) -> Any:
+        """The default callback."""
+        raise NotImplementedError(f"{type(self).__name__} has no parse method")
+
+    def logged_out(self, response: Response) -> Any:
+        """Whether this response shows that the session has ended."""
+        return False
+
+
+class Batch(Job):
+    """Runs each `Task` through the methods named in `stages`."""
+
+    stages: ClassVar[Sequence[str]] = ("process",)
+
+
+def name_of(cls: type[Job]) -> str:
+    return cls.name or cls.__name__.lower()
+
+
+def stages_of(cls: type[Job]) -> tuple[str, ...]:
+    stages = tuple(as_list(cls.stages))
+    for stage in stages:
+        if stage != "fetch" and hasattr(Job, stage):
+            raise UsageError(
+                f"a stage cannot be called '{stage}', which {cls.__name__} uses itself"
+            )
+        if getattr(cls, stage, None) in (None, Job.fetch):
+            raise UsageError(f"{cls.__name__} lists the stage '{stage}' but has no such method")
+        if stages.count(stage) > 1:
+            raise UsageError(f"{cls.__name__} lists the stage '{stage}' twice")
+    return stages
+
+
+def hook(job: Job, name: str) -> Callable[..., Any] | None:
+    """The method, if the user's class supplies its own."""
+    method = getattr(job, name, None)
+    return None if getattr(method, "__func__", None) is getattr(Spider, name) else method

@@ -1,0 +1,1 @@
+"""The database: schema, dialects, one transaction per round, and reports."""

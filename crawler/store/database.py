@@ -1,0 +1,192 @@
+"""Opening a database, and running transactions on it."""
+
+import logging
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Self, TypeVar
+
+import sqlalchemy as sa
+import tenacity
+
+from crawler.model.errors import Halted, UsageError
+from crawler.model.text import redact
+from crawler.store import dialects, schema
+from crawler.store.transaction import Transaction
+
+T = TypeVar("T")
+
+log = logging.getLogger("crawler")
+
+
+class Raced(Exception):
+    """Another worker stored the same key first. The transaction starts over and finds it."""
+
+
+class Database:
+    """A worker passes its `lease`, and the `patience` with which it waits out a restart."""
+
+    def __init__(self, db: str, *, lease: float | None = None, patience: float = 0) -> None:
+        url = dialects.parse_url(db)
+        self.engine = dialects.create_engine(url, lease)
+        self.path = Path(url.database or "") if self.engine.name == "sqlite" else None
+        self.name = redact(db)
+        self.troubled_at = float("-inf")  # when it was last out of reach, on the monotonic clock
+        self._patience = patience
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @cached_property
+    def lock_folder(self) -> Path:
+        if self.path:
+            return Path(f"{self.path.resolve()}-workers")
+        return Path(tempfile.gettempdir())
+
+    def largest_value(self) -> int:
+        """The most bytes in one item or payload."""
+        if self.engine.name != "mysql":
+            return 256 * 2**20
+        packet = self.read(lambda tx: tx.sql("SELECT @@max_allowed_packet").scalar_one())
+        return int(packet) // 2 - 2**16  # escaping can double a value
+
+    def exists(self) -> bool:
+        """Whether our tables are here. Refuses what is not ours or is newer; changes nothing."""
+        if self.path and not self.path.exists():
+            return False
+        try:
+            return self.read(self._check, patience=0)
+        except Halted as error:
+            if self.path and "not a database" in str(error):
+                raise UsageError(f"{self.name} is not a crawl database") from None
+            if self.path and self.path.is_file():
+                raise
+            raise UsageError(f"cannot open {self.name}: {_reason(error.__cause__)}") from None
+
+    def _check(self, tx: Transaction) -> bool:
+        tables = sa.inspect(tx.connection).get_table_names()
+        if schema.version.name not in tables:
+            if self.path and tables:
+                raise UsageError(f"{self.name} is not a crawl database: it holds other tables")
+            return False
+        found = tx.scalar(sa.select(sa.func.max(schema.version.c.version)))
+        if found is not None and found > schema.FORMAT:
+            raise UsageError(
+                f"{self.name} has format {found}, newer than this version's {schema.FORMAT}; "
+                "upgrade the crawler"
+            )
+        return found is not None
+
+    def create(self) -> None:
+        if self.exists():
+            return
+        if self.path:
+            dialects.create_private_file(self.path)
+            self._retry(self._enable_wal, 0)
+        self.write(_create_tables)
+
+    def _enable_wal(self) -> None:
+        with self.engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+
+    def write(self, operation: Callable[[Transaction], T]) -> T:
+        """Commit `operation`, which is run again from the top if the transaction is lost."""
+
+        def attempt() -> T:
+            with self.engine.begin() as connection:
+                if self.path:
+                    connection.exec_driver_sql("BEGIN IMMEDIATE")
+                return operation(Transaction(connection))
+
+        return self._retry(attempt, self._patience)
+
+    def read(self, query: Callable[[Transaction], T], patience: float | None = None) -> T:
+        def attempt() -> T:
+            with self._snapshot() as tx:
+                return query(tx)
+
+        return self._retry(attempt, self._patience if patience is None else patience)
+
+    def stream(self, query: Callable[[Transaction], Iterator[T]]) -> Iterator[T]:
+        """Read a long result from one snapshot, while workers go on writing."""
+        with self._reporting(), self._snapshot() as tx:
+            yield from query(tx)
+
+    @contextmanager
+    def _snapshot(self) -> Iterator[Transaction]:
+        with self.engine.connect() as connection:
+            if self.path:
+                connection.exec_driver_sql("BEGIN")
+            else:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            yield Transaction(connection)
+
+    def _retry(self, attempt: Callable[[], T], patience: float) -> T:
+        lost_at: list[float] = []
+
+        def is_passing(error: BaseException) -> bool:
+            if not isinstance(error, sa.exc.DBAPIError):
+                return isinstance(error, Raced)
+            if dialects.is_collision(error):
+                return True
+            is_outage = error.connection_invalidated or error.statement is None
+            if self.path or not is_outage or not patience:
+                return False
+            self.troubled_at = time.monotonic()
+            if not lost_at:
+                lost_at.append(self.troubled_at)
+                log.warning("waiting for the database: %s", _reason(error))
+            return self.troubled_at - lost_at[0] < patience
+
+        with self._reporting():
+            return tenacity.Retrying(
+                retry=tenacity.retry_if_exception(is_passing),
+                wait=tenacity.wait_random_exponential(multiplier=0.01, max=1),
+            )(attempt)
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except sa.exc.DBAPIError as error:
+            reason = _reason(error)
+            if "disk I/O error" in reason:
+                reason += " (is the disk full?)"
+            raise Halted(f"the database {self.name} failed: {reason}") from error
+
+
+def _reason(error: BaseException | None) -> str:
+    return redact(str(getattr(error, "orig", error)).strip().partition("\n")[0])
+
+
+def _create_tables(tx: Transaction) -> None:
+    """Safe to repeat and to race, since MySQL cannot roll a table back."""
+    if tx.dialect == "postgresql":
+        tx.sql("SELECT pg_advisory_xact_lock(hashtext('crawler_format'))")
+    elif tx.dialect == "mysql":
+        tx.sql("SELECT get_lock('crawler_format', 600)")
+    tables = sa.MetaData()
+    for original in schema.metadata.sorted_tables:
+        table = original.to_metadata(tables)
+        if tx.dialect == "mysql":
+            table.dialect_kwargs.update(mysql_charset="utf8mb4", mysql_collate="utf8mb4_bin")
+        for name in [column.name for column in schema.SPARSE if column.table is original]:
+            where = {f"{tx.dialect}_where": table.c[name].is_not(None)}
+            partial = {} if tx.dialect == "mysql" else where
+            sa.Index(f"{table.name}_{name}", table.c.job, table.c[name], **partial)  # type: ignore[arg-type]
+        table.create(tx.connection, checkfirst=True)
+        if tx.dialect == "mysql":
+            for index in table.indexes:
+                index.create(tx.connection, checkfirst=True)
+    tx.insert(schema.version, "version", [(schema.FORMAT,)], ignore=True)
+    if tx.dialect == "mysql":
+        tx.sql("SELECT release_lock('crawler_format')")

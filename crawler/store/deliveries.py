@@ -1,0 +1,82 @@
+"""Tasks that travel by broker. The row is the truth, and a message is only a prompt to run it.
+
+A `READY` task has no message yet. Sending one makes it `WAITING`. A message that finds its row at
+another stage or attempt, or already taken, is a double and does nothing.
+"""
+
+import json
+
+import sqlalchemy as sa
+
+from crawler.model.message import Message, Verdict
+from crawler.model.work import Claim, Entry, State, stage_queue
+from crawler.store import claims, intake
+from crawler.store.ledger import Ledger
+from crawler.store.schema import queues, work
+from crawler.store.transaction import Transaction
+
+_BATCH = 200
+_EARLY = 0.5  # brokers time delays in whole seconds
+
+
+def _in_stages(job: int, stages: tuple[str, ...]) -> sa.ColumnElement[bool]:
+    names = queues.c.name.in_([stage_queue(stage) for stage in stages])
+    return work.c.queue.in_(sa.select(queues.c.id).where(queues.c.job == job, names))
+
+
+def _message(row: sa.Row[tuple[int]], now: float) -> Message:
+    spec = json.loads(row.spec)
+    delay = max(0, (row.due or 0) - now)
+    return Message(spec["key"], spec["payload"], row.step, row.attempts + 1, delay)
+
+
+def unsent(tx: Transaction, job: int, stages: tuple[str, ...]) -> list[Message]:
+    """Mark ready tasks as sent. If the sending then fails, `presume_lost` mends it."""
+    ledger = Ledger(tx, job)
+    ledger.lock(map(stage_queue, stages))
+    ready = [queue.id for queue in ledger.queues.values() if queue.ready]
+    query = sa.select(work).where(work.c.job == job, work.c.state == State.READY)
+    rows = tx.execute(query.where(work.c.queue.in_(ready)).limit(_BATCH)).all() if ready else []
+    due = sa.case((work.c.due > tx.now, work.c.due), else_=tx.now)
+    ledger.move(rows, State.WAITING, due=due)
+    ledger.flush()
+    return [_message(row, tx.now) for row in rows]
+
+
+def presume_lost(tx: Transaction, job: int, stages: tuple[str, ...], silence: float) -> None:
+    """Called when the broker has run dry: whatever is overdue by now is not coming."""
+    ledger = Ledger(tx, job)
+    ledger.lock(map(stage_queue, stages))
+    overdue = (work.c.state == State.WAITING, work.c.due < tx.now - silence)
+    ledger.move_all(*overdue, _in_stages(job, stages), to=State.READY)
+    ledger.flush()
+
+
+def receive(
+    tx: Transaction,
+    job: int,
+    worker: int,
+    stages: tuple[str, ...],
+    arrivals: list[tuple[Message, Entry]],
+) -> list[Claim | Message | Verdict]:
+    """For each message: the claim to run, the message to send again later, or what else to do."""
+    ledger = Ledger(tx, job)
+    ledger.lock(map(stage_queue, stages))
+    new = intake.add(ledger, [(entry, None) for sent, entry in arrivals if sent.attempt is None])
+    answers: list[Claim | Message | Verdict] = []
+    for message, entry in arrivals:
+        query = claims.SELECT_CLAIMS.add_columns(work.c.state, work.c.due)
+        row = tx.execute(query.where(work.c.job == job, work.c.digest == entry.digest)).first()
+        attempt = 1 if entry.digest in new else message.attempt
+        if row is None or row.step != entry.step or attempt is None:
+            answers.append(Verdict.DOUBLE)
+        elif row.state == State.FAILED and row.attempts == attempt and message.redelivered:
+            answers.append(Verdict.FAILED)
+        elif row.state > State.WAITING or row.attempts + 1 != attempt:
+            answers.append(Verdict.DOUBLE)
+        elif row.due and row.due > tx.now + _EARLY:
+            answers.append(_message(row, tx.now))
+        else:
+            answers += claims.take(ledger, worker, [row[:-2]], State(row.state))
+    ledger.flush()
+    return answers

@@ -1,0 +1,84 @@
+"""Adding work: one row for each key, whoever finds it and however often."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import sqlalchemy as sa
+
+from crawler.model.work import Entry, Mode, State
+from crawler.store.database import Raced
+from crawler.store.ledger import Ledger
+from crawler.store.schema import work
+
+CONFLICTS = "task keys came again with another payload; the first was kept"
+
+_KNOWN = sa.select(*work.c["digest", "id", "checksum", "depth"]).where(
+    work.c.job == sa.bindparam("job"), work.c.digest.in_(sa.bindparam("among", expanding=True))
+)
+_COLUMNS = (
+    "job digest queue state place key url step spec checksum parent depth confined local "
+    "cause error created"
+)
+
+
+def known(ledger: Ledger, digests: Iterable[bytes]) -> dict[bytes, Any]:
+    return {row[0]: row for row in ledger.tx.among(_KNOWN, digests, job=ledger.job)}
+
+
+def add(
+    ledger: Ledger,
+    found: list[tuple[Entry, int | None]],
+    *,
+    state: State = State.READY,
+    depth_matters: bool = False,
+) -> set[bytes]:
+    """Store entries, each with the id of the row that found it. Returns the new ones' digests.
+
+    Their queues are locked, so the look-up settles nearly every case. The insert's own count
+    catches the rest: one custom key that two workers found on different hosts.
+    """
+    existing = known(ledger, {entry.digest for entry, _ in found})
+    new: dict[bytes, tuple[Entry, int | None]] = {}
+    nearer: dict[int, int] = {}
+    for entry, parent in found:
+        row = existing.get(entry.digest)
+        first = row or new.setdefault(entry.digest, (entry, parent))[0]
+        if first.checksum != entry.checksum:
+            ledger.tallies["warning", CONFLICTS] += 1
+            ledger.conflicts.append(entry.key or "")
+        if depth_matters and entry.depth < first.depth:
+            if row:
+                nearer[row.id] = min(entry.depth, nearer.get(row.id, entry.depth))
+            else:
+                new[entry.digest] = (entry, parent)
+    rows = [_row(ledger, entry, parent, state) for entry, parent in new.values()]
+    if ledger.tx.insert(work, _COLUMNS, rows, ignore=True) != len(rows):
+        raise Raced
+    if nearer:
+        _bring_nearer(ledger, nearer)
+    return set(new)
+
+
+def _row(ledger: Ledger, entry: Entry, parent: int | None, state: State) -> tuple[Any, ...]:
+    queue = ledger.queues[entry.queue]
+    cause = entry.error and "not JSON"
+    state = State.FAILED if cause else state
+    ledger.count(queue, state, +1, cause)
+    ledger.tallies["step", entry.step] += 1
+    return (
+        *(ledger.job, entry.digest, queue.id, int(state), -entry.priority, entry.key, entry.url),
+        *(entry.step, entry.spec, entry.checksum, parent, entry.depth),
+        *(int(entry.confined), int(entry.local), cause, entry.error, ledger.tx.now),
+    )
+
+
+def _bring_nearer(ledger: Ledger, depths: dict[int, int]) -> None:
+    """A shorter road can arrive second. Links that were too deep from the longer now count."""
+    ledger.tx.update(work, "depth", [*depths.items()])
+    ledger.move_all(
+        work.c.id.in_(depths),
+        work.c.state == State.DONE,
+        to=State.REPLAY,
+        mode=int(Mode.REPLAY),
+        attempts=0,
+    )

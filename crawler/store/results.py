@@ -1,0 +1,147 @@
+"""Settling finished attempts: the row's new state, its items, its response and its history."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+import sqlalchemy as sa
+
+from crawler.model.page import PackedPage
+from crawler.model.work import Item, Mode, Outcome, State, Tallies, stage_queue
+from crawler.store import intake
+from crawler.store.ledger import Ledger
+from crawler.store.schema import history, items, jobs, responses, work
+from crawler.store.transaction import Transaction
+
+ITEMS = ("total", "items")
+
+_PART = 2**20
+_AMONG: Any = sa.bindparam("among", expanding=True)
+_LIVE = items.c.removed.is_(None)
+_ITEMS_OF = sa.select(items).where(items.c.work.in_(_AMONG), _LIVE).order_by(items.c.id)
+_KEYS = sa.select(sa.func.count(items.c.key.distinct())).where(
+    items.c.job == sa.bindparam("job"), items.c.key.in_(_AMONG), _LIVE
+)
+_DEPTHS = sa.select(work.c.id, work.c.depth).where(work.c.id.in_(_AMONG))
+_PAGE = (
+    sa.select(responses.c.head, responses.c.body)
+    .where(responses.c.work == sa.bindparam("work"))
+    .order_by(responses.c.part)
+)
+
+
+def settle(ledger: Ledger, outcomes: list[Outcome], depth_matters: bool) -> None:
+    """Move each row out of its claim."""
+    tx = ledger.tx
+    depths = dict(tx.among(_DEPTHS, [o.claim.id for o in outcomes])) if depth_matters else {}
+    rows, untouched, handovers, attempts = [], [], [], []
+    for outcome in outcomes:
+        claim, state, mode = outcome.claim, outcome.state, outcome.mode
+        queue = ledger.queues[claim.queue]
+        ledger.count(queue, State.CLAIMED, -1)
+        if outcome.handover:
+            queue = ledger.queues[stage_queue(outcome.handover[0])]
+            handovers.append((claim.id, queue.id, *outcome.handover))
+        if state == State.DONE and depths.get(claim.id, claim.depth) < claim.depth:
+            state, mode = State.REPLAY, Mode.REPLAY  # a shorter road to it was found meanwhile
+        ledger.count(queue, state, +1, outcome.cause)
+        if outcome.tallies:
+            ledger.tallies.update(outcome.tallies)
+        if not outcome.ended:
+            untouched.append((claim.id, int(state), int(mode), outcome.due, None))
+            continue
+        count = 0 if outcome.handover else outcome.attempts
+        ending = (outcome.status, outcome.cause, outcome.error, outcome.due, tx.now)
+        rows.append((claim.id, int(state), int(mode), count, *ending, None, 0))
+        if claim.url is None or outcome.error:
+            attempt = (outcome.attempts, outcome.started, outcome.ended, outcome.status)
+            spec = claim.spec if claim.url is None else None
+            attempts.append((claim.id, claim.step, *attempt, outcome.error, spec))
+    tx.update(work, "state mode attempts status cause error due updated worker crashes", rows)
+    tx.update(work, "state mode due worker", untouched)
+    tx.update(work, "queue step spec", handovers)
+    tx.insert(history, "work step attempt started ended status error spec", attempts)
+
+
+def land(ledger: Ledger, outcomes: list[Outcome]) -> dict[int, int | None]:
+    """Give each redirected page's results to the URL it led to, if no other road has that.
+
+    Maps the id of each redirected row to the id of the new row, or to None.
+    """
+    landings = {o.claim.id: o.landing for o in outcomes if o.landing}
+    if not landings:
+        return {}
+    new = intake.add(ledger, [(entry, id_) for id_, entry in landings.items()], state=State.DONE)
+    ids = {digest: row.id for digest, row in intake.known(ledger, new).items()}
+    owners = {id_: ids.pop(entry.digest, None) for id_, entry in landings.items()}
+    rows = [(owners[o.claim.id], 1, o.status, ledger.tx.now) for o in outcomes if o.landing]
+    ledger.tx.update(work, "attempts status updated", [row for row in rows if row[0]])
+    return owners
+
+
+def keep(ledger: Ledger, outcomes: list[Outcome], owners: dict[int, int | None]) -> None:
+    """Store items and responses, in place of those that the same rows gave before."""
+    fresh: dict[int, list[Item]] = {}
+    pages: dict[int, PackedPage] = {}
+    replaced_items, replaced_pages = [], []
+    for outcome in outcomes:
+        id_, mode = outcome.claim.id, outcome.claim.mode
+        if mode != Mode.NEW:
+            if outcome.items is not None:
+                replaced_items.append(id_)
+            if (
+                outcome.page
+                or outcome.landing
+                or (outcome.items is not None and mode != Mode.REPLAY)
+            ):
+                replaced_pages.append(id_)
+        if owner := owners.get(id_, id_):
+            fresh[owner] = outcome.items or []
+            if outcome.page:
+                pages[owner] = outcome.page
+    ledger.tx.delete(responses.c.work, replaced_pages)
+    parts = [
+        (id_, at // _PART, None if at else head, ledger.tx.now, body[at : at + _PART])
+        for id_, (head, body) in pages.items()
+        for at in range(0, len(body), _PART)
+    ]
+    ledger.tx.insert(responses, "work part head fetched body", parts)
+    if replaced_items or any(fresh.values()):
+        _replace_items(ledger, fresh, replaced_items)
+
+
+def _replace_items(ledger: Ledger, fresh: dict[int, list[Item]], replaced: list[int]) -> None:
+    """An item that comes again unchanged keeps its row, so what is left is the change."""
+    tx = ledger.tx
+    generation = tx.sql(f"SELECT generation FROM {jobs.name} WHERE id={ledger.job}").scalar_one()
+    old: dict[tuple[int, Item], list[Any]] = defaultdict(list)
+    for row in tx.among(_ITEMS_OF, replaced):
+        old[row.work, Item(row.data, row.key)].append(row)
+    added = []
+    for id_, found in fresh.items():
+        for item in found:
+            if old and old.get((id_, item)):
+                old[id_, item].pop(0)
+            else:
+                added.append((ledger.job, id_, item.key, item.data, generation))
+    removed = [row for rows in old.values() for row in rows]
+
+    change = Counter(row[2] for row in added)
+    change.subtract(row.key for row in removed)
+    ledger.tallies[ITEMS] += change.pop(None, 0)
+    if change:
+        # This lock makes workers take turns, so that two cannot both count a key as new.
+        ledger.add_tallies(Tallies({ITEMS: 0}))
+    before = _distinct(ledger, change)
+    tx.delete(items.c.id, [row.id for row in removed if row.added == generation])
+    tx.update(items, "removed", [(row.id, generation) for row in removed])
+    tx.insert(items, "job work key data added", added)
+    ledger.tallies[ITEMS] += _distinct(ledger, change) - before
+
+
+def _distinct(ledger: Ledger, keys: Counter[bytes | None]) -> int:
+    return sum(row[0] for row in ledger.tx.among(_KEYS, keys, job=ledger.job))
+
+
+def stored_page(tx: Transaction, work_id: int) -> PackedPage | None:
+    parts = tx.execute(_PAGE, {"work": work_id}).all()
+    return PackedPage(parts[0].head, b"".join(part.body for part in parts)) if parts else None

@@ -1,0 +1,199 @@
+"""The tables. Times are seconds since the epoch on the database's clock.
+
+Any change to them, or to what their values mean, needs a new `FORMAT` and a migration.
+"""
+
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
+
+FORMAT = 1
+NAME_LENGTH = 190
+
+metadata = sa.MetaData()
+
+Id = sa.BigInteger().with_variant(sa.Integer, "sqlite")
+Name = sa.String(NAME_LENGTH)
+Text = sa.Text
+Time = sa.Double
+Digest = sa.LargeBinary(16)
+
+
+# MySQL's TEXT and BLOB stop at 64 KiB, and cannot be unique.
+@compiles(sa.Text, "mysql", "mariadb")
+def _long_text(*_: Any, **__: Any) -> str:
+    return "LONGTEXT"
+
+
+@compiles(sa.LargeBinary, "mysql", "mariadb")
+def _binary(column: sa.LargeBinary, *_: Any, **__: Any) -> str:
+    return f"BINARY({column.length})" if column.length else "LONGBLOB"
+
+
+def _table(name: str, *parts: Any) -> sa.Table:
+    return sa.Table(f"crawler_{name}", metadata, *parts)
+
+
+def _key(name: str, kind: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _serial() -> sa.Column[Any]:
+    return sa.Column("id", Id, primary_key=True)
+
+
+def _required(name: str, kind: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=False)
+
+
+def _zero(name: str, kind: Any = sa.BigInteger) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=False, server_default=sa.text("0"))
+
+
+version = _table("format", _key("version", sa.Integer))
+
+jobs = _table(
+    "jobs",
+    _serial(),
+    sa.Column("name", Name, nullable=False, unique=True),
+    _required("spider", Text),
+    _required("arguments", Text),  # JSON; a secret's value is null
+    _required("stages", Text),  # JSON
+    _zero("seeded"),  # `start()` has run to its end at least once
+    _zero("seeding"),  # and has yet to in this run
+    _zero("generation"),  # refreshes begun
+    _zero("refreshing"),
+    _zero("logins"),
+    sa.Column("login_worker", sa.BigInteger),  # who is signing in now
+)
+
+workers = _table(
+    "workers",
+    _key("id", sa.BigInteger),  # random, and never reused: the fence on its claims
+    _required("job", sa.Integer),
+    _required("name", Text),
+    _required("started", Time),
+    _required("heartbeat", Time),
+    _required("lease", Time),
+    _zero("rounds"),
+)
+
+# One row for each host and each stage. Its lock guards its counts and its rows of `work`.
+queues = _table(
+    "queues",
+    _key("id", Id),  # a hash of the job and the name
+    _required("job", sa.Integer),
+    _required("name", Text),
+    _zero("named"),
+    _zero("ready"),
+    _zero("unfinished"),  # includes `ready`
+    _zero("done"),
+    _zero("failed"),
+    _zero("skipped"),
+    sa.Column("due", Time),  # when a worker should next take this host; null if nothing is ready
+    _zero("next_at", Time),
+    sa.Column("holders", Text),  # JSON pairs of worker and permits, in order of arrival
+    sa.Column("answered", Text),
+    _zero("paused_until", Time),
+    sa.Column("down_since", Time),
+    _zero("strikes"),
+    _zero("slowdown", Time),
+    _zero("crawl_delay", Time),
+    sa.Index("crawler_queues_due", "job", "due"),
+)
+
+work = _table(
+    "work",
+    _serial(),
+    _required("job", sa.Integer),
+    _required("digest", Digest),
+    _required("queue", sa.BigInteger),
+    _required("state", sa.SmallInteger),
+    _zero("place", sa.Integer),  # minus the priority, so that the index runs one way
+    sa.Column("key", Text),
+    sa.Column("url", Text),
+    _required("step", Text),
+    sa.Column("spec", Text),
+    sa.Column("checksum", sa.BigInteger),
+    sa.Column("parent", sa.BigInteger),
+    _zero("depth", sa.Integer),
+    _zero("confined", sa.SmallInteger),
+    _zero("local", sa.SmallInteger),
+    _zero("mode", sa.SmallInteger),
+    _zero("attempts", sa.Integer),
+    _zero("crashes", sa.SmallInteger),
+    sa.Column("worker", sa.BigInteger),
+    sa.Column("due", Time),
+    sa.Column("status", sa.SmallInteger),
+    sa.Column("cause", Text),
+    sa.Column("error", Text),
+    _required("created", Time),
+    sa.Column("updated", Time),
+    sa.Index("crawler_work_digest", "job", "digest", unique=True),
+    sa.Index("crawler_work_claim", "job", "state", "queue", "place", "id"),
+)
+
+# Every attempt at a stage, and every attempt at a page that did not succeed.
+history = _table(
+    "history",
+    _serial(),
+    _required("work", sa.BigInteger),
+    _required("step", Text),
+    _required("attempt", sa.Integer),
+    _required("started", Time),
+    _required("ended", Time),
+    sa.Column("status", sa.SmallInteger),
+    sa.Column("error", Text),
+    sa.Column("spec", Text),
+    sa.Index("crawler_history_work", "work"),
+)
+
+# A zstd body in parts, each small enough for any server's packet limit.
+responses = _table(
+    "responses",
+    _key("work", sa.BigInteger),
+    _key("part", sa.Integer),
+    sa.Column("head", Text),
+    _required("fetched", Time),
+    _required("body", sa.LargeBinary),
+)
+
+# Every page keeps its own items, and readers take one for each key. So a record that two pages
+# list outlives either of them.
+items = _table(
+    "items",
+    _serial(),
+    _required("job", sa.Integer),
+    _required("work", sa.BigInteger),
+    sa.Column("key", Digest),
+    _required("data", Text),
+    _required("added", sa.Integer),  # generations
+    sa.Column("removed", sa.Integer),
+    sa.Index("crawler_items_work", "work"),
+)
+
+notes = _table(
+    "notes",
+    _key("job", sa.Integer),
+    _key("scope_digest", Digest),
+    _key("name_digest", Digest),
+    _required("scope", Text),
+    _required("name", Text),
+    sa.Column("value", Text),
+    _required("changed", Time),
+    _required("stored", Time),
+    _required("worker", sa.BigInteger),
+    sa.Index("crawler_notes_stored", "job", "stored"),
+)
+
+tallies = _table(
+    "tallies",
+    _key("job", sa.Integer),
+    _key("kind", sa.String(16)),
+    _key("name", Name),
+    _zero("amount"),
+)
+
+# Indexes on `job` and a column that is mostly null, which leave the nulls out where they can.
+SPARSE = (work.c.due, items.c.key)

@@ -1,0 +1,138 @@
+"""One transaction, and the bulk statements that SQLAlchemy has no portable form of.
+
+Each is a single statement for many rows. `executemany` would give up the GIL, or make a round
+trip, for every row.
+"""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+T = TypeVar("T")
+
+_ROWS = 200
+_BYTES = 2 * 2**20
+_CLOCKS = {
+    "postgresql": "SELECT extract(epoch FROM clock_timestamp())",
+    "mysql": "SELECT unix_timestamp(now(6))",
+}
+
+
+def chunks(values: Iterable[T], size: int = _ROWS) -> Iterator[list[T]]:
+    remaining = iter(values)
+    while chunk := list(islice(remaining, size)):
+        yield chunk
+
+
+class Transaction:
+    def __init__(self, connection: sa.Connection) -> None:
+        self.connection = connection
+        self.execute = connection.execute
+        self.scalar = connection.scalar
+        self.dialect = connection.dialect.name
+        self.mark = "?" if self.dialect == "sqlite" else "%s"
+        self.quote = connection.dialect.identifier_preparer.quote
+        self.skew = 0.0  # the database's clock minus this machine's; known once `now` is
+
+    @cached_property
+    def now(self) -> float:
+        if self.dialect == "sqlite":
+            return time.time()
+        now = float(self.sql(_CLOCKS[self.dialect]).scalar_one())
+        self.skew = now - time.time()
+        return now
+
+    def sql(self, text: str, values: Iterable[Any] = ()) -> sa.CursorResult[Any]:
+        return self.connection.exec_driver_sql(text, tuple(values))
+
+    def marks(self, count: int) -> str:
+        return f"({','.join([self.mark] * count)})"
+
+    def among(
+        self, statement: sa.Select[Any], values: Iterable[Any], **parameters: Any
+    ) -> Iterator[Any]:
+        """The rows of a query for any number of values, bound as `among`."""
+        for chunk in chunks(values, 2000):
+            yield from self.execute(statement, {"among": chunk, **parameters}).all()
+
+    def insert(
+        self,
+        table: sa.Table,
+        columns: str,
+        rows: Sequence[Sequence[Any]],
+        *,
+        ignore: bool = False,
+        merge: Mapping[str, str] | None = None,
+    ) -> int:
+        """Returns how many rows were new, unless merging.
+
+        `merge` maps a column to its value on a conflict, in terms of `{old}` and `{new}`.
+        """
+        if not rows:
+            return 0
+        names = [self.quote(name) for name in columns.split()]
+        verb, tail = "INSERT", self._on_conflict(table, merge) if merge else ""
+        if ignore and self.dialect == "postgresql":
+            tail = " ON CONFLICT DO NOTHING"
+        elif ignore:
+            verb = "INSERT OR IGNORE" if self.dialect == "sqlite" else "INSERT IGNORE"
+        head = f"{verb} INTO {table.name} ({','.join(names)}) VALUES "
+        row = self.marks(len(names))
+        return sum(
+            self.sql(head + ",".join([row] * len(batch)) + tail, chain(*batch)).rowcount
+            for batch in self._batches(rows)
+        )
+
+    def _on_conflict(self, table: sa.Table, merge: Mapping[str, str]) -> str:
+        keys = ",".join(self.quote(column.name) for column in table.primary_key)
+        clause, new = f" ON CONFLICT ({keys}) DO UPDATE SET ", "excluded.{}"
+        if self.dialect == "mysql":
+            clause, new = " ON DUPLICATE KEY UPDATE ", "VALUES({})"
+        return clause + ",".join(
+            f"{name}={rule.format(old=f'{table.name}.{name}', new=new.format(name))}"
+            for name, rule in zip(map(self.quote, merge), merge.values(), strict=True)
+        )
+
+    def update(self, table: sa.Table, columns: str, rows: Sequence[Sequence[Any]]) -> None:
+        """Each row is an id, then that row's values for `columns`."""
+        for batch in self._batches(rows):
+            ids, *by_column = zip(*batch, strict=True)
+            assignments, values = [], []
+            for name, column in zip(map(self.quote, columns.split()), by_column, strict=True):
+                if column.count(column[0]) == len(column):
+                    assignments.append(f"{name}={self.mark}")
+                    values.append(column[0])
+                else:
+                    cases = f" WHEN {self.mark} THEN {self.mark}" * len(ids)
+                    # The ELSE is never reached. It tells PostgreSQL the type.
+                    assignments.append(f"{name}=CASE id{cases} ELSE {name} END")
+                    values.extend(chain(*zip(ids, column, strict=True)))
+            where = f"id IN {self.marks(len(ids))}"
+            self.sql(
+                f"UPDATE {table.name} SET {','.join(assignments)} WHERE {where}", [*values, *ids]
+            )
+
+    def delete(self, column: sa.Column[Any], values: Iterable[Any]) -> None:
+        for chunk in chunks(values):
+            self.execute(sa.delete(column.table).where(column.in_(chunk)))
+
+    def _batches(self, rows: Sequence[Sequence[Any]]) -> Iterator[Sequence[Sequence[Any]]]:
+        if self.dialect != "mysql":
+            yield from chunks(rows)
+            return
+        # MySQL drops the connection over a statement larger than `max_allowed_packet`.
+        batch: list[Sequence[Any]] = []
+        total = 0
+        for row in rows:
+            size = sum(len(value) for value in row if isinstance(value, str | bytes))
+            if batch and (total + size > _BYTES or len(batch) == _ROWS):
+                yield batch
+                batch, total = [], 0
+            batch.append(row)
+            total += size
+        if batch:
+            yield batch

@@ -1,0 +1,55 @@
+"""Trying a callback on saved HTML, with no network and no database."""
+
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from crawler.model.page import Page
+from crawler.model.request import Request, Task
+from crawler.model.settings import Settings
+from crawler.spider.jobs import Spider, stages_of
+from crawler.spider.response import Response
+
+
+class Parsed(NamedTuple):
+    items: list[dict[str, Any]]  # as they would be stored
+    requests: list[Request]
+    tasks: list[Task]
+
+
+def parse_html(
+    callback: Callable[[Response], Any],
+    html: str | bytes | Path,
+    *,
+    url: str = "https://example.com/",
+    meta: Mapping[str, Any] | None = None,
+) -> Parsed:
+    """Run a spider's bound method, such as `Books().parse`, on HTML or on a file of it."""
+    import asyncio
+
+    from crawler.engine import usercode
+    from crawler.engine.encoding import Encoder
+    from crawler.engine.yields import Seen, Yields
+
+    spider = getattr(callback, "__self__", Spider())
+    encoder = Encoder(spider, stages_of(type(spider)))
+    request = Request(url, meta=meta)
+    content = html.read_bytes() if isinstance(html, Path) else html
+    page = Page(request.url, 200, [], content.encode() if isinstance(content, str) else content)
+    page.rendered = isinstance(content, str)
+    response = Response(page, request, encoder.encoding, encoder.domains)
+    parsed = Parsed([], [], [])
+
+    class Recorded(Yields):
+        def add(self, value: Any) -> None:
+            before = len(self.entries)
+            super().add(value)
+            if len(self.entries) > before and isinstance(value, Request | Task):
+                (parsed.tasks if isinstance(value, Task) else parsed.requests).append(value)  # type: ignore[arg-type]
+
+    yields = Recorded(encoder, Seen(), 1, None, False)
+    timeout = Settings().task_timeout
+    asyncio.run(usercode.call(callback, response, yields.add_all, None, timeout, yields.add))
+    parsed.items.extend(json.loads(item.data) for item in yields.items)
+    return parsed
