@@ -1,0 +1,122 @@
+"""Timing whole processes, and the loopback servers that they crawl."""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+HERE = Path(__file__).parent.resolve()
+BIN = Path(sys.executable).parent
+MANUAL = Path("/usr/share/doc/postgresql-doc-15/html")
+COPIES = 5
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float  # the peak resident size of the largest process
+
+
+def job(name: str) -> Path:
+    return HERE / "jobs" / f"{name}.py"
+
+
+def crawl(*words: Any) -> list[Any]:
+    return [BIN / "crawl", *words]
+
+
+def measure(command: list[Any], folder: Path, copies: int = 1) -> Cost:
+    """Run a command to its end, in `copies` processes at once."""
+    with tempfile.TemporaryFile() as log:
+        started = time.perf_counter()
+        words = [*map(str, command)]
+        processes = [
+            subprocess.Popen(words, cwd=folder, stdout=log, stderr=log) for _ in range(copies)
+        ]
+        endings = [os.wait4(process.pid, 0) for process in processes]
+        seconds = time.perf_counter() - started
+        if any(status for _, status, _ in endings):
+            log.seek(0)
+            raise SystemExit(f"{' '.join(words)} failed:\n{log.read().decode()[-3000:]}")
+    return Cost(seconds, max(usage.ru_maxrss for _, _, usage in endings) * 1024 / 1e6)
+
+
+def status(target: Any, folder: Path, *options: str) -> dict[str, Any]:
+    return json.loads(
+        subprocess.check_output(crawl("status", target, "--json", *options), cwd=folder)
+    )
+
+
+def expect(found: Any, wanted: Any, what: str) -> None:
+    if found != wanted:
+        raise SystemExit(f"wrong result for {what}: {str(found)[:200]}, not {str(wanted)[:200]}")
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="crawler-benchmark-") as folder:
+        yield Path(folder)
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextlib.contextmanager
+def _serving(command: list[Any], port: int) -> Iterator[None]:
+    with subprocess.Popen([*map(str, command)]) as server:
+        try:
+            for _ in range(100):
+                with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                time.sleep(0.1)
+            yield
+        finally:
+            server.terminate()
+
+
+@contextlib.contextmanager
+def manual_site() -> Iterator[list[str]]:
+    """nginx with the PostgreSQL manual under five prefixes. Yields the start URLs."""
+    if not MANUAL.exists():
+        raise SystemExit("this needs: apt install nginx-light postgresql-doc-15")
+    port = _free_port()
+    copies = " ".join(f"location /{n}/ {{ alias {MANUAL}/; }}" for n in range(COPIES))
+    with scratch() as folder:
+        (folder / "nginx.conf").write_text(
+            f"daemon off; pid {folder}/pid; events {{}} http {{ access_log off; sendfile on; "
+            f"keepalive_requests 100000; types {{ text/html html; }} root {folder}/none; "
+            f"server {{ listen 127.0.0.1:{port}; {copies} }} }}"
+        )
+        with _serving(["nginx", "-e", "/dev/null", "-c", folder / "nginx.conf"], port):
+            yield [f"http://127.0.0.1:{port}/{n}/index.html" for n in range(COPIES)]
+
+
+class Synthetic(NamedTuple):
+    port: int
+
+    def arrivals(self) -> list[float]:
+        """When each page was asked for, since the last call. Slow hosts' are left out."""
+        with urllib.request.urlopen(f"http://127.0.0.1:{self.port}/arrivals") as reply:
+            return json.load(reply)
+
+    def steady_rate(self) -> float:
+        """Requests a second, between the first and the last tenth."""
+        times = self.arrivals()
+        first, last = len(times) // 10, len(times) * 9 // 10
+        return (last - first) / (times[last] - times[first])
+
+
+@contextlib.contextmanager
+def synthetic_site() -> Iterator[Synthetic]:
+    port = _free_port()
+    with _serving([sys.executable, HERE / "synthetic.py", port], port):
+        yield Synthetic(port)
