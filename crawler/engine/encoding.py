@@ -30,7 +30,7 @@ from crawler.spider.jobs import Job, hook
 
 
 def is_item(value: Any) -> bool:
-    return isinstance(value, Mapping) or is_dataclass(value) or hasattr(value, "model_dump")
+    return isinstance(value, dict | Mapping) or is_dataclass(value) or hasattr(value, "model_dump")
 
 
 class Encoder:
@@ -147,13 +147,10 @@ def _statuses(written: Any) -> frozenset[int]:
         raise UsageError(f"accept_statuses must list numbers, not {written!r}") from None
 
 
-_PLAIN = Request("http://blank/")
-
-
 def decode_request(claim: Claim, job: Job) -> Request:
     assert claim.url
-    request = _PLAIN.at(claim.url)
-    request.callback = getattr(job, claim.step, claim.step)
+    request = Request.template(getattr(job, claim.step, claim.step), {})
+    request.url = claim.url
     request.priority, request.key, request.confined = claim.priority, claim.key, claim.confined
     if claim.spec:
         spec = json.loads(claim.spec)

@@ -130,8 +130,8 @@ class Worker:
             except Exception as error:
                 self.stop(error)
             if round_.seeded:
-                self.tallies.update(seeder.tallies)
-        round_.tallies.update(self.tallies)
+                self.tallies.add(seeder.tallies)
+        round_.tallies.add(self.tallies)
         self.tallies.clear()
         self.session.describe(round_)
 

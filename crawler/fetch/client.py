@@ -11,7 +11,7 @@ import httpx
 from crawler.fetch import bodies
 from crawler.fetch.proxies import Proxies
 from crawler.fetch.redirects import Hop, without_secrets
-from crawler.fetch.transport import PrivateAddress, Transport
+from crawler.fetch.transport import PrivateAddress, Transport, WireRequest, WireResponse
 from crawler.model import urls
 from crawler.model.page import Page
 from crawler.model.settings import Settings, as_list
@@ -45,23 +45,30 @@ class Client:
             **{name.title(): value for name, value in settings.headers.items()},
         }
         self._public_headers = without_secrets(self._headers)
-        self._empty = httpx.ByteStream(b"")
 
     async def close(self) -> None:
         await self._transport.aclose()
 
     async def send(self, hop: Hop, sink: Sink | None = None, at_least: int = 0) -> Page:
         """Raises httpx's errors, and `Fail` for a body over the limit."""
-        request = await self._build(hop)
+        request = self._build(hop)
+        # The hook is where tokens are added, so it does not see where a redirect strays to.
+        if self._hook and not hop.strayed:
+            request = await _hooked(request, self._hook)
         seconds = self._settings.request_timeout
         try:
             async with asyncio.timeout(seconds) as deadline:
                 response = await self._transport.handle_async_request(request)
                 stream = cast(httpx.AsyncByteStream, response.stream)
                 try:
+                    raw = (
+                        response.raw_headers
+                        if isinstance(response, WireResponse)
+                        else response.headers.raw
+                    )
                     headers = [
                         (name.decode("latin-1").lower(), value.decode("latin-1"))
-                        for name, value in response.headers.raw
+                        for name, value in raw
                     ]
                     page = Page(hop.url, response.status_code, headers)
                     if sink and 200 <= page.status < 300:
@@ -77,7 +84,7 @@ class Client:
             raise RequestTimeout(f"no whole response within {seconds:g} s") from None
         return page
 
-    async def _build(self, hop: Hop) -> httpx.Request:
+    def _build(self, hop: Hop) -> WireRequest:
         href, proxy = urls.without_userinfo(hop.url), self._proxies.pick(hop.url)
         if hop.guarded and urls.is_local(urls.hostname(href)):
             raise PrivateAddress(href)
@@ -90,20 +97,17 @@ class Client:
             headers |= hop.conditions
         if cookie := hop.cookie:
             headers["Cookie"] = "; ".join(filter(None, (headers.get("Cookie"), cookie)))
-        try:
-            request = httpx.Request(
-                hop.method,
-                href,
-                headers=[(name.encode(), value.encode()) for name, value in headers.items()],
-                stream=httpx.ByteStream(hop.body) if hop.body else self._empty,
-            )
-        except (httpx.InvalidURL, ValueError) as error:
-            raise httpx.LocalProtocolError(str(error)) from None
-        # The hook is where tokens are added, so it does not see where a redirect strays to.
-        if self._hook and not hop.strayed:
-            before = request.url
-            request.read()
-            request = await self._hook(request) or request
-            href = href if request.url == before else str(request.url)
-        request.extensions = {"href": href, "proxy": proxy, "guarded": hop.guarded}
-        return request
+        return WireRequest(hop.method, href, headers, hop.body, proxy, hop.guarded)
+
+
+async def _hooked(request: WireRequest, hook: Hook) -> WireRequest:
+    try:
+        url = request.url
+    except (httpx.InvalidURL, ValueError) as error:
+        raise httpx.LocalProtocolError(str(error)) from None
+    await hook(request)
+    href = request.href if request.url == url else str(request.url)
+    fields = {name.decode(): value.decode() for name, value in request.headers.raw}
+    return WireRequest(
+        request.method, href, fields, request.content, request.proxy, request.guarded
+    )

@@ -1,13 +1,12 @@
 """httpx's transport interface over aiohttp, which takes a tenth of the stock transport's CPU.
 
-Request extensions: `href`, the URL exactly as it is to be sent (httpx would escape it again);
-`proxy`; and `guarded`, which refuses to connect to a private address.
+Parsing a URL and headers into httpx's types costs as much again as aiohttp does. So the request
+and response here are httpx's, but they fill in those parts only if somebody looks.
 """
 
 import socket
 import ssl
 from collections import OrderedDict
-from collections.abc import AsyncIterator
 from contextvars import ContextVar
 from functools import cached_property, partial
 from typing import Any
@@ -115,19 +114,55 @@ class _Pool(aiohttp.TCPConnector):
                     del self._conns[key]
 
 
+class WireRequest(httpx.Request):
+    """`href` is sent as it is; httpx would escape it again. `guarded` bars private addresses."""
+
+    def __init__(
+        self,
+        method: str,
+        href: str,
+        fields: dict[str, str],
+        body: bytes,
+        proxy: str | None,
+        guarded: bool,
+    ) -> None:
+        self.method, self.href, self.fields, self._content = method, href, fields, body
+        self.proxy, self.guarded = proxy, guarded
+        self.stream, self.extensions = httpx.ByteStream(body), {}
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "url":
+            self.url = httpx.URL(self.href)
+        elif name == "headers":
+            self.headers = httpx.Headers(self.fields, encoding="utf-8")
+        return object.__getattribute__(self, name)
+
+
+class WireResponse(httpx.Response):
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self.status_code, self.stream = response.status, _Body(response)
+        self.raw_headers = response.raw_headers
+
+    def __getattr__(self, name: str) -> Any:
+        if "headers" not in vars(self):
+            super().__init__(self.status_code, headers=self.raw_headers, stream=self.stream)
+        return object.__getattribute__(self, name)
+
+
 class _Body(httpx.AsyncByteStream):
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._response = response
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        content = self._response.content
+    def __aiter__(self) -> "_Body":  # type: ignore[override]
+        return self
+
+    async def __anext__(self) -> bytes:
         try:
-            while chunk := await content.readany():
-                yield chunk
-                if content.at_eof():
-                    break
+            if chunk := await self._response.content.readany():
+                return chunk
         except _FAILURES as error:
             raise _translate(error) from error
+        raise StopAsyncIteration
 
     async def aclose(self) -> None:
         self._response.release()
@@ -164,21 +199,22 @@ class Transport(httpx.AsyncBaseTransport):
         return context
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        href, proxy = request.extensions["href"], request.extensions["proxy"]
-        _guarded.set(request.extensions["guarded"] and not proxy)
+        assert isinstance(request, WireRequest)
+        href, proxy = request.href, request.proxy
+        _guarded.set(request.guarded and not proxy)
         try:
             response = await self._session.request(
                 request.method,
                 yarl.URL(href, encoded=True),
-                headers=[(name.decode(), value.decode()) for name, value in request.headers.raw],
-                data=request.read() or None,
+                headers=request.fields,
+                data=request.content or None,
                 allow_redirects=False,
                 proxy=proxy,
                 ssl=self._tls if href[4] == "s" or proxy else True,
             )
         except _FAILURES as error:
             raise _translate(error) from error
-        return httpx.Response(response.status, headers=response.raw_headers, stream=_Body(response))
+        return WireResponse(response)
 
     async def aclose(self) -> None:
         await self._session.close()

@@ -1,14 +1,26 @@
 """What a server answered, and its stored form."""
 
-import json
 import sys
+import threading
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
+
+import msgspec
 
 if sys.version_info >= (3, 14):
     from compression import zstd as zstd
 else:
     from backports import zstd as zstd
+
+
+class _Compressor(threading.local):
+    """Setting one up costs more than compressing a page with it."""
+
+    def __init__(self) -> None:
+        self.compress = zstd.ZstdCompressor(level=1).compress
+
+
+_compressor = _Compressor()
 
 
 class PackedPage(NamedTuple):
@@ -35,11 +47,11 @@ class Page:
     def pack(self) -> PackedPage:
         # Cookies have their own table. Leaving them out here keeps them out of WARC exports.
         headers = [pair for pair in self.headers if pair[0] != "set-cookie"]
-        head = json.dumps([self.url, self.status, headers, self.rendered])
-        return PackedPage(head, zstd.compress(self.content, level=1))
+        head = msgspec.json.encode([self.url, self.status, headers, self.rendered]).decode()
+        return PackedPage(head, _compressor.compress(self.content, zstd.ZstdCompressor.FLUSH_FRAME))
 
     @classmethod
     def unpack(cls, packed: PackedPage) -> Self:
-        url, status, headers, rendered = json.loads(packed.head)
+        url, status, headers, rendered = msgspec.json.decode(packed.head)
         pairs = [(name, value) for name, value in headers]
         return cls(url, status, pairs, zstd.decompress(packed.body), rendered)

@@ -92,6 +92,13 @@ class Request:
             return url
         return f"{self.method} {url} {hashlib.blake2b(self.body, digest_size=16).hexdigest()}"
 
+    @staticmethod
+    def template(callback: Callback, options: Mapping[str, Any]) -> "Request":
+        """A request that is yet to be given its URL with `at`."""
+        request = Request(_BLANK.url, **options) if options else _BLANK.at("")
+        request.callback = callback
+        return request
+
     def at(self, url: str, flaw: str | None = None) -> Self:
         """A copy for another resolved URL, at a fraction of the constructor's cost."""
         twin = object.__new__(type(self))
@@ -104,6 +111,9 @@ class Request:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.method} {redact(self.url)}>"
+
+
+_BLANK = Request("http://blank/")
 
 
 class Download(Request):

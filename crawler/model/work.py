@@ -1,7 +1,6 @@
 """A row of the frontier through its life: an `Entry`, then a `Claim`, then an `Outcome`."""
 
 import hashlib
-from collections import Counter
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -106,7 +105,15 @@ class Item(NamedTuple):
     key: bytes | None
 
 
-Tallies = Counter[tuple[str, str]]
+class Tallies(dict[tuple[str, str], int]):
+    """Amounts by kind and name. A `Counter` takes ten times as long to make, once for each page."""
+
+    def __missing__(self, _: tuple[str, str]) -> int:
+        return 0
+
+    def add(self, others: "Tallies") -> None:
+        for key, amount in others.items():
+            self[key] += amount
 
 
 @dataclass(slots=True)

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     import parsel
 
 T = TypeVar("T")
-
-_BLANK = "http://blank/"
 
 
 class lazy(Generic[T]):
@@ -52,7 +50,7 @@ class Response:
         self.content = page.content
         self.request = request
         self.meta = request.meta
-        self.dropped: Counter[str] = Counter()
+        self.dropped: defaultdict[str, int] = defaultdict(int)
         self._page = page
         self._forced = "utf-8" if page.rendered else encoding
         self._domains = domains
@@ -144,9 +142,10 @@ class Response:
     @lazy
     def _base(self) -> Base:
         base = Base(self._page.url, self.encoding)
-        if declared := self._tree.css_first("base[href]"):
-            link = base.link(declared.attrs.sget("href"))
-            return Base(link.url, self.encoding) if link.site else base
+        for declared in self._tree.tags("base"):
+            if "href" in declared.attrs:
+                link = base.link(declared.attrs.sget("href"))
+                return Base(link.url, self.encoding) if link.site else base
         return base
 
     def urljoin(self, href: str) -> str:
@@ -157,7 +156,7 @@ class Response:
         self, href: str | LexborNode | None, callback: Callback = None, **options: Any
     ) -> Request:
         """A request for a link, on any host. One that leads nowhere is dropped and counted."""
-        request = Request(_BLANK, callback, **options)
+        request = Request.template(callback, options)
         if isinstance(href, LexborNode):
             href = href.attrs.get("href")
         if href is None:
@@ -172,7 +171,7 @@ class Response:
         self, css: str = "a[href]", callback: Callback = None, **options: Any
     ) -> list[Request]:
         """Requests for the matching links that are in scope, other than media and archives."""
-        template = Request(_BLANK, callback, **options)
+        template = Request.template(callback, options)
         template.confined = not self._domains
         site, resolve = urls.site(self.url), self._base.link
         hrefs = dict.fromkeys([node.attrs.get("href") for node in self._tree.css(css)])

@@ -129,7 +129,7 @@ class Frontier:
 
         self._allot(ledger, round_, reply, chores)
         results.keep(ledger, outcomes, owners)
-        ledger.tallies.update(round_.tallies)
+        ledger.tallies.add(round_.tallies)
         ledger.flush()
         self._share_notes(tx, round_, reply, chores)
         if round_.seeded:

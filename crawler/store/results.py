@@ -45,7 +45,7 @@ def settle(ledger: Ledger, outcomes: list[Outcome], depth_matters: bool) -> None
             state, mode = State.REPLAY, Mode.REPLAY  # a shorter road to it was found meanwhile
         ledger.count(queue, state, +1, outcome.cause)
         if outcome.tallies:
-            ledger.tallies.update(outcome.tallies)
+            ledger.tallies.add(outcome.tallies)
         if not outcome.ended:
             untouched.append((claim.id, int(state), int(mode), outcome.due, None))
             continue
