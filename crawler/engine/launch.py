@@ -6,11 +6,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-import uvloop
-
 from crawler.engine.assembly import Begun, Duty, work
 from crawler.engine.plan import Plan
 from crawler.engine.stopping import Stop
+from crawler.model.driver import DrivenLoop
 from crawler.model.errors import Halted, UsageError
 from crawler.model.rounds import Role
 from crawler.model.summary import Summary
@@ -37,7 +36,7 @@ class Launch:
             asyncio.get_running_loop()
             raise UsageError("an event loop is running, as in a notebook: use `await crawler.arun`")
         with self._stop.on_signals():
-            return uvloop.run(self._run()) or self._supervise()
+            return DrivenLoop().drive(self._run()) or self._supervise()
 
     async def arun(self) -> Summary:
         """Cancelling this stops the run as Ctrl-C would."""

@@ -121,6 +121,7 @@ class Pages:
         def consume(result: Any) -> None:
             nonlocal packed
             yields.add_all(result)
+            response._release()
             packed = page.pack() if keep else None
 
         try:

@@ -15,12 +15,11 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
-import uvloop
-
 from crawler.engine.assembly import Begun, Duty, work
 from crawler.engine.plan import Plan
 from crawler.engine.stopping import Stop
 from crawler.engine.worker import GRACE
+from crawler.model.driver import DrivenLoop
 from crawler.model.errors import CrawlerError, Halted
 from crawler.model.rounds import Role
 from crawler.store import reports, roster
@@ -166,7 +165,7 @@ def _serve(plan: Plan, duty: Duty, pipe: Connection) -> None:
     signal.signal(signal.SIGTERM, lambda number, _: stop.ask(number))
     threading.Thread(target=_die_with_parent, daemon=True).start()
     try:
-        pipe.send(uvloop.run(work(plan, duty, stop, pipe.send)))
+        pipe.send(DrivenLoop().drive(work(plan, duty, stop, pipe.send)))
     except CrawlerError as error:
         pipe.send(error)
 

@@ -9,7 +9,10 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
+
+from crawler.model.driver import DrivenLoop
 
 T = TypeVar("T")
 
@@ -34,8 +37,8 @@ class _Call:
 class Threads:
     """A pool whose calls have deadlines, counted from when they start.
 
-    An eager pool starts a thread for each waiting call. A thrifty one adds threads only while
-    those it has are blocked: quick calls go faster on one thread than fighting over the GIL.
+    An eager pool starts a thread for each waiting call. A thrifty one expects quick calls: it lets
+    a `DrivenLoop` make them if it can, and adds threads only while those it has are blocked.
     """
 
     def __init__(self, most: int, *, thrifty: bool = False) -> None:
@@ -54,13 +57,19 @@ class Threads:
     def run(self, function: Callable[[], T], timeout: float | None = None) -> asyncio.Future[T]:
         call = _Call(function, self._loop.create_future(), timeout)
         self._open.add(call)
-        self._waiting.put(call)
-        self._grow(1 if self._thrifty else len(self._open))
+        if self._thrifty and isinstance(self._loop, DrivenLoop):
+            self._loop.call_between(partial(self._perform, call), partial(self._enqueue, call))
+        else:
+            self._enqueue(call)
         if not self._watching:
             self._watching = True
             self._last_start = time.monotonic()
             self._loop.call_later(_WATCH, self._watch, time.monotonic(), time.process_time())
         return call.future
+
+    def _enqueue(self, call: _Call) -> None:
+        self._waiting.put(call)
+        self._grow(1 if self._thrifty else len(self._open))
 
     def _grow(self, size: int) -> None:
         with self._lock:
@@ -73,7 +82,7 @@ class Threads:
         me = threading.get_ident()
         with self._lock:  # wait to be counted
             pass
-        with contextlib.suppress(SystemExit, RuntimeError):  # abandoned, or the loop has closed
+        with contextlib.suppress(SystemExit):  # abandoned
             while me in self._threads:
                 try:
                     call = self._waiting.get(timeout=_IDLE)
@@ -82,11 +91,11 @@ class Threads:
                         if self._waiting.empty():
                             self._threads.discard(me)
                     continue
-                self._perform(call, me)
+                self._perform(call)
                 del call  # it may hold a large page
 
-    def _perform(self, call: _Call, thread: int) -> None:
-        call.thread = thread
+    def _perform(self, call: _Call) -> None:
+        call.thread = threading.get_ident()
         call.started = self._last_start = time.monotonic()
         try:
             self._finished.append((call, None if call.future.done() else call.function(), None))
@@ -95,7 +104,8 @@ class Threads:
         call.started = 0
         if not self._delivering:
             self._delivering = True
-            self._loop.call_soon_threadsafe(self._deliver)
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._deliver)
 
     def _deliver(self) -> None:
         self._delivering = False

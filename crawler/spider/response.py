@@ -87,6 +87,11 @@ class Response:
     def _tree(self) -> LexborHTMLParser:
         return LexborHTMLParser(self.text)
 
+    def _release(self) -> None:
+        """Free the parsed forms now, so that the next page reuses their memory while it is warm."""
+        for name in ("_tree", "_selector", "_decoded"):
+            self.__dict__.pop(name, None)
+
     def css(self, query: str) -> list[LexborNode]:
         return self._tree.css(query)
 

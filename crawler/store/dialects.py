@@ -48,7 +48,7 @@ def create_engine(url: sa.URL, lease: float | None) -> sa.Engine:
     if kind == "sqlite":
         engine = sa.create_engine(url, connect_args={"timeout": 5, "isolation_level": None})
         # The cache is in KiB, and the checkpoint interval in pages.
-        setup = ["PRAGMA synchronous=FULL", "PRAGMA fullfsync=ON", "PRAGMA cache_size=-24000"]
+        setup = ["PRAGMA synchronous=FULL", "PRAGMA fullfsync=ON", "PRAGMA cache_size=-8000"]
         setup += ["PRAGMA wal_autocheckpoint=4000", "PRAGMA journal_size_limit=67108864"]
     else:
         options: dict[str, Any] = {"connect_timeout": _CONNECT_TIMEOUT}
