@@ -1,0 +1,114 @@
+"""A user's folder, and the installed `crawl` command run in it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+CRAWL = str(Path(sys.executable).with_name("crawl"))
+IMPORTS = "import asyncio, os, time\nfrom crawler import *\n"
+FOLLOW = """
+def parse(self, response):
+    yield {"url": response.url, "title": response.get("title")}
+    yield from response.follow_all()
+"""
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.01)
+    return result
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder, self.processes, self.where = folder, [], []
+
+    def write(self, name, content):
+        path = self.folder / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(
+            content if isinstance(content, bytes) else textwrap.dedent(content).encode()
+        )
+        return path
+
+    def lines(self, name):
+        path = self.folder / name
+        return path.read_text().splitlines() if path.exists() else []
+
+    def job(self, base, body, **attributes):
+        """Writes the job called `job`."""
+        lines = [f"{name} = {value!r}" for name, value in {"name": "job", **attributes}.items()]
+        source = textwrap.indent("\n".join([*lines, textwrap.dedent(body)]), "    ")
+        self.write("spiders/job.py", f"{IMPORTS}class Job({base}):\n{source}")
+
+    def spider(self, *urls, body=FOLLOW, settings=None, **attributes):
+        quick = {"delay": 0, "backoff_base": 0.02, **(settings or {})}
+        self.job("Spider", body, start_urls=urls, settings=quick, **attributes)
+
+    def batch(self, body, settings=None, **attributes):
+        self.job("Batch", body, settings={"backoff_base": 0.02, **(settings or {})}, **attributes)
+
+    def start(self, *words, **options):
+        log = self.folder / f"process-{len(self.processes)}.log"
+        with log.open("w") as file:
+            command = [CRAWL, *map(str, words or ["job"]), *self.where]
+            process = subprocess.Popen(
+                command,
+                cwd=self.folder,
+                stdout=file,
+                stderr=file,
+                start_new_session=True,
+                **options,
+            )
+        process.log = log
+        self.processes.append(process)
+        return process
+
+    def kill_when(self, condition, *words):
+        process = self.start(*words)
+        wait_until(lambda: condition() or process.poll() is not None)
+        assert process.poll() is None, process.log.read_text()
+        process.kill()
+        process.wait()
+
+    def crawl(self, *words, code=0, **options):
+        command = [CRAWL, *map(str, words or ["job"]), *self.where]
+        result = subprocess.run(
+            command, cwd=self.folder, capture_output=True, text=True, timeout=150, **options
+        )
+        assert code is None or result.returncode == code, result.stderr
+        assert f'File "{ROOT / "crawler"}' not in result.stderr, result.stderr
+        return result
+
+    def refusal(self, *words):
+        """The one line with which a command is refused."""
+        [line] = self.crawl(*words, code=2).stderr.splitlines()
+        return line
+
+    def status(self, *words):
+        return json.loads(self.crawl("status", "job", "--json", *words).stdout)
+
+    def failed(self, *words):
+        return json.loads(self.crawl("failed", "job", "--json", *words).stdout)
+
+    def items(self, *words):
+        return [
+            *map(json.loads, self.crawl("export", "job", "-o", "-", *words).stdout.splitlines())
+        ]
+
+    def urls(self):
+        return sorted(item["url"] for item in self.items())
+
+    def close(self):
+        for process in self.processes:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
