@@ -29,7 +29,6 @@ def shared(name):
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     for name in list(os.environ):
         if name.startswith("CRAWL_") or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
@@ -70,13 +69,13 @@ def crawl(*urls, spider=Follow, options=None, **settings):
 
 @pytest.fixture
 def service(request, tmp_path_factory):
-    """Gives a server's address. A test marked `restarts` has the server to itself."""
+    """Gives a server's address. A test marked `restarts` has those servers to itself."""
     locks = []
 
     def address(name):
         url = need(os.environ.get(f"TEST_{name.upper()}"), f"{name}: see .ci/services")
         locks.append(lock := (tmp_path_factory.getbasetemp().parent / f"{name}.lock").open("w"))
-        alone = request.node.get_closest_marker("restarts")
+        alone = any(name in mark.args for mark in request.node.iter_markers("restarts"))
         fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
         return url
 

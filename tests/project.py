@@ -9,6 +9,8 @@ import textwrap
 import time
 from pathlib import Path
 
+import crawler
+
 ROOT = Path(__file__).parent.parent
 CRAWL = str(Path(sys.executable).with_name("crawl"))
 IMPORTS = "import asyncio, os, time\nfrom crawler import *\n"
@@ -100,6 +102,9 @@ class Project:
         return json.loads(self.crawl("failed", "job", "--json", *words).stdout)
 
     def items(self, *words):
+        if not words:  # quicker than a process
+            where = dict(zip(self.where[::2], self.where[1::2], strict=True))
+            return list(crawler.items(where.get("--job", "job"), db=where.get("--db")))
         return [
             *map(json.loads, self.crawl("export", "job", "-o", "-", *words).stdout.splitlines())
         ]

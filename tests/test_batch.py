@@ -36,7 +36,7 @@ def test_three_kills_repeat_at_most_the_concurrency_each(project):
     chance = random.Random(5)
     for kills in range(3):
         target = len(project.lines("calls")) + chance.randrange(100, 300)
-        project.kill_when(lambda: len(project.lines("calls")) >= target)  # noqa: B023
+        project.kill_when(lambda: len(project.lines("calls")) >= target)
         calls = project.lines("calls")
         assert len(calls) - len(set(calls)) <= kills * 8
     project.crawl()
@@ -134,6 +134,12 @@ def test_each_kind_of_failure_stays_with_its_task(project):
     assert done["started"] - waited["ended"] >= 0.7
 
 
+def test_a_task_whose_payload_is_mended_runs():
+    for payload, failed in ((object(), 1), ("mended", 0)):
+        summary = crawler.run_tasks(lambda task: task.payload, {"a": payload}, job="job")
+        assert (summary.failed, summary.items) == (failed, 1 - failed)
+
+
 def test_plain_stages_run_at_full_concurrency():
     together = threading.Barrier(40, timeout=30)
     summary = crawler.run_tasks(
@@ -144,7 +150,10 @@ def test_plain_stages_run_at_full_concurrency():
 
 @pytest.mark.parametrize(
     "stage",
-    ["def process(s, t): time.sleep(600)", "async def process(s, t): await asyncio.sleep(600)"],
+    [
+        "def process(s, t): time.sleep(600)",
+        "async def process(s, t): await asyncio.to_thread(time.sleep, 600)",
+    ],
 )
 def test_a_stuck_stage_times_out_and_the_process_exits(project, stage):
     project.batch(
@@ -156,7 +165,10 @@ def test_a_stuck_stage_times_out_and_the_process_exits(project, stage):
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_the_rate_limit_holds_over_all_workers(project, workers):
-    body = "def start(self): return map(Task, range(25))\ndef process(self, task): return {'at': time.time()}"
+    body = """
+    def start(self): return map(Task, range(25))
+    def process(self, task): return {"at": time.time()}
+    """
     project.batch(body, {"rate_limit": {"process": 10}})
     project.crawl("job", "--workers", workers)
     times = sorted(item["at"] for item in project.items())

@@ -103,7 +103,7 @@ def until(project, **counts):
     wait_until(lambda: time.sleep(0.3) or project.status().items() >= counts.items(), 120)
 
 
-@pytest.mark.restarts
+@pytest.mark.restarts("rabbitmq")
 def test_a_job_survives_a_killed_worker_doubles_and_a_broker_restart(project, broker):
     broker.send(*(task(f"t{n % 40}") for n in range(50)), task("late", "three"))
     killed, survivor = broker.worker(), broker.worker()
@@ -174,7 +174,7 @@ def test_a_wait_longer_than_one_delay_is_not_cut_short(project, broker):
         name = "ApproximateNumberOfMessagesDelayed"
         count = lambda: broker._client.get_queue_attributes(
             QueueUrl=broker._queue, AttributeNames=[name]
-        )  # noqa: E731
+        )
         wait_until(lambda: count()["Attributes"][name] == "2")
     broker.send(early, task("next"))
     until(project, done=1)

@@ -12,7 +12,8 @@ from website import reply, slowly
 
 SCRIPTED = """<body><script>
 fetch("/api" + location.pathname).then(r => r.json()).then(data => {
-  document.body.innerHTML = `<h1>${data.text}</h1>` + data.next.map(n => `<a href="/${n}">x</a>`).join("")
+  document.body.innerHTML = `<h1>${data.text}</h1>`
+    + data.next.map(n => `<a href="/${n}">x</a>`).join("")
 })</script>"""
 SPIDER = """
 def start(self):
@@ -80,8 +81,10 @@ def test_actions_script_cookies_robots_and_the_guard(project, site, new_site):
     proxy, inside = site, new_site("127.0.0.2")
     proxy.pages = {
         "http://shop.test/robots.txt": "User-agent: *\nDisallow: /secret",
-        "http://shop.test/": f"""<button onclick="this.innerText = 'clicked'; document.cookie = 'js=1'">x</button>
-            <script>fetch("/secret"); fetch("{inside.url()}"); new WebSocket("ws{inside.url()[4:]}")</script>""",
+        "http://shop.test/": f"""
+            <button onclick="this.innerText = 'clicked'; document.cookie = 'js=1'">x</button>
+            <script>fetch("/secret"); fetch("{inside.url()}");
+            new WebSocket("ws{inside.url()[4:]}")</script>""",
         "http://shop.test/plain": "",
     }
     body = """

@@ -37,7 +37,7 @@ def test_a_killed_download_continues_if_the_file_is_the_same(project, site, data
     site.pages["/big.iso"] = in_turn(half_then(60), ranged(data, tag))
     body = "def start(self): yield Download(self.start_urls[0], meta={'kind': 'disc'})"
     project.spider(site.url("/big.iso"), body=body, settings={"max_body": 1000})
-    partial = lambda: sum(p.stat().st_size for p in Path("downloads/.partial").glob("*"))  # noqa: E731
+    partial = lambda: sum(p.stat().st_size for p in Path("downloads/.partial").glob("*"))
     project.kill_when(lambda: partial() > HALF * 0.9)
     assert not list(Path("downloads").glob("big*"))
     project.crawl()

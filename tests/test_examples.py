@@ -91,4 +91,5 @@ def test_manuals_give_the_pages_that_wget_finds(folder, first):
         server.shutdown()
     theirs = [str(path.relative_to("wget")) for path in Path("wget").rglob("*.html*")]
     assert len(theirs) > 10
-    assert sorted(urllib.parse.unquote(url.removeprefix(root)) for url in urls) == sorted(theirs)
+    ours = {urllib.parse.unquote(url.removeprefix(root)) or "index.html" for url in urls}
+    assert (ours, len(urls)) == (set(theirs), len(set(urls)))

@@ -20,7 +20,8 @@ import crawler
 SHOP = """
 def parse(self, response):
     if response.css("h1"):
-        yield {"sku": response.get("h1"), "price": response.get("%s"), "n": 1 // int(response.get("i", "1"))}
+        yield {"sku": response.get("h1"), "price": response.get("%s"),
+               "n": 1 // int(response.get("i", "1"))}
     yield from response.follow_all()
 """
 
@@ -226,7 +227,7 @@ def test_an_export_of_nothing_is_valid_and_one_that_fails_leaves_the_old_file(pr
         project.crawl("export", "job", "-o", f"out.{suffix}")
         assert read_back(Path(f"out.{suffix}")) == []
     crawl(site.url(), options={"fresh": True})
-    small = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))  # noqa: E731
+    small = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
     assert (
         "cannot write"
         in project.crawl("export", "job", "-o", "out.json", code=1, preexec_fn=small).stderr

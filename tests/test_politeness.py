@@ -19,7 +19,7 @@ def mocked(files):
     """Options under which every host serves `files`, and a page for any other path."""
     router = respx.Router()
     router.route().mock(
-        lambda request: httpx.Response(200, content=files.get(request.url.path, b""))
+        side_effect=lambda request: httpx.Response(200, content=files.get(request.url.path, b""))
     )
     return {"transport": httpx.MockTransport(router.async_handler), "fresh": True}, router
 
@@ -220,6 +220,14 @@ def test_pages_stay_pending_after_outage_patience(project, site):
     )
     site.start()
     assert crawl(site.url("/0"))[1] == urls
+
+
+def test_a_redirect_to_a_host_that_stays_down_ends(project, site, new_site):
+    target = new_site("127.0.0.2")
+    target.pages["/robots.txt"] = reply("", 503)
+    site.pages["/"] = redirect(target.url())
+    crawl(site.url(), outage_patience=0.5)
+    assert [letter["cause"] for letter in project.failed()] == ["redirect: host down"]
 
 
 @pytest.mark.parametrize("robots", [True, False])

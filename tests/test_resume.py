@@ -32,10 +32,10 @@ def start(self):
             delay = chance.uniform(0, 1.2)
             moment = lambda: (
                 time.monotonic() - started > delay or site.hits.total() > before.total() + 80
-            )  # noqa: B023, E731
+            )
         else:
             count = before.total() + chance.randrange(1, 80)
-            moment = lambda: site.hits.total() >= count  # noqa: B023, E731
+            moment = lambda: site.hits.total() >= count
         project.kill_when(moment, *command)
         assert site.hits.total() - len(site.hits) <= kill * 2 * 8 * workers
     project.crawl(*command)
@@ -120,7 +120,7 @@ def test_a_users_kills_never_fail_a_page(project, site):
     site.pages["/"] = slowly(60)
     project.spider(site.url())
     for kills in range(7):
-        project.kill_when(lambda: site.hits["/"] > kills)  # noqa: B023
+        project.kill_when(lambda: site.hits["/"] > kills)
     site.pages["/"] = "ok"
     project.crawl()
     assert project.urls() == [site.url()]
@@ -162,7 +162,7 @@ def test_a_full_disk_stops_the_run_and_it_resumes(project, site):
     for path, page in list(site.pages.items()):
         site.pages[path] = page(None) + os.urandom(40_000).hex()
     project.spider(site.url("/0"))
-    small = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))  # noqa: E731
+    small = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
     message = project.crawl(code=1, preexec_fn=small).stderr
     assert "disk" in message
     assert "To resume" in message

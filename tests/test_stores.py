@@ -139,11 +139,11 @@ def test_a_long_stage_on_a_live_worker_is_not_taken_away(project, db):
     assert len(project.lines("calls")) == 1
 
 
-@pytest.mark.restarts
+@pytest.mark.restarts("postgres", "mysql")
 @pytest.mark.parametrize("kind", ["postgres", "mysql"])
 def test_a_database_restart_is_waited_out(project, site, service, kind):
     project.where = ["--db", new_database(service, kind)]
-    urls = site.tree(300, wait=0.02)
+    urls = site.tree(400, wait=0.06)
     project.spider(site.url("/0"))
     workers = [project.start(), project.start()]
     wait_until(lambda: len(site.hits) > 40 and len(project.status()["workers"]) == 2)
@@ -158,7 +158,7 @@ def test_a_database_restart_is_waited_out(project, site, service, kind):
 @pytest.mark.parametrize("kind", ["postgres", "mysql"])
 def test_a_wrong_password_or_address_is_one_line(project, service, kind):
     project.spider("http://127.0.0.1:1/")
-    wrong = service(kind).replace("test-password", "hush")
+    wrong = service(kind).replace("test-password", "a/hush")
     for url in (wrong, wrong.rpartition(":")[0] + ":1/x"):
         line = project.refusal("job", "--db", url)
         assert "cannot open" in line

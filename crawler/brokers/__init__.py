@@ -3,7 +3,7 @@
 from crawler.brokers.base import Broker, BrokerDown, Delivery, Letter
 from crawler.model.errors import UsageError, import_extra
 from crawler.model.settings import Settings
-from crawler.model.text import redact
+from crawler.model.text import redact_address
 
 __all__ = ["Broker", "BrokerDown", "Delivery", "Letter", "connect"]
 
@@ -21,10 +21,10 @@ async def connect(url: str, job: str, settings: Settings) -> Broker:
 
         broker = SQS(url, job, settings.lease)
     else:
-        raise UsageError(f"unknown broker {redact(url)}: use amqp://, amqps:// or sqs://")
+        raise UsageError(f"unknown broker {redact_address(url)}: use amqp://, amqps:// or sqs://")
     try:
         await broker.open()
     except BrokerDown as error:
         await broker.close()
-        raise UsageError(f"cannot use the broker {redact(url)}: {error}") from None
+        raise UsageError(f"cannot use the broker {redact_address(url)}: {error}") from None
     return broker

@@ -48,7 +48,7 @@ def run(options: Namespace) -> int:
                 raise Halted(
                     f"{error}\nWhat was stored is safe. To resume: {commands.resume}"
                 ) from None
-    with Database(plan.db) as db:
+    with plan.database(patient=not summary.signal) as db:
         job = db.read(lambda tx: jobs.find(tx, plan.name)) if db.exists() else None
         if job is None:
             return summary.exit_code

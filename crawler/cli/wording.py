@@ -4,7 +4,7 @@ import re
 import shlex
 from argparse import Namespace
 
-from crawler.model.text import is_secret, redact
+from crawler.model.text import is_secret, redact, redact_address
 
 _PAIR = re.compile(r"(?:-[as])?([\w.-]+)=")
 
@@ -58,4 +58,4 @@ def _hide(word: str) -> str:
         return f"{pair[0]}***"
     if pair and pair[1] == "proxy":  # it may lack the scheme by which a password is found
         return re.sub(r"[^=,/]*@", "***@", word)
-    return redact(word)
+    return redact(word) if "http" in word.partition("://")[0] else redact_address(word)

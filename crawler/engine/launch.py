@@ -72,7 +72,7 @@ class Launch:
             job = jobs.find(tx, self._plan.name)
             return bool(job) and question(tx, job.id)
 
-        with Database(self._plan.db) as db:
+        with self._plan.database(patient=self._begun is not None) as db:
             return db.exists() and db.read(ask)
 
     def _on_begin(self, begun: Begun) -> None:
@@ -80,7 +80,7 @@ class Launch:
 
     def _tick(self) -> None:
         if self._watch and self._begun and time.monotonic() - self._watched >= _TICK:
-            with Database(self._plan.db) as db, contextlib.suppress(Halted):
+            with self._plan.database(patient=False) as db, contextlib.suppress(Halted):
                 self._watch(db, self._begun.job)
             self._watched = time.monotonic()
 
@@ -105,7 +105,7 @@ class Launch:
         seconds = time.monotonic() - self._started
         if begun is None:
             return Summary(plan.name, 0, 0, 0, 0, 0, 0, 0, seconds, signal=self._stop.signal)
-        with Database(plan.db) as db:
+        with plan.database(patient=not self._stop.signal) as db:
             counts = db.read(lambda tx: reports.totals(tx, begun.job))
             pending, stranded = counts["pending"] + counts["processing"], []
             if pending and ended and not plan.reparse:

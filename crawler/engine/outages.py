@@ -126,6 +126,11 @@ class Outages:
         given_up = not health.answered and health.strikes >= max(3, self._settings.max_attempts)
         return given_up and self._clock() < health.paused_until + _DEAD_FOR
 
+    def is_stranded(self, host: str) -> bool:
+        health, patience = self._scheduler.lane(host).health, self._settings.outage_patience
+        now = self._clock()
+        return now - (health.down_since or now) > patience or health.paused_until - now > patience
+
     def strike(self, lane: Lane, url: str, started: float, setback: Setback) -> Setback:
         """The host itself failed a request. Returns what that means for the work."""
         health, now = lane.health, self._clock()

@@ -59,7 +59,7 @@ class Pages:
                 response = self._fetcher.respond(previous, request)
                 final_url = request.url if previous.rendered else previous.url
                 return await self._parse(claim, started, response, previous, final_url)
-            visit = Visit(turn, claim, local=claim.local, accepted=self._encoder.accepted)
+            visit = Visit(turn, claim, accepted=self._encoder.accepted)
             visit.previous = previous
             if claim.step == DOWNLOAD:
                 return await self._download(claim, started, request, visit)
@@ -69,16 +69,14 @@ class Pages:
                 return ending
             final_url = page.url
             if request.render:
-                try:
-                    page = await self._fetcher.render(page, request, claim.local)
-                except (Setback, CrawlerError):
-                    raise
-                except Exception as error:  # in the spider's page actions
-                    return self._outcomes.setback(claim, started, error, final=True)
+                page = await self._fetcher.render(page, request)
                 response = self._fetcher.respond(page, request)
             return await self._parse(claim, started, response, page, final_url)
-        except Setback as setback:
-            return self._outcomes.setback(claim, started, setback)
+        except CrawlerError:
+            raise
+        except Exception as error:
+            # Whatever a strange page provokes, in page actions or in a library, is its own failure.
+            return self._outcomes.setback(claim, started, error, final=not isinstance(error, Retry))
 
     def _unparsed(self, claim: Claim, started: float, page: Page, visit: Visit) -> Outcome | None:
         """The outcome of a response that reaches no callback."""
@@ -200,10 +198,7 @@ class Pages:
             **await file.finish(page),
         }
         yields = self._yields(claim, page.url)
-        try:
-            yields.add(record)
-        except Exception as error:
-            return self._outcomes.setback(claim, started, error, final=True)
+        yields.add(record)
         outcome = self._outcomes.success(claim, started, page.status)
         outcome.items, outcome.page = yields.items, page.pack()
         return outcome

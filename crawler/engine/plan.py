@@ -83,6 +83,8 @@ class Plan:
             raise UsageError(f"workers must be between 1 and {MAX_WORKERS}")
         if self.limit is not None and self.limit < 1:
             raise UsageError("the limit must be at least 1")
+        if self.limit:
+            self.workers = 1  # so that the count is exact
         if self.fresh and self.refresh:
             raise UsageError("--fresh starts over and --refresh revisits: choose one")
         if self.broker and issubclass(self.cls, Spider):
@@ -109,9 +111,15 @@ class Plan:
         if (job := jobs.find(tx, self.name)) and not jobs.is_empty(tx, job.id):
             self.args = jobs.recall_arguments(job, self.args, check=not self.reparse)
 
+    def database(self, *, patient: bool = True) -> Database:
+        """For use in mid-run, when a restart of the server is waited out."""
+        return Database(self.db, patience=self.settings.outage_patience * patient)
+
     @property
     def definition(self) -> jobs.Definition:
-        return jobs.Definition(self.name, name_of(self.cls), self.args, self.stages, self.has_step)
+        return jobs.Definition(
+            self.name, name_of(self.cls), self.args, self.stages, self.has_step, self.settings
+        )
 
     def has_step(self, step: str) -> bool:
         return step in (SITEMAP, DOWNLOAD) or callable(getattr(self.cls, step, None))

@@ -8,6 +8,7 @@ from crawler.engine.plan import Plan
 from crawler.engine.session import Session
 from crawler.engine.usercode import resolved
 from crawler.engine.visits import Fetcher, Visit
+from crawler.fetch.cookies import scope_of
 from crawler.fetch.redirects import Hop
 from crawler.model import urls
 from crawler.model.errors import Fail, Halted, Postponed, Retry, Skip, UsageError, explain
@@ -63,6 +64,7 @@ class SignedInFetcher:
             epoch, barred = session.epoch, None
             try:
                 hop = Hop(request.url, request.method, request.headers, request.body)
+                hop.local = bool(visit.claim and visit.claim.local)
                 page = await self._fetcher.fetch(hop, visit)
             except Skip as skip:
                 if not self._logged_out or skip.url == request.url or urls.flaw(skip.url):
@@ -111,31 +113,31 @@ class SignedInFetcher:
             raise Fail("self.fetch needs the network, which reparse does not use")
         if request.flaw:
             raise UsageError(f"cannot fetch {redact(request.url)[:200]!r}: {request.flaw}")
-        local = urls.is_local(urls.hostname(request.url))
         while True:
             try:
                 page, response = await self.fetch(
-                    request, Visit(Turn(self._scheduler), direct=True, local=local)
+                    request, Visit(Turn(self._scheduler), direct=True)
                 )
             except Postponed:  # a login began in mid-redirect
                 continue
             if request.render:
-                return self.respond(await self.render(page, request, local), request)
+                return self.respond(await self.render(page, request), request)
             return response
 
-    async def render(self, document: Page, request: Request, local: bool) -> Page:
+    async def render(self, document: Page, request: Request) -> Page:
         if self._browser is None:
             from crawler.fetch.browser import Browser
 
             self._browser = Browser(self._plan.settings, self._session.cookies)
-        local = local or urls.is_local(urls.hostname(document.url))
 
         async def fetch(hop: Hop) -> Page:
             # A page's own requests keep to `per_host`, but a browser does not pause between them.
+            # Nor may its scripts act as the user on other sites.
+            name = urls.hostname(document.url)
+            visit = Visit(Turn(self._scheduler), paced=False, cookie_scope=scope_of(name))
+            hop.local = urls.is_local(name)
             hop.strayed = urls.site(hop.url) != urls.site(document.url)
-            return await self._fetcher.fetch(
-                hop, Visit(Turn(self._scheduler), paced=False, local=local)
-            )
+            return await self._fetcher.fetch(hop, visit)
 
         actions = request.actions
         method = getattr(self._encoder.job, actions, None) if isinstance(actions, str) else actions

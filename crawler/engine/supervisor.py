@@ -23,7 +23,6 @@ from crawler.model.driver import DrivenLoop
 from crawler.model.errors import CrawlerError, Halted
 from crawler.model.rounds import Role
 from crawler.store import reports, roster
-from crawler.store.database import Database
 from crawler.store.transaction import Transaction
 
 log = logging.getLogger("crawler")
@@ -78,11 +77,8 @@ class Supervisor:
 
     def _start_workers(self, first: int = 0) -> None:
         """The first worker begins the run. The others start once it has."""
-        limit = self._plan.limit
-        count = min(self._plan.workers, limit or self._plan.workers)
-        for index in range(first, count if self._begun else 1):
-            share = limit and len(range(index, limit, count))
-            self._start(Duty(self._role, index == 0, share))
+        for index in range(first, self._plan.workers if self._begun else 1):
+            self._start(Duty(self._role, index == 0, self._plan.limit))
 
     def _start(self, duty: Duty) -> None:
         duty.begun = self._begun
@@ -133,7 +129,7 @@ class Supervisor:
             totals = reports.totals(tx, job)
             return totals["done"] + totals["failed"] + totals["skipped"]
 
-        with self._database() as db:
+        with self._plan.database() as db:
             begun = self._begun
             progress = db.write(lambda tx: bury(tx, begun.job)) if begun else 0
         self._futile = 0 if progress > self._progress else self._futile + 1
@@ -146,17 +142,14 @@ class Supervisor:
     def _continue(self, job: int) -> None:
         """Try any suspects, and then do whatever they led to."""
         if not any(child.duty.role is Role.TRIAL for child in self._children):
-            with self._database() as db:
-                if db.read(lambda tx: roster.has_suspects(tx, job)) and self._ended:
-                    db.close()
-                    self._tried = True
-                    self._start(Duty(Role.TRIAL, False, None))
+            with self._plan.database() as db:
+                has_suspects = db.read(lambda tx: roster.has_suspects(tx, job))
+            if has_suspects and self._ended:
+                self._tried = True
+                self._start(Duty(Role.TRIAL, False, None))
         if not self._children and self._tried and self._ended:
             self._tried = False
             self._start_workers()
-
-    def _database(self) -> Database:
-        return Database(self._plan.db, patience=self._plan.settings.outage_patience)
 
 
 def _serve(plan: Plan, duty: Duty, pipe: Connection) -> None:

@@ -51,8 +51,10 @@ async def call(
         if deadline.expired():
             raise Overdue from None
         raise
-    except (SystemExit, asyncio.CancelledError) as error:
-        if (task := asyncio.current_task()) and task.cancelling():
+    except BaseException as error:
+        if isinstance(error, Exception | GeneratorExit) or (
+            (task := asyncio.current_task()) and task.cancelling()
+        ):
             raise
         raise RuntimeError(f"{error!r} was raised").with_traceback(error.__traceback__) from None
 

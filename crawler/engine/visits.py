@@ -11,6 +11,7 @@ from crawler.engine.pulse import Pulse
 from crawler.engine.session import Session
 from crawler.fetch import redirects, robots
 from crawler.fetch.client import Client, Sink
+from crawler.fetch.cookies import scope_of
 from crawler.fetch.redirects import Hop
 from crawler.model import urls
 from crawler.model.errors import Fail, Postponed, Retry, Setback, Skip
@@ -29,10 +30,10 @@ class Visit:
     direct: bool = False  # the spider asked for it by `self.fetch`
     witness: bool = False  # it asks whether a host is up
     paced: bool = True
-    local: bool = False  # it may reach private addresses
     accepted: frozenset[int] = frozenset()
     previous: Page | None = None  # makes the request conditional
     sink: Sink | None = None
+    cookie_scope: str | None = None  # the only site that may get its cookies
     min_body_limit: int = 0
     started: float = 0  # of the latest hop
 
@@ -65,9 +66,17 @@ class Fetcher:
         """Follow redirects to a page. Raises a `Setback`, or httpx's error if it is `direct`."""
         hop, epoch, been = first, self._session.epoch, set()
         for _ in range(redirects.MAX_REDIRECTS + 1):
-            if self._settings.robots and not visit.direct:
-                await self._check_robots(hop, visit)
-            page = await self._attempt(hop, visit)
+            try:
+                if self._settings.robots and not visit.direct:
+                    await self._check_robots(hop, visit)
+                page = await self._attempt(hop, visit)
+            except Postponed as wait:
+                # A row waits for its own host, but the run could not tell that it is stranded here.
+                host = urls.host(hop.url)
+                if host != urls.host(first.url) and self._outages.is_stranded(host):
+                    reason = f"it redirects to {host}, which stays down or paused"
+                    raise Fail(reason, cause="redirect: host down") from wait
+                raise
             after = None if page.status in visit.accepted else redirects.follow(hop, page)
             been.add((hop.method, hop.url, hop.cookie))
             if epoch == self._session.epoch:
@@ -115,7 +124,11 @@ class Fetcher:
             setback = Retry(cause=f"HTTP {page.status}", status=page.status, after=wait)
         assert isinstance(setback, Retry)
         raise await self._outages.blame(
-            claim, hop.url, visit.started, setback, lambda url: self._answers(url, visit)
+            claim,
+            hop.url,
+            visit.started,
+            setback,
+            lambda url: self._answers(Hop(url, "GET", {}, local=hop.local), visit.turn),
         )
 
     def _judge(self, error: httpx.HTTPError, hop: Hop, visit: Visit, of_host: bool) -> Setback:
@@ -129,10 +142,10 @@ class Fetcher:
             return self._outages.strike(lane, hop.url, visit.started, setback)
         return setback
 
-    async def _answers(self, url: str, asker: Visit) -> bool:
+    async def _answers(self, hop: Hop, turn: Turn) -> bool:
         try:
-            visit = Visit(asker.turn, witness=True, local=asker.local)
-            return not is_passing((await self._exchange(Hop(url, "GET", {}), visit)).status)
+            page = await self._exchange(hop, Visit(turn, witness=True))
+            return not is_passing(page.status)
         except httpx.HTTPError:
             return False
         except Fail:  # a body over the limit is an answer too
@@ -148,7 +161,8 @@ class Fetcher:
         try:
             self._prepare(hop, visit, lane)
             visit.started = self._clock()
-            hop.cookie = await self._session.cookies.header(hop.url)
+            if not visit.cookie_scope or visit.cookie_scope == scope_of(urls.hostname(hop.url)):
+                hop.cookie = await self._session.cookies.header(hop.url)
             page = await self._client.send(hop, visit.sink, visit.min_body_limit)
             self._outages.note_answer(lane, page, visit.claim.attempts + 1 if visit.claim else 1)
         finally:
@@ -164,7 +178,7 @@ class Fetcher:
         named = lane.named or urls.site(hop.url) in self.start_sites
         named = named or (visit.direct and not hop.strayed)
         name = urls.hostname(hop.url)
-        hop.guarded = not (named or visit.local or name in self.domains or name in self._private)
+        hop.guarded = not (named or hop.local or name in self.domains or name in self._private)
         in_domains = bool(self.domains) and urls.within(hop.url, self.domains)
         hop.trusted = not hop.strayed and (named or in_domains)
 
@@ -200,7 +214,7 @@ class Fetcher:
         if rules is None:
             # Keep any user name and password, for a site that is wholly behind them.
             url = "/".join(hop.url.split("/", 3)[:3]) + "/robots.txt"
-            first = Hop(url, "GET", {}, strayed=hop.strayed)
+            first = Hop(url, "GET", {}, local=hop.local, strayed=hop.strayed)
             rules = self._robots.learn(origin, await self._robots_body(first, asker))
         lane = self._scheduler.lane(host)
         if lane.health.crawl_delay != rules.crawl_delay:
@@ -210,7 +224,7 @@ class Fetcher:
 
     async def _robots_body(self, first: Hop, asker: Visit) -> bytes:
         """A file that is missing bars nothing. One that is unreachable makes its host wait."""
-        visit = Visit(asker.turn, local=asker.local, min_body_limit=16 * robots.MAX_SIZE)
+        visit = Visit(asker.turn, min_body_limit=16 * robots.MAX_SIZE)
         hop = first
         for _ in range(redirects.MAX_REDIRECTS):
             try:

@@ -91,7 +91,11 @@ class Worker:
                 if over:
                     break
                 self._apply(round_, reply)
-                hungry = round_.idle and not reply.claims
+                hungry = (
+                    not self.scheduler.buffered
+                    and len(self._running) < self._slots
+                    and not reply.claims
+                )
                 seeding = not seeder.finished if seeder else reply.seeding
                 if reply.drained and not seeding and not self._is_open_ended():
                     return True

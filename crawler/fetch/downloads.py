@@ -89,7 +89,10 @@ class FileDownload:
 
     async def finish(self, page: Page) -> dict[str, Any]:
         path = self._folder / self._file_name(page)
-        return await asyncio.to_thread(self._publish, path)
+        try:
+            return await asyncio.to_thread(self._publish, path)
+        except OSError as error:
+            raise Halted(f"cannot write {path}: {error.strerror}") from None
 
     def _publish(self, path: Path) -> dict[str, Any]:
         with self._part.open("rb") as file:

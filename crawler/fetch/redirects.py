@@ -19,6 +19,7 @@ class Hop:
     method: str
     headers: dict[str, str]
     body: bytes = b""
+    local: bool = False  # a private host led here, so this may be one too
     guarded: bool = True  # it may not reach a private address
     trusted: bool = False  # it gets the secrets among the default headers
     strayed: bool = False  # a redirect has taken it off the site it was meant for
@@ -41,7 +42,9 @@ def follow(hop: Hop, page: Page) -> Hop | None:
         raise Fail(reason, cause="bad redirect", status=page.status) from None
     if flaw := urls.flaw(url):
         raise Skip(f"redirect: {flaw}", url[:200])
-    after = replace(hop, url=url, conditions=None)
+    after = replace(
+        hop, url=url, cookie=None, conditions=None, local=urls.is_local(urls.hostname(hop.url))
+    )
     if (page.status == 303 and hop.method != "HEAD") or (
         page.status < 303 and hop.method == "POST"
     ):

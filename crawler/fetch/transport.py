@@ -153,7 +153,7 @@ class _Body(httpx.AsyncByteStream):
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._response = response
 
-    def __aiter__(self) -> "_Body":  # type: ignore[override]
+    def __aiter__(self) -> "_Body":
         return self
 
     async def __anext__(self) -> bytes:

@@ -7,6 +7,7 @@ So a call is never inside the loop, and holds it up for moments at most.
 """
 
 import asyncio
+import concurrent.futures
 import contextlib
 import threading
 import time
@@ -39,6 +40,22 @@ class DrivenLoop(uvloop.Loop):
             return otherwise()
         self._calls.append((call, otherwise))
         return self.stop()
+
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
+        """Python waits at exit for the default executor, where `to_thread` may be stuck."""
+        if executor is not None:
+            return super().run_in_executor(executor, func, *args)
+        future: concurrent.futures.Future[Any] = concurrent.futures.Future()
+
+        def perform() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(func(*args))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        threading.Thread(target=perform, daemon=True).start()
+        return asyncio.wrap_future(future, loop=self)
 
     def drive(self, main: Coroutine[Any, Any, T]) -> T:
         """The calling thread only keeps watch, so it is always free to take a signal."""

@@ -23,6 +23,11 @@ def redact(text: str) -> str:
     return _PARAMETER.sub(lambda m: f"{m[1]}=***" if is_secret(m[1]) else m[0], text)
 
 
+def redact_address(url: str) -> str:
+    """For the URL of a database or broker, whose password may hold an unescaped `/` or space."""
+    return redact(re.sub(r"(?<=://)([^:/]*):.*@", r"\1:***@", url))
+
+
 def printable(text: str) -> str:
     """Escape what would steer a terminal, or be refused by a database."""
     return _CONTROL.sub(lambda m: m[0].encode("unicode_escape").decode(), text)

@@ -182,7 +182,7 @@ class Turn:
             home.active += 1
             home.underway += 1
             home.pace(now)
-            self._unused = (*before, home.next_at)
+            self._unused = None if stage_of(home.name) else (*before, home.next_at)
 
     async def enter(self, host: str, *, patient: bool = False, paced: bool = True) -> Lane:
         """Wait until a request to `host` may start."""

@@ -1,7 +1,6 @@
 """Finding a job's class by its name or its file."""
 
 import contextlib
-import importlib
 import importlib.util
 import inspect
 import sys
@@ -91,10 +90,13 @@ def jobs_in(path: Path) -> list[type[Job]]:
     module = sys.modules.get(name)
     if module is None or module.__file__ != str(path.resolve()):
         spec = importlib.util.spec_from_file_location(name, path.resolve())
-        assert spec and spec.loader
+        assert spec
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
-            spec.loader.exec_module(module)
+            # Cached bytecode would miss an edit of the same size within the same second.
+            exec(
+                compile(path.read_bytes(), path.resolve(), "exec", dont_inherit=True), vars(module)
+            )
         except (Exception, SystemExit) as error:
             del sys.modules[name]
             raise UsageError(f"cannot load {path}:\n{explain(error)[1]}") from None

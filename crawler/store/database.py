@@ -13,7 +13,7 @@ import sqlalchemy as sa
 import tenacity
 
 from crawler.model.errors import Halted, UsageError
-from crawler.model.text import redact
+from crawler.model.text import redact, redact_address
 from crawler.store import dialects, schema
 from crawler.store.transaction import Transaction
 
@@ -33,7 +33,7 @@ class Database:
         url = dialects.parse_url(db)
         self.engine = dialects.create_engine(url, lease)
         self.path = Path(url.database or "") if self.engine.name == "sqlite" else None
-        self.name = redact(db)
+        self.name = redact_address(db)
         self.troubled_at = float("-inf")  # when it was last out of reach, on the monotonic clock
         self._patience = patience
 
@@ -64,7 +64,7 @@ class Database:
         if self.path and not self.path.exists():
             return False
         try:
-            return self.read(self._check, patience=0)
+            return self.read(self._check)
         except Halted as error:
             if self.path and "not a database" in str(error):
                 raise UsageError(f"{self.name} is not a crawl database") from None
@@ -91,7 +91,7 @@ class Database:
             return
         if self.path:
             dialects.create_private_file(self.path)
-            self._retry(self._enable_wal, 0)
+            self._retry(self._enable_wal)
         self.write(_create_tables)
 
     def _enable_wal(self) -> None:
@@ -107,14 +107,14 @@ class Database:
                     connection.exec_driver_sql("BEGIN IMMEDIATE")
                 return operation(Transaction(connection))
 
-        return self._retry(attempt, self._patience)
+        return self._retry(attempt)
 
-    def read(self, query: Callable[[Transaction], T], patience: float | None = None) -> T:
+    def read(self, query: Callable[[Transaction], T]) -> T:
         def attempt() -> T:
             with self._snapshot() as tx:
                 return query(tx)
 
-        return self._retry(attempt, self._patience if patience is None else patience)
+        return self._retry(attempt)
 
     def stream(self, query: Callable[[Transaction], Iterator[T]]) -> Iterator[T]:
         """Read a long result from one snapshot, while workers go on writing."""
@@ -130,7 +130,7 @@ class Database:
                 connection.execution_options(isolation_level="REPEATABLE READ")
             yield Transaction(connection)
 
-    def _retry(self, attempt: Callable[[], T], patience: float) -> T:
+    def _retry(self, attempt: Callable[[], T]) -> T:
         lost_at: list[float] = []
 
         def is_passing(error: BaseException) -> bool:
@@ -139,13 +139,13 @@ class Database:
             if dialects.is_collision(error):
                 return True
             is_outage = error.connection_invalidated or error.statement is None
-            if self.path or not is_outage or not patience:
+            if self.path or not is_outage or not self._patience:
                 return False
             self.troubled_at = time.monotonic()
             if not lost_at:
                 lost_at.append(self.troubled_at)
                 log.warning("waiting for the database: %s", _reason(error))
-            return self.troubled_at - lost_at[0] < patience
+            return self.troubled_at - lost_at[0] < self._patience
 
         with self._reporting():
             return tenacity.Retrying(

@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from crawler.model.errors import UsageError, import_extra
-from crawler.model.text import redact
+from crawler.model.text import redact_address
 
 _SERVERS = {
     "postgresql": ("postgresql+psycopg", "psycopg", "postgres"),
@@ -25,7 +25,7 @@ def parse_url(db: str) -> sa.URL:
         try:
             url = sa.make_url(db)
         except (sa.exc.ArgumentError, ValueError):
-            raise UsageError(f"{redact(db)} is not a database URL") from None
+            raise UsageError(f"{redact_address(db)} is not a database URL") from None
     kind = url.get_backend_name().lower()
     if kind == "sqlite":
         if url.database in (None, "", ":memory:"):
@@ -36,7 +36,7 @@ def parse_url(db: str) -> sa.URL:
     driver, module, extra = _SERVERS[kind]
     import_extra(module, extra)
     if not url.database:
-        raise UsageError(f"{redact(db)} names no database: end it with /NAME")
+        raise UsageError(f"{redact_address(db)} names no database: end it with /NAME")
     if "@" in (url.host or ""):
         raise UsageError("write an @ in the database's password as %40")
     return url.set(drivername=driver)

@@ -43,7 +43,9 @@ def add(
     for entry, parent in found:
         row = existing.get(entry.digest)
         first = row or new.setdefault(entry.digest, (entry, parent))[0]
-        if first.checksum != entry.checksum:
+        if row and row.checksum is None and entry.checksum is not None:
+            _mend(ledger, row.id, entry)
+        elif first.checksum != entry.checksum:
             ledger.tallies["warning", CONFLICTS] += 1
             ledger.conflicts.append(entry.key or "")
         if depth_matters and entry.depth < first.depth:
@@ -69,6 +71,19 @@ def _row(ledger: Ledger, entry: Entry, parent: int | None, state: State) -> tupl
         *(ledger.job, entry.digest, queue.id, int(state), -entry.priority, entry.key, entry.url),
         *(entry.step, entry.spec, entry.checksum, parent, entry.depth),
         *(int(entry.confined), int(entry.local), cause, entry.error, ledger.tx.now),
+    )
+
+
+def _mend(ledger: Ledger, id_: int, entry: Entry) -> None:
+    """A task whose payload was not JSON has come again with one that is."""
+    ledger.move_all(
+        work.c.id == id_,
+        work.c.state == State.FAILED,
+        to=State.READY,
+        queue=ledger.queues[entry.queue].id,
+        step=entry.step,
+        spec=entry.spec,
+        checksum=entry.checksum,
     )
 
 

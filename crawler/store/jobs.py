@@ -9,8 +9,9 @@ import sqlalchemy as sa
 
 from crawler.model import urls
 from crawler.model.errors import UsageError
+from crawler.model.settings import Settings
 from crawler.model.text import is_secret, redact
-from crawler.model.work import DOWNLOAD, Mode, State, digest, stage_queue, task_digest
+from crawler.model.work import DOWNLOAD, Mode, State, digest, stage_of, stage_queue, task_digest
 from crawler.store import roster
 from crawler.store.database import Database
 from crawler.store.intake import CONFLICTS
@@ -33,6 +34,7 @@ class Definition:
     arguments: Mapping[str, Any]
     stages: tuple[str, ...]
     has_step: Callable[[str], bool]
+    settings: Settings
 
 
 def find(tx: Transaction, name: str, *, lock: bool = False) -> Any:
@@ -99,12 +101,26 @@ def begin(db: Database, tx: Transaction, wanted: Definition, *, fresh: bool, see
         changes |= {"logins": 0, "login_worker": None}
         troubled = sa.update(queues).where(queues.c.job == job.id, queues.c.strikes > 0)
         tx.execute(troubled.values(strikes=0, down_since=None))
+        _shorten_gaps(Ledger(tx, job.id), wanted.settings)
         # `start()` is about to yield the same keys again.
         tx.execute(sa.delete(tallies).where(tallies.c.job == job.id, tallies.c.name == CONFLICTS))
     tx.execute(
         sa.update(jobs).where(jobs.c.id == job.id).values({"stages": facts["stages"]} | changes)
     )
     return find(tx, wanted.name)
+
+
+def _shorten_gaps(ledger: Ledger, settings: Settings) -> None:
+    """A gap that an earlier run began must not outlast what today's settings allow."""
+    now = ledger.tx.now
+    waiting = sa.select(queues.c.id).where(queues.c.job == ledger.job, queues.c.next_at > now + 1)
+    ledger.lock(ids=ledger.tx.execute(waiting).scalars())
+    for queue in ledger.queues.values():
+        stage, health = stage_of(queue.name), queue.health
+        of_host = max(1.5 * settings.delay, health.crawl_delay * settings.robots, health.slowdown)
+        gap = of_host if stage is None else settings.stage_gap(stage)
+        queue.next_at, queue.due = min(queue.next_at, now + gap), None
+    ledger.flush()
 
 
 def _erase(tx: Transaction, job: int) -> None:
