@@ -77,6 +77,7 @@ def _batch(function: Callable[[Task], Any], tasks: Tasks, options: "Options") ->
     class Tasked(Batch):
         name = options.get("job") or called
         process = staticmethod(function)
+        _seeds_once = isinstance(tasks, Iterator)
 
         def start(self) -> Iterator[Task]:
             for one in tasks.items() if isinstance(tasks, Mapping) else tasks:

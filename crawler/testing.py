@@ -36,9 +36,10 @@ def parse_html(
     encoder = Encoder(spider, stages_of(type(spider)))
     request = Request(url, meta=meta)
     content = html.read_bytes() if isinstance(html, Path) else html
-    page = Page(request.url, 200, [], content.encode() if isinstance(content, str) else content)
-    page.rendered = isinstance(content, str)
-    response = Response(page, request, encoder.encoding, encoder.domains)
+    body, encoding = (
+        (content.encode(), "utf-8") if isinstance(content, str) else (content, encoder.encoding)
+    )
+    response = Response(Page(request.url, 200, [], body), request, encoding, encoder.domains)
     parsed = Parsed([], [], [])
 
     class Recorded(Yields):

@@ -32,10 +32,10 @@ def staged(project, count, pause=0, **settings):
 
 
 def test_three_kills_repeat_at_most_the_concurrency_each(project):
-    staged(project, 400, pause=0.01, concurrency=8)
+    staged(project, 400, pause=0.02, concurrency=8)
     chance = random.Random(5)
     for kills in range(3):
-        target = len(project.lines("calls")) + chance.randrange(100, 300)
+        target = len(project.lines("calls")) + chance.randrange(50, 200)
         project.kill_when(lambda: len(project.lines("calls")) >= target)
         calls = project.lines("calls")
         assert len(calls) - len(set(calls)) <= kills * 8
@@ -265,3 +265,35 @@ def test_start_urls_come_from_a_file(project, site):
     project.crawl("job", "--input", "b.csv")
     assert project.items() == [{"url": site.url("/a")}, {"url": site.url("/b"), "label": "shoes"}]
     assert "c.txt, line 2" in project.refusal("job", "--input", "c.txt")
+
+
+def test_workers_do_not_share_a_stream_that_start_reads(project):
+    project.batch("def process(self, task): pass")
+    lines = "".join(f"task {n}\n" for n in range(5000))
+    project.crawl("job", "--workers", 2, "--input", "/dev/stdin", input=lines)
+    assert project.status()["done"] == 5000
+    body = """
+    def start(self):
+        self.factor = 2
+        return map(Task, __import__("sys").stdin)
+    def process(self, task): return self.factor
+    """
+    project.batch(body)
+    project.crawl("job", "--fresh", "--workers", 2, input=lines)
+    assert project.status()["items"] == 5000
+
+
+def test_the_input_file_is_remembered(project):
+    project.batch("def process(self, task): pass")
+    project.write("in.txt", "".join(f"{n}\n" for n in range(7000)))
+    project.crawl("job", "--input", "in.txt", "--limit", 5)
+    project.crawl()
+    assert project.status()["done"] == 7000
+
+
+def test_an_encoding_is_guessed_only_with_enough_to_go_on(project):
+    project.batch("def process(self, task): return task.payload")
+    project.write("in.csv", "key,name\na,绿茶\nb,龙井茶\n".encode("gbk"))
+    assert "-a encoding=" in project.refusal("job", "--input", "in.csv")
+    project.crawl("job", "--input", "in.csv", "-a", "encoding=gbk")
+    assert {item["name"] for item in project.items()} == {"绿茶", "龙井茶"}

@@ -222,3 +222,46 @@ def test_the_shell_has_the_page(project, site):
     shown = project.crawl("shell", site.url(), input=typed).stdout
     assert "'One'" in shown
     assert "'Two'" in shown
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("custom_settings = {}", "`settings`"),
+        ("def start_requests(self): pass", "`start`"),
+        ("settings = {'DOWNLOAD_DELAY': 1}", "did you mean 'delay'?"),
+        ("def start(self): yield Request('http://127.0.0.1:1/', cb_kwargs={})", "use meta"),
+        ("settings = None", "must be a dict"),
+        ("stages = [parse]", "as text"),
+        ("item_key = 5", "as text"),
+    ],
+)
+def test_mistakes_in_the_class_and_habits_from_scrapy_are_named(project, body, message):
+    project.spider("http://127.0.0.1:1/", body=FOLLOW + body)
+    assert message in project.refusal()
+
+
+def test_arguments_reach_init_and_secrets_are_not_stored(project, site):
+    site.default = ""
+    body = """
+def __init__(self, page=1, **rest):
+    super().__init__(**rest)
+    self.page = int(page)
+    self.start_urls = [f"{self.root}{self.page + 1}"]
+"""
+    project.spider(body=FOLLOW + body)
+    secrets = ("-a", "dbpass=hush", "-a", "dsn=postgresql://me:hush@h/db")
+    project.crawl("job", "-a", "page=4", "-a", f"root={site.url()}", *secrets)
+    assert project.urls() == [site.url("/5")]
+    assert b"hush" not in (project.folder / ".crawl/job.db").read_bytes()
+    assert "-a dsn=" in project.refusal("job", *secrets[:2])
+
+
+def test_an_edited_spider_is_noticed_until_it_is_reparsed(project, site):
+    site.pages["/"] = ""
+    project.spider(site.url(), body="def parse(self, response): pass")
+    assert "no page gave an item" in project.crawl().stderr
+    project.spider(site.url())
+    assert "crawl reparse job" in project.crawl().stderr
+    project.crawl("reparse", "job")
+    assert "has changed" not in project.crawl().stderr

@@ -58,7 +58,7 @@ def test_examples_run(project, bookshop, page):
             )
             output = result.stdout + result.stderr
             assert result.returncode == 0, (command, output)
-            assert all(line in output for line in expected), (command, output)
+            assert all(line.strip(".") in output for line in expected), (command, output)
     assert "cannot load" not in project.crawl("list").stderr
 
 

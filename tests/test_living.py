@@ -124,7 +124,9 @@ def test_a_killed_refresh_resumes_where_it_was(project, site):
     project.spider(site.url("/0"), settings={"concurrency": 4})
     project.crawl()
     site.log.clear()
+    site.brake_at = 120
     project.kill_when(lambda: len(site.hits) > 80, "job", "--refresh")
+    site.brake_at = None
     project.crawl("job", "--refresh")
     assert len(site.hits) == 200
     assert site.hits.total() <= 208
@@ -137,7 +139,7 @@ def test_a_killed_reparse_loses_nothing_and_new_links_wait(project, site):
     project.crawl()
     slow = (
         FOLLOW
-        + "    yield response.follow('/new'); print(file=open('calls', 'a')); time.sleep(0.1)"
+        + "    yield response.follow('/new'); print(file=open('calls', 'a')); time.sleep(0.3)"
     )
     project.spider(site.url("/0"), body=slow, settings={"concurrency": 4})
     site.log.clear()
@@ -233,3 +235,21 @@ def test_an_export_of_nothing_is_valid_and_one_that_fails_leaves_the_old_file(pr
         in project.crawl("export", "job", "-o", "out.json", code=1, preexec_fn=small).stderr
     )
     assert (read_back(Path("out.json")), list(Path().glob(".out*"))) == ([], [])
+
+
+def test_a_refresh_follows_redirects_that_change_and_goes_on_past_a_dead_host(
+    project, site, new_site
+):
+    dying = new_site("127.0.0.2")
+    dying.pages["/"] = ""
+    site.default = lambda hit: product("x", hit.path[-1])
+    starts = (site.url("/r1"), site.url("/r2"), dying.url())
+    project.spider(*starts, body=SHOP % ".price", settings={"outage_patience": 0.3})
+    for signature in range(3):
+        site.pages = dict.fromkeys(("/r1", "/r2"), redirect(f"/file?sig={signature}"))
+        project.crawl("job", "--refresh", code=3 if signature else 0)
+        assert [item["price"] for item in project.items()] == [str(signature)]
+        dying.stop()
+    site.pages["/r1"] = reply("", 404)
+    project.crawl("job", "--refresh", code=3)
+    assert (len(project.items()), project.status()["items"]) == (1, 1)

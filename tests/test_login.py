@@ -64,7 +64,9 @@ def test_a_kill_and_an_expiry_cost_one_login_each_and_no_page(project, site, wor
     members.expire_at = 120
     project.spider(site.url("/0"), body=FOLLOW + LOGIN, settings={"per_host": 9})
     command = ("job", "-a", "password=hunter2", "--workers", workers)
+    site.brake_at = 65
     project.kill_when(lambda: len(site.hits) > 50, *command)
+    site.brake_at = None
     assert "-a password=" in project.refusal()
     shown = project.crawl(*command).stderr + project.crawl(*command).stderr
     assert project.urls() == members.urls
@@ -178,3 +180,18 @@ def test_submit_uses_the_pages_encoding_tables_and_multipart():
     )
     assert b'name="a"\r\n\r\n1\r\n' in form.submit().body
     assert form.submit().identity == form.submit().identity
+
+
+def test_pages_that_the_account_may_not_see_fail_without_stopping_the_crawl(project, site):
+    members = Members(site, 3)
+    barred = [f"/admin{n}" for n in range(8)]
+    site.pages |= {"/1": links(*barred), **dict.fromkeys(barred, redirect("/signin"))}
+    project.spider(site.url("/0"), body=FOLLOW + LOGIN, password="hunter2")
+    project.crawl(code=3)
+    assert (project.urls(), len(project.failed())) == (members.urls, 8)
+
+
+def test_a_cookie_that_cannot_be_sent_is_not_kept(site):
+    site.pages = {"/": reply(links("/next"), set_cookie=["a=1", "b=x\x01y"]), "/next": ""}
+    assert len(crawl(site.url())[1]) == 2
+    assert site.last("/next").headers["cookie"] == "a=1"

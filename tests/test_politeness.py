@@ -222,9 +222,10 @@ def test_pages_stay_pending_after_outage_patience(project, site):
     assert crawl(site.url("/0"))[1] == urls
 
 
-def test_a_redirect_to_a_host_that_stays_down_ends(project, site, new_site):
+@pytest.mark.parametrize("path", ["/robots.txt", "/"])
+def test_a_redirect_to_a_host_that_stays_down_ends(project, site, new_site, path):
     target = new_site("127.0.0.2")
-    target.pages["/robots.txt"] = reply("", 503)
+    target.pages[path] = reply("", 503, retry_after=7200 * (path == "/"))
     site.pages["/"] = redirect(target.url())
     crawl(site.url(), outage_patience=0.5)
     assert [letter["cause"] for letter in project.failed()] == ["redirect: host down"]
@@ -249,3 +250,13 @@ def test_pages_that_always_fail_are_not_an_outage(site, status, count):
     summary, _ = crawl(site.url(), max_attempts=3)
     assert (summary.failed, summary.pending) == (count, 0)
     assert {site.hits[path] for path in bad} == {3}
+
+
+def test_hosts_with_a_long_crawl_delay_hold_no_slots(project, new_site):
+    slow, quick = [new_site() for _ in range(3)], new_site()
+    for one in slow:
+        one.pages["/robots.txt"] = "User-agent: *\nCrawl-delay: 100"
+    urls = quick.tree(5)
+    project.spider(*(one.url() for one in slow), quick.url("/0"), settings={"concurrency": 2})
+    project.kill_when(lambda: len(quick.hits) == len(urls))
+    assert not any(one.hits for one in slow)

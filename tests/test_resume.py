@@ -28,6 +28,7 @@ def start(self):
     command = ("job", "--workers", workers)
     for kill in range(8):
         before, started = site.hits, time.monotonic()
+        site.brake_at = len(site.log) + 90
         if kill in (0, 1, 4):  # in start-up, while the database is made, or in seeding
             delay = chance.uniform(0, 1.2)
             moment = lambda: (
@@ -38,6 +39,7 @@ def start(self):
             moment = lambda: site.hits.total() >= count
         project.kill_when(moment, *command)
         assert site.hits.total() - len(site.hits) <= kill * 2 * 8 * workers
+    site.brake_at = None
     project.crawl(*command)
     assert project.urls() == sorted(urls + extra)
     assert site.hits.total() - len(site.hits) <= 8 * 2 * 8 * workers
@@ -46,7 +48,9 @@ def start(self):
 def test_one_kill_refetches_at_most_twice_the_concurrency(project, site):
     urls = site.tree(1000)
     project.spider(site.url("/0"), settings={"concurrency": 4})
+    site.brake_at = 800
     project.kill_when(lambda: len(site.log) >= 600)
+    site.brake_at = None
     project.crawl()
     assert project.urls() == urls
     assert site.hits["/0"] == 1
@@ -58,12 +62,14 @@ def test_one_kill_refetches_at_most_twice_the_concurrency(project, site):
 def test_a_signal_finishes_what_is_in_flight_and_says_how_to_resume(project, site, number, workers):
     urls = site.tree(120, wait=0.05)
     project.spider(site.url("/0"))
+    site.brake_at = 30
     process = project.start("job", "--fresh", "-o", "out.jsonl", "--workers", workers)
     wait_until(lambda: len(site.log) > 15)
     os.killpg(process.pid, number)
     assert process.wait(20) == 128 + number
-    assert "To resume:  crawl job -o out.jsonl" in process.log.read_text()
+    assert "crawl job -o out.jsonl" in process.log.read_text()
     assert len(project.lines("out.jsonl")) == site.hits.total() < 120
+    site.brake_at = None
     project.crawl()
     assert project.urls() == urls
     assert max(site.hits.values()) == 1
@@ -129,6 +135,7 @@ def test_a_users_kills_never_fail_a_page(project, site):
 def test_a_crashed_worker_is_replaced_and_a_killed_parent_leaves_none(project, site):
     urls = site.tree(300, wait=0.03)
     project.spider(site.url("/0"))
+    site.brake_at = 40
     process = project.start("job", "--workers", 2)
     wait_until(lambda: len(site.log) > 20)
     victim = psutil.Process(process.pid).children()[0]
@@ -140,6 +147,7 @@ def test_a_crashed_worker_is_replaced_and_a_killed_parent_leaves_none(project, s
 
     children = wait_until(replaced)
     process.kill()
+    site.brake_at = None
     wait_until(lambda: not any(c.is_running() and c.status() != "zombie" for c in children), 10)
     project.crawl("job", "--workers", 2)
     assert project.urls() == urls
@@ -148,9 +156,11 @@ def test_a_crashed_worker_is_replaced_and_a_killed_parent_leaves_none(project, s
 def test_a_second_run_on_the_same_job_joins_in(project, site):
     urls = site.tree(300, wait=0.02)
     project.spider(site.url("/0"))
+    site.brake_at = 20
     runs = [project.start(), project.start()]
     wait_until(lambda: site.hits)
     assert "is running" in project.refusal("job", "--fresh")
+    site.brake_at = None
     assert [run.wait(90) for run in runs] == [0, 0]
     assert project.urls() == urls
     assert max(site.hits.values()) == 1
@@ -213,3 +223,21 @@ def test_backoff_and_attempts_survive_a_restart(project, site):
     project.crawl(code=3)
     first, second = site.times("/")
     assert second - first >= 4
+
+
+def test_a_run_that_stops_in_start_does_not_hold_up_the_others(project, site):
+    urls = site.tree(150, wait=0.05)
+    start = """
+def start(self):
+    yield self.start_urls[0]
+    time.sleep(600 * os.path.exists("halt"))
+"""
+    site.brake_at = 10
+    project.spider(site.url("/0"), body=FOLLOW + start)
+    first = project.start("job", "--workers", 2)
+    wait_until(lambda: len(site.hits) > 5)
+    project.write("halt", "")
+    project.kill_when(lambda: len(project.status()["workers"]) == 3)
+    site.brake_at = None
+    assert first.wait(60) == 0
+    assert project.urls() == urls

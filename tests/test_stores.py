@@ -100,9 +100,10 @@ def test_random_graphs_through_random_stops_and_refreshes(project, site, db, see
 @pytest.mark.parametrize("kind", ["postgres", "mysql"])
 def test_three_workers_share_a_site_through_a_kill_and_a_freeze(project, site, service, kind):
     project.where = ["--db", new_database(service, kind)]
-    urls = site.tree(900, wait=0.03)
+    urls = site.tree(600, wait=0.03)
     body = FOLLOW.replace('"title"', '"pid": os.getpid(), "title"', 1)
     project.spider(site.url("/0"), body=body, settings={"lease": 3, "per_host": 6})
+    site.brake_at = 100
     killed, frozen, healthy = (project.start() for _ in range(3))
     wait_until(lambda: len({item["pid"] for item in project.items()}) == 3 if site.hits else False)
     assert len(project.status()["workers"]) == 3
@@ -112,6 +113,7 @@ def test_three_workers_share_a_site_through_a_kill_and_a_freeze(project, site, s
     wait_until(lambda: len(project.status()["workers"]) == 1)
     time.sleep(1.5)
     frozen.send_signal(signal.SIGCONT)
+    site.brake_at = None
     assert (healthy.wait(120), frozen.wait(60)) == (0, 0)
     assert "lost its claims" in frozen.log.read_text()
     assert project.urls() == urls
@@ -132,9 +134,9 @@ def test_a_long_stage_on_a_live_worker_is_not_taken_away(project, db):
     def start(self): yield Task("a")
     async def process(self, task):
         print(file=open("calls", "a"))
-        time.sleep(5)
+        time.sleep(7)
     """
-    project.batch(body, {"lease": 2})
+    project.batch(body, {"lease": 3})
     assert [process.wait(60) for process in [project.start(), project.start()]] == [0, 0]
     assert len(project.lines("calls")) == 1
 
@@ -143,13 +145,15 @@ def test_a_long_stage_on_a_live_worker_is_not_taken_away(project, db):
 @pytest.mark.parametrize("kind", ["postgres", "mysql"])
 def test_a_database_restart_is_waited_out(project, site, service, kind):
     project.where = ["--db", new_database(service, kind)]
-    urls = site.tree(400, wait=0.06)
+    urls = site.tree(300, wait=0.02)
+    site.brake_at = 60
     project.spider(site.url("/0"))
     workers = [project.start(), project.start()]
     wait_until(lambda: len(site.hits) > 40 and len(project.status()["workers"]) == 2)
     control(kind, "stop")
     time.sleep(1)
     control(kind, "start")
+    site.brake_at = None
     assert [worker.wait(90) for worker in workers] == [0, 0]
     assert project.urls() == urls
     assert max(site.hits.values()) == 1

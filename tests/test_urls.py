@@ -276,3 +276,23 @@ def test_a_public_site_cannot_lead_to_a_private_address(project, new_site, monke
     assert project.status()["skips"] == {"private address": 5}
     crawl(spider=Anywhere, private_hosts="inside.test", options={"fresh": True})
     assert inside.hits.keys() == {"/2", "/4"}
+
+
+def test_a_redirect_keeps_its_results_if_the_known_page_failed_or_had_another_callback(
+    project, site
+):
+    site.pages = {"/p": "", "/id": redirect("/p"), "/door": redirect("/locked", set_cookie="key=1")}
+    site.pages["/locked"] = lambda hit: "" if hit.headers["cookie"] else reply("", 403)
+
+    class Two(Follow):
+        def start(self):
+            yield from (site.url("/p"), site.url("/locked"), site.url("/door"))
+            yield Request(site.url("/id"), self.product)
+
+        def product(self, response):
+            return {"url": "product"}
+
+    crawl(spider=Two, concurrency=1, options={"limit": 2})
+    summary, urls = crawl(spider=Two)
+    assert (urls, summary.failed) == ([site.url("/locked"), site.url("/p"), "product"], 0)
+    assert project.status("--key", site.url("/id"))["redirects_to"] == site.url("/p")

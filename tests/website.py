@@ -52,6 +52,7 @@ class Website:
     def __init__(self, address="127.0.0.1", tls=None):
         self.pages, self.default = {}, reply("missing", 404)
         self.log, self.in_flight, self.peak = [], 0, 0
+        self.brake_at = None  # pages after this many are slow, so a crawl cannot outrun a test
         self.lock = threading.Lock()
         self._address, self._tls, self.port = address, tls, 0
         self._sockets = set()
@@ -118,6 +119,8 @@ class _Handler(BaseHTTPRequestHandler):
             site.in_flight += 1
             site.peak = max(site.peak, site.in_flight)
         try:
+            if site.brake_at is not None and len(site.log) > site.brake_at:
+                time.sleep(0.4)
             answer = site.pages.get(path, site.default)
             while callable(answer):
                 answer = answer(hit)

@@ -19,7 +19,7 @@ from crawler.model.text import printable
 from crawler.model.work import State
 from crawler.spider import loader
 from crawler.spider.jobs import Spider, name_of
-from crawler.store import harvest, jobs, reports
+from crawler.store import harvest, jobs, redo, reports
 from crawler.store.database import Database
 
 _SAMPLE = 1000
@@ -54,11 +54,13 @@ def run(options: Namespace) -> int:
             return summary.exit_code
         facts = db.read(lambda tx: reports.status(db, tx, job))
         sample = db.stream(lambda tx: harvest.latest_items(tx, job.id, _SAMPLE))
-        lines = display.summary(summary, facts, display.empty_fields(sample), commands)
+        lines = display.summary(
+            summary, facts, display.empty_fields(sample), commands, edited=job.code != plan.code
+        )
         try:
             if options.output:
                 written = exports.export(db, job, options.output)
-                lines.insert(1, f"Wrote {count(written, 'record')} to {options.output}.")
+                lines[1:1] = _written(written, options.output)
         finally:
             logs.conclude(lines, summary, options.log_format)
     return summary.exit_code
@@ -120,7 +122,7 @@ def retry(options: Namespace) -> int:
     state = State.SKIPPED if options.skipped else State.FAILED
     with _stored_job(options) as (db, job):
         total = db.write(
-            lambda tx: jobs.retry(tx, job, stage=options.stage, state=state, **filters)
+            lambda tx: redo.retry(tx, job, stage=options.stage, state=state, **filters)
         )
     if total:
         print(f"{total:,} put back as pending. Next: {Commands(options).of('')}")
@@ -133,9 +135,13 @@ def export(options: Namespace) -> int:
     exports.check(options.output)
     with _stored_job(options) as (db, job):
         written = exports.export(db, job, options.output, changes=options.changes)
-    if options.output != exports.STDOUT:
-        print(printable(f"Wrote {count(written, 'record')} to {options.output}."), file=sys.stderr)
+    for line in _written(written, options.output):
+        print(printable(line), file=sys.stderr)
     return 0
+
+
+def _written(records: int, target: str) -> list[str]:
+    return [] if target == exports.STDOUT else [f"Wrote {count(records, 'record')} to {target}."]
 
 
 def list_jobs(_: Namespace) -> int:
@@ -157,7 +163,7 @@ def list_jobs(_: Namespace) -> int:
 
 
 def new(options: Namespace) -> int:
-    path = scaffold.create(options.name, options.url)
+    path = scaffold.create(options.name, options.url, COMMANDS)
     print(f"Wrote {path}. Next: crawl {options.name} --limit 10 -o {options.name}.csv")
     return 0
 

@@ -56,9 +56,11 @@ def empty_fields(items: Iterable[str]) -> list[str]:
     ]
 
 
-def summary(result: Summary, facts: Facts, empty: list[str], commands: Commands) -> list[str]:
+def summary(
+    result: Summary, facts: Facts, empty: list[str], commands: Commands, *, edited: bool
+) -> list[str]:
     unfinished = result.pending or not facts["seeded"]
-    nothing_new = result.already_done and not result.succeeded and not unfinished
+    nothing_new = result.already_finished
     verdict = "interrupted" if result.signal else "stopped" if unfinished else "finished"
     headline = "is already finished" if nothing_new else f"{verdict} in {duration(result.seconds)}"
     earlier = (
@@ -80,16 +82,21 @@ def summary(result: Summary, facts: Facts, empty: list[str], commands: Commands)
         )
     if not result.total and not unfinished:
         lines.append("There was nothing to do: the job gave no start URLs or tasks.")
+    is_crawl = bool(facts["host_count"])
+    if is_crawl and result.succeeded and not result.items and not unfinished:
+        lines.append("Warning: no page gave an item. Check the selectors, and any login.")
+    if edited := edited and is_crawl and result.already_done > 0:
+        lines.append("Warning: the spider's file has changed since its first pages were parsed.")
     if unfinished:
-        steps.append(("To resume:", commands.resume))
+        steps.append(("To resume:", commands.resume if result.signal else commands.proceed))
     if result.failed:
         steps += [("To see why:", commands.of("failed")), ("To try again:", commands.of("retry"))]
-    if empty and facts["host_count"]:
-        steps.append(("After a fix:", commands.of("reparse")))
-    if nothing_new:
+    if edited or (empty and is_crawl):
+        steps.append(("To re-extract:", commands.of("reparse")))
+    if edited or nothing_new:
         steps.append(("To start over:", commands.again("--fresh")))
-        if facts["host_count"]:
-            steps.append(("To revisit:", commands.again("--refresh")))
+    if nothing_new and is_crawl:
+        steps.append(("To revisit:", commands.again("--refresh")))
     return lines + (table(steps, indent="") if steps else [])
 
 
@@ -142,6 +149,7 @@ def story(facts: Facts) -> list[str]:
         ("stage", facts["stage"]),
         ("callback", facts["callback"]),
         ("found on", facts["found_on"] or "the start"),
+        ("redirects to", facts["redirects_to"]),
         ("depth", facts["url"] and facts["depth"]),
         ("added", _moment(facts["created"])),
         ("updated", facts["updated"] and _moment(facts["updated"])),

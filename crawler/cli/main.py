@@ -6,12 +6,13 @@ import os
 import sys
 from typing import NoReturn
 
+from crawler.model import scrapy
 from crawler.model.errors import CrawlerError, UsageError
 from crawler.model.text import presentable
 
 _EPILOG = """\
-JOB is the name of a class under ./spiders/, or the path of a .py file.
-`crawl JOB` is short for `crawl run JOB`. Try `crawl demo`.
+JOB is the `name` of a spider or batch job under ./spiders/, or the path of
+a .py file. `crawl JOB` is short for `crawl run JOB`. Try `crawl demo`.
 
 exit codes: 0 nothing failed, 1 could not go on, 2 usage error,
 3 failed or stranded work, 130 or 143 interrupted"""
@@ -105,15 +106,26 @@ def _parse(words: list[str]) -> argparse.Namespace | None:
     if not words or words[0] in ("-h", "--help", "help"):
         top.print_help()
         return None
+    if words == ["--version"]:
+        from importlib.metadata import version
+
+        print(f"crawl {version('crawler')}")
+        return None
     name, rest = (words[0], words[1:]) if words[0] in commands else ("run", words)
     options, unknown = commands[name].parse_known_args(rest, argparse.Namespace(command=name))
     if unknown:
         word = unknown[0].partition("=")[0]
         if word.startswith("-"):
-            near = difflib.get_close_matches(word, commands[name]._option_string_actions, n=1)
+            near = difflib.get_close_matches(
+                word.lower(), commands[name]._option_string_actions, n=1
+            )
         else:
             word = words[0] if name != words[0] else word
-            near = difflib.get_close_matches(word, commands, n=1)
+            near = (
+                [scrapy.COMMANDS[word]]
+                if word in scrapy.COMMANDS
+                else difflib.get_close_matches(word, commands, n=1)
+            )
             word = word if near else unknown[0].partition("=")[0]
         hint = f"; did you mean {near[0]}?" if near else ""
         commands[name].error(f"unknown option or argument {word}{hint}")

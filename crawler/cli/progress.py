@@ -67,6 +67,8 @@ class Progress:
             from tqdm import tqdm
 
             tqdm.monitor_interval = 0  # no thread, since this process may fork
-            self._line = tqdm(bar_format="{desc} {bar}", leave=False, dynamic_ncols=True, desc=text)
+            self._line = tqdm(
+                bar_format="{desc} {bar:10}", leave=False, dynamic_ncols=True, desc=text
+            )
         self._line.n, self._line.total = ended, total or 1
         self._line.set_description_str(text)

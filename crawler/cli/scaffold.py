@@ -2,24 +2,13 @@
 
 import json
 import re
+from collections.abc import Container
 from pathlib import Path
 
 from crawler.model.errors import UsageError
 from crawler.model.request import Request
 from crawler.spider.loader import FOLDER
 
-_COMMANDS = (
-    "run",
-    "status",
-    "failed",
-    "retry",
-    "export",
-    "reparse",
-    "list",
-    "new",
-    "shell",
-    "help",
-)
 _TEMPLATE = """\
 from crawler import Spider
 
@@ -35,8 +24,8 @@ class {title}Spider(Spider):
 """
 
 
-def create(name: str, url: str) -> Path:
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,60}", name) or name in _COMMANDS:
+def create(name: str, url: str, commands: Container[str]) -> Path:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,60}", name) or name in commands or name == "help":
         raise UsageError(
             f"{name!r} cannot name a spider: use letters, digits, - and _, and no command's name"
         )

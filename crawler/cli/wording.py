@@ -34,6 +34,11 @@ class Commands:
     def resume(self) -> str:
         return _shown([word for word in self._options.words if word != "--fresh"])
 
+    @property
+    def proceed(self) -> str:
+        """What a reparse leaves pending is for a plain run."""
+        return self.of("") if self._options.command == "reparse" else self.resume
+
     def of(self, command: str) -> str:
         options = self._options
         words = [command, options.target] if command else [options.target]

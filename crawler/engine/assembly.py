@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import pickle
 import resource
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from crawler.engine.outcomes import Outcomes
 from crawler.engine.pages import Pages
 from crawler.engine.plan import Plan
 from crawler.engine.relay import Relay
+from crawler.engine.rendering import Renderer
 from crawler.engine.seeding import Seeder
 from crawler.engine.session import Session
 from crawler.engine.signin import SignedInFetcher
@@ -31,11 +33,10 @@ from crawler.model import urls
 from crawler.model.errors import Halted, Setback, explain
 from crawler.model.request import Request
 from crawler.model.rounds import Evicted, Role
-from crawler.model.work import State
 from crawler.schedule.retries import RetryPolicy
-from crawler.spider.jobs import Job, hook
+from crawler.spider.jobs import Job, hook, instantiate
 from crawler.spider.response import Response
-from crawler.store import jobs, reports, results, sessions
+from crawler.store import jobs, redo, reports, results, sessions
 from crawler.store.database import Database
 from crawler.store.frontier import Frontier
 from crawler.store.transaction import Transaction
@@ -51,8 +52,11 @@ class Begun(NamedTuple):
     """The job as this run found it."""
 
     job: int
-    done: int
+    counts: dict[str, int]
     seeded: bool
+    # What the other workers, which do not run `start()`, need to know of it:
+    start_sites: set[str]
+    attributes: dict[str, bytes]  # those that it set before its first yield
 
 
 @dataclass
@@ -69,7 +73,7 @@ async def work(plan: Plan, duty: Duty, stop: Stop, on_begin: Callable[[Begun], N
     """Returns whether the job has ended."""
     _make_room_for_sockets(plan)
     with stopping_on_error(f"{plan.cls.__name__}()"):
-        job = plan.instantiate()
+        job = instantiate(plan.cls, plan.args)
     with stopping_on_error("on_open()", Halted):
         await resolved(job.on_open())
     try:
@@ -78,6 +82,10 @@ async def work(plan: Plan, duty: Duty, stop: Stop, on_begin: Callable[[Begun], N
                 async with contextlib.AsyncExitStack() as parts:
                     return await _Assembly(plan, duty, job, parts).run(stop, on_begin)
             except Evicted:
+                if duty.seeds and plan.seeds_once:
+                    raise Halted(
+                        "this worker was silent past its lease, and lost its claims"
+                    ) from None
                 log.warning("this worker was silent past its lease and lost its claims; rejoining")
     finally:
         with stopping_on_error("on_close()", Halted):
@@ -120,8 +128,10 @@ class _Assembly:
 
     async def _run(self, on_begin: Callable[[Begun], None]) -> bool:
         plan, duty, seeder = self._plan, self._duty, None
-        if not plan.reparse:
-            # Every process starts `start()`, which may set attributes. One carries on with it.
+        before = dict(vars(self._job))
+        if duty.begun and not duty.seeds:
+            vars(self._job).update({n: pickle.loads(v) for n, v in duty.begun.attributes.items()})
+        elif not plan.reparse:
             seeder = Seeder(plan, self._job, self._on_seeded)
             self._parts.callback(seeder.close)
             await seeder.prime(self._fetcher_needed)
@@ -131,9 +141,11 @@ class _Assembly:
         broker = await self._open_broker()
         if duty.begun is None:
             await self._writer.call(self._db.create)
-            duty.begun = await self._writer.call(partial(self._db.write, self._begin))
-            on_begin(duty.begun)
-        frontier = await self._join(duty.begun.job)
+            found = await self._writer.call(partial(self._db.write, self._begin))
+            sites = {urls.site(e.url) for e in (seeder.waiting if seeder else ()) if e.url}
+            duty.begun = Begun(*found, sites, _changed_attributes(self._job, before))
+        frontier = await self._join(duty.begun.job, seeds=seeder is not None)
+        on_begin(duty.begun)
         has_cookies = partial(sessions.has_cookies, job=frontier.job)
 
         worker = Worker(plan, duty.role, duty.limit, frontier, self._writer)
@@ -149,9 +161,13 @@ class _Assembly:
         self._parts.callback(session.close)
         plain = Fetcher(plan.settings, client, scheduler, session, policy, worker.tallies)
         plain.domains = encoder.domains
-        plain.start_sites = {urls.site(e.url) for e in (seeder.waiting if seeder else ()) if e.url}
-        fetcher = SignedInFetcher(plan, encoder, plain, session, scheduler, duty.begun.done > 0)
-        self._parts.push_async_callback(fetcher.close)
+        plain.start_sites = duty.begun.start_sites
+        self._parts.callback(plain.close)
+        renderer = Renderer(plan.settings, self._job, plain, session.cookies, scheduler)
+        self._parts.push_async_callback(renderer.close)
+        fetcher = SignedInFetcher(
+            plan, encoder, plain, renderer, session, scheduler, duty.begun.counts["done"] > 0
+        )
         outcomes = Outcomes(plan.name, policy, worker.clock, bool(plan.broker))
         worker.pages = Pages(plan, encoder, outcomes, fetcher, self._stored_page)
         worker.stages = Stages(plan, encoder, outcomes, session)
@@ -160,9 +176,7 @@ class _Assembly:
             self._parts.push_async_callback(relay.close)
         self._worker = worker
         self._fetcher.set_result(fetcher)
-        if seeder and not duty.seeds:
-            seeder.close()
-        return await worker.run(seeder if duty.seeds else None, duty.begun.seeded)
+        return await worker.run(seeder, duty.begun.seeded)
 
     def _on_seeded(self) -> None:
         if self._worker:
@@ -175,23 +189,30 @@ class _Assembly:
         self._parts.push_async_callback(broker.close)
         return broker
 
-    async def _join(self, job: int) -> Frontier:
+    async def _join(self, job: int, *, seeds: bool) -> Frontier:
         plan = self._plan
-        make = partial(Frontier, self._db, job, plan.settings, self._duty.role, bool(plan.broker))
+        make = partial(
+            Frontier,
+            self._db,
+            job,
+            plan.settings,
+            self._duty.role,
+            brokered=bool(plan.broker),
+            seeds=seeds,
+        )
         frontier = await self._writer.call(make)
         self._writer.heartbeat = partial(frontier.fenced, lambda _: None)
         self._parts.push_async_callback(self._in_passing, frontier.leave)
         return frontier
 
-    def _begin(self, tx: Transaction) -> Begun:
+    def _begin(self, tx: Transaction) -> tuple[int, dict[str, int], bool]:
         plan = self._plan
-        job = jobs.begin(self._db, tx, plan.definition, fresh=plan.fresh, seeds=not plan.reparse)
+        job = jobs.begin(self._db, tx, plan.definition, fresh=plan.fresh)
         if plan.refresh:
-            jobs.begin_refresh(tx, job, plan.has_step)
+            redo.begin_refresh(tx, job, plan.definition)
         if plan.reparse:
-            jobs.begin_reparse(tx, job.id)
-            jobs.check_steps(tx, job.id, plan.has_step, [int(State.REPLAY)])
-        return Begun(job.id, reports.totals(tx, job.id)["done"], bool(job.seeded))
+            redo.begin_reparse(tx, job.id, plan.definition)
+        return job.id, reports.totals(tx, job.id), bool(job.seeded)
 
     def _stored_page(self, work_id: int) -> Any:
         return self._writer.call(
@@ -211,6 +232,16 @@ class _Assembly:
                 raise Halted(f"prepare_request() failed:\n{explain(error)[1]}") from None
 
         return prepare
+
+
+def _changed_attributes(job: Job, before: dict[str, Any]) -> dict[str, bytes]:
+    """These pass between processes only, and are never stored."""
+    changed = {}
+    for name, value in [*vars(job).items()]:
+        if name not in before or before[name] is not value:
+            with contextlib.suppress(Exception):  # a connection, say, which belongs in `on_open`
+                changed[name] = pickle.dumps(value)
+    return changed
 
 
 def _make_room_for_sockets(plan: Plan) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from w3lib.encoding import resolve_encoding
 
 from crawler.model import jsontext, urls
-from crawler.model.errors import Fail, UsageError
+from crawler.model.errors import BadResult, Fail, UsageError
 from crawler.model.request import Callback, Download, Request, Task
 from crawler.model.settings import as_list
 from crawler.model.text import printable
@@ -55,12 +55,16 @@ class Encoder:
         text = jsontext.dump(value, what)
         if len(text) * 4 > self._largest and len(text.encode()) > self._largest:
             reason = f"{what} is over this database's limit of {self._largest:,} bytes"
-            raise Fail(reason, cause="too large to store")
+            raise BadResult(reason, cause="too large to store")
         return text
 
     def _method_name(self, callback: Callback) -> str:
         name = callback if isinstance(callback, str) else getattr(callback, "__name__", "")
         method = getattr(self.job, name, None)
+        if not (isinstance(callback, str) or callable(callback)):
+            raise UsageError(
+                "pass the callback itself, as in callback=self.book, without calling it"
+            )
         same = isinstance(callback, str) or callback in (method, getattr(method, "__func__", None))
         if name != SITEMAP and not (callable(method) and same):
             raise UsageError(
@@ -123,7 +127,9 @@ class Encoder:
                 return None
             fields = jsontext.plain(value) if is_item(value) else value
         if not isinstance(fields, dict):
-            raise Fail(f"an item must be a dict, not {type(fields).__name__}", cause="not an item")
+            raise BadResult(
+                f"an item must be a dict, not {type(fields).__name__}", cause="not an item"
+            )
         data = self._dump(fields, "item")
         if not self._key_fields:
             return Item(data, None)

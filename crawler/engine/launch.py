@@ -13,7 +13,7 @@ from crawler.model.driver import DrivenLoop
 from crawler.model.errors import Halted, UsageError
 from crawler.model.rounds import Role
 from crawler.model.summary import Summary
-from crawler.store import jobs, reports, roster
+from crawler.store import jobs, redo, reports, roster
 from crawler.store.database import Database
 from crawler.store.transaction import Transaction
 
@@ -108,12 +108,12 @@ class Launch:
         with plan.database(patient=not self._stop.signal) as db:
             counts = db.read(lambda tx: reports.totals(tx, begun.job))
             pending, stranded = counts["pending"] + counts["processing"], []
-            if pending and ended and not plan.reparse:
+            if ended and not plan.reparse:
                 patience = plan.settings.outage_patience
                 stranded = db.read(lambda tx: reports.stranded_hosts(tx, begun.job, patience))
-            elif not pending:
-                db.write(lambda tx: jobs.end_refresh(tx, begun.job))
-        already_done = min(begun.done, counts["done"])
+            if (ended and not plan.reparse) or not pending:
+                db.write(lambda tx: redo.end_refresh(tx, begun.job))
+        already_done = min(begun.counts["done"], counts["done"])
         return Summary(
             job=plan.name,
             total=pending + counts["done"] + counts["failed"] + counts["skipped"],
@@ -125,5 +125,9 @@ class Launch:
             items=counts["items"],
             seconds=seconds,
             stranded=stranded,
+            already_finished=ended
+            and not pending
+            and counts == begun.counts
+            and any(counts.values()),
             signal=self._stop.signal,
         )

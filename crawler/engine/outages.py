@@ -85,6 +85,7 @@ class _Record:
     good_url: str | None = None
     failing: set[int] = field(default_factory=set)  # the rows that failed since the last success
     checked_at: float = 0
+    back_at: float = 0  # when its last outage ended
     is_up: bool = True
     checking: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -102,6 +103,7 @@ class Outages:
         was_down = lane.health.down_since
         lane.answered(urls.scheme(page.url), well=not is_passing(page.status))
         if was_down and not lane.health.down_since:
+            self._record(lane.name).back_at = self._clock()
             log.warning("%s is back", lane.name)
         if not is_passing(page.status):
             return
@@ -162,6 +164,8 @@ class Outages:
         """Decide whose fault an ambiguous failure is. `answers` asks a witness."""
         host = urls.host(url)
         record, health = self._record(host), self._scheduler.lane(host).health
+        if started < record.back_at:
+            return Postponed("it was sent during an outage")
         unrelieved = claim.id in record.failing or not claim.attempts or not record.good_url
         record.failing.add(claim.id)
         widespread = len(record.failing) >= _MANY or health.down_since
@@ -178,5 +182,7 @@ class Outages:
                 if record.is_up:
                     record.failing.clear()
         if record.is_up:
-            return setback
+            return (
+                Postponed("it was sent during an outage") if started < record.back_at else setback
+            )
         return self.strike(self._scheduler.lane(host), url, started, setback)

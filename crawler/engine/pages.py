@@ -17,7 +17,16 @@ from crawler.engine.yields import Seen, Yields
 from crawler.fetch.downloads import FileDownload
 from crawler.fetch.redirects import without_secrets
 from crawler.model import urls
-from crawler.model.errors import CrawlerError, Fail, Halted, Postponed, Retry, Setback, Skip
+from crawler.model.errors import (
+    BadResult,
+    CrawlerError,
+    Fail,
+    Halted,
+    Postponed,
+    Retry,
+    Setback,
+    Skip,
+)
 from crawler.model.page import PackedPage, Page
 from crawler.model.request import Request
 from crawler.model.threads import Overdue, Threads
@@ -26,7 +35,6 @@ from crawler.schedule.scheduler import Turn
 from crawler.spider.response import Response
 
 _GONE = (404, 410)
-_MENDED_IN_CODE = ("not JSON", "not an item", "too large to store", "task_timeout")
 
 
 class Pages:
@@ -69,7 +77,7 @@ class Pages:
                 return ending
             final_url = page.url
             if request.render:
-                page = await self._fetcher.render(page, request)
+                page = await self._fetcher.renderer.render(page, request)
                 response = self._fetcher.respond(page, request)
             return await self._parse(claim, started, response, page, final_url)
         except CrawlerError:
@@ -145,7 +153,7 @@ class Pages:
     ) -> Outcome:
         if isinstance(error, Overdue):
             seconds = self._settings.task_timeout
-            error = Fail(
+            error = BadResult(
                 f"the callback ran past task_timeout ({seconds:g} s)", cause="task_timeout"
             )
         elif isinstance(error, httpx.TransportError):  # from `self.fetch`
@@ -157,7 +165,7 @@ class Pages:
                 outcome.page = page.pack()
             # A bug is mended in the code, but a page that was refused needs fetching again.
             outcome.mode = Mode.AGAIN
-            if not isinstance(error, Setback) or error.cause in _MENDED_IN_CODE:
+            if not isinstance(error, Setback) or isinstance(error, BadResult):
                 outcome.mode = Mode.REPLAY if self._settings.keep_responses else Mode.AGAIN
         return outcome
 

@@ -1,16 +1,19 @@
 """Everything that one run was asked to do, checked before the stored job is touched."""
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict
 
 import httpx
 
+from crawler.model import arguments
 from crawler.model.errors import UsageError
 from crawler.model.settings import Settings, load_settings
 from crawler.model.text import printable
-from crawler.model.work import DOWNLOAD, SITEMAP
+from crawler.model.work import DOWNLOAD, SITEMAP, number
 from crawler.spider.jobs import Job, Spider, name_of, stages_of
 from crawler.store import jobs
 from crawler.store.database import Database
@@ -109,7 +112,11 @@ class Plan:
 
     def _recall(self, tx: Transaction) -> None:
         if (job := jobs.find(tx, self.name)) and not jobs.is_empty(tx, job.id):
-            self.args = jobs.recall_arguments(job, self.args, check=not self.reparse)
+            self.args = arguments.recall(
+                job.name, job.arguments, self.args, need_secrets=not self.reparse
+            )
+            if job.input and not self.input and (Path(job.input).is_file() or not job.seeded):
+                self.input = Path(job.input)
 
     def database(self, *, patient: bool = True) -> Database:
         """For use in mid-run, when a restart of the server is waited out."""
@@ -118,14 +125,28 @@ class Plan:
     @property
     def definition(self) -> jobs.Definition:
         return jobs.Definition(
-            self.name, name_of(self.cls), self.args, self.stages, self.has_step, self.settings
+            self.name,
+            name_of(self.cls),
+            self.args,
+            self.stages,
+            self.has_step,
+            self.settings,
+            str(self.input.absolute()) if self.input else None,
+            self.code,
         )
 
     def has_step(self, step: str) -> bool:
         return step in (SITEMAP, DOWNLOAD) or callable(getattr(self.cls, step, None))
 
-    def instantiate(self) -> Job:
-        job = self.cls()
-        for name, value in self.args.items():
-            setattr(job, name, value)
-        return job
+    @cached_property
+    def code(self) -> int | None:
+        """A hash of the class's file, if it has one."""
+        try:
+            return number(Path(inspect.getfile(self.cls)).read_text(errors="replace"))
+        except (OSError, TypeError):
+            return None
+
+    @property
+    def seeds_once(self) -> bool:
+        """Whether the first work comes from a stream that cannot be read a second time."""
+        return not self.input.is_file() if self.input else self.cls._seeds_once

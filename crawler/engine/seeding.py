@@ -17,6 +17,7 @@ from crawler.model.threads import Threads
 from crawler.model.work import SITEMAP, Entry, Tallies
 from crawler.spider.inputs import read_input
 from crawler.spider.jobs import Job, Spider, hook
+from crawler.store.intake import STRAY_STARTS
 
 _BATCH = 2000
 _BATCH_BYTES = 8 * 2**20
@@ -84,7 +85,10 @@ class Seeder:
         plan, job, threads = self._plan, self._job, Threads(1)
         with stopping_on_error("start()", CrawlerError):
             if plan.input:
-                source: Any = read_input(plan.input, as_tasks=not isinstance(job, Spider))
+                encoding = Encoder(job, plan.stages).encoding
+                source: Any = read_input(
+                    plan.input, as_tasks=not isinstance(job, Spider), encoding=encoding
+                )
             else:
                 source = await resolved(await threads.run(job.start))
             if not isinstance(source, AsyncIterable):
@@ -132,7 +136,7 @@ class Seeder:
         ):
             raise UsageError(f"{type(self._job).__name__} has no parse method for its start URLs")
         elif not urls.within(value.url, encoder.domains):
-            self.tallies["dropped", f"start URLs {urls.OFF_SITE}"] += 1
+            self.tallies["dropped", STRAY_STARTS] += 1
             return
         else:
             entry = encoder.request(value)

@@ -1,17 +1,21 @@
 """Fetching as the signed-in user: waiting for the login, and fetching again after a bounce."""
 
+import asyncio
+import contextlib
+from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+
+import httpx
 
 from crawler.engine.encoding import Encoder
 from crawler.engine.plan import Plan
+from crawler.engine.rendering import Renderer
 from crawler.engine.session import Session
 from crawler.engine.usercode import resolved
 from crawler.engine.visits import Fetcher, Visit
-from crawler.fetch.cookies import scope_of
 from crawler.fetch.redirects import Hop
 from crawler.model import urls
-from crawler.model.errors import Fail, Halted, Postponed, Retry, Skip, UsageError, explain
+from crawler.model.errors import Fail, Halted, Postponed, Retry, Setback, Skip, UsageError, explain
 from crawler.model.page import Page
 from crawler.model.request import Request
 from crawler.model.text import redact
@@ -19,10 +23,8 @@ from crawler.schedule.scheduler import Scheduler, Turn
 from crawler.spider.jobs import hook
 from crawler.spider.response import Response
 
-if TYPE_CHECKING:
-    from crawler.fetch.browser import Browser
-
 _FRESH_LOGINS = 2  # for one page, before it is given up on
+_WITNESSES = 3
 _HOPELESS_PAGES = 3  # in a row, before the login is
 
 
@@ -34,6 +36,7 @@ class SignedInFetcher:
         plan: Plan,
         encoder: Encoder,
         fetcher: Fetcher,
+        renderer: Renderer,
         session: Session,
         scheduler: Scheduler,
         has_worked: bool,
@@ -43,12 +46,10 @@ class SignedInFetcher:
         self._logged_out = hook(encoder.job, "logged_out")
         self._has_worked = has_worked
         self._hopeless: set[str] = set()
-        self._browser: Browser | None = None
-
-    async def close(self) -> None:
-        if self._browser:
-            await self._browser.close()
-        self._fetcher.close()
+        self._passed: deque[Request] = deque(maxlen=_WITNESSES)
+        self._proven: int | None = None  # the epoch in which the login was last seen to work
+        self._checking = asyncio.Lock()
+        self.renderer = renderer
 
     def respond(self, page: Page, request: Request) -> Response:
         return Response(page, request, self._encoder.encoding, self._encoder.domains)
@@ -78,12 +79,15 @@ class SignedInFetcher:
                 if visit.claim:
                     self._has_worked = True
                     self._hopeless.clear()
+                    if self._logged_out and request.method == "GET" and not visit.sink:
+                        self._passed.append(request)
                 return page, response
             if on_bounce:
                 on_bounce()
             if logins < _FRESH_LOGINS:
-                session.expire(epoch)
-        raise self._give_up(request, visit, response)
+                async with self._checking:
+                    session.expire(epoch)
+        raise await self._give_up(request, visit, response)
 
     async def _is_bounce(self, response: Response) -> bool:
         if self._logged_out is None or self._session.is_signing_in:
@@ -96,16 +100,40 @@ class SignedInFetcher:
             cause, text = explain(error)
             raise Fail(text, cause=cause, status=response.status) from None
 
-    def _give_up(self, request: Request, visit: Visit, response: Response) -> Exception:
+    async def _give_up(self, request: Request, visit: Visit, response: Response) -> Exception:
         self._hopeless.add(request.url)
         if not self._has_worked or len(self._hopeless) >= _HOPELESS_PAGES:
+            if await self._login_works():
+                return Fail(cause="logged out, though the login works", status=response.status)
             return Halted(
                 f"the login keeps failing: {redact(request.url)} is still logged_out() after "
-                f"{_FRESH_LOGINS} fresh logins. Check the credentials, and run the same command."
+                f"{_FRESH_LOGINS} fresh logins. Check the credentials."
             )
         # Leave it pending for now: if others follow, the login is at fault and not the page.
         kind = Fail if visit.claim and visit.claim.attempts else Retry
         return kind(cause="logged out after a fresh login", status=response.status)
+
+    async def _login_works(self) -> bool:
+        """Whether some page opens with the session, and not without it."""
+
+        async def bounces(request: Request, cookie_scope: str | None) -> bool:
+            visit = Visit(Turn(self._scheduler), direct=True, cookie_scope=cookie_scope)
+            hop = Hop(request.url, "GET", request.headers)
+            return await self._is_bounce(
+                self.respond(await self._fetcher.fetch(hop, visit), request)
+            )
+
+        async with self._checking:
+            await self._session.ready()
+            if self._proven == self._session.epoch:
+                return True
+            for request in [*self._passed]:
+                with contextlib.suppress(Setback, httpx.HTTPError):
+                    if await bounces(request, "no site"):
+                        if not await bounces(request, None):
+                            self._proven = self._session.epoch
+                            return True
+        return False
 
     async def fetch_directly(self, request: Request) -> Response:
         """`self.fetch`."""
@@ -121,26 +149,5 @@ class SignedInFetcher:
             except Postponed:  # a login began in mid-redirect
                 continue
             if request.render:
-                return self.respond(await self.render(page, request), request)
+                return self.respond(await self.renderer.render(page, request), request)
             return response
-
-    async def render(self, document: Page, request: Request) -> Page:
-        if self._browser is None:
-            from crawler.fetch.browser import Browser
-
-            self._browser = Browser(self._plan.settings, self._session.cookies)
-
-        async def fetch(hop: Hop) -> Page:
-            # A page's own requests keep to `per_host`, but a browser does not pause between them.
-            # Nor may its scripts act as the user on other sites.
-            name = urls.hostname(document.url)
-            visit = Visit(Turn(self._scheduler), paced=False, cookie_scope=scope_of(name))
-            hop.local = urls.is_local(name)
-            hop.strayed = urls.site(hop.url) != urls.site(document.url)
-            return await self._fetcher.fetch(hop, visit)
-
-        actions = request.actions
-        method = getattr(self._encoder.job, actions, None) if isinstance(actions, str) else actions
-        if actions and method is None:
-            raise Fail(f"the spider no longer has the actions '{actions}'")
-        return await self._browser.render(document, fetch, request.wait_for, method)

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
+_LAST_RESORT = 20  # seconds, for a loop that user code has blocked
+
 
 class Stop:
     """May be asked for from any thread, or from a signal handler."""
@@ -33,18 +35,26 @@ class Stop:
     def on_signals(self) -> Iterator[None]:
         """The first signal asks to stop. A second ends the process, which loses nothing."""
 
+        def leave(number: int | None = None) -> None:
+            os.write(2, b"\nStopped at once. Run the same command to resume.\n")
+            os._exit(128 + (number or self.signal or 0))
+
+        last_resort = threading.Timer(_LAST_RESORT, leave)
+        last_resort.daemon = True
+
         def handle(number: int, _: object) -> None:
             if self.signal:
-                os.write(2, b"\nStopped at once. Run the same command to resume.\n")
-                os._exit(128 + number)
+                leave(number)
             os.write(2, b"\nFinishing what is in flight; Ctrl-C again stops at once.\n")
             self.ask(number)
+            last_resort.start()
 
         is_main = threading.current_thread() is threading.main_thread()
         before = {number: signal.signal(number, handle) for number in SIGNALS if is_main}
         try:
             yield
         finally:
+            last_resort.cancel()
             for number, handler in before.items():
                 signal.signal(number, handler)
 

@@ -8,12 +8,14 @@ import logging
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
+from typing import TextIO
 
 from crawler.engine.assembly import Begun, Duty, work
 from crawler.engine.plan import Plan
@@ -84,8 +86,14 @@ class Supervisor:
         duty.begun = self._begun
         context = multiprocessing.get_context("fork")
         ours, theirs = context.Pipe(duplex=False)
-        process = context.Process(target=_serve, args=(self._plan, duty, theirs))
-        process.start()
+        stdin = sys.stdin if duty.seeds else None
+        process = context.Process(target=_serve, args=(self._plan, duty, theirs, stdin))
+        # multiprocessing would close stdin in the child, and `start()` may be reading it.
+        kept, sys.stdin = sys.stdin, None
+        try:
+            process.start()
+        finally:
+            sys.stdin = kept
         theirs.close()
         self._children.append(_Child(duty, process, ours))
 
@@ -94,12 +102,12 @@ class Supervisor:
         with contextlib.suppress(EOFError):
             while child.pipe.poll():
                 message = child.pipe.recv()
-                if isinstance(message, Begun):
+                if not isinstance(message, Begun):
+                    child.ending = message
+                elif not self._begun:
                     self._begun = message
                     self._on_begin(message)
                     self._start_workers(first=1)
-                else:
-                    child.ending = message
         if not exited:
             return
         self._children.remove(child)
@@ -136,6 +144,8 @@ class Supervisor:
         self._progress = progress
         if self._futile >= _FUTILE_CRASHES * self._plan.workers:
             self._error = Halted(f"the worker processes keep dying ({how}) and get nothing done")
+        elif child.duty.seeds and self._plan.seeds_once:
+            self._error = Halted(f"the worker that was reading the tasks died ({how})")
         elif not alone:
             self._start(child.duty)
 
@@ -152,8 +162,8 @@ class Supervisor:
             self._start_workers()
 
 
-def _serve(plan: Plan, duty: Duty, pipe: Connection) -> None:
-    stop = Stop()
+def _serve(plan: Plan, duty: Duty, pipe: Connection, stdin: TextIO | None) -> None:
+    sys.stdin, stop = stdin, Stop()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent passes it on
     signal.signal(signal.SIGTERM, lambda number, _: stop.ask(number))
     threading.Thread(target=_die_with_parent, daemon=True).start()

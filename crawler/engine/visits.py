@@ -14,13 +14,16 @@ from crawler.fetch.client import Client, Sink
 from crawler.fetch.cookies import scope_of
 from crawler.fetch.redirects import Hop
 from crawler.model import urls
-from crawler.model.errors import Fail, Postponed, Retry, Setback, Skip
+from crawler.model.errors import DeadHost, Fail, Postponed, Retry, Setback, Skip
 from crawler.model.page import Page
+from crawler.model.recent import Recent
 from crawler.model.settings import Settings, as_list
 from crawler.model.work import LATENCY_BUCKETS, Claim, Tallies
-from crawler.schedule.lane import Lane
+from crawler.schedule.lane import LONG_PAUSE, Lane
 from crawler.schedule.retries import RetryPolicy
 from crawler.schedule.scheduler import Scheduler, Turn
+
+_EXCUSES = 3  # timeouts of one URL that may be put down to a blocked event loop
 
 
 @dataclass(slots=True)
@@ -36,6 +39,9 @@ class Visit:
     cookie_scope: str | None = None  # the only site that may get its cookies
     min_body_limit: int = 0
     started: float = 0  # of the latest hop
+
+    def has_cookies(self, hop: Hop) -> bool:
+        return not self.cookie_scope or self.cookie_scope == scope_of(urls.hostname(hop.url))
 
 
 class Fetcher:
@@ -55,6 +61,7 @@ class Fetcher:
         self._scheduler, self._clock = scheduler, scheduler.clock
         self._outages = Outages(settings, scheduler, policy)
         self._pulse = Pulse(self._clock)
+        self._excuses: Recent[str, int] = Recent(10_000)
         self._robots = robots.Robots(settings.user_agent, session, self._clock)
         self._robots_wanted: dict[str, asyncio.Future[robots.Rules | Setback]] = {}
         self._private = urls.hostnames(as_list(settings.private_hosts), "private_hosts")
@@ -70,7 +77,7 @@ class Fetcher:
                 if self._settings.robots and not visit.direct:
                     await self._check_robots(hop, visit)
                 page = await self._attempt(hop, visit)
-            except Postponed as wait:
+            except (Postponed, Retry) as wait:
                 # A row waits for its own host, but the run could not tell that it is stranded here.
                 host = urls.host(hop.url)
                 if host != urls.host(first.url) and self._outages.is_stranded(host):
@@ -80,7 +87,8 @@ class Fetcher:
             after = None if page.status in visit.accepted else redirects.follow(hop, page)
             been.add((hop.method, hop.url, hop.cookie))
             if epoch == self._session.epoch:
-                await self._session.cookies.absorb(page)
+                if visit.has_cookies(hop):
+                    await self._session.cookies.absorb(page)
             elif after:  # a login began meanwhile, and the sign-in page's cookies must not undo it
                 raise Postponed("signing in")
             if after is None:
@@ -134,7 +142,9 @@ class Fetcher:
     def _judge(self, error: httpx.HTTPError, hop: Hop, visit: Visit, of_host: bool) -> Setback:
         setback = setback_of(error, hop.url)
         if isinstance(error, httpx.TimeoutException):
-            if self._pulse.was_blocked_since(visit.started):
+            excuses = self._excuses.get(hop.url) or 0
+            if excuses < _EXCUSES and self._pulse.was_blocked_since(visit.started):
+                self._excuses.put(hop.url, excuses + 1)
                 return Postponed("the event loop was blocked")
             self.tallies["total", "timeouts"] += 1
         if of_host and isinstance(setback, Retry):
@@ -154,14 +164,14 @@ class Fetcher:
     async def _exchange(self, hop: Hop, visit: Visit) -> Page:
         host = urls.host(hop.url)
         if not visit.direct and self._outages.is_dead(self._scheduler.lane(host)):
-            raise Fail(f"cannot connect: {host} has never answered", cause="cannot connect")
+            raise DeadHost(f"cannot connect: {host} has never answered", cause="cannot connect")
         lane = await visit.turn.enter(
             host, patient=visit.direct or visit.witness, paced=visit.paced
         )
         try:
             self._prepare(hop, visit, lane)
             visit.started = self._clock()
-            if not visit.cookie_scope or visit.cookie_scope == scope_of(urls.hostname(hop.url)):
+            if visit.has_cookies(hop):
                 hop.cookie = await self._session.cookies.header(hop.url)
             page = await self._client.send(hop, visit.sink, visit.min_body_limit)
             self._outages.note_answer(lane, page, visit.claim.attempts + 1 if visit.claim else 1)
@@ -184,9 +194,14 @@ class Fetcher:
 
     async def _check_robots(self, hop: Hop, visit: Visit) -> None:
         origin = urls.origin(hop.url)
-        rules = self._robots.cached(origin) or await self._shared_rules(origin, hop, visit)
+        known = self._robots.cached(origin)
+        rules = known or await self._shared_rules(origin, hop, visit)
         if not rules.allow(hop.url):
             raise Skip("barred by robots.txt", hop.url)
+        if not known and visit.claim and not visit.turn.lane:
+            lane = self._scheduler.lane(urls.host(origin))
+            if lane.opens_at > self._clock() + LONG_PAUSE and lane.name == visit.claim.queue:
+                raise Postponed("robots.txt took this turn, and the next is far off")
 
     async def _shared_rules(self, origin: str, hop: Hop, visit: Visit) -> robots.Rules:
         """The first to need an origin's rules fetches them, and the others wait."""
@@ -236,7 +251,7 @@ class Fetcher:
                     raise setback from None
                 break
             except (Fail, Skip) as error:
-                if error.cause == "cannot connect" and hop is first:
+                if isinstance(error, DeadHost) and hop is first:
                     raise
                 break
             if is_passing(page.status):

@@ -96,8 +96,7 @@ class Worker:
                     and len(self._running) < self._slots
                     and not reply.claims
                 )
-                seeding = not seeder.finished if seeder else reply.seeding
-                if reply.drained and not seeding and not self._is_open_ended():
+                if reply.drained and not reply.seeding and not self._is_open_ended():
                     return True
                 if round_.seeds or (hungry and seeder and seeder.waiting):
                     self._round_within(_GATHER)

@@ -5,7 +5,7 @@ from typing import Any
 
 from crawler.engine.encoding import Encoder, is_item
 from crawler.model import urls
-from crawler.model.errors import Fail
+from crawler.model.errors import BadResult
 from crawler.model.request import Download, Request, Task
 from crawler.model.work import Entry, Item, Tallies
 
@@ -72,7 +72,7 @@ class Yields:
         elif value is not None:
             kind = type(value).__name__
             reason = f"the callback yielded a {kind}, not an item (a dict), a Request or a Task"
-            raise Fail(reason, cause="not an item")
+            raise BadResult(reason, cause="not an item")
         return self._check_size()
 
     def _add_request(self, request: Request) -> None:
@@ -97,4 +97,4 @@ class Yields:
     def _check_size(self) -> None:
         if len(self.items) + len(self.entries) > MAX_YIELDS:
             reason = f"one callback yielded over {MAX_YIELDS:,} results"
-            raise Fail(reason, cause="too many results")
+            raise BadResult(reason, cause="too many results")

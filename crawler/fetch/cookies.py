@@ -5,6 +5,7 @@ nothing, a broad crawl's jars need not fit in memory, and no cookie reaches anot
 """
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from http.cookiejar import Cookie, CookieJar, DefaultCookiePolicy
@@ -19,6 +20,7 @@ from crawler.model.rounds import COOKIES, Note, Notes
 _JARS = 5000
 _MAX_COOKIE = 4096 + 1024  # browsers' limits: name and value, then attributes
 _MAX_PER_SITE = 180
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _POLICY = DefaultCookiePolicy(strict_ns_domain=DefaultCookiePolicy.DomainStrictNonDomain)
 
 
@@ -51,6 +53,8 @@ class Jar(CookieJar):
         if len(self._known) > _MAX_PER_SITE and len(self) > _MAX_PER_SITE:
             oldest = min((n for n in self._known.values() if n.value), key=lambda n: n.changed)
             self.clear(*json.loads(oldest.name))
+        if len(self._known) > 2 * _MAX_PER_SITE:
+            self._known = {name: note for name, note in self._known.items() if note.value}
 
     def clear(
         self, domain: str | None = None, path: str | None = None, name: str | None = None
@@ -132,5 +136,5 @@ class Cookies:
 
 def _set_cookies(page: Page) -> Iterator[str]:
     for name, value in page.headers:
-        if name == "set-cookie" and len(value) <= _MAX_COOKIE:
+        if name == "set-cookie" and len(value) <= _MAX_COOKIE and not _CONTROL.search(value):
             yield value.encode("latin-1").decode(errors="replace")

@@ -47,6 +47,14 @@ class Fail(Setback):
     """Fail this page or task now, with this reason and no traceback."""
 
 
+class BadResult(Fail):
+    """What user code gave cannot be stored. The fault is in the code, and not in the page."""
+
+
+class DeadHost(Fail):
+    """The host has never answered, and is no longer being asked."""
+
+
 class Skip(Setback):
     """`url` is the barred address, which is not the requested one after a redirect."""
 
@@ -99,6 +107,9 @@ def explain(error: BaseException) -> tuple[str, str]:
         link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(_OURS)]
         link = link.__cause__ or link.__context__
     cause = type(error).__name__
-    if own := [frame for frame in report.stack if not frame.filename.startswith(_LIBRARIES)]:
+    in_python = [frame for frame in report.stack if not frame.filename.endswith((".pyx", ".pxi"))]
+    if own := [frame for frame in in_python if not frame.filename.startswith(_LIBRARIES)]:
         cause += f": {Path(own[-1].filename).name} line {own[-1].lineno}"
+    else:
+        cause += f": {error}"
     return cause, "".join(report.format()).rstrip()

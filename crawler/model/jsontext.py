@@ -10,7 +10,7 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
-from crawler.model.errors import Fail
+from crawler.model.errors import BadResult
 
 
 def plain(value: Any) -> Any:
@@ -42,7 +42,7 @@ def dump(value: Any, what: str) -> str:
         text = _encode(value)
     except (TypeError, ValueError, RecursionError) as error:
         where = "".join(f"[{step!r}]" for step in _path_to_fault(value))
-        raise Fail(f"{what}{where} is not JSON: {error}", cause="not JSON") from None
+        raise BadResult(f"{what}{where} is not JSON: {error}", cause="not JSON") from None
     # Python's escape for a lone surrogate is JSON's too.
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 

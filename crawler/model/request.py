@@ -4,10 +4,10 @@ import hashlib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 from urllib.parse import urlencode
 
-from crawler.model import jsontext, urls
+from crawler.model import jsontext, scrapy, urls
 from crawler.model.errors import UsageError
 from crawler.model.text import redact
 
@@ -44,7 +44,11 @@ class Request:
         render: bool = False,
         wait_for: str | None = None,
         actions: Callback = None,
+        **unknown: NoReturn,
     ) -> None:
+        for name in unknown:
+            hint = f"; use {scrapy.OPTIONS[name]}" if name in scrapy.OPTIONS else ""
+            raise UsageError(f"a Request has no option '{name}'{hint}")
         self.url = str(url)
         try:
             self.url = urls.resolve(self.url)

@@ -90,7 +90,6 @@ class Round:
 class Reply:
     grants: list[Grant] = field(default_factory=list)
     claims: list[Claim] = field(default_factory=list)
-    peers: int = 0
     logins: int = 0
     stale_scopes: list[str] = field(default_factory=list)  # notes that peers changed
     drained: bool = False  # no work is left that could run

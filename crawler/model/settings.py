@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
+from crawler.model import scrapy
 from crawler.model.errors import UsageError
 
 SETTINGS_FILE = Path("config/settings.toml")
@@ -76,10 +77,14 @@ def load_settings(of_class: Mapping[str, Any], overrides: Mapping[str, Any]) -> 
     }
     values = {}
     for source, layer in layers.items():
+        if not isinstance(layer, Mapping):
+            raise UsageError(f"{source} must be a dict, not {type(layer).__name__}")
         for written, value in layer.items():
             name = str(written).strip().lower()
             if name not in _TYPES:
-                nearest = difflib.get_close_matches(name, _TYPES, n=1, cutoff=0)[0]
+                nearest = (
+                    scrapy.SETTINGS.get(name) or difflib.get_close_matches(name, _TYPES, 1, 0)[0]
+                )
                 raise UsageError(f"unknown setting '{name}' in {source}; did you mean '{nearest}'?")
             try:
                 values[name] = msgspec.convert(_parse(name, value), _TYPES[name], strict=False)
@@ -91,8 +96,13 @@ def load_settings(of_class: Mapping[str, Any], overrides: Mapping[str, Any]) -> 
 
 def as_list(value: Any) -> list[str]:
     """A list of names, which `-a` and `-s` can give only as comma-separated text."""
-    parts = value.split(",") if isinstance(value, str) else value or ()
-    return [part.strip() for part in parts if part.strip()]
+    try:
+        parts = value.split(",") if isinstance(value, str) else value or ()
+        return [part.strip() for part in parts if part.strip()]
+    except (TypeError, AttributeError):
+        raise UsageError(
+            f"expected a name or a list of names, as text, not {value!r:.80}"
+        ) from None
 
 
 def _read_file() -> dict[str, Any]:

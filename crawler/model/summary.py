@@ -20,6 +20,7 @@ class Summary:
     items: int
     seconds: float
     stranded: list[str] = field(default_factory=list)  # hosts that stayed down or paused
+    already_finished: bool = False  # this run found nothing to do
     signal: int | None = None  # the one that interrupted the run
 
     @property

@@ -2,11 +2,15 @@
 
 import re
 
+HIDDEN = "***"
+
 _SECRET = (
-    r"pass(?:word|wd|phrase|code)?|pwd?|pin|secret|token|(?:api|access|private|secret)[-_]?key"
+    r"pass(?:word|wd|phrase|code)?|pwd?|pin|secret|token|(?:api|app|access|client|private|licen[cs]e)[-_]?key"
     r"|auth(?:orization)?|credentials?|cookie|signature"
 )
-_SECRET_NAME = re.compile(rf"(?i)(?:^|[-_.])(?:{_SECRET})$|(?:password|secret|token)$")
+_SECRET_NAME = re.compile(
+    rf"(?i)(?:^|[-_.]|db)(?:{_SECRET})\d*$|pass?w(?:or)?d|secret(?![a-z])|token$"
+)
 _USERINFO = re.compile(r"(?<=://)(?:([^\s/:@]*):)?[^\s/]*@")
 _PARAMETER = re.compile(r"(?<=[?&;])([\w.-]{1,40})=[^\s&#'\"]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -11,7 +11,7 @@ from crawler.model.rounds import HORIZON, Grant, Health
 from crawler.model.work import Claim
 
 _RECOVERY = 0.85  # each good answer leaves this much of a slowdown
-_LONG_PAUSE = 1.0
+LONG_PAUSE = 1.0  # longer than work waits in memory
 
 
 class Errand(NamedTuple):
@@ -29,7 +29,6 @@ class Lane:
     floor: float = 0  # the least gap
     health: Health = field(default_factory=Health)
     changed: bool = False  # the store has yet to hear of a change of health
-    known: bool = False  # the store has told us its health
     named: bool = False
     more: bool = True
     rows: deque[Claim] = field(default_factory=deque)
@@ -65,7 +64,7 @@ class Lane:
 
     def is_resting(self, now: float) -> bool:
         """Paused for too long to hold work for."""
-        return self.health.paused_until > now + _LONG_PAUSE
+        return self.health.paused_until > now + LONG_PAUSE
 
     def depth(self, most: int) -> int:
         """How many rows to keep at hand."""
@@ -95,7 +94,7 @@ class Lane:
         self.health.paused_until = max(self.health.paused_until, grant.health.paused_until)
         reseated = (grant.seat, grant.sharers) != (self.seat, self.sharers)
         self.permits, self.seat, self.sharers = grant.permits, grant.seat, grant.sharers
-        self.known, self.more, self.named = True, grant.more, grant.named
+        self.more, self.named = grant.more, grant.named
         self.quiet_until = max(self.quiet_until, grant.next_at)
         if self.sharers > 1 and self.gap and reseated:
             self.next_at = self._own_slot(max(now, self.quiet_until))

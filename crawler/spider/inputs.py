@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -19,17 +20,21 @@ from crawler.model.work import digest
 
 Row = tuple[int, Any]
 
+log = logging.getLogger("crawler")
+
 MAX_LINE = 8 * 2**20
 _PREAMBLE = 30  # lines among which a CSV's header is looked for
 _SEPARATORS = ",;\t|"
+_COMMON = ("cp1252", "gbk", "gb18030")
+_EVIDENCE = 60  # bytes outside ASCII
 _KEYS = ("key", "id", "url")
 
 
-def read_input(path: Path, *, as_tasks: bool) -> Iterator[Request | Task]:
+def read_input(path: Path, *, as_tasks: bool, encoding: str | None) -> Iterator[Request | Task]:
     suffix = path.suffix.lower()
     if suffix in (".xlsx", ".xls", ".ods", ".json", ".parquet", ".gz", ".zip"):
         raise UsageError(f"cannot read {path}: save it as .csv, .jsonl or .txt")
-    lines = _lines(path)
+    lines = _lines(path, encoding)
     if suffix in (".csv", ".tsv"):
         rows = _csv_rows(lines, _KEYS if as_tasks else ("url",))
     else:
@@ -50,13 +55,13 @@ class _BadLine(Exception):
     """Holds the line's number, and what is wrong with it."""
 
 
-def _lines(path: Path) -> Iterator[str]:
+def _lines(path: Path, encoding: str | None) -> Iterator[str]:
     with path.open("rb", buffering=2**20) as raw:
         assert isinstance(raw, io.BufferedReader)
-        # As a browser would read it. Cutting at a line's end leaves no half character.
+        # Cutting at a line's end leaves no half character.
         sample = raw.peek()
         sample = sample if len(sample) < 2**20 else sample.rpartition(b"\n")[0]
-        encoding = html_encoding(None, sample.replace(b"<", b" "))
+        encoding = encoding or _detect(path, sample)
         text = io.TextIOWrapper(raw, encoding, errors="surrogateescape", newline="")
         for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1):
             if len(line) > MAX_LINE:
@@ -64,6 +69,17 @@ def _lines(path: Path) -> Iterator[str]:
             if re.search("[\0\udc80-\udcff]", line):
                 raise _BadLine(number, f"it is not {encoding} text; save the file as UTF-8")
             yield line.removeprefix("\ufeff")
+
+
+def _detect(path: Path, sample: bytes) -> str:
+    """As a browser would. A few East Asian characters fit several encodings equally well."""
+    encoding = html_encoding(None, sample.replace(b"<", b" "))
+    if not encoding.startswith("utf"):
+        advice = "save it as UTF-8, or name its encoding with -a encoding=NAME"
+        if encoding not in _COMMON and sum(byte > 127 for byte in sample) < _EVIDENCE:
+            raise UsageError(f"cannot tell the encoding of {path}; {advice}")
+        log.warning("reading %s as %s; if that is wrong, %s", path, encoding, advice)
+    return encoding
 
 
 def _plain_rows(lines: Iterable[str], *, is_json: bool) -> Iterator[Row]:

@@ -1,10 +1,12 @@
 """The classes that users subclass."""
 
+import inspect
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import httpx
 
+from crawler.model import scrapy
 from crawler.model.errors import UsageError
 from crawler.model.request import Request, Task
 from crawler.model.settings import as_list
@@ -20,7 +22,11 @@ class Job:
     item_key: str | Sequence[str] | None = None
     encoding: str | None = None
 
+    _seeds_once: ClassVar[bool] = False
     _fetch: Callable[[Request], Awaitable[Response]] | None = None  # supplied by the engine
+
+    def __init__(self, **arguments: Any) -> None:
+        vars(self).update(arguments)
 
     def start(self) -> Iterable[Request | Task | str] | AsyncIterable[Request | Task | str]:
         """Yield the first work. It is streamed, and runs on every run; known keys are ignored."""
@@ -76,7 +82,7 @@ class Batch(Job):
 
 
 def name_of(cls: type[Job]) -> str:
-    return cls.name or cls.__name__.lower()
+    return str(cls.name or cls.__name__.lower())
 
 
 def stages_of(cls: type[Job]) -> tuple[str, ...]:
@@ -91,6 +97,21 @@ def stages_of(cls: type[Job]) -> tuple[str, ...]:
         if stages.count(stage) > 1:
             raise UsageError(f"{cls.__name__} lists the stage '{stage}' twice")
     return stages
+
+
+def instantiate(cls: type[Job], arguments: Mapping[str, Any]) -> Job:
+    """Arguments become attributes, except those that `__init__` asks for by name."""
+    for name, instead in scrapy.ATTRIBUTES.items():
+        if hasattr(cls, name):
+            raise UsageError(f"{cls.__name__} has Scrapy's `{name}`, which is {instead} here")
+    asked = inspect.signature(cls.__init__).parameters
+    rest = {name: value for name, value in arguments.items() if name not in asked}
+    job = cls.__new__(cls)
+    vars(job).update(arguments)
+    cls.__init__(job, **{name: value for name, value in arguments.items() if name in asked})
+    for name, value in rest.items():
+        setattr(job, name, value)
+    return job
 
 
 def hook(job: Job, name: str) -> Callable[..., Any] | None:

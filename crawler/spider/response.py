@@ -10,7 +10,8 @@ import httpx
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 from w3lib.encoding import html_to_unicode, to_unicode
 
-from crawler.model import urls
+from crawler.model import scrapy, urls
+from crawler.model.errors import UsageError
 from crawler.model.page import Page
 from crawler.model.request import Callback, Request
 from crawler.spider import forms
@@ -93,10 +94,10 @@ class Response:
             self.__dict__.pop(name, None)
 
     def css(self, query: str) -> list[LexborNode]:
-        return self._tree.css(query)
+        return self._tree.css(_checked(query))
 
     def css_first(self, query: str) -> LexborNode | None:
-        return self._tree.css_first(query)
+        return self._tree.css_first(_checked(query))
 
     @overload
     def get(self, query: str, *, attr: str | None = None) -> str | None: ...
@@ -166,7 +167,7 @@ class Response:
             href = href.attrs.get("href")
         if href is None:
             return request.at("", urls.INVALID)
-        link = self._base.link(href)
+        link = self._base.link(str(href))
         # An API's cursor can be long without being a trap.
         return request.at(
             link.url, urls.flaw(link.url) if link.flaw == urls.TOO_LONG else link.flaw
@@ -179,7 +180,7 @@ class Response:
         template = Request.template(callback, options)
         template.confined = not self._domains
         site, resolve = urls.site(self.url), self._base.link
-        hrefs = dict.fromkeys([node.attrs.get("href") for node in self._tree.css(css)])
+        hrefs = dict.fromkeys([node.attrs.get("href") for node in self.css(css)])
         requests = []
         for url, link_site, flaw, is_media in dict.fromkeys(
             [resolve(href) for href in hrefs if href is not None]
@@ -214,6 +215,14 @@ class Response:
         if method == "POST":
             headers.setdefault("Origin", urls.origin(self.url))
         return Request(url, callback, method=method, data=body, headers=headers, **options)
+
+
+def _checked(query: str) -> str:
+    if not isinstance(query, str):
+        raise UsageError(f"expected a CSS selector, not a {type(query).__name__}")
+    if "::text" in query or "::attr(" in query:
+        raise UsageError(f"{query!r} is not standard CSS; {scrapy.SELECTORS}")
+    return query
 
 
 def _values(nodes: list[LexborNode], attr: str | None) -> Iterator[str]:

@@ -62,7 +62,10 @@ def receive(
     """For each message: the claim to run, the message to send again later, or what else to do."""
     ledger = Ledger(tx, job)
     ledger.lock(map(stage_queue, stages))
-    new = intake.add(ledger, [(entry, None) for sent, entry in arrivals if sent.attempt is None])
+    submitted = [entry for sent, entry in arrivals if sent.attempt is None]
+    new = {entry.digest for entry in submitted}
+    new -= intake.known(ledger, new).keys()
+    intake.add(ledger, [(entry, None) for entry in submitted])
     answers: list[Claim | Message | Verdict] = []
     for message, entry in arrivals:
         query = claims.SELECT_CLAIMS.add_columns(work.c.state, work.c.due)

@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from crawler.model.rounds import Evicted, Interest, Reply, Role, Round
 from crawler.model.settings import Settings
 from crawler.model.work import State, stage_of, stage_queue
-from crawler.store import claims, intake, results, roster, sessions
+from crawler.store import claims, intake, landings, results, roster, sessions
 from crawler.store.database import Database
 from crawler.store.ledger import Ledger, Queue
 from crawler.store.schema import jobs, queues, work, workers
@@ -45,7 +45,7 @@ class Frontier:
     """Used from one thread. With `brokered`, tasks are claimed by message and not in order."""
 
     def __init__(
-        self, db: Database, job: int, settings: Settings, role: Role, brokered: bool
+        self, db: Database, job: int, settings: Settings, role: Role, *, brokered: bool, seeds: bool
     ) -> None:
         self.db = db
         self.job = job
@@ -62,7 +62,7 @@ class Frontier:
         self._note_stamps: dict[str, float] = {}
         self._member = roster.Membership(db)
         self.worker = self._member.id
-        db.write(partial(self._member.enrol, job=job, lease=settings.lease))
+        db.write(partial(self._member.enrol, job=job, lease=settings.lease, seeding=seeds))
 
     def leave(self) -> None:
         try:
@@ -120,7 +120,7 @@ class Frontier:
         ledger.move(due, State.READY)
 
         results.settle(ledger, outcomes, depth_matters)
-        owners = results.land(ledger, outcomes)
+        owners, cleared = landings.land(ledger, outcomes)
         found = [(e, owners.get(o.claim.id) or o.claim.id) for o in outcomes for e in o.entries]
         seeds = [(entry, None) for entry in round_.seeds]
         intake.add(ledger, [*seeds, *found], depth_matters=depth_matters)
@@ -128,15 +128,15 @@ class Frontier:
             ledger.queues[entry.queue].named = True
 
         self._allot(ledger, round_, reply, chores)
-        results.keep(ledger, outcomes, owners)
+        results.keep(ledger, outcomes, owners, cleared)
         ledger.tallies.add(round_.tallies)
         ledger.flush()
         self._share_notes(tx, round_, reply, chores)
         if round_.seeded:
-            tx.execute(sa.update(jobs).where(jobs.c.id == self.job).values(seeded=1, seeding=0))
+            tx.execute(sa.update(jobs).where(jobs.c.id == self.job).values(seeded=1))
+            tx.execute(sa.update(workers).where(workers.c.id == self.worker).values(seeding=0))
         if round_.idle and not reply.claims:
             self._look_for_end(tx, reply)
-        reply.peers = len(self._live) - 1
         return reply, ledger
 
     def _due_rows(self, ledger: Ledger) -> list[sa.Row[tuple[int]]]:
@@ -214,7 +214,7 @@ class Frontier:
         query = sa.select(
             unfinished.where(queues.c.job == self.job, ~stranded).scalar_subquery(),
             suspects.where(work.c.job == self.job).scalar_subquery(),
-            jobs.c.seeding,
+            sa.exists().where(workers.c.job == self.job, workers.c.seeding == 1),
         )
-        left, set_aside, seeding = tx.execute(query.where(jobs.c.id == self.job)).one()
+        left, set_aside, seeding = tx.execute(query).one()
         reply.drained, reply.seeding = left <= set_aside, bool(seeding)

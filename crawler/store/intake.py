@@ -5,16 +5,17 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from crawler.model.work import Entry, Mode, State
+from crawler.model.work import DOWNLOAD, Entry, Mode, State
 from crawler.store.database import Raced
 from crawler.store.ledger import Ledger
 from crawler.store.schema import work
 
+STRAY_STARTS = "start URLs outside allowed_domains"
 CONFLICTS = "task keys came again with another payload; the first was kept"
 
-_KNOWN = sa.select(*work.c["digest", "id", "checksum", "depth"]).where(
-    work.c.job == sa.bindparam("job"), work.c.digest.in_(sa.bindparam("among", expanding=True))
-)
+_KNOWN = sa.select(
+    *work.c["digest", "id", "queue", "state", "cause", "step", "checksum", "depth", "landed"]
+).where(work.c.job == sa.bindparam("job"), work.c.digest.in_(sa.bindparam("among", expanding=True)))
 _COLUMNS = (
     "job digest queue state place key url step spec checksum parent depth confined local "
     "cause error created"
@@ -31,8 +32,8 @@ def add(
     *,
     state: State = State.READY,
     depth_matters: bool = False,
-) -> set[bytes]:
-    """Store entries, each with the id of the row that found it. Returns the new ones' digests.
+) -> None:
+    """Store entries, each with the id of the row that found it.
 
     Their queues are locked, so the look-up settles nearly every case. The insert's own count
     catches the rest: one custom key that two workers found on different hosts.
@@ -40,6 +41,7 @@ def add(
     existing = known(ledger, {entry.digest for entry, _ in found})
     new: dict[bytes, tuple[Entry, int | None]] = {}
     nearer: dict[int, int] = {}
+    linked: dict[int, Any] = {}
     for entry, parent in found:
         row = existing.get(entry.digest)
         first = row or new.setdefault(entry.digest, (entry, parent))[0]
@@ -48,6 +50,8 @@ def add(
         elif first.checksum != entry.checksum:
             ledger.tallies["warning", CONFLICTS] += 1
             ledger.conflicts.append(entry.key or "")
+        if row and row.landed:
+            linked[row.id] = row
         if depth_matters and entry.depth < first.depth:
             if row:
                 nearer[row.id] = min(entry.depth, nearer.get(row.id, entry.depth))
@@ -56,9 +60,11 @@ def add(
     rows = [_row(ledger, entry, parent, state) for entry, parent in new.values()]
     if ledger.tx.insert(work, _COLUMNS, rows, ignore=True) != len(rows):
         raise Raced
+    # A link makes a page of its own out of one that only a redirect had reached.
+    ledger.tx.update(work, "landed", [(id_, 0) for id_ in linked])
+    ledger.move([row for row in linked.values() if row.state == State.SKIPPED], State.READY)
     if nearer:
         _bring_nearer(ledger, nearer)
-    return set(new)
 
 
 def _row(ledger: Ledger, entry: Entry, parent: int | None, state: State) -> tuple[Any, ...]:
@@ -93,6 +99,7 @@ def _bring_nearer(ledger: Ledger, depths: dict[int, int]) -> None:
     ledger.move_all(
         work.c.id.in_(depths),
         work.c.state == State.DONE,
+        work.c.step != DOWNLOAD,
         to=State.REPLAY,
         mode=int(Mode.REPLAY),
         attempts=0,

@@ -60,7 +60,11 @@ def stranded_hosts(tx: Transaction, job: int, patience: float) -> list[str]:
 
 
 def status(db: Database, tx: Transaction, job: Any) -> Record:
-    claimed, held = _claimed(tx, job.id), _claimed(tx, job.id, work.c.worker)
+    alive = [member for member in roster.members(tx, job.id) if roster.is_alive(db, tx, member)]
+    counts, held = totals(tx, job.id), _claimed(tx, job.id, work.c.worker)
+    claimed = _claimed(tx, job.id) if alive else {}
+    if not alive:  # what a killed run held is only waiting for the next
+        counts |= {"pending": counts["pending"] + counts["processing"], "processing": 0}
     mine = sa.select(queues).where(queues.c.job == job.id)
     size = queues.c.unfinished + queues.c.done + queues.c.failed + queues.c.skipped
     largest = mine.where(~_IS_STAGE, size > 0).order_by(queues.c.unfinished.desc(), size.desc())
@@ -68,13 +72,12 @@ def status(db: Database, tx: Transaction, job: Any) -> Record:
     hosts = sa.select(sa.func.count()).where(queues.c.job == job.id, ~_IS_STAGE, size > 0)
     return {
         "job": job.name,
-        **totals(tx, job.id),
+        **counts,
         "seeded": bool(job.seeded),
         "bytes": _size(db, tx),
         "workers": [
             {"name": member.name, "processing": held.get(member.id, 0), "since": member.started}
-            for member in roster.members(tx, job.id)
-            if roster.is_alive(db, tx, member)
+            for member in alive
         ],
         "host_count": tx.scalar(hosts),
         "hosts": [
@@ -142,10 +145,12 @@ def dead_letters(tx: Transaction, job: int, state: State = State.FAILED) -> Iter
 def story(tx: Transaction, job: int, key: str) -> Record:
     row = jobs.lookup(tx, job, key)
     parent = tx.execute(sa.select(work).where(work.c.id == row.parent)).first()
+    landing = tx.scalar(sa.select(work.c.url).where(work.c.id == row.landing))
     attempts = sa.select(history).where(history.c.work == row.id).order_by(history.c.id)
     live = sa.select(sa.func.count()).where(items.c.work == row.id, items.c.removed.is_(None))
     return _describe(row) | {
         "state": State(row.state).label,
+        "redirects_to": landing and redact(landing),
         "found_on": parent and _describe(parent)["key"],
         "depth": row.depth,
         "created": row.created,

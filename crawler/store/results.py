@@ -6,8 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from crawler.model.page import PackedPage
-from crawler.model.work import Item, Mode, Outcome, State, Tallies, stage_queue
-from crawler.store import intake
+from crawler.model.work import DOWNLOAD, Item, Mode, Outcome, State, Tallies, stage_queue
 from crawler.store.ledger import Ledger
 from crawler.store.schema import history, items, jobs, responses, work
 from crawler.store.transaction import Transaction
@@ -41,7 +40,8 @@ def settle(ledger: Ledger, outcomes: list[Outcome], depth_matters: bool) -> None
         if outcome.handover:
             queue = ledger.queues[stage_queue(outcome.handover[0])]
             handovers.append((claim.id, queue.id, *outcome.handover))
-        if state == State.DONE and depths.get(claim.id, claim.depth) < claim.depth:
+        nearer = depths.get(claim.id, claim.depth) < claim.depth
+        if nearer and state == State.DONE and claim.step != DOWNLOAD:
             state, mode = State.REPLAY, Mode.REPLAY  # a shorter road to it was found meanwhile
         ledger.count(queue, state, +1, outcome.cause)
         if outcome.tallies:
@@ -62,27 +62,13 @@ def settle(ledger: Ledger, outcomes: list[Outcome], depth_matters: bool) -> None
     tx.insert(history, "work step attempt started ended status error spec", attempts)
 
 
-def land(ledger: Ledger, outcomes: list[Outcome]) -> dict[int, int | None]:
-    """Give each redirected page's results to the URL it led to, if no other road has that.
-
-    Maps the id of each redirected row to the id of the new row, or to None.
-    """
-    landings = {o.claim.id: o.landing for o in outcomes if o.landing}
-    if not landings:
-        return {}
-    new = intake.add(ledger, [(entry, id_) for id_, entry in landings.items()], state=State.DONE)
-    ids = {digest: row.id for digest, row in intake.known(ledger, new).items()}
-    owners = {id_: ids.pop(entry.digest, None) for id_, entry in landings.items()}
-    rows = [(owners[o.claim.id], 1, o.status, ledger.tx.now) for o in outcomes if o.landing]
-    ledger.tx.update(work, "attempts status updated", [row for row in rows if row[0]])
-    return owners
-
-
-def keep(ledger: Ledger, outcomes: list[Outcome], owners: dict[int, int | None]) -> None:
+def keep(
+    ledger: Ledger, outcomes: list[Outcome], owners: dict[int, int | None], cleared: list[int]
+) -> None:
     """Store items and responses, in place of those that the same rows gave before."""
     fresh: dict[int, list[Item]] = {}
     pages: dict[int, PackedPage] = {}
-    replaced_items, replaced_pages = [], []
+    replaced_items, replaced_pages = [*cleared], [*cleared]
     for outcome in outcomes:
         id_, mode = outcome.claim.id, outcome.claim.mode
         if mode != Mode.NEW:

@@ -48,9 +48,9 @@ class Membership:
         self._lock = os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600)
         fcntl.flock(self._lock, fcntl.LOCK_EX)
 
-    def enrol(self, tx: Transaction, job: int, lease: float) -> None:
-        row = (self.id, job, process_name(os.getpid()), tx.now, tx.now, lease)
-        tx.insert(workers, "id job name started heartbeat lease", [row], ignore=True)
+    def enrol(self, tx: Transaction, job: int, lease: float, seeding: bool) -> None:
+        row = (self.id, job, process_name(os.getpid()), tx.now, tx.now, lease, int(seeding))
+        tx.insert(workers, "id job name started heartbeat lease seeding", [row], ignore=True)
 
     def close(self) -> None:
         self._path.unlink(missing_ok=True)

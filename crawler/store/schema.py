@@ -58,10 +58,11 @@ jobs = _table(
     _serial(),
     sa.Column("name", Name, nullable=False, unique=True),
     _required("spider", Text),
-    _required("arguments", Text),  # JSON; a secret's value is null
+    _required("arguments", Text),  # JSON, with secrets hidden
     _required("stages", Text),  # JSON
+    sa.Column("input", Text),  # the path of the latest input file
+    sa.Column("code", sa.BigInteger),  # a hash of the source that parsed its first pages
     _zero("seeded"),  # `start()` has run to its end at least once
-    _zero("seeding"),  # and has yet to in this run
     _zero("generation"),  # refreshes begun
     _zero("refreshing"),
     _zero("logins"),
@@ -77,6 +78,7 @@ workers = _table(
     _required("heartbeat", Time),
     _required("lease", Time),
     _zero("rounds"),
+    _zero("seeding"),  # it has yet to finish `start()`
 )
 
 # One row for each host and each stage. Its lock guards its counts and its rows of `work`.
@@ -117,6 +119,8 @@ work = _table(
     sa.Column("spec", Text),
     sa.Column("checksum", sa.BigInteger),
     sa.Column("parent", sa.BigInteger),
+    sa.Column("landing", sa.BigInteger),  # the row that it redirects to
+    _zero("landed", sa.SmallInteger),  # only redirects have led here
     _zero("depth", sa.Integer),
     _zero("confined", sa.SmallInteger),
     _zero("local", sa.SmallInteger),
