@@ -33,7 +33,7 @@ class Members:
         self._site, self._sign_in = site, sign_in
         site.pages = {path: self._guard(page) for path, page in site.pages.items()}
         site.pages |= {
-            "/signin": reply(FORM, set_cookie="sid=anonymous"),
+            "/signin": self._form,
             "/session": self._session,
         }
 
@@ -45,6 +45,10 @@ class Members:
             return page if hit.headers["cookie"] == f"sid={self.valid}" else redirect(self._sign_in)
 
         return guarded
+
+    def _form(self, hit):
+        signed_in = hit.headers["cookie"] == f"sid={self.valid}"
+        return FORM if signed_in else reply(FORM, set_cookie="sid=anonymous")
 
     def _session(self, hit):
         if urllib.parse.parse_qs(hit.body) != {

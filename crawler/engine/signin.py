@@ -129,10 +129,9 @@ class SignedInFetcher:
                 return True
             for request in [*self._passed]:
                 with contextlib.suppress(Setback, httpx.HTTPError):
-                    if await bounces(request, "no site"):
-                        if not await bounces(request, None):
-                            self._proven = self._session.epoch
-                            return True
+                    if await bounces(request, "no site") and not await bounces(request, None):
+                        self._proven = self._session.epoch
+                        return True
         return False
 
     async def fetch_directly(self, request: Request) -> Response:
