@@ -121,7 +121,8 @@ def frontier(options: argparse.Namespace) -> None:
     with synthetic_site() as site:
         for size in (50_000, options.urls):
             with scratch() as folder:
-                command = tree(site.port, "per_host=32", pages=size, seeds=size)
+                # Whatever the size, each page adds ten new links to the frontier.
+                command = tree(site.port, "per_host=32", pages=10**12, first=10**9, seeds=size)
                 _seed(command, folder)
                 site.arrivals()
                 launched = time.time()
@@ -132,7 +133,7 @@ def frontier(options: argparse.Namespace) -> None:
                 asked = measure(crawl("status", job("tree")), folder).seconds
                 pending = status(job("tree"), folder)["pending"]
             print(
-                f"{size:>10,} URLs ({pending:,} left): first request {first:.2f} s, "
+                f"{size:>10,} URLs (now {pending:,}): first request {first:.2f} s, "
                 f"status {asked:.2f} s, {rates[-1]:,.0f} pages/s, {cost.megabytes:.0f} MB"
             )
     print(f"{rates[1] / rates[0]:.0%} of the small frontier's rate")

@@ -149,6 +149,20 @@ def test_a_killed_reparse_loses_nothing_and_new_links_wait(project, site):
     assert (project.urls(), project.status()["pending"], site.log) == (urls, 1, [])
 
 
+def test_reparse_has_the_attributes_that_start_sets(project, site):
+    site.pages["/"] = ""
+    body = """
+    def start(self):
+        self.label = "set"
+        yield self.start_urls[0]
+    def parse(self, response): return {"label": self.label}
+    """
+    project.spider(site.url(), body=body)
+    project.crawl()
+    project.crawl("reparse", "job")
+    assert (project.items(), site.hits) == ([{"label": "set"}], {"/": 1})
+
+
 def test_a_record_on_two_pages_outlives_one_and_a_moved_page_stays_one_item(project, site):
     shop = Shop(site, {"/a": product("x", 1), "/b": product("x", 1), "/c": product("y", 2)})
     project.spider(

@@ -4,12 +4,12 @@ from crawler import Request, Spider
 
 
 class Tree(Spider):
-    """Crawls `synthetic.py`. `seeds` lists pages outright; `busy` burns CPU on each."""
+    """Crawls `synthetic.py`. `seeds` lists that many pages from `first`; `busy` burns CPU on each."""
 
     name = "tree"
     settings = {"delay": 0}
     hosts = 1
-    latency = seeds = busy = slow_pages = 0
+    latency = seeds = first = busy = slow_pages = 0
 
     def start(self):
         if self.slow_pages:
@@ -17,7 +17,7 @@ class Tree(Spider):
                 yield Request(f"http://127.9.0.1:{self.port}/0/2000/{number}")
         for host in range(int(self.hosts)):
             site = f"http://127.1.{host // 250}.{host % 250 + 1}:{self.port}"
-            for number in range(int(self.seeds) or 1):
+            for number in range(int(self.first), int(self.first) + (int(self.seeds) or 1)):
                 yield Request(f"{site}/{self.pages}/{self.latency}/{number}")
 
     def parse(self, response):

@@ -30,7 +30,7 @@ from crawler.engine.visits import Fetcher
 from crawler.engine.worker import GRACE, Worker
 from crawler.fetch.client import Client
 from crawler.model import urls
-from crawler.model.errors import Halted, Setback, explain
+from crawler.model.errors import CrawlerError, Halted, Setback, explain
 from crawler.model.request import Request
 from crawler.model.rounds import Evicted, Role
 from crawler.schedule.retries import RetryPolicy
@@ -131,7 +131,9 @@ class _Assembly:
         before = dict(vars(self._job))
         if duty.begun and not duty.seeds:
             vars(self._job).update({n: pickle.loads(v) for n, v in duty.begun.attributes.items()})
-        elif not plan.reparse:
+        elif plan.reparse:
+            await self._rehearse_start()
+        else:
             seeder = Seeder(plan, self._job, self._on_seeded)
             self._parts.callback(seeder.close)
             await seeder.prime(self._fetcher_needed)
@@ -177,6 +179,13 @@ class _Assembly:
         self._worker = worker
         self._fetcher.set_result(fetcher)
         return await worker.run(seeder, duty.begun.seeded)
+
+    async def _rehearse_start(self) -> None:
+        """A reparse seeds nothing, but callbacks may need attributes that `start()` sets."""
+        if not self._plan.input:
+            seeder = Seeder(self._plan, self._job, self._on_seeded)
+            with contextlib.closing(seeder), contextlib.suppress(CrawlerError):
+                await seeder.prime(self._fetcher_needed)
 
     def _on_seeded(self) -> None:
         if self._worker:
