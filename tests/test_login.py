@@ -195,6 +195,16 @@ def test_pages_that_the_account_may_not_see_fail_without_stopping_the_crawl(proj
     assert (project.urls(), len(project.failed())) == (members.urls, 8)
 
 
+@pytest.mark.parametrize("host", ["localhost", "127.0.0.1"])
+def test_cookies_work_on_hosts_without_a_domain(site, host):
+    site.pages = {
+        "/": reply(links("/next"), set_cookie=["a=1", f"b=2; Domain={host}"]),
+        "/next": "",
+    }
+    crawl(f"http://{host}:{site.port}/")
+    assert set(site.last("/next").headers["cookie"].split("; ")) == {"a=1", "b=2"}
+
+
 def test_a_cookie_that_cannot_be_sent_is_not_kept(site):
     site.pages = {"/": reply(links("/next"), set_cookie=["a=1", "b=x\x01y"]), "/next": ""}
     assert len(crawl(site.url())[1]) == 2

@@ -4,7 +4,7 @@ from crawler import Request, Spider
 
 
 class Tree(Spider):
-    """Crawls `synthetic.py`. `seeds` lists that many pages from `first`; `busy` burns CPU on each."""
+    """Crawls `synthetic.py`. `seeds` lists pages from `first`; `busy` burns CPU on each."""
 
     name = "tree"
     settings = {"delay": 0}

@@ -71,7 +71,9 @@ def summary(
         f"{result.failed:,} failed",
     ]
     counts += [f"{n:,} {name}" for name in ("skipped", "pending") if (n := getattr(result, name))]
-    lines = [f"{result.job} {headline}: {', '.join(counts)}, {count(result.items, 'item')}."]
+    opening = f"{result.job} {headline}:"
+    totals = f"{', '.join(counts)}, {count(result.items, 'item')}."
+    lines = [opening + (" " if len(opening + totals) < 80 else "\n  ") + totals]
     lines += _groups(facts) + empty
     steps = []
     if result.stranded:

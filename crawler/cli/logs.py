@@ -4,6 +4,7 @@ import dataclasses
 import json
 import logging
 import sys
+import warnings
 from datetime import UTC, datetime
 
 from crawler.model.summary import Summary
@@ -36,6 +37,8 @@ class _Formatter(logging.Formatter):
 
 
 def configure(job: str, level: str, style: str) -> None:
+    # trafilatura imports this, and it complains of a package that nothing here needs.
+    warnings.filterwarnings("ignore", module="urllib3.contrib.socks")
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(job, style))
     logging.basicConfig(handlers=[handler], force=True)

@@ -2,10 +2,13 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import signal
 import threading
 from collections.abc import Iterator
+
+log = logging.getLogger("crawler")
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -45,8 +48,8 @@ class Stop:
         def handle(number: int, _: object) -> None:
             if self.signal:
                 leave(number)
-            os.write(2, b"\nFinishing what is in flight; Ctrl-C again stops at once.\n")
             self.ask(number)
+            log.warning("Finishing what is in flight; Ctrl-C again stops at once.")
             last_resort.start()
 
         is_main = threading.current_thread() is threading.main_thread()

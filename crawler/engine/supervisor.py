@@ -51,6 +51,7 @@ class Supervisor:
         self._error: CrawlerError | None = None
         self._ended = True
         self._tried = False
+        self._look_again = True  # for suspects
         self._progress = self._futile = 0
 
     def run(self, on_tick: Callable[[], None]) -> bool:
@@ -112,6 +113,7 @@ class Supervisor:
             return
         self._children.remove(child)
         child.pipe.close()
+        self._look_again = True
         if isinstance(child.ending, CrawlerError):
             self._error = self._error or child.ending
         elif self._stop.signal or self._error:
@@ -151,7 +153,9 @@ class Supervisor:
 
     def _continue(self, job: int) -> None:
         """Try any suspects, and then do whatever they led to."""
-        if not any(child.duty.role is Role.TRIAL for child in self._children):
+        trying = any(child.duty.role is Role.TRIAL for child in self._children)
+        if self._look_again and not trying:
+            self._look_again = False
             with self._plan.database() as db:
                 has_suspects = db.read(lambda tx: roster.has_suspects(tx, job))
             if has_suspects and self._ended:

@@ -137,4 +137,7 @@ class Cookies:
 def _set_cookies(page: Page) -> Iterator[str]:
     for name, value in page.headers:
         if name == "set-cookie" and len(value) <= _MAX_COOKIE and not _CONTROL.search(value):
+            if "." not in (host := urls.hostname(page.url)):
+                # `http.cookiejar` would never send back a cookie with `Domain=localhost`.
+                value = re.sub(rf"(?i);\s*domain=\.?{re.escape(host)}\s*(?=;|$)", "", value)
             yield value.encode("latin-1").decode(errors="replace")

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
+from operator import length_hint
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -15,7 +16,7 @@ import sqlalchemy as sa
 T = TypeVar("T")
 
 _ROWS = 200
-_BYTES = 2 * 2**20
+_BYTES = 2**20
 _CLOCKS = {
     "postgresql": "SELECT extract(epoch FROM clock_timestamp())",
     "mysql": "SELECT unix_timestamp(now(6))",
@@ -121,14 +122,12 @@ class Transaction:
             self.execute(sa.delete(column.table).where(column.in_(chunk)))
 
     def _batches(self, rows: Sequence[Sequence[Any]]) -> Iterator[Sequence[Sequence[Any]]]:
-        if self.dialect != "mysql":
-            yield from chunks(rows)
-            return
-        # MySQL drops the connection over a statement larger than `max_allowed_packet`.
+        # MySQL drops the connection over a statement larger than `max_allowed_packet`, and
+        # sqlite3 keeps the values of every statement in its cache.
         batch: list[Sequence[Any]] = []
         total = 0
         for row in rows:
-            size = sum(len(value) for value in row if isinstance(value, str | bytes))
+            size = sum(map(length_hint, row))
             if batch and (total + size > _BYTES or len(batch) == _ROWS):
                 yield batch
                 batch, total = [], 0
