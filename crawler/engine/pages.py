@@ -120,15 +120,13 @@ class Pages:
     async def _parse(
         self, claim: Claim, started: float, response: Response, page: Page, final_url: str
     ) -> Outcome:
-        yields, packed = self._yields(claim, page.url), None
+        yields = self._yields(claim, page.url)
         landing = self._landing(claim, final_url)
         keep = self._settings.keep_responses and (claim.mode != Mode.REPLAY or landing)
 
         def consume(result: Any) -> None:
-            nonlocal packed
             yields.add_all(result)
             response._release()
-            packed = page.pack() if keep else None
 
         try:
             function, threads = self._step(claim.step)
@@ -140,7 +138,7 @@ class Pages:
             return self._callback_failed(claim, started, page, error)
         outcome = self._outcomes.success(claim, started, page.status)
         outcome.items, outcome.entries = yields.items, yields.entries
-        outcome.page, outcome.landing = packed, landing
+        outcome.page, outcome.landing = page if keep else None, landing
         if claim.mode == Mode.NEW:  # a second visit would count the same links again
             outcome.tallies = yields.tallies
             for reason, count in response.dropped.items():
@@ -162,7 +160,7 @@ class Pages:
         outcome = self._outcomes.setback(claim, started, error, status=page.status, final=final)
         if final:
             if self._settings.keep_responses and claim.mode != Mode.REPLAY:
-                outcome.page = page.pack()
+                outcome.page = page
             # A bug is mended in the code, but a page that was refused needs fetching again.
             outcome.mode = Mode.AGAIN
             if not isinstance(error, Setback) or isinstance(error, BadResult):
@@ -208,5 +206,5 @@ class Pages:
         yields = self._yields(claim, page.url)
         yields.add(record)
         outcome = self._outcomes.success(claim, started, page.status)
-        outcome.items, outcome.page = yields.items, page.pack()
+        outcome.items, outcome.page = yields.items, page
         return outcome

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
-from crawler.model.page import PackedPage
+from crawler.model.page import Page
 
 # Steps that the framework supplies. No method can have these names.
 SITEMAP = "<sitemap>"
@@ -131,7 +131,7 @@ class Outcome:
     error: str | None = None
     due: float | None = None
     items: list[Item] | None = None  # None leaves the stored items as they are
-    page: PackedPage | None = None
+    page: Page | None = None
     entries: list[Entry] = field(default_factory=list)
     tallies: Tallies | None = None
     landing: Entry | None = None  # the page that a redirect led to, which owns the results

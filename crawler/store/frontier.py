@@ -12,6 +12,7 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 
+from crawler.model.page import PackedPage
 from crawler.model.rounds import Evicted, Interest, Reply, Role, Round
 from crawler.model.settings import Settings
 from crawler.model.work import State, stage_of, stage_queue
@@ -96,7 +97,11 @@ class Frontier:
         if now - self._burials_at > _BURIALS:
             self._burials_at = now
             self._bury_dead()
-        reply, ledger = self.fenced(partial(self._exchange, round_=round_, chores=chores))
+        # Compressing frees the GIL, so here it runs beside the crawl, and before any lock is held.
+        packed = {o.claim.id: o.page.pack() for o in round_.outcomes if o.page}
+        reply, ledger = self.fenced(
+            partial(self._exchange, round_=round_, packed=packed, chores=chores)
+        )
         for grant in reply.grants:
             if grant.kept:
                 self._held[grant.queue] = ledger.queues[grant.queue].id
@@ -112,7 +117,9 @@ class Frontier:
         if len(self._live) > 1 and time.monotonic() - self.db.troubled_at > self._settings.lease:
             self.fenced(partial(roster.bury_dead, self.db, job=self.job))
 
-    def _exchange(self, tx: Transaction, round_: Round, chores: bool) -> tuple[Reply, Ledger]:
+    def _exchange(
+        self, tx: Transaction, round_: Round, packed: dict[int, PackedPage], chores: bool
+    ) -> tuple[Reply, Ledger]:
         ledger, reply = Ledger(tx, self.job), Reply()
         outcomes, depth_matters = round_.outcomes, self._settings.max_depth is not None
         due = self._due_rows(ledger) if chores else []
@@ -120,15 +127,17 @@ class Frontier:
         ledger.move(due, State.READY)
 
         results.settle(ledger, outcomes, depth_matters)
-        owners, cleared = landings.land(ledger, outcomes)
-        found = [(e, owners.get(o.claim.id) or o.claim.id) for o in outcomes for e in o.entries]
+        landed = landings.land(ledger, outcomes)
+        found = [
+            (e, landed.owners.get(o.claim.id) or o.claim.id) for o in outcomes for e in o.entries
+        ]
         seeds = [(entry, None) for entry in round_.seeds]
         intake.add(ledger, [*seeds, *found], depth_matters=depth_matters)
         for entry in round_.seeds:
             ledger.queues[entry.queue].named = True
 
         self._allot(ledger, round_, reply, chores)
-        results.keep(ledger, outcomes, owners, cleared)
+        results.keep(ledger, outcomes, packed, landed)
         ledger.tallies.add(round_.tallies)
         ledger.flush()
         self._share_notes(tx, round_, reply, chores)

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from crawler.model.page import PackedPage
 from crawler.model.work import DOWNLOAD, Item, Mode, Outcome, State, Tallies, stage_queue
+from crawler.store.landings import Landings
 from crawler.store.ledger import Ledger
 from crawler.store.schema import history, items, jobs, responses, work
 from crawler.store.transaction import Transaction
@@ -63,12 +64,12 @@ def settle(ledger: Ledger, outcomes: list[Outcome], depth_matters: bool) -> None
 
 
 def keep(
-    ledger: Ledger, outcomes: list[Outcome], owners: dict[int, int | None], cleared: list[int]
+    ledger: Ledger, outcomes: list[Outcome], packed: dict[int, PackedPage], landings: Landings
 ) -> None:
     """Store items and responses, in place of those that the same rows gave before."""
     fresh: dict[int, list[Item]] = {}
     pages: dict[int, PackedPage] = {}
-    replaced_items, replaced_pages = [*cleared], [*cleared]
+    replaced_items, replaced_pages = [*landings.cleared], [*landings.cleared]
     for outcome in outcomes:
         id_, mode = outcome.claim.id, outcome.claim.mode
         if mode != Mode.NEW:
@@ -80,10 +81,10 @@ def keep(
                 or (outcome.items is not None and mode != Mode.REPLAY)
             ):
                 replaced_pages.append(id_)
-        if owner := owners.get(id_, id_):
+        if owner := landings.owners.get(id_, id_):
             fresh[owner] = outcome.items or []
             if outcome.page:
-                pages[owner] = outcome.page
+                pages[owner] = packed[id_]
     ledger.tx.delete(responses.c.work, replaced_pages)
     parts = [
         (id_, at // _PART, None if at else head, ledger.tx.now, body[at : at + _PART])
