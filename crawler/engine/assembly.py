@@ -15,6 +15,7 @@ import msgspec
 
 from crawler.brokers import Broker, connect
 from crawler.engine.encoding import Encoder
+from crawler.engine.fetcher import Fetcher
 from crawler.engine.outcomes import Outcomes
 from crawler.engine.pages import Pages
 from crawler.engine.plan import Plan
@@ -26,7 +27,6 @@ from crawler.engine.signin import SignedInFetcher
 from crawler.engine.stages import Stages
 from crawler.engine.stopping import Stop
 from crawler.engine.usercode import resolved, stopping_on_error
-from crawler.engine.visits import Fetcher
 from crawler.engine.worker import GRACE, Worker
 from crawler.fetch.client import Client
 from crawler.model import urls

@@ -12,7 +12,7 @@ from crawler.engine.outages import setback_of
 from crawler.engine.outcomes import Outcomes
 from crawler.engine.plan import Plan
 from crawler.engine.signin import SignedInFetcher
-from crawler.engine.visits import Visit
+from crawler.engine.visit import Visit
 from crawler.engine.yields import Seen, Yields
 from crawler.fetch.downloads import FileDownload
 from crawler.fetch.redirects import without_secrets

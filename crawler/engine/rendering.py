@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from crawler.engine.visits import Fetcher, Visit
+from crawler.engine.fetcher import Fetcher
+from crawler.engine.visit import Visit
 from crawler.fetch.cookies import Cookies, scope_of
 from crawler.fetch.redirects import Hop
 from crawler.model import urls

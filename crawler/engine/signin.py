@@ -8,11 +8,12 @@ from collections.abc import Callable
 import httpx
 
 from crawler.engine.encoding import Encoder
+from crawler.engine.fetcher import Fetcher
 from crawler.engine.plan import Plan
 from crawler.engine.rendering import Renderer
 from crawler.engine.session import Session
 from crawler.engine.usercode import resolved
-from crawler.engine.visits import Fetcher, Visit
+from crawler.engine.visit import Visit
 from crawler.fetch.redirects import Hop
 from crawler.model import urls
 from crawler.model.errors import Fail, Halted, Postponed, Retry, Setback, Skip, UsageError, explain

@@ -1,17 +1,16 @@
 """Fetching one request politely: each hop passes scope, robots.txt and its host's turn."""
 
-import asyncio
 from bisect import bisect_left
-from dataclasses import dataclass
 
 import httpx
 
 from crawler.engine.outages import Outages, is_passing, is_unreachable, retry_after, setback_of
 from crawler.engine.pulse import Pulse
+from crawler.engine.robots_gate import RobotsGate
 from crawler.engine.session import Session
+from crawler.engine.visit import Visit
 from crawler.fetch import redirects, robots
-from crawler.fetch.client import Client, Sink
-from crawler.fetch.cookies import scope_of
+from crawler.fetch.client import Client
 from crawler.fetch.redirects import Hop
 from crawler.model import urls
 from crawler.model.errors import DeadHost, Fail, Postponed, Retry, Setback, Skip
@@ -19,29 +18,11 @@ from crawler.model.page import Page
 from crawler.model.recent import Recent
 from crawler.model.settings import Settings, as_list
 from crawler.model.work import LATENCY_BUCKETS, Claim, Tallies
-from crawler.schedule.lane import LONG_PAUSE, Lane
+from crawler.schedule.lane import Lane
 from crawler.schedule.retries import RetryPolicy
 from crawler.schedule.scheduler import Scheduler, Turn
 
 _EXCUSES = 3  # timeouts of one URL that may be put down to a blocked event loop
-
-
-@dataclass(slots=True)
-class Visit:
-    turn: Turn
-    claim: Claim | None = None  # the row being fetched, whose failures are judged
-    direct: bool = False  # the spider asked for it by `self.fetch`
-    witness: bool = False  # it asks whether a host is up
-    paced: bool = True
-    accepted: frozenset[int] = frozenset()
-    previous: Page | None = None  # makes the request conditional
-    sink: Sink | None = None
-    cookie_scope: str | None = None  # the only site that may get its cookies
-    min_body_limit: int = 0
-    started: float = 0  # of the latest hop
-
-    def has_cookies(self, hop: Hop) -> bool:
-        return not self.cookie_scope or self.cookie_scope == scope_of(urls.hostname(hop.url))
 
 
 class Fetcher:
@@ -62,8 +43,13 @@ class Fetcher:
         self._outages = Outages(settings, scheduler, policy)
         self._pulse = Pulse(self._clock)
         self._excuses: Recent[str, int] = Recent(10_000)
-        self._robots = robots.Robots(settings.user_agent, session, self._clock)
-        self._robots_wanted: dict[str, asyncio.Future[robots.Rules | Setback]] = {}
+        self._gate = RobotsGate(
+            robots.Robots(settings.user_agent, session, self._clock),
+            scheduler,
+            self._outages,
+            self._exchange,
+            self._judge,
+        )
         self._private = urls.hostnames(as_list(settings.private_hosts), "private_hosts")
 
     def close(self) -> None:
@@ -75,7 +61,7 @@ class Fetcher:
         for _ in range(redirects.MAX_REDIRECTS + 1):
             try:
                 if self._settings.robots and not visit.direct:
-                    await self._check_robots(hop, visit)
+                    await self._gate.check(hop, visit)
                 page = await self._attempt(hop, visit)
             except (Postponed, Retry) as wait:
                 # A row waits for its own host, but the run could not tell that it is stranded here.
@@ -191,77 +177,6 @@ class Fetcher:
         hop.guarded = not (named or hop.local or name in self.domains or name in self._private)
         in_domains = bool(self.domains) and urls.within(hop.url, self.domains)
         hop.trusted = not hop.strayed and (named or in_domains)
-
-    async def _check_robots(self, hop: Hop, visit: Visit) -> None:
-        origin = urls.origin(hop.url)
-        known = self._robots.cached(origin)
-        rules = known or await self._shared_rules(origin, hop, visit)
-        if not rules.allow(hop.url):
-            raise Skip("barred by robots.txt", hop.url)
-        if not known and visit.claim and not visit.turn.lane:
-            lane = self._scheduler.lane(urls.host(origin))
-            if lane.opens_at > self._clock() + LONG_PAUSE and lane.name == visit.claim.queue:
-                raise Postponed("robots.txt took this turn, and the next is far off")
-
-    async def _shared_rules(self, origin: str, hop: Hop, visit: Visit) -> robots.Rules:
-        """The first to need an origin's rules fetches them, and the others wait."""
-        if wanted := self._robots_wanted.get(origin):
-            visit.turn.leave()
-            answer = await asyncio.shield(wanted)
-        else:
-            wanted = self._robots_wanted[origin] = asyncio.get_running_loop().create_future()
-            answer = Postponed("robots.txt")
-            try:
-                answer = await self._find_rules(origin, hop, visit)
-            except Setback as setback:
-                answer = setback
-            finally:
-                del self._robots_wanted[origin]
-                wanted.set_result(answer)
-        if isinstance(answer, Setback):
-            raise answer
-        return answer
-
-    async def _find_rules(self, origin: str, hop: Hop, asker: Visit) -> robots.Rules:
-        host = urls.host(origin)
-        lane = self._scheduler.lane(host)
-        rules = await self._robots.stored(origin) if lane.health.answered else None
-        if rules is None:
-            # Keep any user name and password, for a site that is wholly behind them.
-            url = "/".join(hop.url.split("/", 3)[:3]) + "/robots.txt"
-            first = Hop(url, "GET", {}, local=hop.local, strayed=hop.strayed)
-            rules = self._robots.learn(origin, await self._robots_body(first, asker))
-        lane = self._scheduler.lane(host)
-        if lane.health.crawl_delay != rules.crawl_delay:
-            lane.health.crawl_delay, lane.changed = rules.crawl_delay, True
-            lane.pace(self._clock())
-        return rules
-
-    async def _robots_body(self, first: Hop, asker: Visit) -> bytes:
-        """A file that is missing bars nothing. One that is unreachable makes its host wait."""
-        visit = Visit(asker.turn, min_body_limit=16 * robots.MAX_SIZE)
-        hop = first
-        for _ in range(redirects.MAX_REDIRECTS):
-            try:
-                page = await self._exchange(hop, visit)
-                after = redirects.follow(hop, page)
-            except httpx.HTTPError as error:
-                setback = self._judge(error, first, visit, of_host=True)
-                if hop is first or not isinstance(setback, Skip | Fail):
-                    raise setback from None
-                break
-            except (Fail, Skip) as error:
-                if isinstance(error, DeadHost) and hop is first:
-                    raise
-                break
-            if is_passing(page.status):
-                setback = Retry(cause=f"robots.txt gives HTTP {page.status}")
-                lane = self._scheduler.lane(urls.host(first.url))
-                raise self._outages.strike(lane, first.url, visit.started, setback)
-            if after is None:
-                return page.content if page.status < 300 else b""
-            hop = after
-        return b""
 
 
 def _conditions(previous: Page) -> dict[str, str]:
