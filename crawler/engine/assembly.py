@@ -65,7 +65,6 @@ class Duty:
 
     role: Role
     seeds: bool
-    limit: int | None
     begun: Begun | None = None
 
 
@@ -150,7 +149,7 @@ class _Assembly:
         on_begin(duty.begun)
         has_cookies = partial(sessions.has_cookies, job=frontier.job)
 
-        worker = Worker(plan, duty.role, duty.limit, frontier, self._writer)
+        worker = Worker(plan, duty.role, frontier, self._writer)
         policy, scheduler = RetryPolicy(plan.settings), worker.scheduler
         worker.session = session = Session(
             plan.settings,

@@ -56,7 +56,7 @@ class Launch:
         plan = self._plan
         if plan.workers > 1 or self._holds(roster.needs_witness):
             return None
-        duty = Duty(Role.REPARSE if plan.reparse else Role.CRAWL, True, plan.limit)
+        duty = Duty(Role.REPARSE if plan.reparse else Role.CRAWL, True)
         with self._ticking():
             ended = await work(plan, duty, self._stop, self._on_begin)
         return None if ended and self._holds(roster.has_suspects) else self._summary(ended)

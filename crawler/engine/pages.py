@@ -114,7 +114,7 @@ class Pages:
 
     def _yields(self, claim: Claim, url: str) -> Yields:
         depth = claim.depth + (claim.step != SITEMAP)  # a sitemap's pages are start pages
-        local = urls.is_local(urls.hostname(url))
+        local = urls.is_local(url)
         return Yields(self._encoder, self._seen, depth, self._settings.max_depth, local)
 
     async def _parse(
@@ -176,7 +176,7 @@ class Pages:
         if urls.host(url) != claim.queue:
             request.headers = without_secrets(request.headers)
         return self._encoder.request(
-            request, claim.depth, claim.local or urls.is_local(urls.hostname(claim.url or ""))
+            request, claim.depth, claim.local or urls.is_local(claim.url or "")
         )
 
     async def _download(

@@ -41,7 +41,7 @@ class Renderer:
             # A page's requests keep to `per_host`, but a browser does not pause between them.
             # Nor may its scripts act as the user on other sites.
             visit = Visit(Turn(self._scheduler), paced=False, cookie_scope=scope_of(name))
-            hop.local = urls.is_local(name)
+            hop.local = urls.is_local(document.url)
             hop.strayed = urls.site(hop.url) != urls.site(document.url)
             return await self._fetcher.fetch(hop, visit)
 

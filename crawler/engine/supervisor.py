@@ -81,7 +81,7 @@ class Supervisor:
     def _start_workers(self, first: int = 0) -> None:
         """The first worker begins the run. The others start once it has."""
         for index in range(first, self._plan.workers if self._begun else 1):
-            self._start(Duty(self._role, index == 0, self._plan.limit))
+            self._start(Duty(self._role, index == 0))
 
     def _start(self, duty: Duty) -> None:
         duty.begun = self._begun
@@ -121,7 +121,7 @@ class Supervisor:
         elif child.ending is None:
             self._witness(child)
         elif not child.ending and child.duty.role is not Role.TRIAL:
-            if child.duty.limit:
+            if self._plan.limit:
                 self._ended = False
             else:  # somebody stopped this one process
                 self._start(child.duty)
@@ -160,7 +160,7 @@ class Supervisor:
                 has_suspects = db.read(lambda tx: roster.has_suspects(tx, job))
             if has_suspects and self._ended:
                 self._tried = True
-                self._start(Duty(Role.TRIAL, False, None))
+                self._start(Duty(Role.TRIAL, False))
         if not self._children and self._tried and self._ended:
             self._tried = False
             self._start_workers()

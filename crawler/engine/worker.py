@@ -34,9 +34,7 @@ class Worker:
     stages: Stages
     session: Session
 
-    def __init__(
-        self, plan: Plan, role: Role, limit: int | None, frontier: Frontier, writer: Writer
-    ) -> None:
+    def __init__(self, plan: Plan, role: Role, frontier: Frontier, writer: Writer) -> None:
         self.tallies = Tallies()
         self.scheduler = Scheduler(
             plan.settings, plan.stages, self.clock, self._wake, self.call_round
@@ -44,7 +42,7 @@ class Worker:
         self.on_commit: Callable[[list[Outcome]], None] | None = None
         self._plan, self._role, self._frontier, self._writer = plan, role, frontier, writer
         self._slots = 1 if role is Role.TRIAL else plan.settings.concurrency
-        self._left = float("inf") if limit is None else limit
+        self._left = float("inf") if plan.limit is None or role is Role.TRIAL else plan.limit
         self._loop = asyncio.get_running_loop()
         self._running: set[asyncio.Task[None]] = set()
         self._replays: deque[Claim] = deque()

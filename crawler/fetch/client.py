@@ -86,7 +86,7 @@ class Client:
 
     def _build(self, hop: Hop) -> WireRequest:
         href, proxy = urls.without_userinfo(hop.url), self._proxies.pick(hop.url)
-        if hop.guarded and urls.is_local(urls.hostname(href)):
+        if hop.guarded and urls.is_local(href):
             raise PrivateAddress(href)
         headers = {**(self._headers if hop.trusted else self._public_headers), **hop.headers}
         if href != hop.url:

@@ -42,9 +42,7 @@ def follow(hop: Hop, page: Page) -> Hop | None:
         raise Fail(reason, cause="bad redirect", status=page.status) from None
     if flaw := urls.flaw(url):
         raise Skip(f"redirect: {flaw}", url[:200])
-    after = replace(
-        hop, url=url, cookie=None, conditions=None, local=urls.is_local(urls.hostname(hop.url))
-    )
+    after = replace(hop, url=url, cookie=None, conditions=None, local=urls.is_local(hop.url))
     if (page.status == 303 and hop.method != "HEAD") or (
         page.status < 303 and hop.method == "POST"
     ):

@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable
 
 from protego import Protego
-from w3lib.encoding import html_to_unicode
 
 from crawler.model.recent import Recent
 from crawler.model.rounds import Note, Notes
+from crawler.model.text import plain_text
 
 MAX_SIZE = 512 * 1024  # the RFC asks for at least 500 KiB
 
@@ -27,7 +27,7 @@ def product_token(user_agent: str) -> str:
 def decode(body: bytes) -> str:
     if len(body) > MAX_SIZE:
         body = body[:MAX_SIZE].rpartition(b"\n")[0]
-    return html_to_unicode("text/plain; charset=utf-8", body)[1]
+    return plain_text(body)
 
 
 class Rules:

@@ -1,6 +1,8 @@
-"""Text made safe to store or show."""
+"""Text decoded, and made safe to store or show."""
 
 import re
+
+from w3lib.encoding import html_to_unicode
 
 HIDDEN = "***"
 
@@ -14,6 +16,11 @@ _SECRET_NAME = re.compile(
 _USERINFO = re.compile(r"(?<=://)(?:([^\s/:@]*):)?[^\s/]*@")
 _PARAMETER = re.compile(r"(?<=[?&;])([\w.-]{1,40})=[^\s&#'\"]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain_text(body: bytes) -> str:
+    """A robots.txt or a text sitemap: UTF-8, unless a BOM says otherwise."""
+    return html_to_unicode("text/plain; charset=utf-8", body)[1]
 
 
 def is_secret(name: str) -> bool:

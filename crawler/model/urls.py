@@ -122,9 +122,13 @@ def is_private(address: str) -> bool:
     return not (getattr(ip, "ipv4_mapped", None) or ip).is_global
 
 
+def is_local(url: str) -> bool:
+    """Whether its host is private on its face, with no look-up."""
+    return _is_local_name(hostname(url))
+
+
 @lru_cache(maxsize=4096)
-def is_local(name: str) -> bool:
-    """Whether a host name is private on its face, with no look-up."""
+def _is_local_name(name: str) -> bool:
     return name == "localhost" or name.endswith(".localhost") or is_private(name)
 
 

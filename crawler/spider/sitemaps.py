@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 from lxml import etree
 from protego import Protego
-from w3lib.encoding import html_to_unicode
 
 from crawler.model.errors import Fail
 from crawler.model.request import Request
+from crawler.model.text import plain_text
 from crawler.model.work import SITEMAP
 from crawler.spider.links import Base
 from crawler.spider.response import Response
@@ -43,20 +43,16 @@ def _unzipped(body: bytes) -> bytes:
 
 
 def _entries(url: str, body: bytes) -> Iterator[tuple[str, bool]]:
-    if _text(body[:1024]).lstrip().startswith("<"):
+    if plain_text(body[:1024]).lstrip().startswith("<"):
         yield from _xml_entries(body.removeprefix(b"\xef\xbb\xbf").lstrip())
     elif url.endswith("/robots.txt"):
-        listed = [*Protego.parse(_text(body)).sitemaps]
+        listed = [*Protego.parse(plain_text(body)).sitemaps]
         if not listed:
             raise Fail("robots.txt has no Sitemap line", cause="bad sitemap")
         yield from ((href, True) for href in listed)
     else:
-        lines = (line.strip() for line in io.StringIO(_text(body), newline=None))
+        lines = (line.strip() for line in io.StringIO(plain_text(body), newline=None))
         yield from ((line, False) for line in lines if line.lower().startswith("http"))
-
-
-def _text(body: bytes) -> str:
-    return html_to_unicode("text/plain; charset=utf-8", body)[1]
 
 
 def _xml_entries(body: bytes) -> Iterator[tuple[str, bool]]:

@@ -16,6 +16,7 @@ from crawler.store.transaction import Transaction
 _ENDED = [int(State.DONE), int(State.FAILED), int(State.SKIPPED)]
 _AFRESH = {"attempts": 0, "crashes": 0}
 _IS_PAGE = work.c.url.is_not(None)
+_UNPARSED = (work.c.state == State.FAILED, work.c.mode != Mode.REVISIT)
 
 
 def begin_refresh(tx: Transaction, job: Any, wanted: Definition) -> None:
@@ -25,9 +26,8 @@ def begin_refresh(tx: Transaction, job: Any, wanted: Definition) -> None:
     check_steps(tx, job.id, wanted.has_step, _ENDED)
     ledger = Ledger(tx, job.id)
     # A page that failed in its callback has no items to keep, so "not modified" would not do.
-    unparsed = (work.c.state == State.FAILED, work.c.mode != Mode.REVISIT)
     pages = (_IS_PAGE, work.c.landed == 0)
-    ledger.move_all(*pages, *unparsed, to=State.READY, mode=int(Mode.AGAIN), **_AFRESH)
+    ledger.move_all(*pages, *_UNPARSED, to=State.READY, mode=int(Mode.AGAIN), **_AFRESH)
     ended = work.c.state.in_(_ENDED)
     ledger.move_all(*pages, ended, to=State.READY, mode=int(Mode.REVISIT), **_AFRESH)
     ledger.flush()
@@ -46,8 +46,7 @@ def begin_reparse(tx: Transaction, job: int, wanted: Definition) -> None:
     pages = (work.c.step != DOWNLOAD, stored)
     # A page whose refresh failed stays failed: its stored response is not what it is waiting for.
     parsed = (work.c.state == State.DONE,)
-    unparsed = (work.c.state == State.FAILED, work.c.mode != Mode.REVISIT)
-    for which in (parsed, unparsed):
+    for which in (parsed, _UNPARSED):
         ledger.move_all(*which, *pages, to=State.REPLAY, mode=int(Mode.REPLAY), **_AFRESH)
     ledger.flush()
     if not ledger.select(work.c.state == State.REPLAY, limit=1):
