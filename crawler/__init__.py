@@ -1,10 +1,10 @@
 """A web crawler and batch engine that can be killed at any instant and resumed."""
 
 from crawler.api import arun, arun_tasks, items, run, run_tasks
-from crawler.model.errors import CrawlerError, Fail, Retry, UsageError
-from crawler.model.request import Download, Request, Task
-from crawler.model.summary import Summary
+from crawler.errors import CrawlerError, Fail, Retry, UsageError
+from crawler.records.summary import Summary
 from crawler.spider.jobs import Batch, Spider
+from crawler.spider.request import Download, Request, Task
 from crawler.spider.response import Response
 from crawler.testing import parse_html
 

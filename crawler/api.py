@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from crawler.model.errors import UsageError
-from crawler.model.request import Task
-from crawler.model.summary import Summary
+from crawler.errors import UsageError
+from crawler.records.summary import Summary
 from crawler.spider.jobs import Batch, Job, name_of
+from crawler.spider.request import Task
 
 if TYPE_CHECKING:
-    from crawler.engine.launch import Launch
-    from crawler.engine.plan import Options
+    from crawler.launch.launcher import Launch
+    from crawler.worker.plan import Options
 
 Tasks = Mapping[Any, Any] | Iterable[Task | tuple[Any, Any]]
 
@@ -52,19 +52,19 @@ async def arun_tasks(
 
 def items(job: type[Job] | str, /, *, db: str | Path | None = None) -> Iterator[dict[str, Any]]:
     """A job's stored items, streamed. `job` is its class or its name."""
-    from crawler.engine.plan import locate
-    from crawler.store import harvest, jobs
+    from crawler.store import jobs, outputs
     from crawler.store.database import Database
+    from crawler.worker.plan import locate
 
     name = job if isinstance(job, str) else name_of(job)
     with Database(locate(name, db)) as database:
         stored = jobs.require(database, name)
-        yield from map(json.loads, database.stream(lambda tx: harvest.current_items(tx, stored.id)))
+        yield from map(json.loads, database.stream(lambda tx: outputs.current_items(tx, stored.id)))
 
 
 def _launch(job_class: type[Job], options: "Options") -> "Launch":
-    from crawler.engine.launch import Launch
-    from crawler.engine.plan import Plan
+    from crawler.launch.launcher import Launch
+    from crawler.worker.plan import Plan
 
     return Launch(Plan.make(job_class, options))
 

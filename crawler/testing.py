@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from crawler.model.page import Page
-from crawler.model.request import Request, Task
-from crawler.model.settings import Settings
+from crawler.records.page import Page
+from crawler.settings import Settings
 from crawler.spider.jobs import Spider, stages_of
+from crawler.spider.request import Request, Task
 from crawler.spider.response import Response
 
 
@@ -28,9 +28,9 @@ def parse_html(
     """Run a spider's bound method, such as `Books().parse`, on HTML or on a file of it."""
     import asyncio
 
-    from crawler.engine import usercode
-    from crawler.engine.encoding import Encoder
-    from crawler.engine.yields import Seen, Yields
+    from crawler.worker import usercode
+    from crawler.worker.encoding import Encoder
+    from crawler.worker.yields import Seen, Yields
 
     spider = getattr(callback, "__self__", Spider())
     encoder = Encoder(spider, stages_of(type(spider)))

@@ -1,9 +1,9 @@
 """RabbitMQ and SQS behind one small interface."""
 
 from crawler.brokers.base import Broker, BrokerDown, Delivery, Letter
-from crawler.model.errors import UsageError, import_extra
-from crawler.model.settings import Settings
-from crawler.model.text import redact_address
+from crawler.errors import UsageError, import_extra
+from crawler.settings import Settings
+from crawler.text import redact_address
 
 __all__ = ["Broker", "BrokerDown", "Delivery", "Letter", "connect"]
 

@@ -15,8 +15,8 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from crawler.brokers.base import BrokerDown, Delivery, Letter, attempt_of
-from crawler.model.errors import UsageError
-from crawler.model.threads import Threads
+from crawler.errors import UsageError
+from crawler.threads import Threads
 
 _MAX_DELAY = 900
 _MAX_VISIBILITY = 43200

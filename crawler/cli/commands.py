@@ -13,20 +13,20 @@ from crawler import export as exports
 from crawler.cli import display, logs, scaffold
 from crawler.cli.progress import Progress
 from crawler.cli.wording import Commands, count
-from crawler.engine.plan import Options, Plan, locate
-from crawler.model.errors import Halted, UsageError
-from crawler.model.text import printable
-from crawler.model.work import State
+from crawler.errors import Halted, UsageError
+from crawler.records.work import State
 from crawler.spider import loader
 from crawler.spider.jobs import Spider, name_of
-from crawler.store import harvest, jobs, redo, reports
+from crawler.store import jobs, outputs, redo, reports
 from crawler.store.database import Database
+from crawler.text import printable
+from crawler.worker.plan import Options, Plan, locate
 
 _SAMPLE = 1000
 
 
 def run(options: Namespace) -> int:
-    from crawler.engine.launch import Launch
+    from crawler.launch.launcher import Launch
 
     if options.output:
         exports.check(options.output)
@@ -53,7 +53,7 @@ def run(options: Namespace) -> int:
         if job is None:
             return summary.exit_code
         facts = db.read(lambda tx: reports.status(db, tx, job))
-        sample = db.stream(lambda tx: harvest.latest_items(tx, job.id, _SAMPLE))
+        sample = db.stream(lambda tx: outputs.latest_items(tx, job.id, _SAMPLE))
         lines = display.summary(
             summary, facts, display.empty_fields(sample), commands, edited=job.code != plan.code
         )

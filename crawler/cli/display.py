@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from crawler.cli.wording import Commands, count, duration, size
-from crawler.model.summary import Summary
+from crawler.records.summary import Summary
 
 Facts = dict[str, Any]
 

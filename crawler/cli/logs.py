@@ -7,8 +7,8 @@ import sys
 import warnings
 from datetime import UTC, datetime
 
-from crawler.model.summary import Summary
-from crawler.model.text import presentable, printable
+from crawler.records.summary import Summary
+from crawler.text import presentable, printable
 
 _CLEAR_LINE = "\r\x1b[K"
 

@@ -6,9 +6,9 @@ import os
 import sys
 from typing import NoReturn
 
-from crawler.model import scrapy
-from crawler.model.errors import CrawlerError, UsageError
-from crawler.model.text import presentable
+from crawler import scrapy
+from crawler.errors import CrawlerError, UsageError
+from crawler.text import presentable
 
 _EPILOG = """\
 JOB is the `name` of a spider or batch job under ./spiders/, or the path of

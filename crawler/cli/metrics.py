@@ -13,8 +13,8 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from crawler.model.errors import UsageError
-from crawler.model.work import LATENCY_BUCKETS
+from crawler.errors import UsageError
+from crawler.records.work import LATENCY_BUCKETS
 from crawler.store import reports
 from crawler.store.database import Database
 

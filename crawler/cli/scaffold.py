@@ -5,9 +5,9 @@ import re
 from collections.abc import Container
 from pathlib import Path
 
-from crawler.model.errors import UsageError
-from crawler.model.request import Request
+from crawler.errors import UsageError
 from crawler.spider.loader import FOLDER
+from crawler.spider.request import Request
 
 _TEMPLATE = """\
 from crawler import Spider

@@ -9,8 +9,8 @@ from typing import Any
 import httpx
 
 import crawler
-from crawler.model.errors import Halted, Setback
-from crawler.model.text import presentable
+from crawler.errors import Halted, Setback
+from crawler.text import presentable
 
 
 def interact(url: str, settings: dict[str, Any], *, render: bool) -> None:

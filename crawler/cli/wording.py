@@ -4,7 +4,7 @@ import re
 import shlex
 from argparse import Namespace
 
-from crawler.model.text import is_secret, redact, redact_address
+from crawler.text import is_secret, redact, redact_address
 
 _PAIR = re.compile(r"(?:-[as])?([\w.-]+)=")
 

@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from crawler.errors import Halted, UsageError, import_extra
 from crawler.export import formats, parquet
-from crawler.model.errors import Halted, UsageError, import_extra
-from crawler.store import harvest
+from crawler.store import outputs
 from crawler.store.database import Database
 from crawler.store.transaction import Transaction
 
@@ -65,11 +65,11 @@ def export(db: Database, job: Any, target: str, *, changes: bool = False) -> int
         if suffix == _WARC:
             from crawler.export.warc import write_warc
 
-            yield write_warc(harvest.stored_pages(tx, job.id), file)
+            yield write_warc(outputs.stored_pages(tx, job.id), file)
         elif changes:
-            yield _FORMATS[suffix](partial(harvest.changed_items, tx, job), file)
+            yield _FORMATS[suffix](partial(outputs.changed_items, tx, job), file)
         else:
-            yield _FORMATS[suffix](partial(harvest.current_items, tx, job.id), file)
+            yield _FORMATS[suffix](partial(outputs.current_items, tx, job.id), file)
 
     if target == STDOUT:
         return sum(db.stream(partial(write, sys.stdout.buffer)))

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
-from crawler.model.errors import UsageError
+from crawler.errors import UsageError
 
 Source = Callable[[], Iterator[str]]
 

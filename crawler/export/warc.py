@@ -10,8 +10,8 @@ from typing import BinaryIO
 from warcio.statusandheaders import StatusAndHeaders
 from warcio.warcwriter import WARCWriter
 
-from crawler.model import urls
-from crawler.model.page import Page
+from crawler import urls
+from crawler.records.page import Page
 
 # Bodies are stored decoded, so these would now be false.
 _FRAMING = ("content-encoding", "transfer-encoding", "content-length")

@@ -10,8 +10,8 @@ from typing import Any
 import brotli
 import httpx
 
-from crawler.model.errors import Fail
-from crawler.model.page import Page, zstd
+from crawler.errors import Fail
+from crawler.records.page import Page, zstd
 
 ENCODINGS = "gzip, deflate, br, zstd"
 

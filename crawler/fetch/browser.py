@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Any
 
 import httpx
 
+from crawler import urls
+from crawler.errors import Fail, Retry, Setback, Skip, UsageError, import_extra
 from crawler.fetch import bodies
 from crawler.fetch.cookies import Cookies, Jar
 from crawler.fetch.redirects import Hop
-from crawler.model import urls
-from crawler.model.errors import Fail, Retry, Setback, Skip, UsageError, import_extra
-from crawler.model.page import Page
-from crawler.model.settings import Settings
+from crawler.records.page import Page
+from crawler.settings import Settings
 
 if TYPE_CHECKING:
     from playwright import async_api as playwright

@@ -8,13 +8,13 @@ from urllib.parse import unquote_to_bytes
 
 import httpx
 
+from crawler import urls
 from crawler.fetch import bodies
 from crawler.fetch.proxies import Proxies
 from crawler.fetch.redirects import Hop, without_secrets
 from crawler.fetch.transport import PrivateAddress, Transport, WireRequest, WireResponse
-from crawler.model import urls
-from crawler.model.page import Page
-from crawler.model.settings import Settings, as_list
+from crawler.records.page import Page
+from crawler.settings import Settings, as_list
 
 # Takes the head of a successful response and its body, in place of reading that into memory.
 Sink = Callable[[Page, AsyncIterator[bytes]], Awaitable[None]]

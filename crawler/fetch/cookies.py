@@ -12,10 +12,10 @@ from http.cookiejar import Cookie, CookieJar, DefaultCookiePolicy
 from typing import Any
 from urllib.request import Request
 
-from crawler.model import urls
-from crawler.model.page import Page
-from crawler.model.recent import Recent
-from crawler.model.rounds import COOKIES, Note, Notes
+from crawler import urls
+from crawler.cache import Recent
+from crawler.records.page import Page
+from crawler.records.rounds import COOKIES, Note, Notes
 
 _JARS = 5000
 _MAX_COOKIE = 4096 + 1024  # browsers' limits: name and value, then attributes

@@ -19,10 +19,10 @@ from urllib.parse import unquote
 import httpx
 from pathvalidate import sanitize_filename
 
+from crawler.errors import Halted, Postponed, Retry
 from crawler.fetch import bodies
-from crawler.model.errors import Halted, Postponed, Retry
-from crawler.model.page import Page
-from crawler.model.text import printable
+from crawler.records.page import Page
+from crawler.text import printable
 
 _MAX_STEM = 150  # bytes
 _RANGE = re.compile(r"bytes (\d+)-\d+/(\d+|\*)")

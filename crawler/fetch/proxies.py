@@ -3,9 +3,9 @@
 from itertools import cycle
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
-from crawler.model import urls
-from crawler.model.errors import UsageError
-from crawler.model.text import redact
+from crawler import urls
+from crawler.errors import UsageError
+from crawler.text import redact
 
 
 class Proxies:

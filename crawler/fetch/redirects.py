@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from string import punctuation
 from urllib.parse import quote
 
-from crawler.model import urls
-from crawler.model.errors import Fail, Skip
-from crawler.model.page import Page
-from crawler.model.text import is_secret
+from crawler import urls
+from crawler.errors import Fail, Skip
+from crawler.records.page import Page
+from crawler.text import is_secret
 
 MAX_REDIRECTS = 20
 REDIRECTS = frozenset({301, 302, 303, 307, 308})

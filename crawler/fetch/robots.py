@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from protego import Protego
 
-from crawler.model.recent import Recent
-from crawler.model.rounds import Note, Notes
-from crawler.model.text import plain_text
+from crawler.cache import Recent
+from crawler.records.rounds import Note, Notes
+from crawler.text import plain_text
 
 MAX_SIZE = 512 * 1024  # the RFC asks for at least 500 KiB
 

@@ -16,9 +16,9 @@ import httpx
 import yarl
 from aiohttp.abc import AbstractResolver, ResolveResult
 
-from crawler.model import urls
-from crawler.model.errors import UsageError
-from crawler.model.threads import Threads
+from crawler import urls
+from crawler.errors import UsageError
+from crawler.threads import Threads
 
 _LOOKUPS = 64
 _MAX_HEADER = 256 * 1024

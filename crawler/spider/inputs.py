@@ -12,11 +12,11 @@ from typing import Any
 
 from w3lib.encoding import html_encoding
 
-from crawler.model.errors import Fail, UsageError
-from crawler.model.jsontext import dump
-from crawler.model.request import Request, Task
-from crawler.model.text import redact
-from crawler.model.work import digest
+from crawler.errors import Fail, UsageError
+from crawler.jsontext import dump
+from crawler.records.work import digest
+from crawler.spider.request import Request, Task
+from crawler.text import redact
 
 Row = tuple[int, Any]
 

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 import httpx
 
-from crawler.model import scrapy
-from crawler.model.errors import UsageError
-from crawler.model.request import Request, Task
-from crawler.model.settings import as_list
+from crawler import scrapy
+from crawler.errors import UsageError
+from crawler.settings import as_list
+from crawler.spider.request import Request, Task
 from crawler.spider.response import Response
 
 

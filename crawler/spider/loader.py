@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from crawler.model.errors import UsageError, explain
+from crawler.errors import UsageError, explain
 from crawler.spider.jobs import Job, name_of
 
 FOLDER = Path("spiders")

@@ -10,12 +10,12 @@ import httpx
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 from w3lib.encoding import html_to_unicode, to_unicode
 
-from crawler.model import scrapy, urls
-from crawler.model.errors import UsageError
-from crawler.model.page import Page
-from crawler.model.request import Callback, Request
-from crawler.spider import forms
-from crawler.spider.links import Base
+from crawler import scrapy, urls
+from crawler.errors import UsageError
+from crawler.extract import forms
+from crawler.extract.links import Base
+from crawler.records.page import Page
+from crawler.spider.request import Callback, Request
 
 if TYPE_CHECKING:
     import parsel

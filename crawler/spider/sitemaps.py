@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from lxml import etree
 from protego import Protego
 
-from crawler.model.errors import Fail
-from crawler.model.request import Request
-from crawler.model.text import plain_text
-from crawler.model.work import SITEMAP
-from crawler.spider.links import Base
+from crawler.errors import Fail
+from crawler.extract.links import Base
+from crawler.records.work import SITEMAP
+from crawler.spider.request import Request
 from crawler.spider.response import Response
+from crawler.text import plain_text
 
 MAX_SIZE = 50 * 2**20  # the protocol's limit, uncompressed
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from crawler.model.rounds import HORIZON, Grant, Interest, Round
-from crawler.model.settings import Settings
-from crawler.model.work import Claim, State, stage_of
+from crawler.records.rounds import HORIZON, Grant, Interest, Round
+from crawler.records.work import Claim, State, stage_of
+from crawler.settings import Settings
 from crawler.store.ledger import SELECT_QUEUES, Ledger, Queue
 from crawler.store.schema import queues, work
 from crawler.store.transaction import chunks

@@ -12,10 +12,10 @@ from typing import Self, TypeVar
 import sqlalchemy as sa
 import tenacity
 
-from crawler.model.errors import Halted, UsageError
-from crawler.model.text import redact, redact_address
+from crawler.errors import Halted, UsageError
 from crawler.store import dialects, schema
 from crawler.store.transaction import Transaction
+from crawler.text import redact, redact_address
 
 T = TypeVar("T")
 

@@ -8,8 +8,8 @@ import json
 
 import sqlalchemy as sa
 
-from crawler.model.message import Message, Verdict
-from crawler.model.work import Claim, Entry, State, stage_queue
+from crawler.records.message import Message, Verdict
+from crawler.records.work import Claim, Entry, State, stage_queue
 from crawler.store import claims, intake
 from crawler.store.ledger import Ledger
 from crawler.store.schema import queues, work

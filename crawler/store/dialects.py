@@ -6,8 +6,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from crawler.model.errors import UsageError, import_extra
-from crawler.model.text import redact_address
+from crawler.errors import UsageError, import_extra
+from crawler.text import redact_address
 
 _SERVERS = {
     "postgresql": ("postgresql+psycopg", "psycopg", "postgres"),

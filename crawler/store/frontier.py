@@ -12,11 +12,11 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 
-from crawler.model.page import PackedPage
-from crawler.model.rounds import Evicted, Interest, Reply, Role, Round
-from crawler.model.settings import Settings
-from crawler.model.work import State, stage_of, stage_queue
-from crawler.store import claims, intake, landings, results, roster, sessions
+from crawler.records.page import PackedPage
+from crawler.records.rounds import Evicted, Interest, Reply, Role, Round
+from crawler.records.work import State, stage_of, stage_queue
+from crawler.settings import Settings
+from crawler.store import claims, intake, membership, redirects, results, sessions
 from crawler.store.database import Database
 from crawler.store.ledger import Ledger, Queue
 from crawler.store.schema import jobs, queues, work, workers
@@ -61,13 +61,13 @@ class Frontier:
         self._more_hosts = self._more_loose = False
         self._conflicts_shown = 0
         self._note_stamps: dict[str, float] = {}
-        self._member = roster.Membership(db)
+        self._member = membership.Membership(db)
         self.worker = self._member.id
         db.write(partial(self._member.enrol, job=job, lease=settings.lease, seeding=seeds))
 
     def leave(self) -> None:
         try:
-            self.db.write(lambda tx: roster.release(Ledger(tx, self.job), self.worker))
+            self.db.write(lambda tx: membership.release(Ledger(tx, self.job), self.worker))
         finally:
             self._member.close()
 
@@ -115,7 +115,7 @@ class Frontier:
     def _bury_dead(self) -> None:
         # After an outage of the database, everyone looks silent. Give them a lease to return.
         if len(self._live) > 1 and time.monotonic() - self.db.troubled_at > self._settings.lease:
-            self.fenced(partial(roster.bury_dead, self.db, job=self.job))
+            self.fenced(partial(membership.bury_dead, self.db, job=self.job))
 
     def _exchange(
         self, tx: Transaction, round_: Round, packed: dict[int, PackedPage], chores: bool
@@ -127,7 +127,7 @@ class Frontier:
         ledger.move(due, State.READY)
 
         results.settle(ledger, outcomes, depth_matters)
-        landed = landings.land(ledger, outcomes)
+        landed = redirects.land(ledger, outcomes)
         found = [
             (e, landed.owners.get(o.claim.id) or o.claim.id) for o in outcomes for e in o.entries
         ]
@@ -194,7 +194,7 @@ class Frontier:
     def _forget_dead(self, tx: Transaction, shared: list[Queue], chores: bool) -> None:
         # A holder that we have not heard of may have just joined, so ask before dropping it.
         if chores or any(queue.holders.keys() - self._live for queue in shared):
-            self._live = {member.id for member in roster.members(tx, self.job)}
+            self._live = {member.id for member in membership.members(tx, self.job)}
         for queue in shared:
             queue.holders = {w: permits for w, permits in queue.holders.items() if w in self._live}
 

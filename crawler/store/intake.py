@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from crawler.model.work import DOWNLOAD, Entry, Mode, State
+from crawler.records.work import DOWNLOAD, Entry, Mode, State
 from crawler.store.database import Raced
 from crawler.store.ledger import Ledger
 from crawler.store.schema import work

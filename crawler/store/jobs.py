@@ -7,18 +7,18 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from crawler.model import arguments, urls
-from crawler.model.arguments import START_OVER
-from crawler.model.errors import UsageError
-from crawler.model.settings import Settings
-from crawler.model.text import redact
-from crawler.model.work import State, digest, stage_of, task_digest
-from crawler.store import roster
+from crawler import arguments, urls
+from crawler.arguments import START_OVER
+from crawler.errors import UsageError
+from crawler.records.work import State, digest, stage_of, task_digest
+from crawler.settings import Settings
+from crawler.store import membership
 from crawler.store.database import Database
 from crawler.store.intake import CONFLICTS, STRAY_STARTS
 from crawler.store.ledger import Ledger
 from crawler.store.schema import jobs, metadata, queues, tallies, work
 from crawler.store.transaction import Transaction
+from crawler.text import redact
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def begin(db: Database, tx: Transaction, wanted: Definition, *, fresh: bool) -> 
     if not find(tx, wanted.name):
         row = (wanted.name, *facts.values())
         tx.insert(jobs, "name spider arguments stages", [row], ignore=True)
-    running = roster.bury_dead(db, tx, find(tx, wanted.name).id)
+    running = membership.bury_dead(db, tx, find(tx, wanted.name).id)
     job = find(tx, wanted.name, lock=True)
     changes: dict[str, Any] = {}
     if wanted.input and wanted.input != job.input:

@@ -11,11 +11,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from crawler.model.rounds import Health
-from crawler.model.text import printable
-from crawler.model.work import State, Tallies, number, stage_of
+from crawler.records.rounds import Health
+from crawler.records.work import State, Tallies, number, stage_of
 from crawler.store.schema import NAME_LENGTH, queues, tallies, work
 from crawler.store.transaction import Transaction
+from crawler.text import printable
 
 _CHANGING = (
     "named ready unfinished done failed skipped due next_at holders "

@@ -5,13 +5,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from crawler.model.errors import UsageError
-from crawler.model.text import redact
-from crawler.model.work import DOWNLOAD, Mode, State, stage_queue
+from crawler.errors import UsageError
+from crawler.records.work import DOWNLOAD, Mode, State, stage_queue
 from crawler.store.jobs import Definition, check_steps, is_empty, lookup
 from crawler.store.ledger import Ledger
 from crawler.store.schema import history, items, jobs, responses, work
 from crawler.store.transaction import Transaction
+from crawler.text import redact
 
 _ENDED = [int(State.DONE), int(State.FAILED), int(State.SKIPPED)]
 _AFRESH = {"attempts": 0, "crashes": 0}

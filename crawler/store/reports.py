@@ -6,14 +6,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from crawler.model.text import redact
-from crawler.model.work import State, stage_of, stage_queue
-from crawler.store import jobs, roster
+from crawler.records.work import State, stage_of, stage_queue
+from crawler.store import jobs, membership
 from crawler.store.database import Database
 from crawler.store.frontier import is_stranded
 from crawler.store.results import ITEMS
 from crawler.store.schema import history, items, queues, tallies, work
 from crawler.store.transaction import Transaction
+from crawler.text import redact
 
 Record = dict[str, Any]
 
@@ -60,7 +60,9 @@ def stranded_hosts(tx: Transaction, job: int, patience: float) -> list[str]:
 
 
 def status(db: Database, tx: Transaction, job: Any) -> Record:
-    alive = [member for member in roster.members(tx, job.id) if roster.is_alive(db, tx, member)]
+    alive = [
+        member for member in membership.members(tx, job.id) if membership.is_alive(db, tx, member)
+    ]
     counts, held = totals(tx, job.id), _claimed(tx, job.id, work.c.worker)
     claimed = _claimed(tx, job.id) if alive else {}
     if not alive:  # what a killed run held is only waiting for the next

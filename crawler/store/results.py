@@ -5,10 +5,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from crawler.model.page import PackedPage
-from crawler.model.work import DOWNLOAD, Item, Mode, Outcome, State, Tallies, stage_queue
-from crawler.store.landings import Landings
+from crawler.records.page import PackedPage
+from crawler.records.work import DOWNLOAD, Item, Mode, Outcome, State, Tallies, stage_queue
 from crawler.store.ledger import Ledger
+from crawler.store.redirects import Landings
 from crawler.store.schema import history, items, jobs, responses, work
 from crawler.store.transaction import Transaction
 

@@ -2,11 +2,11 @@
 
 import sqlalchemy as sa
 
-from crawler.model.rounds import COOKIES, Note
-from crawler.model.text import printable
-from crawler.model.work import digest
+from crawler.records.rounds import COOKIES, Note
+from crawler.records.work import digest
 from crawler.store.schema import jobs, notes, workers
 from crawler.store.transaction import Transaction
+from crawler.text import printable
 
 _LOAD = sa.select(*notes.c["scope", "name", "value", "changed"]).where(
     notes.c.job == sa.bindparam("job"), notes.c.scope_digest == sa.bindparam("scope")

@@ -1,0 +1,115 @@
+"""The errors that end one attempt, and those that end a run.
+
+Setback            ends an attempt; stored with the work
+  Retry            try again with backoff
+  Fail             give up now
+  Skip             must not be fetched
+  Postponed        not this work's fault: wait, and use no attempt
+CrawlerError       ends the run with one message
+  UsageError       the user's mistake; nothing was lost
+  Halted           could not go on; the same command resumes
+"""
+
+import importlib
+import sysconfig
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+
+class Setback(Exception):
+    """`cause` is the short label under which reports group it; `status` is HTTP's."""
+
+    def __init__(self, reason: object = "", *, cause: str = "", status: int | None = None) -> None:
+        super().__init__(reason or cause or type(self).__name__)
+        self.cause = cause or f"{type(self).__name__}: {self}"
+        self.status = status
+
+
+class Retry(Setback):
+    """Try this page or stage again: after `after` seconds if given, else with backoff."""
+
+    def __init__(
+        self,
+        reason: object = "",
+        *,
+        after: float | None = None,
+        cause: str = "",
+        status: int | None = None,
+    ) -> None:
+        super().__init__(reason, cause=cause, status=status)
+        self.after = None if after is None else float(after)
+        if self.after is not None and not abs(self.after) < float("inf"):
+            raise ValueError(f"Retry(after=...) takes a number of seconds, not {after!r}")
+
+
+class Fail(Setback):
+    """Fail this page or task now, with this reason and no traceback."""
+
+
+class BadResult(Fail):
+    """What user code gave cannot be stored. The fault is in the code, and not in the page."""
+
+
+class DeadHost(Fail):
+    """The host has never answered, and is no longer being asked."""
+
+
+class Skip(Setback):
+    """`url` is the barred address, which is not the requested one after a redirect."""
+
+    def __init__(self, cause: str, url: str) -> None:
+        super().__init__(f"{cause}: {url}", cause=cause)
+        self.url = url
+
+
+class Postponed(Setback):
+    def __init__(self, cause: str, until: float = 0) -> None:
+        super().__init__(cause=cause)
+        self.until = until
+
+
+class CrawlerError(Exception):
+    exit_code = 1
+
+
+class UsageError(CrawlerError, ValueError):
+    """A bad spider, setting, argument, file or database."""
+
+    exit_code = 2
+
+
+class Halted(CrawlerError):
+    """The run could not go on. What it had committed is safe."""
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UsageError(
+            f"this needs the '{extra}' extra ({error}); "
+            f"in the crawler's source folder, run: pip install '.[{extra}]'"
+        ) from None
+
+
+_OURS = (f"{Path(__file__).parent}/", "<frozen ")
+_LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
+
+
+def explain(error: BaseException) -> tuple[str, str]:
+    """The cause and the text to store. A traceback has the user's frames and none of ours."""
+    if isinstance(error, Setback):
+        return error.cause, str(error)
+    report = traceback.TracebackException.from_exception(error)
+    link: traceback.TracebackException | None = report
+    while link:
+        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(_OURS)]
+        link = link.__cause__ or link.__context__
+    cause = type(error).__name__
+    in_python = [frame for frame in report.stack if not frame.filename.endswith((".pyx", ".pxi"))]
+    if own := [frame for frame in in_python if not frame.filename.startswith(_LIBRARIES)]:
+        cause += f": {Path(own[-1].filename).name} line {own[-1].lineno}"
+    else:
+        cause += f": {error}"
+    return cause, "".join(report.format()).rstrip()

@@ -1,0 +1,1 @@
+"""Reading a page: its links and its forms."""

@@ -1,0 +1,72 @@
+"""The one way from a user's value to stored JSON."""
+
+import dataclasses
+import datetime
+import enum
+import json
+from collections.abc import Mapping
+from decimal import Decimal
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+
+from crawler.errors import BadResult
+
+
+def plain(value: Any) -> Any:
+    """A value that JSON lacks, as one that it has."""
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, Decimal | UUID | PurePath):
+        return str(value)
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"a value of type {type(value).__name__}")
+
+
+_encode = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=plain
+).encode
+_MAX_PATH = 20
+
+
+def dump(value: Any, what: str) -> str:
+    """Raises `Fail` with the name of the field, if there is one that is not JSON."""
+    try:
+        text = _encode(value)
+    except (TypeError, ValueError, RecursionError) as error:
+        where = "".join(f"[{step!r}]" for step in _path_to_fault(value))
+        raise BadResult(f"{what}{where} is not JSON: {error}", cause="not JSON") from None
+    # Python's escape for a lone surrogate is JSON's too.
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def _path_to_fault(value: Any) -> list[object]:
+    path: list[object] = []
+    while len(path) < _MAX_PATH:
+        if dataclasses.is_dataclass(value) or isinstance(value, Mapping):
+            children = plain(value).items()
+        elif isinstance(value, list | tuple):
+            children = enumerate(value)
+        else:
+            break
+        faulty = next(((step, child) for step, child in children if not _is_json(child)), None)
+        if faulty is None:
+            break
+        path.append(faulty[0])
+        value = faulty[1]
+    return path
+
+
+def _is_json(value: Any) -> bool:
+    try:
+        _encode(value)
+    except (TypeError, ValueError, RecursionError):
+        return False
+    return True

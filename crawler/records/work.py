@@ -1,0 +1,144 @@
+"""A row of the frontier through its life: an `Entry`, then a `Claim`, then an `Outcome`."""
+
+import hashlib
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+from crawler.records.page import Page
+
+# Steps that the framework supplies. No method can have these names.
+SITEMAP = "<sitemap>"
+DOWNLOAD = "<download>"
+
+LATENCY_BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)  # tallied by index
+
+_STAGE = "stage "  # no host has a space in it
+
+
+class State(IntEnum):
+    """The numbers are stored."""
+
+    READY = 0
+    WAITING = 1  # until `due`; with a broker, until its message comes
+    CLAIMED = 2
+    SUSPECT = 3  # was in flight in several crashes: runs in a process of its own
+    REPLAY = 4  # to be redone from its stored response
+    DONE = 5
+    FAILED = 6
+    SKIPPED = 7
+
+    @property
+    def label(self) -> str:
+        if self >= State.DONE:
+            return self.name.lower()
+        return "processing" if self is State.CLAIMED else "pending"
+
+
+class Mode(IntEnum):
+    """How a row is to be done next. The numbers are stored."""
+
+    NEW = 0  # it has no results yet
+    AGAIN = 1  # afresh, replacing its results
+    REVISIT = 2  # with a conditional request
+    REPLAY = 3  # from its stored response
+
+
+def digest(text: str) -> bytes:
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).digest()
+
+
+def number(text: str) -> int:
+    """A hash that fits a signed 64-bit column."""
+    return int.from_bytes(digest(text)[:8]) >> 1
+
+
+def task_digest(key: str) -> bytes:
+    """Tasks have a key space of their own, so a task may be keyed by a page's URL."""
+    return digest(f"\0{key}")
+
+
+def stage_queue(stage: str) -> str:
+    return _STAGE + stage
+
+
+def stage_of(queue: str) -> str | None:
+    return queue.removeprefix(_STAGE) if queue.startswith(_STAGE) else None
+
+
+class Entry(NamedTuple):
+    """Work to add. A task has no URL."""
+
+    digest: bytes
+    queue: str  # a host, or a stage
+    key: str | None  # None if it is the URL
+    url: str | None
+    step: str  # the name of the callback or stage
+    spec: str | None  # JSON: the rest of the request, or the task
+    depth: int = 0
+    priority: int = 0
+    confined: bool = False
+    local: bool = False  # found on a private host, so it may lead to another
+    checksum: int | None = None  # of a task's first payload
+    error: str | None = None  # why it is failed from the start
+
+
+class Claim(NamedTuple):
+    """Work that one worker holds."""
+
+    id: int
+    queue: str
+    key: str | None
+    url: str | None
+    step: str
+    spec: str | None
+    depth: int
+    priority: int
+    confined: bool
+    local: bool
+    attempts: int
+    mode: int
+
+
+class Item(NamedTuple):
+    data: str  # JSON
+    key: bytes | None
+
+
+class Tallies(dict[tuple[str, str], int]):
+    """Amounts by kind and name. A `Counter` takes ten times as long to make, once for each page."""
+
+    def __missing__(self, _: tuple[str, str]) -> int:
+        return 0
+
+    def add(self, others: "Tallies") -> None:
+        for key, amount in others.items():
+            self[key] += amount
+
+
+@dataclass(slots=True)
+class Outcome:
+    """All that one attempt changes. It holds only plain text and bytes, so it always commits."""
+
+    claim: Claim
+    state: State
+    attempts: int
+    mode: int
+    started: float = 0
+    ended: float = 0
+    status: int | None = None
+    cause: str | None = None
+    error: str | None = None
+    due: float | None = None
+    items: list[Item] | None = None  # None leaves the stored items as they are
+    page: Page | None = None
+    entries: list[Entry] = field(default_factory=list)
+    tallies: Tallies | None = None
+    landing: Entry | None = None  # the page that a redirect led to, which owns the results
+    handover: tuple[str, str] | None = None  # the next stage, and its spec
+
+    @classmethod
+    def unstarted(cls, claim: Claim) -> "Outcome":
+        """Give a claim back as it came."""
+        state = State.REPLAY if claim.mode == Mode.REPLAY else State.READY
+        return cls(claim, state, claim.attempts, claim.mode)

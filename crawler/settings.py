@@ -1,0 +1,128 @@
+"""Every setting, its default, and the layers that change it."""
+
+import difflib
+import json
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from crawler import scrapy
+from crawler.errors import UsageError
+
+SETTINGS_FILE = Path("config/settings.toml")
+_PREFIX = "CRAWL_"
+_YEAR = 365 * 86400
+
+Count = Annotated[int, Meta(ge=1, le=100_000)]
+Seconds = Annotated[float, Meta(ge=0, le=_YEAR)]
+Positive = Annotated[float, Meta(gt=0, le=_YEAR)]
+Line = Annotated[str, Meta(pattern=r"\A[^\r\n\x00]*\Z")]
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """Described in docs/reference.md."""
+
+    concurrency: Count = 32
+    per_host: Count = 4
+    delay: Seconds = 0.25
+    rate_limit: Positive | dict[str, Positive] | None = None
+    connect_timeout: Positive = 3
+    read_timeout: Positive = 10
+    request_timeout: Positive = 120
+    task_timeout: Positive = 3600
+    max_attempts: Count = 5
+    backoff_base: Seconds = 0.6
+    backoff_cap: Seconds = 10
+    outage_patience: Seconds = 600
+    max_body: Annotated[int, Meta(ge=1, le=2**40)] = 64 * 2**20
+    max_depth: Annotated[int, Meta(ge=0)] | None = None
+    robots: bool = True
+    keep_responses: bool = True
+    lease: Annotated[float, Meta(ge=1, le=86400)] = 30
+    user_agent: Line = "crawler/0.1"
+    headers: dict[Line, Line] = {}
+    proxy: str | list[str] = []
+    ca_file: str | None = None
+    private_hosts: str | list[str] = []
+    download_dir: str = "downloads"
+    browser_pages: Count = 4
+
+    def stage_gap(self, stage: str) -> float:
+        """The least time between two starts of a stage."""
+        rate = self.rate_limit.get(stage) if isinstance(self.rate_limit, dict) else self.rate_limit
+        return 1 / rate if rate else 0
+
+
+_TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
+_SIZE = re.compile(r"(?i)(\d+(?:\.\d+)?) *([kmg])(i?)b?")
+
+
+def load_settings(of_class: Mapping[str, Any], overrides: Mapping[str, Any]) -> Settings:
+    environment = {
+        name.removeprefix(_PREFIX): value
+        for name, value in os.environ.items()
+        if name.startswith(_PREFIX)
+    }
+    layers = {
+        str(SETTINGS_FILE): _read_file(),
+        "the class's settings": of_class,
+        f"{_PREFIX}* variables": environment,
+        "the run's settings": overrides,
+    }
+    values = {}
+    for source, layer in layers.items():
+        if not isinstance(layer, Mapping):
+            raise UsageError(f"{source} must be a dict, not {type(layer).__name__}")
+        for written, value in layer.items():
+            name = str(written).strip().lower()
+            if name not in _TYPES:
+                nearest = (
+                    scrapy.SETTINGS.get(name) or difflib.get_close_matches(name, _TYPES, 1, 0)[0]
+                )
+                raise UsageError(f"unknown setting '{name}' in {source}; did you mean '{nearest}'?")
+            try:
+                values[name] = msgspec.convert(_parse(name, value), _TYPES[name], strict=False)
+            except ValueError as error:
+                shown = "" if name in ("headers", "proxy") else f" {value!r}"
+                raise UsageError(f"bad value{shown} for '{name}' in {source}: {error}") from None
+    return Settings(**values)
+
+
+def as_list(value: Any) -> list[str]:
+    """A list of names, which `-a` and `-s` can give only as comma-separated text."""
+    try:
+        parts = value.split(",") if isinstance(value, str) else value or ()
+        return [part.strip() for part in parts if part.strip()]
+    except (TypeError, AttributeError):
+        raise UsageError(
+            f"expected a name or a list of names, as text, not {value!r:.80}"
+        ) from None
+
+
+def _read_file() -> dict[str, Any]:
+    try:
+        return tomllib.loads(SETTINGS_FILE.read_text(encoding="utf-8-sig"))
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot read {SETTINGS_FILE} as UTF-8 TOML: {error}") from None
+
+
+def _parse(name: str, value: Any) -> Any:
+    """What only text can say: tables, lists, none and sizes with a unit."""
+    if not isinstance(value, str):
+        return value
+    value = value.strip()
+    if value.startswith(("{", "[")):
+        return json.loads(value)
+    if value.lower() == "none":
+        return None
+    if name == "max_body" and (size := _SIZE.fullmatch(value)):
+        return int(float(size[1]) * (1024 if size[3] else 1000) ** " kmg".index(size[2].lower()))
+    return value

@@ -1,0 +1,155 @@
+"""What user code yields to ask for work: `Request`, `Download` and `Task`."""
+
+import hashlib
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn, Self
+from urllib.parse import urlencode
+
+from crawler import jsontext, scrapy, urls
+from crawler.errors import UsageError
+from crawler.text import redact
+
+Callback = Callable[..., Any] | str | None
+FormData = Mapping[str, Any] | Sequence[tuple[str, Any]]
+
+_HAS_SCHEME = re.compile(r"\s*[A-Za-z][A-Za-z0-9+.-]*:")
+_MAX_PRIORITY = 2**31 - 1
+
+
+class Request:
+    """A page to fetch, and the spider's method that receives it.
+
+    `data` is a form (a mapping or pairs) or a raw body. `meta` must be JSON. Of one host's pages,
+    higher `priority` goes first. `render` loads the page in a browser, which waits for the
+    selector `wait_for` and runs the spider's async method `actions` on the Playwright page.
+    """
+
+    flaw: str | None = None  # why this request will be dropped and counted
+    confined = False  # its redirects must stay on its site
+
+    def __init__(
+        self,
+        url: str,
+        callback: Callback = None,
+        *,
+        method: str = "GET",
+        headers: Mapping[str, str] | None = None,
+        data: FormData | str | bytes | None = None,
+        json: Any = None,
+        meta: Mapping[str, Any] | None = None,
+        priority: int = 0,
+        key: str | None = None,
+        render: bool = False,
+        wait_for: str | None = None,
+        actions: Callback = None,
+        **unknown: NoReturn,
+    ) -> None:
+        for name in unknown:
+            hint = f"; use {scrapy.OPTIONS[name]}" if name in scrapy.OPTIONS else ""
+            raise UsageError(f"a Request has no option '{name}'{hint}")
+        self.url = str(url)
+        try:
+            self.url = urls.resolve(self.url)
+            self.flaw = urls.flaw(self.url)
+        except ValueError:
+            if not _HAS_SCHEME.match(self.url):
+                raise UsageError(
+                    f"the URL {redact(self.url)[:200]!r} has no scheme; "
+                    "begin it with https:// or http://"
+                ) from None
+            self.flaw = urls.INVALID
+        if not isinstance(priority, int) or abs(priority) > _MAX_PRIORITY:
+            raise UsageError(f"priority must be a 32-bit integer, not {priority!r}")
+        self.callback = callback
+        self.method = method.upper()
+        self.headers = {name.title(): str(value) for name, value in (headers or {}).items()}
+        self.body = self._encode_body(data, json)
+        self.meta = dict(meta or {})
+        self.priority = int(priority)
+        self.key = None if key is None else str(key)
+        self.render = render or wait_for is not None or actions is not None
+        self.wait_for = wait_for
+        self.actions = actions
+
+    def _encode_body(self, data: FormData | str | bytes | None, json: Any) -> bytes:
+        if json is not None:
+            if data is not None:
+                raise UsageError("a Request takes data or json, not both")
+            self.headers.setdefault("Content-Type", "application/json")
+            return jsontext.dump(json, "json").encode()
+        if data is None or isinstance(data, bytes):
+            return data or b""
+        if isinstance(data, str):
+            return data.encode()
+        self.headers.setdefault("Content-Type", "application/x-www-form-urlencoded")
+        return urlencode(data, doseq=True).encode()
+
+    @property
+    def identity(self) -> str:
+        """Requests with equal identities are one piece of work."""
+        if self.key is not None:
+            return self.key
+        url = urls.canonical(self.url)
+        if self.method == "GET" and not self.body:
+            return url
+        return f"{self.method} {url} {hashlib.blake2b(self.body, digest_size=16).hexdigest()}"
+
+    @staticmethod
+    def template(callback: Callback, options: Mapping[str, Any]) -> "Request":
+        """A request that is yet to be given its URL with `at`."""
+        request = Request(_BLANK.url, **options) if options else _BLANK.at("")
+        request.callback = callback
+        return request
+
+    def at(self, url: str, flaw: str | None = None) -> Self:
+        """A copy for another resolved URL, at a fraction of the constructor's cost."""
+        twin = object.__new__(type(self))
+        twin.__dict__ = self.__dict__.copy()
+        twin.url = url
+        twin.flaw = flaw
+        twin.meta = self.meta.copy()
+        twin.headers = self.headers.copy()
+        return twin
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.method} {redact(self.url)}>"
+
+
+_BLANK = Request("http://blank/")
+
+
+class Download(Request):
+    """A file to save. Its item has `url`, `path`, `size`, `sha256` and the fields of `meta`."""
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        name: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        meta: Mapping[str, Any] | None = None,
+        priority: int = 0,
+    ) -> None:
+        super().__init__(url, headers=headers, meta=meta, priority=priority)
+        self.name = name
+
+    @property
+    def identity(self) -> str:
+        return f"download {super().identity}"
+
+
+@dataclass
+class Task:
+    """One unit of a batch job. It begins at `stage`, or else at the job's first."""
+
+    key: str
+    payload: Any = None
+    stage: str | None = None
+    attempt: int = 1
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.key, str | int) or self.key == "":
+            raise UsageError(f"a task's key must be text or an integer, not {self.key!r}")
+        self.key = str(self.key)

@@ -1,0 +1,168 @@
+"""Requests, tasks and items as the plain rows that the store takes, and back."""
+
+import base64
+import inspect
+import json
+from collections.abc import Mapping
+from dataclasses import is_dataclass
+from typing import Any
+
+from w3lib.encoding import resolve_encoding
+
+from crawler import jsontext, urls
+from crawler.errors import BadResult, Fail, UsageError
+from crawler.records.work import (
+    DOWNLOAD,
+    SITEMAP,
+    Claim,
+    Entry,
+    Item,
+    Tallies,
+    digest,
+    number,
+    stage_queue,
+    task_digest,
+)
+from crawler.settings import as_list
+from crawler.spider.jobs import Job, hook
+from crawler.spider.request import Callback, Download, Request, Task
+from crawler.text import printable
+
+
+def is_item(value: Any) -> bool:
+    return isinstance(value, dict | Mapping) or is_dataclass(value) or hasattr(value, "model_dump")
+
+
+class Encoder:
+    """Also holds the job's attributes, normalised. Make one after `start()` has had its say."""
+
+    def __init__(self, job: Job, stages: tuple[str, ...], largest: int = 2**62) -> None:
+        self.job = job
+        self._stages = stages
+        self._largest = largest
+        self._process = hook(job, "process_item")
+        if inspect.iscoroutinefunction(self._process):
+            raise UsageError("process_item must be a plain def; do slow work in a stage")
+        self._key_fields = as_list(job.item_key)
+        listed = as_list(getattr(job, "allowed_domains", ()))
+        self.domains = urls.hostnames(listed, "allowed_domains")
+        self.accepted = _statuses(getattr(job, "accept_statuses", ()))
+        self.encoding = job.encoding and resolve_encoding(job.encoding)
+        if job.encoding and not self.encoding:
+            raise UsageError(f"the spider's encoding {job.encoding!r} is unknown")
+
+    def _dump(self, value: Any, what: str) -> str:
+        text = jsontext.dump(value, what)
+        if len(text) * 4 > self._largest and len(text.encode()) > self._largest:
+            reason = f"{what} is over this database's limit of {self._largest:,} bytes"
+            raise BadResult(reason, cause="too large to store")
+        return text
+
+    def _method_name(self, callback: Callback) -> str:
+        name = callback if isinstance(callback, str) else getattr(callback, "__name__", "")
+        method = getattr(self.job, name, None)
+        if not (isinstance(callback, str) or callable(callback)):
+            raise UsageError(
+                "pass the callback itself, as in callback=self.book, without calling it"
+            )
+        same = isinstance(callback, str) or callback in (method, getattr(method, "__func__", None))
+        if name != SITEMAP and not (callable(method) and same):
+            raise UsageError(
+                f"the callback {name or callback!r} is not a method of {type(self.job).__name__}; "
+                "callbacks are stored by name, so pass values in meta"
+            )
+        return name
+
+    def request(self, request: Request, depth: int = 0, local: bool = False) -> Entry:
+        spec: dict[str, Any] = {}
+        if request.method != "GET":
+            spec["method"] = request.method
+        if request.headers:
+            spec["headers"] = request.headers
+        if request.body:
+            spec["body"] = base64.b64encode(request.body).decode()
+        if request.meta:
+            spec["meta"] = request.meta
+        if request.render:
+            actions = request.actions and self._method_name(request.actions)
+            spec |= {"render": True, "wait_for": request.wait_for, "actions": actions}
+        if isinstance(request, Download):
+            step, spec["name"] = DOWNLOAD, request.name
+        else:
+            step = self._method_name(request.callback) if request.callback else "parse"
+        identity, url = request.identity, request.url
+        key = None if identity == urls.canonical(url) else printable(identity)
+        stored = self._dump(spec, "the request") if spec else None
+        place = (depth, request.priority, request.confined, local)
+        return Entry(digest(identity), urls.host(url), key, url, step, stored, *place)
+
+    def task(self, task: Task) -> Entry:
+        """A payload that cannot be stored fails its task alone."""
+        if not self._stages:
+            raise UsageError(f"{type(self.job).__name__} yields a Task, but lists no stages")
+        stage = task.stage or self._stages[0]
+        if stage not in self._stages:
+            known = ", ".join(self._stages)
+            raise UsageError(
+                f"the task {task.key!r} names the stage {stage!r}, not one of: {known}"
+            )
+        entry = Entry(
+            task_digest(task.key), stage_queue(stage), printable(task.key), None, stage, None
+        )
+        try:
+            payload = self._dump(task.payload, "payload")
+        except Fail as error:
+            return entry._replace(error=printable(str(error)))
+        checksum = number(json.dumps(json.loads(payload), sort_keys=True))
+        return entry._replace(spec=_task_spec(task.key, payload), checksum=checksum)
+
+    def handover(self, key: str, result: Any) -> str:
+        return _task_spec(key, self._dump(result, "result"))
+
+    def item(self, value: Any, tallies: Tallies) -> Item | None:
+        fields = value if type(value) is dict else jsontext.plain(value)
+        if self._process:
+            if (value := self._process(fields)) is None:
+                tallies["dropped", "items, by process_item"] += 1
+                return None
+            fields = jsontext.plain(value) if is_item(value) else value
+        if not isinstance(fields, dict):
+            raise BadResult(
+                f"an item must be a dict, not {type(fields).__name__}", cause="not an item"
+            )
+        data = self._dump(fields, "item")
+        if not self._key_fields:
+            return Item(data, None)
+        key = [fields.get(name) for name in self._key_fields]
+        if all(part is None or part == "" for part in key):
+            names = ", ".join(self._key_fields)
+            tallies["warning", f"items have no {names} (the item_key), and were all kept"] += 1
+            return Item(data, None)
+        return Item(data, digest(jsontext.dump(key, "item_key")))
+
+
+def _task_spec(key: str, payload: str) -> str:
+    return f'{{"key":{json.dumps(key)},"payload":{payload}}}'
+
+
+def _statuses(written: Any) -> frozenset[int]:
+    try:
+        listed = as_list(str(written)) if isinstance(written, str | int) else written
+        return frozenset(map(int, listed))
+    except (TypeError, ValueError):
+        raise UsageError(f"accept_statuses must list numbers, not {written!r}") from None
+
+
+def decode_request(claim: Claim, job: Job) -> Request:
+    assert claim.url
+    request = Request.template(getattr(job, claim.step, claim.step), {})
+    request.url = claim.url
+    request.priority, request.key, request.confined = claim.priority, claim.key, claim.confined
+    if claim.spec:
+        spec = json.loads(claim.spec)
+        vars(request).update(spec, body=base64.b64decode(spec.get("body", "")))
+    return request
+
+
+def decode_task(claim: Claim) -> Task:
+    return Task(**json.loads(claim.spec or ""), stage=claim.step, attempt=claim.attempts + 1)

@@ -1,0 +1,97 @@
+"""Turning the end of an attempt into what is stored, logged and counted."""
+
+import logging
+from collections.abc import Callable
+
+from crawler.errors import Fail, Postponed, Setback, Skip, explain
+from crawler.hosts.retries import RetryPolicy
+from crawler.records.work import Claim, Mode, Outcome, State, Tallies
+from crawler.text import presentable
+
+log = logging.getLogger("crawler")
+
+_MAX_ERROR = 8000
+_MAX_CAUSE = 80
+_KINDS_SHOWN = 20
+
+
+class Outcomes:
+    """With a broker, a retry is `READY` for its delayed message, and its wait is exact."""
+
+    def __init__(
+        self, job: str, policy: RetryPolicy, clock: Callable[[], float], brokered: bool
+    ) -> None:
+        self.clock = clock
+        self._job, self._policy, self._brokered = job, policy, brokered
+        self._shown: set[str] = set()
+
+    def success(self, claim: Claim, started: float, status: int | None = None) -> Outcome:
+        attempts = claim.attempts + 1
+        outcome = Outcome(claim, State.DONE, attempts, Mode.AGAIN, started, self.clock(), status)
+        if log.isEnabledFor(logging.DEBUG):
+            self._log(logging.DEBUG, "done", outcome)
+        return outcome
+
+    def setback(
+        self,
+        claim: Claim,
+        started: float,
+        error: Exception,
+        *,
+        status: int | None = None,
+        final: bool = False,
+    ) -> Outcome:
+        """`final` fails the work whatever the policy would say."""
+        now, attempts = self.clock(), claim.attempts + 1
+        mode = Mode.AGAIN if claim.mode == Mode.REPLAY else claim.mode
+        if isinstance(error, Postponed):
+            if error.until <= now:
+                return Outcome(claim, State.READY, claim.attempts, mode)
+            return Outcome(claim, State.WAITING, claim.attempts, mode, due=error.until)
+        cause, text = explain(error)
+        if len(text) > _MAX_ERROR:
+            text = f"{text[: _MAX_ERROR // 2]}\n...\n{text[-_MAX_ERROR // 2 :]}"
+        if isinstance(error, Setback):
+            status = error.status or status
+        outcome = Outcome(claim, State.FAILED, attempts, mode, started, now, status)
+        outcome.cause = presentable(cause.partition("\n")[0])[:_MAX_CAUSE]
+        outcome.error = presentable(text)
+        kind = outcome.cause.partition(":")[0]
+        wait = self._policy.wait_after(
+            Fail() if final else error, attempts, jitter=not self._brokered
+        )
+        if isinstance(error, Skip):
+            outcome.state, outcome.attempts = State.SKIPPED, claim.attempts
+            self._log(logging.INFO, "skipped", outcome)
+        elif wait is not None:
+            outcome.state = State.READY if self._brokered else State.WAITING
+            outcome.due, outcome.tallies = now + wait, Tallies({("retries", kind): 1})
+            # A bug in a stage should not stay hidden through all its retries.
+            news = not isinstance(error, Setback) and self._is_news(outcome.cause)
+            self._log(logging.WARNING if news else logging.INFO, "will retry", outcome)
+        else:
+            outcome.tallies = Tallies({("failures", kind): 1})
+            news = self._is_news(outcome.cause)
+            self._log(logging.ERROR if news else logging.INFO, "failed", outcome)
+        return outcome
+
+    def _is_news(self, cause: str) -> bool:
+        news = cause not in self._shown and len(self._shown) < _KINDS_SHOWN
+        if news:
+            self._shown.add(cause)
+        return news
+
+    def _log(self, level: int, event: str, outcome: Outcome) -> None:
+        claim = outcome.claim
+        facts = {
+            "job": self._job,
+            "url" if claim.url else "key": presentable(claim.url or claim.key or ""),
+            **({} if claim.url else {"stage": claim.step}),
+            "attempt": outcome.attempts,
+            "status": outcome.status,
+            "elapsed": round(outcome.ended - outcome.started, 3),
+        }
+        what = facts.get("url") or facts["key"]
+        gap = "\n" if "\n" in (outcome.error or "") else " "
+        detail = f":{gap}{outcome.error}" if outcome.error else ""
+        log.log(level, "%s %s%s", event, what, detail, extra={"facts": facts})

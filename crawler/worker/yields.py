@@ -1,0 +1,100 @@
+"""Gathering what a callback yields. None of it is stored unless the callback succeeds."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from crawler import urls
+from crawler.errors import BadResult
+from crawler.records.work import Entry, Item, Tallies
+from crawler.spider.request import Download, Request, Task
+from crawler.worker.encoding import Encoder, is_item
+
+MAX_YIELDS = 1_000_000
+_SEEN_BYTES = 10 * 2**20
+_ENTRY_BYTES = 100
+
+
+class Seen:
+    """Identities that are surely stored, or queued to be ahead of anything that asks later.
+
+    Exact, so it never loses a page, and bounded: the older of two halves is forgotten whole.
+    """
+
+    def __init__(self) -> None:
+        self.newer: dict[str, int] = {}  # identity to depth
+        self.older: dict[str, int] = {}
+        self._size = 0
+
+    def update(self, depths: dict[str, int]) -> None:
+        if self._size > _SEEN_BYTES:
+            self.older, self.newer, self._size = self.newer, {}, 0
+        self.newer.update(depths)
+        self._size += sum(map(len, depths)) + _ENTRY_BYTES * len(depths)
+
+
+class Yields:
+    """`depth` and `local` are those of the requests found."""
+
+    def __init__(
+        self, encoder: Encoder, seen: Seen, depth: int, max_depth: int | None, local: bool
+    ) -> None:
+        self.items: list[Item] = []
+        self.entries: list[Entry] = []
+        self.found: dict[str, int] = {}
+        self.tallies = Tallies()
+        self._encoder, self._seen, self._local = encoder, seen, local
+        self._depth = depth
+        self._too_deep = max_depth is not None and depth > max_depth
+        # Under a depth limit, a shorter road to a known page is news.
+        self._known_within = depth if max_depth is not None else 2**31
+
+    def add_all(self, result: Any) -> None:
+        if (
+            isinstance(result, Iterable)
+            and not isinstance(result, str | bytes)
+            and not is_item(result)
+        ):
+            for value in result:
+                self.add(value)
+        else:
+            self.add(result)
+
+    def add(self, value: Any) -> None:
+        if isinstance(value, Request):
+            return self._add_request(value)
+        if isinstance(value, Task):
+            self.entries.append(self._encoder.task(value))
+        elif is_item(value):
+            if item := self._encoder.item(value, self.tallies):
+                self.items.append(item)
+        elif isinstance(value, list) and all(isinstance(one, Request) for one in value):
+            self.add_all(value)  # `yield follow_all(...)`: async generators have no `yield from`
+        elif value is not None:
+            kind = type(value).__name__
+            reason = f"the callback yielded a {kind}, not an item (a dict), a Request or a Task"
+            raise BadResult(reason, cause="not an item")
+        return self._check_size()
+
+    def _add_request(self, request: Request) -> None:
+        if not (flaw := request.flaw):
+            identity, seen = request.identity, self._seen
+            depth = seen.newer.get(identity)
+            if depth is None:
+                depth = seen.older.get(identity)
+            if (depth is not None and depth <= self._known_within) or identity in self.found:
+                return
+            if not urls.within(request.url, self._encoder.domains):
+                flaw = urls.OFF_SITE
+            elif self._too_deep and not isinstance(request, Download):
+                flaw = urls.TOO_DEEP
+            else:
+                self.entries.append(self._encoder.request(request, self._depth, self._local))
+                self.found[identity] = self._depth
+                self._check_size()
+                return
+        self.tallies["dropped", flaw] += 1
+
+    def _check_size(self) -> None:
+        if len(self.items) + len(self.entries) > MAX_YIELDS:
+            reason = f"one callback yielded over {MAX_YIELDS:,} results"
+            raise BadResult(reason, cause="too many results")
