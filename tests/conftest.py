@@ -1,4 +1,6 @@
+import compileall
 import fcntl
+import inspect
 import os
 import subprocess
 import uuid
@@ -7,11 +9,55 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sa
 from project import ROOT, Project
+from released import leave_jobs, unpack
 from website import Website
 
 import crawler
 
 SHARED = ROOT.parent / "shared" / "data"
+NO_SHARED = f"needs the public test files in {Path('..', 'shared', 'data')}"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--rest", action="store_true", help="leave out what passed in the last run")
+
+
+def pytest_sessionstart():
+    # Under PYTHONDONTWRITEBYTECODE, every `crawl` that a test starts would compile the package.
+    compileall.compile_dir(ROOT / "crawler", quiet=2)
+
+
+def is_quick(item):
+    """A unit test, or one that needs at most a website: it asks for no `project` and no server."""
+    if item.path.is_relative_to(ROOT / "tests" / "unit"):
+        return True
+    values = item.callspec.params if hasattr(item, "callspec") else ()
+    asked = set(inspect.signature(item.function).parameters).difference(values)
+    heavy = {"service", "chromium"}.intersection(item.fixturenames)
+    return asked <= {"site", "new_site", "monkeypatch"} and not (heavy or "slow" in item.keywords)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` looks at the marks
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if is_quick(item):
+            item.add_marker("quick")
+    if config.getoption("rest"):
+        passed = set(config.cache.get("crawler/passed", []))
+        items[:] = [item for item in items if item.nodeid not in passed]
+
+
+def pytest_sessionfinish(session):
+    config = session.config
+    if hasattr(config, "workerinput"):
+        return
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if not config.getoption("rest"):
+        config.cache.set("crawler/passed", [r.nodeid for r in reporter.stats.get("passed", [])])
+    skipped = [r for r in reporter.stats.get("skipped", []) if NO_SHARED not in r.longrepr[2]]
+    if skipped and os.environ.get("TEST_ALL"):
+        reporter.write_line(f"\nTEST_ALL allows no skips: {[r.nodeid for r in skipped]}", red=True)
+        session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
 
 
 def need(found, what):
@@ -22,7 +68,7 @@ def need(found, what):
 
 def shared(name):
     if not (SHARED / name).exists():
-        pytest.skip(f"needs the public test files in {Path('..', 'shared', 'data')}")
+        pytest.skip(NO_SHARED)
     return SHARED / name
 
 
@@ -106,3 +152,26 @@ def with_driver(url):
 def db(request, service, project):
     project.where = ["--db", new_database(service, request.param)]
     return project.where[1]
+
+
+@pytest.fixture(scope="session")
+def released_command(tmp_path_factory):
+    return need(unpack(tmp_path_factory.mktemp("released")), "git's history and the dev extra")
+
+
+@pytest.fixture
+def released(released_command, project, request):
+    """The same folder and database as `project`, with the released version's command."""
+    if "db" in request.fixturenames:
+        request.getfixturevalue("db")
+    old = Project(project.folder, released_command)
+    old.where = project.where
+    yield old
+    old.close()
+
+
+@pytest.fixture
+def format_1(released, db, site):
+    """`released`, once it has left the jobs that `leave_jobs` describes in `db`."""
+    leave_jobs(released, site)
+    return released

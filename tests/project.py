@@ -1,5 +1,6 @@
 """A user's folder, and the installed `crawl` command run in it."""
 
+import itertools
 import json
 import os
 import signal
@@ -13,6 +14,7 @@ import crawler
 
 ROOT = Path(__file__).parent.parent
 CRAWL = str(Path(sys.executable).with_name("crawl"))
+_NUMBERS = itertools.count()
 IMPORTS = "import asyncio, os, time\nfrom crawler import *\n"
 FOLLOW = """
 def parse(self, response):
@@ -30,8 +32,8 @@ def wait_until(condition, seconds=60):
 
 
 class Project:
-    def __init__(self, folder):
-        self.folder, self.processes, self.where = folder, [], []
+    def __init__(self, folder, command=(CRAWL,)):
+        self.folder, self.command, self.processes, self.where = folder, command, [], []
 
     def write(self, name, content):
         path = self.folder / name
@@ -59,9 +61,9 @@ class Project:
         self.job("Batch", body, settings={"backoff_base": 0.02, **(settings or {})}, **attributes)
 
     def start(self, *words, **options):
-        log = self.folder / f"process-{len(self.processes)}.log"
+        log = self.folder / f"process-{next(_NUMBERS)}.log"
         with log.open("w") as file:
-            command = [CRAWL, *map(str, words or ["job"]), *self.where]
+            command = [*self.command, *map(str, words or ["job"]), *self.where]
             process = subprocess.Popen(
                 command,
                 cwd=self.folder,
@@ -82,7 +84,7 @@ class Project:
         process.wait()
 
     def crawl(self, *words, code=0, **options):
-        command = [CRAWL, *map(str, words or ["job"]), *self.where]
+        command = [*self.command, *map(str, words or ["job"]), *self.where]
         result = subprocess.run(
             command, cwd=self.folder, capture_output=True, text=True, timeout=150, **options
         )

@@ -77,6 +77,7 @@ class Html(crawler.Spider):
         ("/usr/share/debian-reference", "index.zh-cn.html"),
     ],
 )
+@pytest.mark.slow
 def test_manuals_give_the_pages_that_wget_finds(folder, first):
     need(Path(folder, first).exists() and shutil.which("wget"), f"wget and {folder}")
     with http.server.ThreadingHTTPServer(

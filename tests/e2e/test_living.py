@@ -2,6 +2,7 @@
 
 import csv
 import hashlib
+import importlib.util
 import json
 import resource
 import subprocess
@@ -58,10 +59,6 @@ def read_back(path):
     if path.suffix == ".xlsx":
         header, *rows = openpyxl.load_workbook(path).active.iter_rows(values_only=True)
         return [dict(zip(header, row, strict=True)) for row in rows]
-    need(
-        subprocess.run([sys.executable, "-c", "import pyarrow"]).returncode == 0,
-        "the parquet extra",
-    )
     import pyarrow.parquet
 
     return pyarrow.parquet.read_table(path).to_pylist()
@@ -112,7 +109,7 @@ def test_the_life_of_a_crawl(project, site, item_key):
             for r in ArchiveIterator(file)
         }
     assert (len(bodies), bodies[site.url("/0")]) == (8, shop.pages["/0"].encode())
-    for suffix in ("jsonl", "json", "csv", "xlsx", "parquet"):
+    for suffix in ("jsonl", "json", "csv", "xlsx"):
         project.crawl("export", "job", "-o", f"out.{suffix}")
         assert read_back(Path(f"out.{suffix}")) == [
             i | {"n": "1"} if suffix == "csv" else i for i in items
@@ -231,7 +228,9 @@ def test_xlsx_keeps_text_as_text_and_loses_nothing(awkward):
 
 
 def test_parquet_keeps_nested_values_and_types(awkward):
+    need(importlib.util.find_spec("pyarrow"), "the parquet extra")
     first, second, third = awkward("parquet")
+    assert [row["text"] for row in (first, second, third)] == [row["text"] for row in AWKWARD]
     assert (first["nested"], second["nested"]) == ({"a": [1, 2], "b": None}, {"a": None, "b": "x"})
     assert (first["mixed"], second["n"], third["id"]) == ("1", 2.5, 2**60)
 

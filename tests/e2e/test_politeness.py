@@ -193,6 +193,7 @@ def test_fifteen_seconds_down_costs_no_page_under_default_settings(project, site
 
 @pytest.mark.parametrize("shape", ["chain", "wide"])
 @pytest.mark.parametrize("symptom", [reply("", 502), reply("", 503), reply("", 500), Raw([])])
+@pytest.mark.slow
 def test_an_outage_behind_an_open_port_uses_no_attempts(site, symptom, shape):
     pages = {f"/{n}": links(f"/{n + 1}") for n in range(19)} | {"/19": "", "/robots.txt": ""}
     if shape == "wide":
