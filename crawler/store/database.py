@@ -13,7 +13,7 @@ import sqlalchemy as sa
 import tenacity
 
 from crawler.errors import Halted, UsageError
-from crawler.store import dialects, schema
+from crawler.store import dialects, migrations, schema
 from crawler.store.transaction import Transaction
 from crawler.text import redact, redact_address
 
@@ -21,13 +21,18 @@ T = TypeVar("T")
 
 log = logging.getLogger("crawler")
 
+# Seconds of waiting for SQLite's write lock, which our own workers also hold, but briefly.
+_LOCK_WARNING = 4
+_LEAST_LOCK_PATIENCE = 8
+_LOCKED = "another program holds its write lock"
+
 
 class Raced(Exception):
     """Another worker stored the same key first. The transaction starts over and finds it."""
 
 
 class Database:
-    """A worker passes its `lease`, and the `patience` with which it waits out a restart."""
+    """A worker passes its `lease`, and the `patience` with which it waits out an outage."""
 
     def __init__(self, db: str, *, lease: float | None = None, patience: float = 0) -> None:
         url = dialects.parse_url(db)
@@ -36,6 +41,7 @@ class Database:
         self.name = redact_address(db)
         self.troubled_at = float("-inf")  # when it was last out of reach, on the monotonic clock
         self._patience = patience
+        self._locked_at: float | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -60,9 +66,16 @@ class Database:
         return int(packet) // 2 - 2**16  # escaping can double a value
 
     def exists(self) -> bool:
-        """Whether our tables are here. Refuses what is not ours or is newer; changes nothing."""
+        """Whether our tables are here. Upgrades an older format, and refuses a newer one."""
+        found = self._format()
+        if found is not None and found < schema.FORMAT:
+            self.write(lambda tx: migrations.upgrade(tx, found, self.name, self.lock_folder))
+            return self.exists()
+        return found is not None
+
+    def _format(self) -> int | None:
         if self.path and not self.path.exists():
-            return False
+            return None
         try:
             return self.read(self._check)
         except Halted as error:
@@ -72,19 +85,19 @@ class Database:
                 raise
             raise UsageError(f"cannot open {self.name}: {_reason(error.__cause__)}") from None
 
-    def _check(self, tx: Transaction) -> bool:
+    def _check(self, tx: Transaction) -> int | None:
         tables = sa.inspect(tx.connection).get_table_names()
         if schema.version.name not in tables:
             if self.path and tables:
                 raise UsageError(f"{self.name} is not a crawl database: it holds other tables")
-            return False
-        found = tx.scalar(sa.select(sa.func.max(schema.version.c.version)))
+            return None
+        found = migrations.stored_format(tx)
         if found is not None and found > schema.FORMAT:
             raise UsageError(
                 f"{self.name} has format {found}, newer than this version's {schema.FORMAT}; "
                 "upgrade the crawler"
             )
-        return found is not None
+        return found
 
     def create(self) -> None:
         if self.exists():
@@ -92,7 +105,7 @@ class Database:
         if self.path:
             dialects.create_private_file(self.path)
             self._retry(self._enable_wal)
-        self.write(_create_tables)
+        self.write(migrations.create)
 
     def _enable_wal(self) -> None:
         with self.engine.connect() as connection:
@@ -136,6 +149,8 @@ class Database:
         def is_passing(error: BaseException) -> bool:
             if not isinstance(error, sa.exc.DBAPIError):
                 return isinstance(error, Raced)
+            if dialects.is_locked(error):
+                return self._waits_for_lock()
             if dialects.is_collision(error):
                 return True
             is_outage = error.connection_invalidated or error.statement is None
@@ -148,17 +163,29 @@ class Database:
             return self.troubled_at - lost_at[0] < self._patience
 
         with self._reporting():
-            return tenacity.Retrying(
+            result = tenacity.Retrying(
                 retry=tenacity.retry_if_exception(is_passing),
                 wait=tenacity.wait_random_exponential(multiplier=0.01, max=1),
             )(attempt)
+        self._locked_at = None
+        return result
+
+    def _waits_for_lock(self) -> bool:
+        """The wait spans transactions, so that one which follows a lost one does not start over."""
+        now = time.monotonic()
+        since = self._locked_at = self._locked_at or now
+        if now - since > _LOCK_WARNING:
+            if self.troubled_at < since:
+                log.warning("waiting for the database %s: %s", self.name, _LOCKED)
+            self.troubled_at = now
+        return now - since < max(self._patience, _LEAST_LOCK_PATIENCE)
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
         try:
             yield
         except sa.exc.DBAPIError as error:
-            reason = _reason(error)
+            reason = _LOCKED if dialects.is_locked(error) else _reason(error)
             if "disk I/O error" in reason:
                 reason += " (is the disk full?)"
             raise Halted(f"the database {self.name} failed: {reason}") from error
@@ -166,27 +193,3 @@ class Database:
 
 def _reason(error: BaseException | None) -> str:
     return redact(str(getattr(error, "orig", error)).strip().partition("\n")[0])
-
-
-def _create_tables(tx: Transaction) -> None:
-    """Safe to repeat and to race, since MySQL cannot roll a table back."""
-    if tx.dialect == "postgresql":
-        tx.sql("SELECT pg_advisory_xact_lock(hashtext('crawler_format'))")
-    elif tx.dialect == "mysql":
-        tx.sql("SELECT get_lock('crawler_format', 600)")
-    tables = sa.MetaData()
-    for original in schema.metadata.sorted_tables:
-        table = original.to_metadata(tables)
-        if tx.dialect == "mysql":
-            table.dialect_kwargs.update(mysql_charset="utf8mb4", mysql_collate="utf8mb4_bin")
-        for name in [column.name for column in schema.SPARSE if column.table is original]:
-            where = {f"{tx.dialect}_where": table.c[name].is_not(None)}
-            partial = {} if tx.dialect == "mysql" else where
-            sa.Index(f"{table.name}_{name}", table.c.job, table.c[name], **partial)  # type: ignore[arg-type]
-        table.create(tx.connection, checkfirst=True)
-        if tx.dialect == "mysql":
-            for index in table.indexes:
-                index.create(tx.connection, checkfirst=True)
-    tx.insert(schema.version, "version", [(schema.FORMAT,)], ignore=True)
-    if tx.dialect == "mysql":
-        tx.sql("SELECT release_lock('crawler_format')")

@@ -46,7 +46,8 @@ def create_engine(url: sa.URL, lease: float | None) -> sa.Engine:
     """With a `lease`, the server cuts off a session that freezes while it holds locks."""
     kind = url.get_backend_name()
     if kind == "sqlite":
-        engine = sa.create_engine(url, connect_args={"timeout": 5, "isolation_level": None})
+        # SQLite is deaf to Ctrl-C while it waits for a lock, so it waits a second at a time.
+        engine = sa.create_engine(url, connect_args={"timeout": 1, "isolation_level": None})
         # The cache is in KiB, and the checkpoint interval in pages.
         setup = ["PRAGMA synchronous=FULL", "PRAGMA fullfsync=ON", "PRAGMA cache_size=-8000"]
         setup += ["PRAGMA wal_autocheckpoint=4000", "PRAGMA journal_size_limit=67108864"]
@@ -92,11 +93,15 @@ def create_private_file(path: Path) -> None:
         raise UsageError(f"cannot create the database {path}: {error.strerror}") from None
 
 
+def is_locked(error: sa.exc.DBAPIError) -> bool:
+    """Whether another connection holds the lock on a SQLite file."""
+    return getattr(error.orig, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+
+
 def is_collision(error: sa.exc.DBAPIError) -> bool:
     """Whether another transaction was in the way, so that trying again at once will do."""
     original: Any = error.orig
-    return (
-        getattr(original, "sqlite_errorname", "").startswith("SQLITE_BUSY")
-        or getattr(original, "sqlstate", None) in ("40P01", "40001")
-        or original.args[:1] in ((1205,), (1213,))
+    return getattr(original, "sqlstate", None) in ("40P01", "40001") or original.args[:1] in (
+        (1205,),
+        (1213,),
     )

@@ -1,6 +1,7 @@
 """The tables. Times are seconds since the epoch on the database's clock.
 
-Any change to them, or to what their values mean, needs a new `FORMAT` and a migration.
+A change to them, or to what their values mean, needs a new `FORMAT` and a file in `migrations`.
+A column added to a table must be nullable or have a server default.
 """
 
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 
-FORMAT = 1
+FORMAT = 2
 NAME_LENGTH = 190
 
 metadata = sa.MetaData()

@@ -1,0 +1,31 @@
+"""Adding what a database lacks. Every step can be repeated, since MySQL cannot roll one back."""
+
+import sqlalchemy as sa
+
+from crawler.store import schema
+from crawler.store.transaction import Transaction
+
+
+def complete(tx: Transaction) -> None:
+    """Add each missing table, column and index of `schema.py`. They are known by name alone."""
+    for original in schema.metadata.sorted_tables:
+        table = _for_dialect(original, tx.dialect)
+        table.create(tx.connection, checkfirst=True)
+        present = {column["name"] for column in sa.inspect(tx.connection).get_columns(table.name)}
+        for column in table.columns:
+            if column.name not in present:
+                definition = sa.schema.CreateColumn(column).compile(tx.connection)
+                tx.sql(f"ALTER TABLE {table.name} ADD COLUMN {definition}")
+        for index in table.indexes:
+            index.create(tx.connection, checkfirst=True)
+
+
+def _for_dialect(original: sa.Table, dialect: str) -> sa.Table:
+    table = original.to_metadata(sa.MetaData())
+    if dialect == "mysql":
+        table.dialect_kwargs.update(mysql_charset="utf8mb4", mysql_collate="utf8mb4_bin")
+    for name in [column.name for column in schema.SPARSE if column.table is original]:
+        index = sa.Index(f"{table.name}_{name}", table.c.job, table.c[name])
+        if dialect != "mysql":
+            index.dialect_kwargs[f"{dialect}_where"] = table.c[name].is_not(None)
+    return table

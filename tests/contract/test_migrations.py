@@ -1,0 +1,181 @@
+"""Databases that the released version wrote, opened by this one."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+import sqlalchemy as sa
+from conftest import new_database, with_driver
+from project import wait_until
+from warcio.archiveiterator import ArchiveIterator
+from website import slowly
+
+import crawler
+
+# Opens the job, and is killed just after the first change that no earlier call was killed at.
+KILLED = """
+import os, pathlib, sys, sqlalchemy as sa, crawler
+
+@sa.event.listens_for(sa.Engine, "after_cursor_execute")
+def die(connection, cursor, statement, *_):
+    seen, line = pathlib.Path("kills"), " ".join(statement.split()) + "\\n"
+    changes = line.startswith(("ALTER", "CREATE", "DROP", "INSERT", "UPDATE", "DELETE"))
+    if changes and line not in seen.read_text():
+        seen.write_text(seen.read_text() + line)
+        os.kill(os.getpid(), 9)
+
+list(crawler.items("job", db=sys.argv[1]))
+"""
+
+
+def engine(db):
+    url = with_driver(db) if "://" in db else f"sqlite:///{db}"
+    return sa.create_engine(url, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT")
+
+
+def sql(db, statement):
+    with engine(db).connect() as connection:
+        result = connection.exec_driver_sql(statement)
+        return result.scalar() if result.returns_rows else None
+
+
+def stored_format(db):
+    return sql(db, "SELECT max(version) FROM crawler_format")
+
+
+def layout(db):
+    """Every table as the database describes it, but for the order of its columns."""
+
+    def plain(parts):
+        text = lambda part: str(part) if isinstance(part, sa.TextClause) else repr(part)
+        return sorted(json.dumps(part, default=text, sort_keys=True) for part in parts)
+
+    found = sa.inspect(engine(db))
+    aspects = (found.get_columns, found.get_indexes, found.get_unique_constraints)
+    return {
+        table: [found.get_pk_constraint(table), *(plain(aspect(table)) for aspect in aspects)]
+        for table in found.get_table_names()
+    }
+
+
+def take_parts_away(db):
+    """Leaves an upgrade one of each kind of thing to add, whatever the formats differ in."""
+    sql(db, "DROP TABLE crawler_history")
+    sql(db, "ALTER TABLE crawler_queues DROP COLUMN crawl_delay")
+    for table, index in [("crawler_queues", "due"), ("crawler_items", "key")]:
+        sql(db, f"DROP INDEX {table}_{index}" + f" ON {table}" * db.startswith("mysql"))
+
+
+@pytest.fixture
+def new_layout(request, service, db):
+    kind = request.node.callspec.params["db"]
+    new = "new.db" if kind == "sqlite" else new_database(service, kind)
+    crawler.run_tasks(lambda task: None, {"a": 1}, job="job", db=new)
+    return layout(new)
+
+
+def reports(project):
+    told = {
+        "items": project.items("--job", "job"),
+        "changes": project.items("--changes"),
+        "tasks": project.items("--job", "staged"),
+    }
+    for job in ("job", "staged"):
+        told[f"{job} failed"] = project.failed("--job", job)
+        told[f"{job} status"] = project.status("--job", job) | {"bytes": None}
+    project.crawl("export", "job", "-o", "out.warc.gz")
+    with open("out.warc.gz", "rb") as file:
+        told["responses"] = {
+            record.rec_headers["WARC-Target-URI"]: record.content_stream().read()
+            for record in ArchiveIterator(file)
+        }
+    return told
+
+
+def test_format_1_opens_whole_and_resumes(project, site, db, new_layout, format_1):
+    before = reports(format_1)
+    assert all(before.values())
+    assert {item["_change"] for item in before["changes"]} >= {"new", "gone"}
+    assert before["job status"]["pending"] and before["staged status"]["pending"]
+    assert stored_format(db) == 1
+    assert reports(project) == before
+    assert layout(db) == new_layout
+    assert "upgrade the crawler" in format_1.refusal("job")
+
+    project.crawl(code=3)
+    assert site.hits == {"/late": 1}
+    assert site.last("/late").headers["cookie"] == "sid=1"
+    assert project.items() == [*before["items"], {"url": site.url("/late"), "title": "late"}]
+    project.write("mended", "")
+    project.crawl("retry", "staged")
+    project.crawl("staged")
+    tasks = sorted(crawler.items("staged", db=db), key=lambda item: item["n"])
+    assert tasks == [{"n": n, "one": True, "two": True} for n in range(6)]
+    assert len(project.lines("calls")) == 6
+
+
+def test_an_upgrade_killed_after_each_change_is_finished_later(project, db, new_layout, format_1):
+    items = format_1.items("--job", "job")
+    take_parts_away(db)
+    project.write("kills", "")
+    while code := subprocess.run([sys.executable, "-c", KILLED, db]).returncode:
+        assert (code, stored_format(db)) == (-signal.SIGKILL, 1)
+    assert {line.split()[0] for line in project.lines("kills")} >= {"ALTER", "CREATE", "INSERT"}
+    assert (stored_format(db), layout(db), project.items()) == (2, new_layout, items)
+
+
+def test_of_racing_commands_one_upgrades(project, db, new_layout, format_1):
+    items = format_1.items("--job", "job")
+    take_parts_away(db)
+    # Each command's changes are slowed, so that the others arrive in the middle of them.
+    slow = """
+    import sys, time, sqlalchemy as sa, crawler
+    pause = lambda _, __, statement, *rest: time.sleep(1.5 * statement.startswith("ALTER"))
+    sa.event.listen(sa.Engine, "after_cursor_execute", pause)
+    print(len(list(crawler.items("job", db=sys.argv[1]))))
+    """
+    command = [sys.executable, project.write("slow.py", slow), db]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    told = [racer.communicate() for racer in [subprocess.Popen(command, **pipes) for _ in range(4)]]
+    assert [out for out, _ in told] == [f"{len(items)}\n"] * 4, told
+    assert sum("upgrading" in err for _, err in told) == 1
+    assert (layout(db), project.items()) == (new_layout, items)
+
+
+def test_an_upgrade_is_refused_while_an_older_worker_lives(project, site, db, released):
+    site.pages["/"] = slowly(60)
+    released.spider(site.url(), settings={"lease": 300})
+    worker = released.start()
+    wait_until(lambda: site.hits)
+    for command in (["job"], ["status", "job"]):
+        line = project.refusal(*command)
+        assert "older version" in line and f":{worker.pid}" in line
+    worker.kill()
+    worker.wait()
+    assert stored_format(db) == 1
+    site.pages["/"] = "ok"
+    project.crawl()
+    assert project.urls() == [site.url()]
+
+
+def test_an_older_worker_is_known_by_its_lock_or_else_by_its_lease(project, site, released):
+    project.where = released.where = ["--db", db := "shared.db"]
+    site.pages["/"] = slowly(60)
+    released.spider(site.url())
+    worker = released.start()
+    wait_until(lambda: site.hits)
+    with engine(db).connect() as connection:  # so that it is not frozen with the write lock
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+        worker.send_signal(signal.SIGSTOP)
+        connection.exec_driver_sql("UPDATE crawler_workers SET heartbeat = heartbeat - 1000")
+        connection.exec_driver_sql("COMMIT")
+    assert "older version" in project.refusal("status", "job")
+
+    [lock] = project.folder.glob("shared.db-workers/*")
+    lock.unlink()  # as if it ran on another machine
+    sql(db, "UPDATE crawler_workers SET lease = 2000")
+    assert "older version" in project.refusal("status", "job")
+    sql(db, "UPDATE crawler_workers SET lease = 30")
+    assert project.status()["pending"] == 1
