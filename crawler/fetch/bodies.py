@@ -1,16 +1,16 @@
-"""Reading a body within `max_body`.
+"""Decompressing a body within `max_body`.
 
-httpx inflates without bound, and both it and aiohttp pass a cut-off stream as whole.
+httpx and libcurl inflate without bound, and pass some cut-off streams as whole.
 """
 
 import zlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from typing import Any
 
 import brotli
-import httpx
 
 from crawler.errors import Fail
+from crawler.fetch.backends.base import Fault, NetworkError
 from crawler.records.page import Page, zstd
 
 ENCODINGS = "gzip, deflate, br, zstd"
@@ -22,14 +22,7 @@ def too_large(limit: int) -> Fail:
     return Fail(f"the body is larger than max_body ({limit:,} bytes)", cause="over max_body")
 
 
-async def read(head: Page, chunks: AsyncIterator[bytes], limit: int) -> bytes:
-    parts, size = [], 0
-    async for chunk in chunks:
-        size += len(chunk)
-        if size > limit:
-            raise too_large(limit)
-        parts.append(chunk)
-    body = b"".join(parts)
+def decode(head: Page, body: bytes, limit: int) -> bytes:
     if body and head.header("content-encoding"):
         listed = ",".join(value for name, value in head.headers if name == "content-encoding")
         for encoding in reversed(listed.lower().split(",")):
@@ -50,7 +43,7 @@ def decompress(data: bytes, encoding: str, limit: int) -> bytes:
         if encoding == "br":
             return _unbrotli(data, limit)
     except (zlib.error, zstd.ZstdError, brotli.error) as error:
-        raise httpx.DecodingError(f"the {encoding} body is corrupt: {error}") from None
+        raise NetworkError(Fault.BROKEN, f"the {encoding} body is corrupt: {error}") from None
     return data
 
 
@@ -78,7 +71,7 @@ def _unbrotli(data: bytes, limit: int) -> bytes:
 
 def _append(body: bytearray, piece: bytes, limit: int, *, whole: bool) -> None:
     if not piece and not whole:
-        raise httpx.DecodingError("the compressed body is cut short")
+        raise NetworkError(Fault.BROKEN, "the compressed body is cut short")
     if len(body) + len(piece) > limit:
         raise too_large(limit)
     body += piece

@@ -10,17 +10,18 @@ import fcntl
 import hashlib
 import os
 import re
-from collections.abc import AsyncIterator
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from email.message import Message
 from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import unquote
 
-import httpx
 from pathvalidate import sanitize_filename
 
 from crawler.errors import Halted, Postponed, Retry
 from crawler.fetch import bodies
+from crawler.fetch.backends.base import Fault, NetworkError
 from crawler.records.page import Page
 from crawler.text import printable
 
@@ -29,7 +30,10 @@ _RANGE = re.compile(r"bytes (\d+)-\d+/(\d+|\*)")
 
 
 class FileDownload:
-    """`tag` is unique to the download. It is in the file's name, so no two can collide."""
+    """A `Sink`. `tag` is unique to the download, and in the file's name, so no two collide."""
+
+    _head: Page
+    _file: BinaryIO
 
     def __init__(self, folder: Path, tag: str, name: str | None, max_body: int) -> None:
         self.grew = False  # this attempt added bytes that the next can keep
@@ -37,6 +41,9 @@ class FileDownload:
         self._part = folder / ".partial" / tag
         self._validator = self._part.with_suffix(".validator")
         self._offset = 0
+        self._opened = ExitStack()
+        self._total = "*"
+        self._encoded: bytearray | None = None  # a compressed body, which cannot be continued
 
     def headers(self) -> dict[str, str]:
         headers = {"Accept": "*/*", "Accept-Encoding": "identity"}
@@ -51,19 +58,44 @@ class FileDownload:
         self._validator.unlink(missing_ok=True)
         self._part.unlink(missing_ok=True)
 
-    async def receive(self, page: Page, chunks: AsyncIterator[bytes]) -> None:
-        try:
+    def open(self, head: Page) -> None:
+        self._head, self._total, self._encoded = head, "*", None
+        with self._writing():
             self._part.parent.mkdir(parents=True, exist_ok=True)
-            with self._part.open("ab") as file:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                await self._append(file, page, chunks)
+            self._file = self._opened.enter_context(self._part.open("ab"))
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._begin(self._file, head)
+
+    def write(self, chunk: bytes) -> None:
+        if self._encoded is None:
+            with self._writing():
+                self._file.write(chunk)
+                self.grew = self._head.status == 206 and self._file.tell() > self._offset + 1
+        elif len(self._encoded) + len(chunk) > self._max_body:
+            raise bodies.too_large(self._max_body)
+        else:
+            self._encoded += chunk
+
+    def close(self, *, whole: bool) -> None:
+        with self._writing(), self._opened:
+            if whole and self._encoded is not None:
+                self._file.write(bodies.decode(self._head, bytes(self._encoded), self._max_body))
+            elif whole and self._total != "*":
+                self._file.flush()
+                if self._part.stat().st_size != int(self._total):
+                    raise NetworkError(Fault.BROKEN, "the range ended before the file did")
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
             if error.errno == errno.EWOULDBLOCK:
                 raise Postponed("another process is writing this file") from None
             raise Halted(f"cannot write in {self._folder}: {error.strerror}") from None
 
-    async def _append(self, file: BinaryIO, page: Page, chunks: AsyncIterator[bytes]) -> None:
-        validator, total = _validator(page), "*"
+    def _begin(self, file: BinaryIO, page: Page) -> None:
+        validator = _validator(page)
         if page.status == 206:
             span = _RANGE.fullmatch(page.header("content-range") or "")
             same = self._validator.exists() and self._validator.read_text("latin-1")
@@ -71,21 +103,14 @@ class FileDownload:
                 self.discard()
                 raise Retry(cause="wrong range", status=page.status)
             file.truncate(self._offset)
-            total = span[2]
+            self._total = span[2]
         else:
             file.truncate(0)
             os.fsync(file.fileno())  # old bytes must be gone before a new validator vouches
             self._validator.write_text(validator, "latin-1")
         if (page.header("content-encoding") or "identity") != "identity" and not _is_archive(page):
             self._validator.unlink()
-            file.write(await bodies.read(page, chunks, self._max_body))
-            return
-        async for chunk in chunks:
-            file.write(chunk)
-            self.grew = page.status == 206 and file.tell() > self._offset + 1
-        file.flush()
-        if total != "*" and self._part.stat().st_size != int(total):
-            raise httpx.RemoteProtocolError("the range ended before the file did")
+            self._encoded = bytearray()
 
     async def finish(self, page: Page) -> dict[str, Any]:
         path = self._folder / self._file_name(page)

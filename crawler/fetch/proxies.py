@@ -7,6 +7,8 @@ from crawler import urls
 from crawler.errors import UsageError
 from crawler.text import redact
 
+_SCHEMES = ("http://", "https://", "socks5://", "socks5h://")
+
 
 class Proxies:
     """The setting's proxies in rotation, or else the usual environment variables."""
@@ -33,8 +35,15 @@ class Proxies:
 def _checked(proxy: str) -> str:
     proxy = proxy if "://" in proxy else f"http://{proxy}"
     try:
-        if not urls.flaw(url := urls.resolve(proxy)):
-            return url
+        if (url := urls.resolve(proxy)).startswith(_SCHEMES) and urls.host(f"{url}/"):
+            return _with_port(url)
     except ValueError:
         pass
-    raise UsageError(f"the proxy {redact(proxy)} is not an http:// or https:// URL")
+    raise UsageError(f"the proxy {redact(proxy)} is not an http, https, socks5 or socks5h URL")
+
+
+def _with_port(url: str) -> str:
+    """libcurl takes an HTTP proxy with no port to be on 1080, and `resolve` drops a written 80."""
+    if url.startswith("http:") and not urls.host(url).rpartition("]")[2].count(":"):
+        return f"http://{url.split('/')[2]}:80/"
+    return url

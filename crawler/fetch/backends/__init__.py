@@ -1,0 +1,1 @@
+"""What puts one request on the wire and brings back its response."""

@@ -1,0 +1,236 @@
+"""The default backend: libcurl, driven by the event loop."""
+
+import os
+import re
+import socket
+import ssl
+import tempfile
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import certifi
+import pycurl  # type: ignore[import-untyped]
+
+from crawler import urls
+from crawler.errors import UsageError
+from crawler.fetch.backends.base import Fault, NetworkError, Outgoing
+from crawler.fetch.backends.names import Resolver
+from crawler.fetch.backends.transfer import Transfer, Transfers, check
+from crawler.records.page import Page
+from crawler.settings import Settings
+
+_OPTIONS: dict[int, Any] = {
+    pycurl.PATH_AS_IS: True,
+    pycurl.NOSIGNAL: True,
+    pycurl.NOPROXY: "",  # or it reads no_proxy
+    pycurl.CONNECTTIMEOUT: 2_000_000,  # never: its timers run on while a callback blocks
+    pycurl.DNS_CACHE_TIMEOUT: 5,  # it walks this cache after each transfer, and we have our own
+    pycurl.BUFFERSIZE: 2**17,
+}
+# A name with no value stops libcurl from adding that header.
+_UNASKED = [b"Accept:", b"Content-Type:", b"Expect:", b"Proxy-Connection:", b"User-Agent:"]
+_FAULTS = {
+    pycurl.E_COULDNT_RESOLVE_HOST: Fault.CONNECT,
+    pycurl.E_PEER_FAILED_VERIFICATION: Fault.CERTIFICATE,
+    pycurl.E_SSL_CACERT_BADFILE: Fault.CERTIFICATE,
+    pycurl.E_URL_MALFORMAT: Fault.UNSENDABLE,
+    pycurl.E_GOT_NOTHING: Fault.LOST,
+    pycurl.E_SEND_ERROR: Fault.LOST,
+    pycurl.E_RECV_ERROR: Fault.LOST,
+}
+_E_PROXY = 97  # a SOCKS proxy's refusal
+_NAME_AND_PORT = re.compile(r"(?![\d.]+(?::|$))([^\[:]+)(?::(\d+))?")  # and not an IP address
+_is_private = lru_cache(maxsize=4096)(urls.is_private)
+
+
+class CurlBackend:
+    def __init__(self, settings: Settings, clock: Callable[[], float]) -> None:
+        self._transfers, self._resolver = Transfers(settings, clock), Resolver()
+        self._authorities = _Authorities(settings.ca_file)
+        # A proxy is told this agent when it is asked for a tunnel.
+        agent = {pycurl.USERAGENT: settings.user_agent.encode()}
+        self._options = _OPTIONS | self._authorities.options | agent
+        self._multi = pycurl.AsyncCurlMulti()
+        self._multi.setopt(pycurl.M_MAXCONNECTS, 2 * settings.concurrency)
+        self._idle: list[_Handle] = []
+
+    async def send(self, request: Outgoing) -> Page:
+        transfer = _CurlTransfer(request)
+        return await self._transfers.run(transfer, self._exchange(transfer))
+
+    async def close(self) -> None:
+        self._resolver.close()
+        await self._multi.aclose()
+        self._idle.clear()
+        self._authorities.close()
+
+    async def _exchange(self, transfer: "_CurlTransfer") -> None:
+        request = transfer.request
+        addresses = await self._addresses(request)
+        plain = request.method == "GET" and not request.body  # others leave options behind
+        handle = self._idle.pop() if plain and self._idle else _Handle(self._options)
+        try:
+            handle.prepare(transfer, addresses)
+            await self._multi.add_handle(handle.curl)
+        except pycurl.error as error:
+            raise transfer.failure(*error.args) from None
+        finally:
+            transfer.end()
+        if plain:
+            self._idle.append(handle)
+        transfer.read_head()
+
+    async def _addresses(self, request: Outgoing) -> str | None:
+        """An entry for libcurl's DNS cache, unless it needs none."""
+        if request.proxy and not request.proxy.startswith("socks5:"):
+            return None
+        if not (host := _NAME_AND_PORT.fullmatch(urls.host(request.url))):
+            return None
+        found = await self._resolver.addresses(host[1])
+        port = host[2] or (443 if urls.scheme(request.url) == "https" else 80)
+        return f"+{host[1]}:{port}:" + ",".join(f"[{ip}]" if ":" in ip else ip for ip in found)
+
+
+class _Handle:
+    """A libcurl handle, which keeps its options from one request to the next."""
+
+    def __init__(self, options: dict[int, Any]) -> None:
+        self.curl = pycurl.Curl()
+        self._asked: object = None
+        for option, value in options.items():
+            self.curl.setopt(option, value)
+
+    def prepare(self, transfer: "_CurlTransfer", addresses: str | None) -> None:
+        request, setopt = transfer.request, self.curl.setopt
+        if self._asked != (request.method, request.headers, request.proxy):
+            check(request)
+            self._asked = request.method, dict(request.headers), request.proxy
+            lines = [
+                (f"{name}: {value}" if value.strip(" \t") else f"{name};").encode()
+                for name, value in request.headers.items()
+            ]
+            setopt(pycurl.HTTPHEADER, lines + _UNASKED)
+            setopt(pycurl.PROXY, request.proxy or "")  # or it reads http_proxy
+            setopt(pycurl.CUSTOMREQUEST, request.method)
+        if request.method == "HEAD":
+            setopt(pycurl.NOBODY, True)
+        elif request.body or request.method in ("POST", "PUT", "PATCH"):
+            setopt(pycurl.POSTFIELDS, request.body)
+        if addresses:
+            setopt(pycurl.RESOLVE, [addresses])
+        setopt(pycurl.URL, request.url.encode())
+        transfer.attach(self.curl)
+
+
+class _CurlTransfer(Transfer):
+    """libcurl's callbacks. They cannot raise, so they keep the error and ask it to stop."""
+
+    def __init__(self, request: Outgoing) -> None:
+        super().__init__(request)
+        self._guarded = request.guarded and not request.proxy
+        self._lines: list[bytes] = []
+        self._barred: set[bool] = set()  # the guard's verdicts on the addresses tried
+        self._error: BaseException | None = None
+        self._curl: pycurl.Curl | None = None
+
+    def attach(self, curl: pycurl.Curl) -> None:
+        self._curl = curl
+        curl.setopt(pycurl.OPENSOCKETFUNCTION, self._open_socket)
+        curl.setopt(pycurl.PREREQFUNCTION, self._before_sending)
+        curl.setopt(pycurl.HEADERFUNCTION, self._lines.append)
+        curl.setopt(pycurl.WRITEFUNCTION, self._write)
+
+    def end(self) -> None:
+        self._curl = None
+
+    def progress(self) -> object:
+        sent = self._curl and self._curl.getinfo(pycurl.SIZE_UPLOAD_T)
+        return self.connected, sent, len(self._lines), self.size
+
+    def read_head(self) -> None:
+        """Begin with the first head that is not 1xx. What follows it is trailers."""
+        if self.head:
+            return None
+        page = None
+        for line in b"".join(self._lines).decode("latin-1").split("\n")[:-1]:
+            name, colon, value = line.partition(":")
+            if page is None:
+                page = Page(self.request.url, int(line.split()[1][:3]))
+            elif colon:
+                page.headers.append((name.lower(), value.strip(" \t\r")))
+            elif page.status >= 200:
+                return self.begin(page)
+            else:
+                page = None
+        raise NetworkError(Fault.BROKEN, "the response ended within its headers")
+
+    def failure(self, code: int, detail: str = "") -> BaseException:
+        if self._error:
+            return self._error
+        if self._barred == {True}:
+            return NetworkError(Fault.PRIVATE, self.request.url)
+        refusal = self._lines and not self.connected and code != pycurl.E_SSL_CONNECT_ERROR
+        kind = _FAULTS.get(code, Fault.BROKEN if self.connected else Fault.CONNECT)
+        if code == _E_PROXY or (refusal and kind != Fault.CERTIFICATE):
+            kind = Fault.PROXY
+        return NetworkError(kind, detail)
+
+    def _open_socket(self, _purpose: int, address: Any) -> object:
+        """The guard sits here, where the address is the very one that will be connected to."""
+        self._barred.add(barred := self._guarded and _is_private(address.addr[0]))
+        try:
+            return pycurl.SOCKET_BAD if barred else socket.socket(*address[:3])
+        except OSError:  # no IPv6, or no descriptors left
+            return pycurl.SOCKET_BAD
+
+    def _before_sending(self, address: str, *_: object) -> object:
+        if self._guarded and _is_private(address):  # on a connection that another request opened
+            self._error = NetworkError(Fault.PRIVATE, self.request.url)
+        elif self.connected and self.request.method not in ("GET", "HEAD"):
+            # libcurl sends again when a reused connection dies, but the server may have acted.
+            self._error = NetworkError(Fault.LOST, "the server hung up without an answer")
+        self.connected = True
+        self._lines.clear()  # a proxy's answer to CONNECT
+        return pycurl.PREREQFUNC_ABORT if self._error else pycurl.PREREQFUNC_OK
+
+    def _write(self, chunk: bytes) -> int | None:
+        try:
+            self.read_head()
+            self.add(chunk)
+        except BaseException as error:
+            self._error = error
+            return -1
+        return None
+
+
+class _Authorities:
+    """Those that httpx trusts, and `ca_file`. In one file, since libcurl caches no other form."""
+
+    def __init__(self, ca_file: str | None) -> None:
+        file = os.environ.get("SSL_CERT_FILE") or None
+        folder = None if file else os.environ.get("SSL_CERT_DIR") or None
+        if not (file or folder):
+            file = certifi.where()
+        self._joined = None
+        if ca_file:
+            try:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(ca_file)
+                parts = [Path(part).read_bytes() for part in (file, ca_file) if part]
+            except OSError as error:
+                raise UsageError(f"cannot load ca_file {ca_file}: {error}") from None
+            self._joined = tempfile.NamedTemporaryFile(suffix=".pem")  # noqa: SIM115
+            Path(file := self._joined.name).write_bytes(b"\n".join(parts))
+        self.options = {
+            option: path and os.fsencode(path)
+            for options, path in (
+                ((pycurl.CAINFO, pycurl.PROXY_CAINFO), file),
+                ((pycurl.CAPATH, pycurl.PROXY_CAPATH), folder),
+            )
+            for option in options
+        }
+
+    def close(self) -> None:
+        if self._joined:
+            self._joined.close()
