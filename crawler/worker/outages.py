@@ -16,8 +16,8 @@ import httpx
 from crawler import urls
 from crawler.cache import Recent
 from crawler.errors import Fail, Postponed, Retry, Setback, Skip
-from crawler.fetch.client import RequestTimeout
-from crawler.fetch.transport import CertificateError, PrivateAddress
+from crawler.fetch.backends.base import Fault, NetworkError
+from crawler.fetch.backends.transport import from_httpx
 from crawler.hosts.queue import Lane
 from crawler.hosts.retries import RetryPolicy
 from crawler.hosts.scheduler import Scheduler
@@ -31,15 +31,6 @@ _MANY = 8
 _MAX_PAUSE = 86400
 _DEAD_FOR = 60
 _FROM_A_GATEWAY = (429, 502, 503, 504)  # which may still serve robots.txt by itself
-_CAUSES: list[tuple[type[httpx.HTTPError], str]] = [
-    (httpx.ConnectTimeout, "connect timeout"),
-    (httpx.ReadTimeout, "read timeout"),
-    (RequestTimeout, "request timeout"),
-    (httpx.ConnectError, "cannot connect"),
-    (httpx.ProxyError, "proxy error"),
-    (httpx.ReadError, "connection lost"),
-    (httpx.HTTPError, "short or broken response"),
-]
 
 
 def is_passing(status: int) -> bool:
@@ -51,13 +42,16 @@ def is_unreachable(error: BaseException | None) -> bool:
 
 
 def setback_of(error: httpx.HTTPError, url: str = "") -> Setback:
-    if isinstance(error, PrivateAddress):
+    kind = (
+        error.__cause__ if isinstance(error.__cause__, NetworkError) else from_httpx(error)
+    ).kind
+    if kind == Fault.PRIVATE:
         return Skip("private address", url)
-    if isinstance(error, CertificateError):
+    if kind == Fault.CERTIFICATE:
         return Fail(error, cause="bad certificate")
     if isinstance(error, httpx.LocalProtocolError):
         return Fail(f"the request cannot be sent: {error}", cause="bad request")
-    cause = next(cause for kind, cause in _CAUSES if isinstance(error, kind))
+    cause = kind.value
     return Retry(f"{cause}: {error}", cause=cause)
 
 

@@ -186,7 +186,7 @@ class Pages:
         folder, name = Path(self._settings.download_dir), vars(request)["name"]
         file = FileDownload(folder, tag, name, self._settings.max_body)
         request.headers |= file.headers()
-        visit.sink = file.receive
+        visit.sink = file
         try:
             page, _ = await self._fetcher.fetch(request, visit, file.discard)
         except Retry as setback:
