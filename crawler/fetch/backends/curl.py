@@ -22,7 +22,6 @@ from crawler.records.page import Page
 from crawler.settings import Settings
 
 _OPTIONS: dict[int, Any] = {
-    pycurl.PATH_AS_IS: True,
     pycurl.NOSIGNAL: True,
     pycurl.NOPROXY: "",  # or it reads no_proxy
     pycurl.CONNECTTIMEOUT: 2_000_000,  # never: its timers run on while a callback blocks
@@ -32,15 +31,16 @@ _OPTIONS: dict[int, Any] = {
 # A name with no value stops libcurl from adding that header.
 _UNASKED = [b"Accept:", b"Content-Type:", b"Expect:", b"Proxy-Connection:", b"User-Agent:"]
 _FAULTS = {
-    pycurl.E_COULDNT_RESOLVE_HOST: Fault.CONNECT,
+    pycurl.E_COULDNT_CONNECT: Fault.CONNECT,
     pycurl.E_PEER_FAILED_VERIFICATION: Fault.CERTIFICATE,
     pycurl.E_SSL_CACERT_BADFILE: Fault.CERTIFICATE,
     pycurl.E_URL_MALFORMAT: Fault.UNSENDABLE,
     pycurl.E_GOT_NOTHING: Fault.LOST,
     pycurl.E_SEND_ERROR: Fault.LOST,
     pycurl.E_RECV_ERROR: Fault.LOST,
+    97: Fault.PROXY,  # CURLE_PROXY, which pycurl does not name
 }
-_E_PROXY = 97  # a SOCKS proxy's refusal
+_NO_GOODBYE = re.compile(r"(?i)unexpected (TLS )?EOF")
 _NAME_AND_PORT = re.compile(r"(?![\d.]+(?::|$))([^\[:]+)(?::(\d+))?")  # and not an IP address
 _is_private = lru_cache(maxsize=4096)(urls.is_private)
 
@@ -75,9 +75,7 @@ class CurlBackend:
             handle.prepare(transfer, addresses)
             await self._multi.add_handle(handle.curl)
         except pycurl.error as error:
-            raise transfer.failure(*error.args) from None
-        finally:
-            transfer.end()
+            transfer.judge(*error.args)
         if plain:
             self._idle.append(handle)
         transfer.read_head()
@@ -121,6 +119,10 @@ class _Handle:
         if addresses:
             setopt(pycurl.RESOLVE, [addresses])
         setopt(pycurl.URL, request.url.encode())
+        # libcurl would respell the path's dots and escapes. A forwarding proxy gets the whole URL.
+        forwarded = urls.scheme(request.url) == "http" and (request.proxy or "").startswith("http")
+        target = request.url if forwarded else f"/{request.url.split('/', 3)[3]}"
+        setopt(pycurl.REQUEST_TARGET, target.partition("#")[0].encode())
         transfer.attach(self.curl)
 
 
@@ -142,17 +144,18 @@ class _CurlTransfer(Transfer):
         curl.setopt(pycurl.HEADERFUNCTION, self._lines.append)
         curl.setopt(pycurl.WRITEFUNCTION, self._write)
 
-    def end(self) -> None:
-        self._curl = None
+    def close(self, *, whole: bool) -> None:
+        self._curl = self._error = None  # each refers back to this
+        super().close(whole=whole)
 
     def progress(self) -> object:
         sent = self._curl and self._curl.getinfo(pycurl.SIZE_UPLOAD_T)
         return self.connected, sent, len(self._lines), self.size
 
-    def read_head(self) -> None:
+    def read_head(self) -> Page:
         """Begin with the first head that is not 1xx. What follows it is trailers."""
         if self.head:
-            return None
+            return self.head
         page = None
         for line in b"".join(self._lines).decode("latin-1").split("\n")[:-1]:
             name, colon, value = line.partition(":")
@@ -161,21 +164,28 @@ class _CurlTransfer(Transfer):
             elif colon:
                 page.headers.append((name.lower(), value.strip(" \t\r")))
             elif page.status >= 200:
-                return self.begin(page)
+                self.begin(page)
+                return page
             else:
                 page = None
         raise NetworkError(Fault.BROKEN, "the response ended within its headers")
 
-    def failure(self, code: int, detail: str = "") -> BaseException:
+    def judge(self, code: int, detail: str = "") -> None:
+        """Raise what libcurl's error means, unless the response is whole in spite of it."""
         if self._error:
-            return self._error
+            raise self._error from None
         if self._barred == {True}:
-            return NetworkError(Fault.PRIVATE, self.request.url)
-        refusal = self._lines and not self.connected and code != pycurl.E_SSL_CONNECT_ERROR
+            raise NetworkError(Fault.PRIVATE, self.request.url) from None
         kind = _FAULTS.get(code, Fault.BROKEN if self.connected else Fault.CONNECT)
-        if code == _E_PROXY or (refusal and kind != Fault.CERTIFICATE):
+        if self.connected and self._lines:
+            head = self.read_head()
+            # Many servers end a body by hanging up with no TLS goodbye, and browsers accept that.
+            framed = head.header("content-length") or head.header("transfer-encoding")
+            if _NO_GOODBYE.search(detail) and self._lines[0].startswith(b"HTTP/1") and not framed:
+                return
+        elif self._lines and b" 200" not in self._lines[0]:  # the answer to CONNECT
             kind = Fault.PROXY
-        return NetworkError(kind, detail)
+        raise NetworkError(kind, detail) from None
 
     def _open_socket(self, _purpose: int, address: Any) -> object:
         """The guard sits here, where the address is the very one that will be connected to."""

@@ -58,6 +58,11 @@ class Transfer:
         self.head.content = bodies.decode(self.head, b"".join(self._chunks), self.request.limit)
         return self.head
 
+    def close(self, *, whole: bool) -> None:
+        self.head, self._chunks = None, []  # a backend may hold on to the transfer
+        if self.sink:
+            self.sink.close(whole=whole)
+
 
 class _Watch:
     """The deadlines of one transfer."""
@@ -107,8 +112,7 @@ class Transfers:
                 return head  # browsers do not read a redirect's body
             raise
         finally:
-            if transfer.sink:
-                transfer.sink.close(whole=whole)
+            transfer.close(whole=whole)
 
     async def _in_time(self, transfer: Transfer, exchange: Awaitable[None]) -> None:
         self._watches.add(watch := _Watch(transfer, self._clock()))
