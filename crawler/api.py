@@ -16,7 +16,7 @@ from crawler.spider.request import Task
 
 if TYPE_CHECKING:
     from crawler.launch.launcher import Launch
-    from crawler.worker.plan import Options
+    from crawler.launch.planning import Options
 
 Tasks = Mapping[Any, Any] | Iterable[Task | tuple[Any, Any]]
 
@@ -52,21 +52,18 @@ async def arun_tasks(
 
 def items(job: type[Job] | str, /, *, db: str | Path | None = None) -> Iterator[dict[str, Any]]:
     """A job's stored items, streamed. `job` is its class or its name."""
-    from crawler.store import jobs, outputs
-    from crawler.store.database import Database
-    from crawler.worker.plan import locate
+    from crawler.store.store import Store, locate
 
     name = job if isinstance(job, str) else name_of(job)
-    with Database(locate(name, db)) as database:
-        stored = jobs.require(database, name)
-        yield from map(json.loads, database.stream(lambda tx: outputs.current_items(tx, stored.id)))
+    with Store(locate(name, db), name) as store, store.outputs() as outputs:
+        yield from map(json.loads, outputs.items())
 
 
 def _launch(job_class: type[Job], options: "Options") -> "Launch":
     from crawler.launch.launcher import Launch
-    from crawler.worker.plan import Plan
+    from crawler.launch.planning import make_plan
 
-    return Launch(Plan.make(job_class, options))
+    return Launch(make_plan(job_class, options))
 
 
 def _batch(function: Callable[[Task], Any], tasks: Tasks, options: "Options") -> type[Batch]:

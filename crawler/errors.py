@@ -13,6 +13,7 @@ CrawlerError       ends the run with one message
 import importlib
 import sysconfig
 import traceback
+from enum import StrEnum
 from pathlib import Path
 from types import ModuleType
 
@@ -63,9 +64,23 @@ class Skip(Setback):
         self.url = url
 
 
+class Wait(StrEnum):
+    """Every reason for which work is put off."""
+
+    PAUSED = "its host was paused"
+    DOWN = "its host was down"
+    ROBOTS = "robots.txt came first"
+    LOGIN = "a login began meanwhile"
+    BLOCKED = "the spider's code blocked its request"
+    NOT_STORED = "it had no stored response to replay"
+    PARTIAL = "its download broke off, and continues"
+    FILE_IN_USE = "another process was writing its file"
+    SIGNAL = "the signal may have ended a child process"
+
+
 class Postponed(Setback):
-    def __init__(self, cause: str, until: float = 0) -> None:
-        super().__init__(cause=cause)
+    def __init__(self, reason: Wait, until: float = 0) -> None:
+        super().__init__(cause=reason.value)
         self.until = until
 
 
@@ -94,7 +109,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 
 _OURS = (f"{Path(__file__).parent}/", "<frozen ")
-_LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
+LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 
 
 def explain(error: BaseException) -> tuple[str, str]:
@@ -108,7 +123,7 @@ def explain(error: BaseException) -> tuple[str, str]:
         link = link.__cause__ or link.__context__
     cause = type(error).__name__
     in_python = [frame for frame in report.stack if not frame.filename.endswith((".pyx", ".pxi"))]
-    if own := [frame for frame in in_python if not frame.filename.startswith(_LIBRARIES)]:
+    if own := [frame for frame in in_python if not frame.filename.startswith(LIBRARIES)]:
         cause += f": {Path(own[-1].filename).name} line {own[-1].lineno}"
     else:
         cause += f": {error}"

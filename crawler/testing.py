@@ -1,12 +1,12 @@
 """Trying a callback on saved HTML, with no network and no database."""
 
 import json
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from crawler.records.page import Page
-from crawler.settings import Settings
 from crawler.spider.jobs import Spider, stages_of
 from crawler.spider.request import Request, Task
 from crawler.spider.response import Response
@@ -28,18 +28,19 @@ def parse_html(
     """Run a spider's bound method, such as `Books().parse`, on HTML or on a file of it."""
     import asyncio
 
-    from crawler.worker import usercode
+    from crawler.spider.rules import Rules
     from crawler.worker.encoding import Encoder
     from crawler.worker.yields import Seen, Yields
 
     spider = getattr(callback, "__self__", Spider())
-    encoder = Encoder(spider, stages_of(type(spider)))
+    rules = Rules(spider)
+    encoder = Encoder(spider, rules, stages_of(type(spider)), sys.maxsize)
     request = Request(url, meta=meta)
     content = html.read_bytes() if isinstance(html, Path) else html
     body, encoding = (
-        (content.encode(), "utf-8") if isinstance(content, str) else (content, encoder.encoding)
+        (content.encode(), "utf-8") if isinstance(content, str) else (content, rules.encoding)
     )
-    response = Response(Page(request.url, 200, [], body), request, encoding, encoder.domains)
+    response = Response(Page(request.url, 200, [], body), request, encoding, rules.domains)
     parsed = Parsed([], [], [])
 
     class Recorded(Yields):
@@ -50,7 +51,7 @@ def parse_html(
                 (parsed.tasks if isinstance(value, Task) else parsed.requests).append(value)  # type: ignore[arg-type]
 
     yields = Recorded(encoder, Seen(), 1, None, False)
-    timeout = Settings().task_timeout
-    asyncio.run(usercode.call(callback, response, yields.add_all, None, timeout, yields.add))
+    if rest := yields.gather(callback, response):
+        asyncio.run(rest)
     parsed.items.extend(json.loads(item.data) for item in yields.items)
     return parsed

@@ -28,6 +28,11 @@ def is_secret(name: str) -> bool:
     return _SECRET_NAME.search(name) is not None
 
 
+def without_secrets(headers: dict[str, str]) -> dict[str, str]:
+    """The headers that may go on to another host."""
+    return {name: v for name, v in headers.items() if not is_secret(name) and name != "Host"}
+
+
 def redact(text: str) -> str:
     """Hide the passwords and tokens in any URLs."""
     text = _USERINFO.sub(lambda m: "***@" if m[1] is None else f"{m[1]}:***@", text)

@@ -27,7 +27,7 @@ class Broker(Protocol):
     async def publish(self, letters: list[Letter]) -> None:
         """Returns once the broker has taken them all."""
 
-    async def bury(self, body: bytes, reason: str) -> None:
+    async def dead_letter(self, body: bytes, reason: str) -> None:
         """Send a message to the dead-letter queue."""
 
     async def receive(self, most: int) -> list[Delivery]:

@@ -108,7 +108,7 @@ class RabbitMQ:
             self._declared.add(name)
         return name
 
-    async def bury(self, body: bytes, reason: str) -> None:
+    async def dead_letter(self, body: bytes, reason: str) -> None:
         async with self._using() as channel:
             await _send(channel, f"{self._name}.dead", body, {"reason": reason})
 

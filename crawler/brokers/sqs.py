@@ -37,7 +37,7 @@ class SQS:
                 "endpoint with AWS_DEFAULT_REGION and AWS_ENDPOINT_URL"
             )
         self._visibility = min(math.ceil(lease), _MAX_VISIBILITY)
-        self._threads = Threads(_CALLS)
+        self._threads = Threads(asyncio.get_running_loop())
         self._held: set[str] = set()
         self._extending: asyncio.Task[None] | None = None
         self._client: Any = None
@@ -51,7 +51,7 @@ class SQS:
             return getattr(self._client, operation)(**arguments)
 
         try:
-            return await self._threads.run(call)
+            return await self._threads.submit(call)
         except (BotoCoreError, ClientError) as error:
             raise BrokerDown(str(error)) from error
 
@@ -114,7 +114,7 @@ class SQS:
             )
         await self._batch("send_message_batch", batch)
 
-    async def bury(self, body: bytes, reason: str) -> None:
+    async def dead_letter(self, body: bytes, reason: str) -> None:
         why = {
             "reason": {
                 "DataType": "String",

@@ -5,7 +5,7 @@ import gc
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,50 +17,47 @@ from crawler.errors import Halted, UsageError
 from crawler.records.work import State
 from crawler.spider import loader
 from crawler.spider.jobs import Spider, name_of
-from crawler.store import jobs, outputs, redo, reports
-from crawler.store.database import Database
+from crawler.store.redo import Selection
+from crawler.store.store import Store, locate
 from crawler.text import printable
-from crawler.worker.plan import Options, Plan, locate
 
 _SAMPLE = 1000
 
 
 def run(options: Namespace) -> int:
-    from crawler.launch.launcher import Launch
+    from crawler.launch.launcher import WATCH_COMMAND, Launch
+    from crawler.launch.planning import Options, make_plan
 
     if options.output:
         exports.check(options.output)
     asked: Any = {k: v for k, v in vars(options).items() if k in Options.__annotations__}
     asked |= {"args": dict(options.args), "settings": dict(options.settings)}
     asked["reparse"] = options.command == "reparse"
+    logs.configure(options.job or options.target, options.log_level, options.log_format)
     # A spider's prints must not get into the results.
     with contextlib.redirect_stdout(sys.stderr if options.output == "-" else sys.stdout):
-        plan = Plan.make(loader.load(options.target), asked)
+        plan = make_plan(loader.load(options.target), asked)
         logs.configure(plan.name, options.log_level, options.log_format)
         _tune_interpreter()
-        commands = Commands(options)
-        with Progress(
-            plan.name, options.log_format == "json", getattr(options, "metrics_port", None)
-        ) as progress:
+        commands, port = Commands(options), getattr(options, "metrics_port", None)
+        with Progress(plan.name, options.log_format == "json", port) as progress:
             try:
-                summary = Launch(plan, progress.update).run()
+                summary = Launch(plan, progress.update, WATCH_COMMAND).run()
             except Halted as error:
                 raise Halted(
                     f"{error}\nWhat was stored is safe. To resume: {commands.resume}"
                 ) from None
-    with plan.database(patient=not summary.signal) as db:
-        job = db.read(lambda tx: jobs.find(tx, plan.name)) if db.exists() else None
-        if job is None:
+    with plan.store(patient=not summary.signal) as store:
+        if (job := store.find()) is None:
             return summary.exit_code
-        facts = db.read(lambda tx: reports.status(db, tx, job))
-        sample = db.stream(lambda tx: outputs.latest_items(tx, job.id, _SAMPLE))
+        with store.outputs() as outputs:
+            empty = display.empty_fields(outputs.latest_items(_SAMPLE))
         lines = display.summary(
-            summary, facts, display.empty_fields(sample), commands, edited=job.code != plan.code
+            summary, store.status(), empty, commands, edited=job.code != plan.code
         )
         try:
             if options.output:
-                written = exports.export(db, job, options.output)
-                lines[1:1] = _written(written, options.output)
+                lines[1:1] = _written(exports.export(store, options.output), options.output)
         finally:
             logs.conclude(lines, summary, options.log_format)
     return summary.exit_code
@@ -73,36 +70,28 @@ def _tune_interpreter() -> None:
     sys.setswitchinterval(0.001)  # or a busy callback makes each database call wait 5 ms
 
 
-@contextlib.contextmanager
-def _stored_job(options: Namespace) -> Iterator[tuple[Database, Any]]:
+def _store(options: Namespace) -> Store:
     """Reading a job needs only its name, so it works even while the spider's file is broken."""
     name = options.job or options.target
     if not options.job and loader.is_path(name):
         name = name_of(loader.load(name))
     elif not (options.job or options.db or Path(locate(name, None)).exists()):
         loader.load(name)
-    with Database(locate(name, options.db)) as db:
-        yield db, jobs.require(db, name)
+    return Store(locate(name, options.db), name)
 
 
 def status(options: Namespace) -> int:
-    with _stored_job(options) as (db, job):
-        if options.key is None:
-            facts = db.read(lambda tx: reports.status(db, tx, job))
-            lines = display.status(facts)
-        else:
-            facts = db.read(lambda tx: reports.story(tx, job.id, options.key))
-            lines = display.story(facts)
+    with _store(options) as store:
+        facts = store.status() if options.key is None else store.story(options.key)
+    lines = display.status(facts) if options.key is None else display.story(facts)
     print(json.dumps(facts, indent=2) if options.json else printable("\n".join(lines)))
     return 0
 
 
 def failed(options: Namespace) -> int:
     state, total = State.SKIPPED if options.skipped else State.FAILED, 0
-    with _stored_job(options) as (db, job):
-        for total, record in enumerate(
-            db.stream(lambda tx: reports.dead_letters(tx, job.id, state)), 1
-        ):
+    with _store(options) as store:
+        for total, record in enumerate(store.dead_letters(state), 1):
             if options.json:
                 print("[" if total == 1 else ",", json.dumps(record), sep="")
             else:
@@ -118,11 +107,10 @@ def failed(options: Namespace) -> int:
 
 
 def retry(options: Namespace) -> int:
-    filters = {"key": options.key, "status": options.status, "pattern": options.match}
     state = State.SKIPPED if options.skipped else State.FAILED
-    with _stored_job(options) as (db, job):
-        total = db.write(
-            lambda tx: redo.retry(tx, job, stage=options.stage, state=state, **filters)
+    with _store(options) as store:
+        total = store.retry(
+            Selection(state, options.key, options.status, options.match, options.stage)
         )
     if total:
         print(f"{total:,} put back as pending. Next: {Commands(options).of('')}")
@@ -133,8 +121,8 @@ def retry(options: Namespace) -> int:
 
 def export(options: Namespace) -> int:
     exports.check(options.output)
-    with _stored_job(options) as (db, job):
-        written = exports.export(db, job, options.output, changes=options.changes)
+    with _store(options) as store:
+        written = exports.export(store, options.output, changes=options.changes)
     for line in _written(written, options.output):
         print(printable(line), file=sys.stderr)
     return 0

@@ -19,6 +19,7 @@ _GROUPS = {
     "failures": "Failed",
     "skips": "Skipped",
     "dropped": "Dropped",
+    "postponed": "Put off, with no attempt used",
     "warnings": "Warnings",
 }
 

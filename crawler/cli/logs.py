@@ -7,6 +7,7 @@ import sys
 import warnings
 from datetime import UTC, datetime
 
+from crawler.errors import LIBRARIES
 from crawler.records.summary import Summary
 from crawler.text import presentable, printable
 
@@ -41,8 +42,14 @@ def configure(job: str, level: str, style: str) -> None:
     warnings.filterwarnings("ignore", module="urllib3.contrib.socks")
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(job, style))
-    logging.basicConfig(handlers=[handler], force=True)
-    logging.getLogger("crawler").setLevel(level.upper())
+    handler.addFilter(_is_wanted)
+    logging.basicConfig(handlers=[handler], level=level.upper(), force=True)
+
+
+def _is_wanted(record: logging.LogRecord) -> bool:
+    """The level is for our lines and the spider's. Libraries' debug lines can hold secrets."""
+    is_library = record.name != "crawler" and record.pathname.startswith(LIBRARIES)
+    return record.levelno >= logging.WARNING or not is_library
 
 
 def conclude(lines: list[str], summary: Summary, style: str) -> None:

@@ -1,10 +1,13 @@
 """Prometheus metrics. They are read from the database, so they cover every worker of the job."""
 
+import os
+import socket
 import time
 from collections.abc import Iterable
+from http.server import HTTPServer
 from itertools import accumulate
 
-from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client import CollectorRegistry, MetricsHandler
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
@@ -14,19 +17,31 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from crawler.errors import UsageError
+from crawler.records.summary import Totals
 from crawler.records.work import LATENCY_BUCKETS
-from crawler.store import reports
-from crawler.store.database import Database
+from crawler.store.store import Store
 
 _KINDS = ("total", "latency", "retries", "failures")
+_SCRAPES = 8
+
+
+class _Server(HTTPServer):
+    timeout = 0
+
+    def __init__(self, address: tuple[str, int], registry: CollectorRegistry) -> None:
+        self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+        handler = type("Handler", (MetricsHandler,), {"registry": registry, "timeout": 1})
+        super().__init__(address, handler)
+        os.register_at_fork(after_in_child=self.server_close)
+
+    def handle_error(self, *_: object) -> None:
+        """A scraper that hangs up is no news."""
 
 
 class Metrics(Collector):
     def __init__(self, job: str, address: str) -> None:
         self._job = job
-        self._totals = dict.fromkeys(
-            ("pending", "processing", "done", "failed", "skipped", "items"), 0
-        )
+        self._totals = Totals()
         self._tallies: dict[str, dict[str, int]] = {kind: {} for kind in _KINDS}
         self._paused = 0
         self._last_success = time.monotonic()
@@ -36,24 +51,29 @@ class Metrics(Collector):
         try:
             if not 0 < int(port) < 65536:
                 raise ValueError("a port is between 1 and 65535")
-            start_http_server(int(port), host.strip("[]") or "127.0.0.1", registry)
+            self._server = _Server((host.strip("[]") or "127.0.0.1", int(port)), registry)
         except (OSError, ValueError) as error:
             raise UsageError(f"cannot serve metrics on {address}: {error}") from None
 
-    def update(self, db: Database, job: int, totals: dict[str, int], paused: int) -> None:
-        self._tallies = db.read(lambda tx: {kind: reports.tally(tx, job, kind) for kind in _KINDS})
-        if totals["done"] > self._totals["done"]:
+    def serve(self) -> None:
+        """Answer the scrapes that are waiting. It has no thread, since this process may fork."""
+        for _ in range(_SCRAPES):
+            self._server.handle_request()
+
+    def update(self, store: Store, totals: Totals, paused: int) -> None:
+        self._tallies = {kind: store.tallies(kind) for kind in _KINDS}
+        if totals.done > self._totals.done:
             self._last_success = time.monotonic()
         self._totals, self._paused = totals, paused
 
     def collect(self) -> Iterable[Metric]:
         totals, tallies = self._totals, self._tallies
-        queued = totals["pending"] + totals["processing"]
+        queued = totals.unfinished
         silence = time.monotonic() - self._last_success
         gauge, counter = GaugeMetricFamily, CounterMetricFamily
         for kind, name, meaning, value in (
             (gauge, "queue_length", "Pages and tasks still to do.", queued),
-            (gauge, "items", "Items stored.", totals["items"]),
+            (gauge, "items", "Items stored.", totals.items),
             (gauge, "paused_hosts", "Hosts that are paused or down.", self._paused),
             (gauge, "last_success_age_seconds", "Time since work last succeeded.", silence),
             (counter, "timeouts", "Requests that timed out.", tallies["total"].get("timeouts", 0)),
@@ -61,7 +81,7 @@ class Metrics(Collector):
             family = kind(f"crawler_{name}", meaning, labels=["crawl"])
             family.add_metric([self._job], value)
             yield family
-        states = {state: number for state, number in totals.items() if state != "items"}
+        states = {state: number for state, number in totals._asdict().items() if state != "items"}
         for kind, name, meaning, label, values in (
             (gauge, "work", "Pages and tasks by state.", "state", states),
             (counter, "retries", "Attempts that will be repeated.", "cause", tallies["retries"]),

@@ -1,5 +1,6 @@
 """Watching a run: a live line on a terminal, a plain one at intervals elsewhere, and metrics."""
 
+import os
 import sys
 import time
 from collections import deque
@@ -7,8 +8,7 @@ from typing import Any, Self
 
 from crawler.cli import logs
 from crawler.cli.wording import count
-from crawler.store import reports
-from crawler.store.database import Database
+from crawler.store.store import Store
 
 _PLAIN_INTERVAL = 10
 _RATE_WINDOW = 20  # updates
@@ -28,38 +28,59 @@ class Progress:
             self._metrics = Metrics(job, metrics_address)
 
     def __enter__(self) -> Self:
+        if not os.environ.get("PYTHONBREAKPOINT"):
+            sys.breakpointhook = self._debug
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._line is not None:
             self._line.close()
 
-    def update(self, db: Database, job: int) -> None:
+    def _debug(self, *_: object) -> None:
+        """`breakpoint()`, with no progress drawn over its prompt."""
+        import pdb
+
+        self._printed, self._is_live = float("inf"), False
+        self.__exit__()
+        pdb.Pdb(nosigint=True).set_trace(sys._getframe(1))
+
+    def update(self, store: Store | None) -> None:
+        try:
+            if store:
+                self._report(store)
+        finally:  # an outage of the database is just when metrics are wanted
+            if self._metrics:
+                self._metrics.serve()
+
+    def _report(self, store: Store) -> None:
         now = time.monotonic()
         is_due = self._is_live or now - self._printed >= _PLAIN_INTERVAL or not self._history
         if not (is_due or self._metrics):
             return
-        totals, paused = db.read(
-            lambda tx: (reports.totals(tx, job), reports.paused_hosts(tx, job))
-        )
+        totals, paused = store.totals(), store.paused_hosts()
         if self._metrics:
-            self._metrics.update(db, job, totals, paused)
-        self._history.append((now, totals["done"] + totals["failed"] + totals["skipped"]))
+            self._metrics.update(store, totals, paused)
+        self._history.append((now, totals.ended))
         (then, before), (_, ended) = self._history[0], self._history[-1]
         rate = (ended - before) / (now - then or 1)
         parts = [
-            f"{totals['done']:,} done",
-            f"{totals['pending'] + totals['processing']:,} queued",
-            f"{totals['failed']:,} failed",
-            count(totals["items"], "item"),
+            f"{totals.done:,} done",
+            f"{totals.unfinished:,} queued",
+            f"{totals.failed:,} failed",
+            count(totals.items, "item"),
             f"{rate:,.0f}/s" if rate >= 10 else f"{rate:.1f}/s",
             *([f"{count(paused, 'host')} paused"] if paused else []),
         ]
         if self._is_live:
-            self._draw(", ".join(parts), ended, sum(totals.values()) - totals["items"])
+            self._draw(", ".join(parts), ended, ended + totals.unfinished)
         elif now - self._printed >= _PLAIN_INTERVAL:
             self._printed, line = now, f"{self._job}: {', '.join(parts)}"
-            facts = {"job": self._job, **totals, "rate": round(rate, 1), "paused_hosts": paused}
+            facts = {
+                "job": self._job,
+                **totals._asdict(),
+                "rate": round(rate, 1),
+                "paused_hosts": paused,
+            }
             print(logs.as_json("info", line, facts) if self._as_json else line, file=sys.stderr)
 
     def _draw(self, text: str, ended: int, total: int) -> None:

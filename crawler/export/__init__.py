@@ -3,16 +3,13 @@
 import os
 import secrets
 import sys
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from crawler.errors import Halted, UsageError, import_extra
 from crawler.export import formats, parquet
-from crawler.store import outputs
-from crawler.store.database import Database
-from crawler.store.transaction import Transaction
+from crawler.store.store import Store
 
 STDOUT = "-"
 
@@ -55,29 +52,27 @@ def _draft(path: Path) -> Path:
     return draft
 
 
-def export(db: Database, job: Any, target: str, *, changes: bool = False) -> int:
+def export(store: Store, target: str, *, changes: bool = False) -> int:
     """Returns the number of records written."""
     suffix = check(target)
     if suffix == _WARC and changes:
         raise UsageError("--changes is about items, and a WARC file holds responses")
 
-    def write(file: BinaryIO, tx: Transaction) -> Iterator[int]:
-        if suffix == _WARC:
-            from crawler.export.warc import write_warc
+    def write(file: BinaryIO) -> int:
+        with store.outputs() as outputs:
+            if suffix == _WARC:
+                from crawler.export.warc import write_warc
 
-            yield write_warc(outputs.stored_pages(tx, job.id), file)
-        elif changes:
-            yield _FORMATS[suffix](partial(outputs.changed_items, tx, job), file)
-        else:
-            yield _FORMATS[suffix](partial(outputs.current_items, tx, job.id), file)
+                return write_warc(outputs.pages(), file)
+            return _FORMATS[suffix](outputs.changes if changes else outputs.items, file)
 
     if target == STDOUT:
-        return sum(db.stream(partial(write, sys.stdout.buffer)))
+        return write(sys.stdout.buffer)
     path = Path(target).resolve()
     draft = _draft(path)
     try:
         with draft.open("wb") as file:
-            count = sum(db.stream(partial(write, file)))
+            count = write(file)
             file.flush()
             os.fsync(file.fileno())
         if path.exists():

@@ -1,1 +1,1 @@
-"""The network: HTTP, cookies, robots.txt, downloads and the browser."""
+"""From a request to a page: one chain of layers, in the order of `chain.py`, over a backend."""

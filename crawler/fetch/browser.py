@@ -12,20 +12,18 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from http.cookiejar import Cookie
 from typing import TYPE_CHECKING, Any
 
-import httpx
-
 from crawler import urls
 from crawler.errors import Fail, Retry, Setback, Skip, UsageError, import_extra
 from crawler.fetch import bodies
 from crawler.fetch.cookies import Cookies, Jar
-from crawler.fetch.redirects import Hop
 from crawler.records.page import Page
 from crawler.settings import Settings
+from crawler.spider.request import Request
 
 if TYPE_CHECKING:
     from playwright import async_api as playwright
 
-Fetch = Callable[[Hop], Awaitable[Page]]
+Fetch = Callable[[Request], Awaitable[Page]]
 Actions = Callable[[Any], Awaitable[Any]]
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome")
@@ -176,15 +174,14 @@ class _Visit:
         if request.resource_type in _UNSEEN or urls.flaw(request.url):
             return None
         headers = {name.title(): v for name, v in request.headers.items() if name not in _OURS}
-        hop = Hop(
-            urls.resolve(request.url), request.method, headers, request.post_data_buffer or b""
-        )
+        body = request.post_data_buffer
+        asset = Request(request.url, method=request.method, headers=headers, data=body)
         await self._collect_cookies()
         try:
-            page = await self._fetch(hop)
-        except (Setback, httpx.HTTPError) as error:
+            page = await self._fetch(asset)
+        except Setback as error:
             # Other sites' scripts are mostly adverts. The site's own are the page's content.
-            if not isinstance(error, Skip | Fail) and urls.site(hop.url) == urls.site(self._url):
+            if not isinstance(error, Skip | Fail) and urls.site(asset.url) == urls.site(self._url):
                 self._lost = error
             return None
         await self._lend_cookies()

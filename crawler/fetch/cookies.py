@@ -9,19 +9,27 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from http.cookiejar import Cookie, CookieJar, DefaultCookiePolicy
-from typing import Any
+from typing import Any, Protocol
 from urllib.request import Request
 
 from crawler import urls
 from crawler.cache import Recent
+from crawler.errors import Postponed, Wait
+from crawler.fetch.base import Fetch, Send
 from crawler.records.page import Page
-from crawler.records.rounds import COOKIES, Note, Notes
+from crawler.records.rounds import COOKIES, Note
 
 _JARS = 5000
 _MAX_COOKIE = 4096 + 1024  # browsers' limits: name and value, then attributes
 _MAX_PER_SITE = 180
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _POLICY = DefaultCookiePolicy(strict_ns_domain=DefaultCookiePolicy.DomainStrictNonDomain)
+
+
+class Notes(Protocol):
+    async def load(self, scope: str) -> list[Note]: ...
+
+    def save(self, note: Note) -> None: ...
 
 
 @cache
@@ -100,6 +108,7 @@ class _Reply:
 class Cookies:
     def __init__(self, notes: Notes, clock: Callable[[], float]) -> None:
         self.received = 0  # responses that set a cookie
+        self.epoch = 0  # rises with each login, after which older responses are out of date
         self._notes, self._clock = notes, clock
         self._jars: Recent[str, Jar] = Recent(_JARS)
 
@@ -132,6 +141,23 @@ class Cookies:
 
     def forget(self) -> None:
         self._jars = Recent(_JARS)
+
+
+class CookieLayer:
+    def __init__(self, below: Send, cookies: Cookies) -> None:
+        self._below, self._cookies = below, cookies
+
+    async def send(self, fetch: Fetch) -> Page:
+        url, scope = fetch.request.url, fetch.cookie_scope
+        is_welcome = not scope or scope == scope_of(urls.hostname(url))
+        fetch.cookie = await self._cookies.header(url) if is_welcome else None
+        page = await self._below(fetch)
+        if fetch.epoch != self._cookies.epoch:
+            if page.is_redirect:  # likely to a sign-in page, whose cookies would undo the login
+                raise Postponed(Wait.LOGIN)
+        elif is_welcome:
+            await self._cookies.absorb(page)
+        return page
 
 
 def _set_cookies(page: Page) -> Iterator[str]:

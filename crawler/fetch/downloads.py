@@ -19,7 +19,7 @@ from urllib.parse import unquote
 
 from pathvalidate import sanitize_filename
 
-from crawler.errors import Halted, Postponed, Retry
+from crawler.errors import Halted, Postponed, Retry, Wait
 from crawler.fetch import bodies
 from crawler.fetch.backends.base import Fault, NetworkError
 from crawler.records.page import Page
@@ -91,7 +91,7 @@ class FileDownload:
             yield
         except OSError as error:
             if error.errno == errno.EWOULDBLOCK:
-                raise Postponed("another process is writing this file") from None
+                raise Postponed(Wait.FILE_IN_USE) from None
             raise Halted(f"cannot write in {self._folder}: {error.strerror}") from None
 
     def _begin(self, file: BinaryIO, page: Page) -> None:

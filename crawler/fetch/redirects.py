@@ -1,55 +1,85 @@
-"""One request on the wire, and the next one that a redirect asks for."""
+"""The layer that follows redirects. Each hop passes all the layers below on its own."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from string import punctuation
 from urllib.parse import quote
 
 from crawler import urls
-from crawler.errors import Fail, Skip
+from crawler.errors import Fail, Postponed, Retry, Skip
+from crawler.fetch.base import Fetch, Send
+from crawler.hosts import health
+from crawler.hosts.scheduler import Scheduler
 from crawler.records.page import Page
-from crawler.text import is_secret
+from crawler.settings import Settings
+from crawler.spider.rules import Rules
+from crawler.text import without_secrets
 
-MAX_REDIRECTS = 20
-REDIRECTS = frozenset({301, 302, 303, 307, 308})
-
-
-@dataclass(slots=True)
-class Hop:
-    url: str
-    method: str
-    headers: dict[str, str]
-    body: bytes = b""
-    local: bool = False  # a private host led here, so this may be one too
-    guarded: bool = True  # it may not reach a private address
-    trusted: bool = False  # it gets the secrets among the default headers
-    strayed: bool = False  # a redirect has taken it off the site it was meant for
-    cookie: str | None = None
-    conditions: dict[str, str] | None = None  # headers that hold for this URL alone
+_MAX_REDIRECTS = 20
 
 
-def without_secrets(headers: dict[str, str]) -> dict[str, str]:
-    return {name: v for name, v in headers.items() if not is_secret(name) and name != "Host"}
+class Redirects:
+    def __init__(self, below: Send, settings: Settings, scheduler: Scheduler, rules: Rules) -> None:
+        self._below, self._settings = below, settings
+        self._scheduler, self._rules = scheduler, rules
+
+    async def send(self, first: Fetch) -> Page:
+        fetch, page = first, await self._below(first)
+        if not page.is_redirect or (first.claim and self._rules.accepts(page.status)):
+            return page
+        been: set[tuple[str, str, frozenset[str]]] = set()
+        cookies: frozenset[str] = frozenset()  # a page may well answer otherwise with a new one
+        for _ in range(_MAX_REDIRECTS):
+            been.add((fetch.request.method, fetch.request.url, cookies))
+            cookies |= {value for name, value in page.headers if name == "set-cookie"}
+            first.redirects.append(page)
+            fetch = _follow(fetch, page)
+            url = fetch.request.url
+            if (fetch.request.method, url, cookies) in been:
+                raise Fail(f"redirect loop at {url}", cause="redirect loop", status=page.status)
+            if first.claim and not self._in_scope(url, first):
+                raise Skip(f"redirect: {urls.OFF_SITE}", url)
+            page = await self._hop(fetch, first)
+            if not page.is_redirect or (first.claim and self._rules.accepts(page.status)):
+                return page
+        reason = f"redirect loop: more than {_MAX_REDIRECTS} hops"
+        raise Fail(reason, cause="redirect loop", status=page.status)
+
+    async def _hop(self, fetch: Fetch, first: Fetch) -> Page:
+        try:
+            return await self._below(fetch)
+        except (Postponed, Retry) as wait:
+            # A row waits for its own host, but the run could not tell that it is stranded here.
+            host, now = urls.host(fetch.request.url), self._scheduler.clock()
+            is_stranded = health.is_stranded(
+                self._scheduler.queue(host).health, now, self._settings
+            )
+            if is_stranded and host != urls.host(first.request.url):
+                reason = f"it redirects to {host}, which stays down or paused"
+                raise Fail(reason, cause="redirect: host down") from wait
+            raise
+
+    def _in_scope(self, url: str, first: Fetch) -> bool:
+        if first.request.confined and urls.site(url) != urls.site(first.request.url):
+            return False
+        return urls.within(url, self._rules.domains)
 
 
-def follow(hop: Hop, page: Page) -> Hop | None:
-    location = page.header("location") if page.status in REDIRECTS else None
-    if location is None:
-        return None
+def _follow(fetch: Fetch, page: Page) -> Fetch:
+    location, before = page.header("location") or "", fetch.request
     try:
-        url = urls.resolve(quote(location, safe=f"{punctuation} ", encoding="latin-1"), hop.url)
+        url = urls.resolve(quote(location, safe=f"{punctuation} ", encoding="latin-1"), before.url)
     except ValueError:
         reason = f"redirected to {location[:200]!r}, which is not a URL"
         raise Fail(reason, cause="bad redirect", status=page.status) from None
     if flaw := urls.flaw(url):
         raise Skip(f"redirect: {flaw}", url[:200])
-    after = replace(hop, url=url, cookie=None, conditions=None, local=urls.is_local(hop.url))
-    if (page.status == 303 and hop.method != "HEAD") or (
-        page.status < 303 and hop.method == "POST"
-    ):
-        after.method, after.body = "GET", b""
-        after.headers = {n: v for n, v in hop.headers.items() if not n.startswith("Content-")}
-    downgraded = (urls.scheme(hop.url), urls.scheme(url)) == ("https", "http")
-    if downgraded or urls.host(url) != urls.host(hop.url):
-        after.headers = without_secrets(after.headers)
-    after.strayed = hop.strayed or downgraded or urls.site(url) != urls.site(hop.url)
-    return after
+    request = before.at(url)
+    is_get = before.method != "HEAD" if page.status == 303 else before.method == "POST"
+    if is_get and page.status <= 303:
+        request.method, request.body = "GET", b""
+        request.headers = {n: v for n, v in before.headers.items() if not n.startswith("Content-")}
+    downgraded = (urls.scheme(before.url), urls.scheme(url)) == ("https", "http")
+    if downgraded or urls.host(url) != urls.host(before.url):
+        request.headers = without_secrets(request.headers)
+    strayed = fetch.strayed or downgraded or urls.site(url) != urls.site(before.url)
+    return replace(fetch, request=request, local=urls.is_local(before.url), strayed=strayed)

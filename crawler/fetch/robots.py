@@ -1,75 +1,114 @@
-"""robots.txt by RFC 9309, stored with the job and renewed daily."""
+"""The layer that holds a request until its origin's robots.txt is known, and bars it if need be.
 
-import re
-from collections.abc import Callable
+The file is stored with the job, and renewed daily.
+"""
 
-from protego import Protego
+import asyncio
 
+from crawler import urls
 from crawler.cache import Recent
-from crawler.records.rounds import Note, Notes
-from crawler.text import plain_text
+from crawler.errors import DeadHost, Fail, Postponed, Retry, Setback, Skip, Wait
+from crawler.fetch import robots_txt
+from crawler.fetch.backends.base import NetworkError
+from crawler.fetch.base import Fetch, Purpose, Send
+from crawler.fetch.blame import Blame
+from crawler.fetch.robots_txt import RobotsTxt
+from crawler.fetch.session import Session
+from crawler.hosts.health import CrawlDelay, is_passing
+from crawler.hosts.queue import LONG_PAUSE
+from crawler.hosts.scheduler import Scheduler
+from crawler.records.page import Page
+from crawler.records.rounds import Note
+from crawler.settings import Settings
+from crawler.spider.request import Request
 
-MAX_SIZE = 512 * 1024  # the RFC asks for at least 500 KiB
-
-_LIFETIME = 86400
-_MAX_CRAWL_DELAY = 300
 _CACHE_BYTES = 4 * 2**20
-_AGENT = re.compile(r"(?im)^[ \t]*user-agent[ \t]*:[ \t]*([\w*-]*).*")
-_EXTENSION = re.compile(r"(?im)^[ \t]*(?:crawl-delay|request-rate|visit-time|host)[ \t]*:.*")
-
-
-def product_token(user_agent: str) -> str:
-    """`mybot`, of both `MyBot/1.0` and `Mozilla/5.0 (compatible; MyBot/1.0)`."""
-    named = re.search(r"compatible;\s*([\w-]+)", user_agent) or re.search(r"([\w-]+)", user_agent)
-    return named[1].lower() if named else "crawler"
-
-
-def decode(body: bytes) -> str:
-    if len(body) > MAX_SIZE:
-        body = body[:MAX_SIZE].rpartition(b"\n")[0]
-    return plain_text(body)
-
-
-class Rules:
-    def __init__(self, text: str, token: str, fetched: float) -> None:
-        self.expires = fetched + _LIFETIME
-        self._token = token
-        # Protego departs from the RFC twice: it takes a group for `crawl` to mean `crawler` too,
-        # and lets a line such as Crawl-delay split a group. So it is shown neither.
-        text = _AGENT.sub(self._name_agent, "\n".join(text.splitlines()))
-        self._paths = Protego.parse(_EXTENSION.sub("", text)) if text else None
-        delay = Protego.parse(text).crawl_delay(token) if _EXTENSION.search(text) else 0
-        self.crawl_delay = min(delay, _MAX_CRAWL_DELAY) if delay and delay > 0 else 0
-
-    def _name_agent(self, line: re.Match[str]) -> str:
-        agent = line[1].lower()
-        return f"User-agent: {agent if agent in ('*', self._token) else '?'}"
-
-    def allow(self, url: str) -> bool:
-        return self._paths is None or self._paths.can_fetch(url, self._token)
 
 
 class Robots:
-    def __init__(self, user_agent: str, notes: Notes, clock: Callable[[], float]) -> None:
-        self._token = product_token(user_agent)
-        self._notes, self._clock = notes, clock
-        self._cache: Recent[str, Rules] = Recent(_CACHE_BYTES)
+    """`files` fetches a robots.txt."""
 
-    def cached(self, origin: str) -> Rules | None:
-        rules = self._cache.get(origin)
+    def __init__(
+        self, below: Blame, files: Send, settings: Settings, scheduler: Scheduler, session: Session
+    ) -> None:
+        self._below, self._files, self._session = below, files, session
+        self._scheduler, self._clock = scheduler, scheduler.clock
+        self._obeyed, self._token = settings.robots, robots_txt.product_token(settings.user_agent)
+        self._known: Recent[str, RobotsTxt] = Recent(_CACHE_BYTES)
+        self._wanted: dict[str, asyncio.Future[RobotsTxt | Setback]] = {}
+
+    async def send(self, fetch: Fetch) -> Page:
+        url = fetch.request.url
+        if not self._obeyed:
+            if self._scheduler.queue(urls.host(url)).health.crawl_delay:  # of an earlier run
+                self._scheduler.report(urls.host(url), CrawlDelay(0))
+        elif fetch.purpose is not Purpose.DIRECT:
+            known = self._current(origin := urls.origin(url))
+            if not (known or await self._shared(origin, fetch)).allows(url):
+                raise Skip("barred by robots.txt", url)
+            if not known and fetch.claim and not fetch.slot.queue:
+                queue = self._scheduler.queue(urls.host(url))
+                if queue.opens_at > self._clock() + LONG_PAUSE and queue.name == fetch.claim.queue:
+                    raise Postponed(Wait.ROBOTS)
+        return await self._below.send(fetch)
+
+    def _current(self, origin: str) -> RobotsTxt | None:
+        rules = self._known.get(origin)
         return rules if rules and rules.expires > self._clock() else None
 
-    async def stored(self, origin: str) -> Rules | None:
-        for note in await self._notes.load(f"robots {origin}"):
-            self._remember(origin, note)
-        return self.cached(origin)
+    async def _shared(self, origin: str, asker: Fetch) -> RobotsTxt:
+        """The first to need an origin's rules finds them, and the others wait."""
+        if wanted := self._wanted.get(origin):
+            asker.slot.release()
+            answer = await asyncio.shield(wanted)
+        else:
+            wanted = self._wanted[origin] = asyncio.get_running_loop().create_future()
+            answer = Postponed(Wait.ROBOTS)
+            try:
+                answer = await self._find(origin, asker)
+            except Setback as setback:
+                answer = setback
+            finally:
+                del self._wanted[origin]
+                wanted.set_result(answer)
+        if isinstance(answer, Setback):
+            raise answer
+        return answer
 
-    def learn(self, origin: str, body: bytes) -> Rules:
-        text = decode(body).replace("\0", "")
-        note = Note(f"robots {origin}", "robots.txt", text, self._clock())
-        self._notes.save(note)
-        return self._remember(origin, note)
+    async def _find(self, origin: str, asker: Fetch) -> RobotsTxt:
+        host, scope = urls.host(origin), f"robots {origin}"
+        if self._scheduler.queue(host).health.answered:
+            for note in await self._session.load(scope):
+                self._remember(origin, note)
+        if (rules := self._current(origin)) is None:
+            text = robots_txt.decode(await self._download(asker))
+            self._session.save(note := Note(scope, "robots.txt", text, self._clock()))
+            rules = self._remember(origin, note)
+        self._scheduler.report(host, CrawlDelay(rules.crawl_delay))
+        return rules
 
-    def _remember(self, origin: str, note: Note) -> Rules:
+    def _remember(self, origin: str, note: Note) -> RobotsTxt:
         text = note.value or ""
-        return self._cache.put(origin, Rules(text, self._token, note.changed), 500 + len(text))
+        return self._known.put(origin, RobotsTxt(text, self._token, note.changed), 500 + len(text))
+
+    async def _download(self, asker: Fetch) -> bytes:
+        """A file that is missing bars nothing. One that is unreachable makes its host wait."""
+        # Keep any user name and password, for a site that is wholly behind them.
+        url = "/".join(asker.request.url.split("/", 3)[:3]) + "/robots.txt"
+        fetch = Fetch(Request(url), Purpose.ROBOTS, asker.slot, epoch=asker.epoch)
+        fetch.local, fetch.strayed = asker.local, asker.strayed
+        try:
+            page = await self._files(fetch)
+        except NetworkError as error:
+            setback = self._below.judge(error, fetch)
+            if fetch.redirects and isinstance(setback, Skip | Fail):
+                return b""
+        except (Fail, Skip) as error:
+            if isinstance(error, DeadHost) and not fetch.redirects:
+                raise
+            return b""
+        else:
+            if not is_passing(page.status):
+                return page.content if page.status < 300 else b""
+            setback = Retry(cause=f"robots.txt gives HTTP {page.status}")
+        raise self._below.strike(fetch, setback) if isinstance(setback, Retry) else setback

@@ -1,1 +1,1 @@
-"""What may start when: host lanes, host health and backoff. No I/O."""
+"""What may start when: queues, host health and backoff. No I/O, and the clock is passed in."""

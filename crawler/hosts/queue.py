@@ -1,29 +1,31 @@
-"""One worker's view of one queue: its claimed rows, its permits, its pace and its health."""
+"""One worker's view of one queue: its claimed rows, its slots, its pace and its health.
+
+Only the scheduler changes it.
+"""
 
 import asyncio
 import math
 import random
 from collections import deque
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from crawler.records.rounds import HORIZON, Grant, Health
+from crawler.records.rounds import HORIZON, Health, Share
 from crawler.records.work import Claim
 
-_RECOVERY = 0.85  # each good answer leaves this much of a slowdown
 LONG_PAUSE = 1.0  # longer than work waits in memory
 
 
-class Errand(NamedTuple):
+class Waiter(NamedTuple):
     """A request that is not a row: a redirect's next hop, robots.txt, or `self.fetch`."""
 
     granted: asyncio.Future[None]
-    patient: bool  # it sits out a long pause, where others give up their slot
+    patient: bool  # it sits out a long pause, where others are postponed
     paced: bool
 
 
 @dataclass(slots=True, eq=False)
-class Lane:
+class Queue:
     name: str
     delay: float = 0  # the mean gap between starts
     floor: float = 0  # the least gap
@@ -32,15 +34,14 @@ class Lane:
     named: bool = False
     more: bool = True
     rows: deque[Claim] = field(default_factory=deque)
-    errands: deque[Errand] = field(default_factory=deque)
-    permits: int = 0
+    waiters: deque[Waiter] = field(default_factory=deque)
+    slots: int = 0
     active: int = 0  # requests in flight
     underway: int = 0  # rows that have started and are still being fetched
-    seat: int = 0
-    sharers: int = 1
+    position: int = 0
+    workers: int = 1
     next_at: float = 0  # our next start
     quiet_until: float = 0  # anybody's next start
-    struck_at: float = 0
     used_at: float = 0
     asked_at: float = 0
     in_line: bool = False
@@ -48,73 +49,62 @@ class Lane:
 
     @property
     def limit(self) -> int:
-        return min(self.permits, 1) if self.health.down_since else self.permits
-
-    @property
-    def gap(self) -> float:
-        return max(self.delay, self.least_gap)
+        return min(self.slots, 1) if self.health.down_since else self.slots
 
     @property
     def least_gap(self) -> float:
         return max(self.floor, self.health.crawl_delay, self.health.slowdown)
 
     @property
+    def gap(self) -> float:
+        return max(self.delay, self.least_gap)
+
+    @property
     def opens_at(self) -> float:
         return max(self.next_at, self.quiet_until, self.health.paused_until)
 
-    def is_resting(self, now: float) -> bool:
-        """Paused for too long to hold work for."""
-        return self.health.paused_until > now + LONG_PAUSE
+    @property
+    def is_used(self) -> bool:
+        return bool(self.rows or self.waiters or self.active or self.underway)
 
     def depth(self, most: int) -> int:
         """How many rows to keep at hand."""
         gap = self.gap
         return min(most, math.ceil(HORIZON / gap)) if gap else most
 
+    def add(self, claim: Claim) -> None:
+        if self.rows and claim.priority > self.rows[-1].priority:
+            self.rows.insert(sum(row.priority >= claim.priority for row in self.rows), claim)
+        else:
+            self.rows.append(claim)
+
     def pace(self, now: float) -> None:
         """Note that a request starts now."""
         if not (gap := self.gap):
             return
-        if self.sharers == 1:
+        if self.workers == 1:
             wait = max(self.least_gap, self.delay * random.uniform(0.5, 1.5))
             self.next_at = self.quiet_until = now + wait
         else:
             self.quiet_until = now + max(self.least_gap, gap / 2)
-            self.next_at = self._own_slot(now + gap / 2)
+            self.next_at = self._own_turn(now + gap / 2)
 
-    def _own_slot(self, earliest: float) -> float:
-        """Sharers cut time into slots of one gap and take them in turn, so they need not talk."""
+    def _own_turn(self, earliest: float) -> float:
+        """Workers cut time into spans of one gap and take them in turn, so they need not talk."""
         gap = self.gap
-        slot = earliest + (self.seat * gap - earliest) % (gap * self.sharers)
-        return slot + random.uniform(0, min(gap / 2, gap - self.least_gap))
+        start = earliest + (self.position * gap - earliest) % (gap * self.workers)
+        return start + random.uniform(0, min(gap / 2, gap - self.least_gap))
 
-    def accept(self, grant: Grant, now: float) -> None:
-        if not self.changed:
-            self.health = replace(grant.health)
-        self.health.paused_until = max(self.health.paused_until, grant.health.paused_until)
-        reseated = (grant.seat, grant.sharers) != (self.seat, self.sharers)
-        self.permits, self.seat, self.sharers = grant.permits, grant.seat, grant.sharers
-        self.more, self.named = grant.more, grant.named
-        self.quiet_until = max(self.quiet_until, grant.next_at)
-        if self.sharers > 1 and self.gap and reseated:
-            self.next_at = self._own_slot(max(now, self.quiet_until))
-
-    def answered(self, scheme: str, *, well: bool) -> None:
-        health = self.health
-        if scheme not in health.answered.split():
-            health.answered = f"{health.answered} {scheme}".strip()
-            health.strikes, self.changed = 0, True
-        if well and (health.strikes or health.slowdown):
-            health.strikes, health.down_since = 0, None
-            health.slowdown *= _RECOVERY * (health.slowdown > max(self.delay / 2, 0.01))
-            self.changed = True
-
-    def pause(self, until: float) -> None:
-        self.health.paused_until = max(self.health.paused_until, until)
-        self.changed = True
-
-    def slow_down(self, step: float) -> None:
-        start = max(2 * self.delay, step / 4)
-        most = max(8 * self.delay, 2 * step)
-        self.health.slowdown = min(max(2 * self.health.slowdown, start), most)
-        self.changed = True
+    def accept(self, share: Share, now: float) -> None:
+        ours = self.health
+        self.health = (ours if self.changed else share.health)._replace(
+            paused_until=max(ours.paused_until, share.health.paused_until),
+            struck_at=ours.struck_at,
+            back_at=ours.back_at,
+        )
+        moved = (share.position, share.workers) != (self.position, self.workers)
+        self.slots, self.position, self.workers = share.slots, share.position, share.workers
+        self.more, self.named = share.more, share.named
+        self.quiet_until = max(self.quiet_until, share.next_at)
+        if self.workers > 1 and self.gap and moved:
+            self.next_at = self._own_turn(max(now, self.quiet_until))

@@ -1,8 +1,8 @@
-"""Decides which claimed row starts next.
+"""Decides which claimed row starts next, and owns the health of each host.
 
-Hosts are scheduled, not rows: lanes that could start a row stand in one line and take turns, so a
-large or slow host cannot crowd out the rest. A lane is in that line only while it has a row, a
-free permit and no gap to sit out; otherwise an alarm or a returning turn brings it back.
+Hosts are scheduled, not rows: queues that could start a row stand in one line and take turns, so
+a large or slow host cannot crowd out the rest. A queue is in that line only while it has a row, a
+free slot and no gap to sit out; otherwise an alarm or a freed slot brings it back.
 
 All of this is a bounded cache of the database. A crash loses nothing by losing it.
 """
@@ -10,17 +10,17 @@ All of this is a bounded cache of the database. A crash loses nothing by losing 
 import asyncio
 from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
 
-from crawler.errors import Postponed
-from crawler.hosts.queue import Errand, Lane
-from crawler.records.rounds import HORIZON, Grant, Interest, Round
+from crawler.errors import Postponed, Wait
+from crawler.hosts import health
+from crawler.hosts.queue import LONG_PAUSE, Queue, Waiter
+from crawler.records.rounds import HORIZON, Demand, Health, Round, Share
 from crawler.records.work import Claim, stage_of, stage_queue
 from crawler.settings import Settings
 
-_LINGER = 0.2  # an idle lane keeps its permits this long
+_LINGER = 0.2  # an idle queue keeps its slots this long
 _STAGE_POLL = 0.08
-_LANES_PER_SLOT = 8
+_HOSTS_PER_REQUEST = 8  # held at once, for each request that may be in flight
 
 
 class Scheduler:
@@ -31,150 +31,156 @@ class Scheduler:
         settings: Settings,
         stages: tuple[str, ...],
         clock: Callable[[], float],
+        call_later: Callable[..., asyncio.TimerHandle],
         on_ready: Callable[[], None],
         on_need: Callable[[], None],
     ) -> None:
         self.clock = clock
-        self.on_need = on_need
         self.buffered = 0
-        self.returned: list[Claim] = []  # rows of hosts that are resting
-        self._settings = settings
-        self._on_ready = on_ready
-        self._line: deque[Lane] = deque()
-        self._lanes: dict[str, Lane] = {}
+        self.returned: list[Claim] = []  # rows of hosts that are paused for long
+        self._settings, self._call_later = settings, call_later
+        self._on_ready, self._on_need = on_ready, on_need
+        self._line: deque[Queue] = deque()
         # Later stages come first, so that tasks finish before more begin.
-        for stage in reversed(stages):
-            self._lanes[stage_queue(stage)] = Lane(stage_queue(stage), 0, settings.stage_gap(stage))
+        self._queues = {
+            stage_queue(stage): Queue(stage_queue(stage), floor=settings.stage_gap(stage))
+            for stage in reversed(stages)
+        }
         self._stages = len(stages)
 
-    def lane(self, name: str) -> Lane:
-        if (lane := self._lanes.get(name)) is None:
-            lane = self._lanes[name] = Lane(name, self._settings.delay, more=False)
-        return lane
+    def queue(self, name: str) -> Queue:
+        if (queue := self._queues.get(name)) is None:
+            queue = self._queues[name] = Queue(name, self._settings.delay, more=False)
+        return queue
+
+    def report(self, host: str, event: health.Event) -> Health:
+        """Something happened to a host. Returns its health after that."""
+        queue, now = self.queue(host), self.clock()
+        before = queue.health
+        queue.health = health.after(before, event, now, self._settings)
+        if queue.health != before:
+            queue.changed = True
+            if queue.health.crawl_delay > before.crawl_delay:
+                queue.pace(now)
+            if queue.health.paused_until > before.paused_until:
+                self._on_need()
+        return queue.health
 
     def add(self, claims: list[Claim]) -> None:
-        lanes = {}
         for claim in claims:
-            lane = lanes[claim.queue] = self.lane(claim.queue)
-            if lane.rows and claim.priority > lane.rows[-1].priority:
-                ahead = sum(row.priority >= claim.priority for row in lane.rows)
-                lane.rows.insert(ahead, claim)
-            else:
-                lane.rows.append(claim)
+            self.queue(claim.queue).add(claim)
         self.buffered += len(claims)
-        for lane in lanes.values():
-            self.review(lane)
+        for name in dict.fromkeys(claim.queue for claim in claims):
+            self._review(self._queues[name])
 
-    def accept(self, grants: list[Grant]) -> None:
+    def accept(self, shares: list[Share]) -> None:
         now = self.clock()
-        for grant in grants:
-            lane = self.lane(grant.queue)
-            lane.accept(grant, now)
-            in_use = lane.rows or lane.errands or lane.active or lane.underway or lane.changed
-            if grant.kept or in_use or stage_of(lane.name):
-                self.review(lane)
+        for share in shares:
+            queue = self.queue(share.queue)
+            queue.accept(share, now)
+            if share.kept or queue.is_used or queue.changed or stage_of(queue.name):
+                self._review(queue)
             else:
-                del self._lanes[lane.name]
+                del self._queues[queue.name]
 
-    def next(self) -> "tuple[Claim, Turn] | None":
+    def next(self) -> "tuple[Claim, Slot] | None":
         while self._line:
-            lane = self._line.popleft()
-            lane.in_line = False
+            queue = self._line.popleft()
+            queue.in_line = False
             now = self.clock()
-            if self._has_room(lane) and lane.opens_at <= now:
+            if self._has_room(queue) and queue.opens_at <= now:
                 self.buffered -= 1
-                started = lane.rows.popleft(), Turn(self, lane, now)
-                self.review(lane)
+                started = queue.rows.popleft(), Slot(self, queue, now)
+                self._review(queue)
                 return started
-            self.review(lane)
+            self._review(queue)
         return None
 
-    def _has_room(self, lane: Lane) -> bool:
-        limit = lane.limit
-        if len(self._lanes) - self._stages > 1 and not stage_of(lane.name):
+    def _has_room(self, queue: Queue) -> bool:
+        limit = queue.limit
+        if len(self._queues) - self._stages > 1 and not stage_of(queue.name):
             limit = min(limit, (self._settings.concurrency + 1) // 2)
-        return bool(lane.rows) and lane.active < lane.limit and lane.underway < limit
+        return bool(queue.rows) and queue.active < queue.limit and queue.underway < limit
 
-    def review(self, lane: Lane) -> None:
-        """Act on any change to a lane."""
+    def _review(self, queue: Queue) -> None:
+        """Act on any change to a queue."""
         now = self.clock()
-        if lane.health.paused_until > now and lane.is_resting(now):
-            self._send_home(lane)
-        while lane.errands and lane.active < lane.limit:
-            errand = lane.errands[0]
-            if not errand.granted.done():
-                opens_at = lane.opens_at if errand.paced else lane.health.paused_until
+        if queue.health.paused_until > now + LONG_PAUSE:
+            self._empty(queue)
+        while queue.waiters and queue.active < queue.limit:
+            waiter = queue.waiters[0]
+            if not waiter.granted.done():
+                opens_at = queue.opens_at if waiter.paced else queue.health.paused_until
                 if opens_at > now:
-                    return self._set_alarm(lane, opens_at - now)
-                lane.active += 1
-                if errand.paced:
-                    lane.pace(now)
-                errand.granted.set_result(None)
-            lane.errands.popleft()
-        if not lane.in_line and self._has_room(lane):
-            if (opens_at := lane.opens_at) > now:
-                return self._set_alarm(lane, opens_at - now)
-            lane.in_line = True
-            self._line.append(lane)
+                    return self._set_alarm(queue, opens_at - now)
+                queue.active += 1
+                if waiter.paced:
+                    queue.pace(now)
+                waiter.granted.set_result(None)
+            queue.waiters.popleft()
+        if not queue.in_line and self._has_room(queue):
+            if (opens_at := queue.opens_at) > now:
+                return self._set_alarm(queue, opens_at - now)
+            queue.in_line = True
+            self._line.append(queue)
             self._on_ready()
         return None
 
-    def _send_home(self, lane: Lane) -> None:
-        self.buffered -= len(lane.rows)
-        self.returned += lane.rows
-        lane.rows.clear()
-        for errand in lane.errands:
-            if not errand.patient and not errand.granted.done():
-                errand.granted.set_exception(Postponed("host paused", lane.health.paused_until))
-        lane.errands = deque(errand for errand in lane.errands if not errand.granted.done())
+    def _empty(self, queue: Queue) -> None:
+        self.buffered -= len(queue.rows)
+        self.returned += queue.rows
+        queue.rows.clear()
+        for waiter in queue.waiters:
+            if not waiter.patient and not waiter.granted.done():
+                waiter.granted.set_exception(Postponed(Wait.PAUSED, queue.health.paused_until))
+        queue.waiters = deque(waiter for waiter in queue.waiters if not waiter.granted.done())
 
-    def _set_alarm(self, lane: Lane, delay: float) -> None:
-        if lane.alarm:
-            lane.alarm.cancel()
-        lane.alarm = asyncio.get_running_loop().call_later(max(delay, 0.001), self.review, lane)
+    def _set_alarm(self, queue: Queue, delay: float) -> None:
+        if queue.alarm:
+            queue.alarm.cancel()
+        queue.alarm = self._call_later(max(delay, 0.001), self._review, queue)
 
     def describe(self, round_: Round, *, free: int, pages: bool, tasks: bool) -> None:
-        """Say which queues this worker has a stake in, and how much more it could take."""
+        """Say what this worker wants of each queue it holds, and how many more it could take."""
         now, settings = self.clock(), self._settings
-        slots, hosts = settings.concurrency, 0
-        fair = 4 * slots // max(1, len(self._lanes) - self._stages)
-        depth = max(2, min(4 * settings.per_host, 2 * slots, fair))
-        for lane in self._lanes.values():
-            used = lane.rows or lane.errands or lane.active or lane.underway
-            busy = bool(used) or (now - lane.used_at < _LINGER and (pages or tasks))
+        concurrency, hosts = settings.concurrency, 0
+        fair = 4 * concurrency // max(1, len(self._queues) - self._stages)
+        depth = max(2, min(4 * settings.per_host, 2 * concurrency, fair))
+        for queue in self._queues.values():
+            used = queue.is_used
+            busy = used or (now - queue.used_at < _LINGER and (pages or tasks))
             if not busy:
-                lane.permits = 0
-            if stage_of(lane.name):
-                wanted = (lane.depth(slots) - len(lane.rows)) * tasks
-                urgent = wanted > 0 and (lane.more or now - lane.asked_at > _STAGE_POLL)
+                queue.slots = 0
+            if stage_of(queue.name):
+                wanted = (queue.depth(concurrency) - len(queue.rows)) * tasks
+                urgent = wanted > 0 and (queue.more or now - queue.asked_at > _STAGE_POLL)
             else:
-                hosts += bool(used)
-                most = 1 if lane.health.down_since else lane.depth(depth)
-                wanted = (most - len(lane.rows)) * pages
-                hungry = lane.more and 2 * wanted >= most and lane.opens_at <= now + HORIZON
+                hosts += used
+                most = 1 if queue.health.down_since else queue.depth(depth)
+                wanted = (most - len(queue.rows)) * pages
+                hungry = queue.more and 2 * wanted >= most and queue.opens_at <= now + HORIZON
                 urgent = hungry or not busy
-            urgent = urgent or lane.changed or (bool(used) and not lane.permits)
-            if urgent:
-                lane.asked_at = now
-            health = replace(lane.health) if lane.changed else None
-            lane.changed = False
-            holding = max(lane.permits, lane.active)
-            stake = Interest(holding, max(0, wanted), busy, urgent, lane.quiet_until, health)
-            round_.interests[lane.name] = stake
+            if urgent := urgent or queue.changed or (used and not queue.slots):
+                queue.asked_at = now
+            holding, news = max(queue.slots, queue.active), queue.health if queue.changed else None
+            round_.demands[queue.name] = Demand(
+                holding, max(0, wanted), busy, urgent, queue.quiet_until, news
+            )
+            queue.changed = False
         if pages:
-            room = max(64, _LANES_PER_SLOT * slots) - len(self._lanes)
-            round_.openings = max(0, min(room, max(slots - hosts, free)))
-            fair = max(2, 4 * slots // (hosts + round_.openings or 1))
-            round_.first_helping = Lane("", settings.delay).depth(min(depth, fair))
+            room = max(64, _HOSTS_PER_REQUEST * concurrency) - len(self._queues)
+            round_.host_room = max(0, min(room, max(concurrency - hosts, free)))
+            fair = max(2, 4 * concurrency // (hosts + round_.host_room or 1))
+            round_.rows_per_host = Queue("", settings.delay).depth(min(depth, fair))
 
 
-class Turn:
-    """The right to have one request in flight. One piece of work passes it from host to host."""
+class Slot:
+    """The right to have one request in flight. One piece of work takes it from host to host."""
 
-    __slots__ = ("_home", "_scheduler", "_unused", "lane")
+    __slots__ = ("_home", "_scheduler", "_unused", "queue")
 
-    def __init__(self, scheduler: Scheduler, home: Lane | None = None, now: float = 0) -> None:
-        self.lane = self._home = home
+    def __init__(self, scheduler: Scheduler, home: Queue | None = None, now: float = 0) -> None:
+        self.queue = self._home = home
         self._scheduler = scheduler
         self._unused: tuple[float, float, float] | None = None
         if home:
@@ -184,40 +190,39 @@ class Turn:
             home.pace(now)
             self._unused = None if stage_of(home.name) else (*before, home.next_at)
 
-    async def enter(self, host: str, *, patient: bool = False, paced: bool = True) -> Lane:
+    async def acquire(self, host: str, *, patient: bool = False, paced: bool = True) -> Queue:
         """Wait until a request to `host` may start."""
-        if self.lane is None or self.lane.name != host:
-            self.leave()
-            lane = self._scheduler.lane(host)
+        if self.queue is None or self.queue.name != host:
+            self.release()
+            queue = self._scheduler.queue(host)
             granted = asyncio.get_running_loop().create_future()
-            errand = Errand(granted, patient, paced)
-            lane.errands.insert(len(lane.errands) if paced else 0, errand)
-            self._scheduler.review(lane)
-            if not lane.permits:
-                self._scheduler.on_need()
+            waiter = Waiter(granted, patient, paced)
+            queue.waiters.insert(len(queue.waiters) if paced else 0, waiter)
+            self._scheduler._review(queue)
+            if not queue.slots:
+                self._scheduler._on_need()
             try:
                 await granted
             finally:
                 if granted.done() and not granted.cancelled() and not granted.exception():
-                    self.lane = lane
+                    self.queue = queue
         self._unused = None
-        assert self.lane
-        return self.lane
+        assert self.queue
+        return self.queue
 
-    def leave(self) -> None:
-        if lane := self.lane:
-            if self._unused and lane.next_at == self._unused[2]:
-                lane.next_at, lane.quiet_until = self._unused[:2]  # nothing was sent
-            self.lane = self._unused = None
-            lane.active -= 1
-            lane.used_at = self._scheduler.clock()
-            self._scheduler.review(lane)
+    def release(self) -> None:
+        if queue := self.queue:
+            if self._unused and queue.next_at == self._unused[2]:
+                queue.next_at, queue.quiet_until = self._unused[:2]  # nothing was sent
+            self.queue = self._unused = None
+            queue.active -= 1
+            queue.used_at = self._scheduler.clock()
+            self._scheduler._review(queue)
 
     def close(self) -> None:
-        home, self._home = self._home, None
-        if home:
+        """Its row has been fetched."""
+        self.release()
+        if home := self._home:
+            self._home = None
             home.underway -= 1
-        reviewed = self.lane
-        self.leave()
-        if home and home is not reviewed:
-            self._scheduler.review(home)
+            self._scheduler._review(home)

@@ -6,83 +6,80 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from crawler.driver import DrivenLoop
 from crawler.errors import Halted, UsageError
-from crawler.records.rounds import Role
-from crawler.records.summary import Summary
-from crawler.store import jobs, membership, redo, reports
-from crawler.store.database import Database
-from crawler.store.transaction import Transaction
+from crawler.launch import eventloop
+from crawler.records.summary import Begun, Summary, Totals
+from crawler.stop import Stop
+from crawler.store.store import Store
 from crawler.worker.plan import Plan
-from crawler.worker.stopping import Stop
-from crawler.worker.wiring import Begun, Duty, work
+from crawler.worker.wiring import Part, work
 
-Watcher = Callable[[Database, int], None]
+# After how many deaths on the same work a parent process watches the worker. The command loses
+# nothing by that. A program's objects would no longer see its job's changes, so it comes last.
+WATCH_COMMAND, WATCH_PROGRAM = 2, 5
 
 _TICK = 0.5
 
 
 class Launch:
-    """`watch` is called now and then with the database and the job's id, to report progress."""
+    """`progress` is called now and then, with the store once the run has begun."""
 
-    def __init__(self, plan: Plan, watch: Watcher | None = None) -> None:
-        self._plan, self._watch = plan, watch
+    def __init__(
+        self,
+        plan: Plan,
+        progress: Callable[[Store | None], None] | None = None,
+        watch_after: int = WATCH_PROGRAM,
+    ) -> None:
+        self._plan, self._progress, self._watch_after = plan, progress, watch_after
         self._stop = Stop()
         self._begun: Begun | None = None
-        self._started = self._watched = time.monotonic()
+        self._started = self._reported = time.monotonic()
 
     def run(self) -> Summary:
         with contextlib.suppress(RuntimeError):
             asyncio.get_running_loop()
             raise UsageError("an event loop is running, as in a notebook: use `await crawler.arun`")
         with self._stop.on_signals():
-            return DrivenLoop().drive(self._run()) or self._supervise()
+            ended = self._supervise() if self._is_supervised() else eventloop.run(self._work())
+            return self._summary(ended)
 
     async def arun(self) -> Summary:
         """Cancelling this stops the run as Ctrl-C would."""
-        task = asyncio.create_task(self._arun())
+        is_parent = self._plan.workers > 1
+        task = asyncio.create_task(
+            asyncio.to_thread(self._supervise) if is_parent else self._work()
+        )
         try:
-            return await asyncio.shield(task)
+            return self._summary(await asyncio.shield(task))
         except asyncio.CancelledError:
             self._stop.ask()
             await asyncio.wait([task])
             raise
 
-    async def _arun(self) -> Summary:
-        return await self._run() or await asyncio.to_thread(self._supervise)
+    def _is_supervised(self) -> bool:
+        if self._plan.workers > 1:
+            return True
+        # A lock that another thread holds at a fork stays held in the child for ever.
+        with self._plan.store(patient=False) as store:
+            return threading.active_count() == 1 and store.most_deaths() >= self._watch_after
 
-    async def _run(self) -> Summary | None:
-        """Work in this process. Returns None if the rest must be supervised."""
-        plan = self._plan
-        if plan.workers > 1 or self._holds(membership.needs_witness):
-            return None
-        duty = Duty(Role.REPARSE if plan.reparse else Role.CRAWL, True)
+    async def _work(self) -> bool:
         with self._ticking():
-            ended = await work(plan, duty, self._stop, self._on_begin)
-        return None if ended and self._holds(membership.has_suspects) else self._summary(ended)
+            return await work(self._plan, Part(True, None, self._on_begin), self._stop)
 
-    def _supervise(self) -> Summary:
+    def _supervise(self) -> bool:
         from crawler.launch.supervisor import Supervisor
 
-        supervisor = Supervisor(self._plan, self._stop, self._begun, self._on_begin)
-        return self._summary(supervisor.run(self._tick))
-
-    def _holds(self, question: Callable[[Transaction, int], bool]) -> bool:
-        def ask(tx: Transaction) -> bool:
-            job = jobs.find(tx, self._plan.name)
-            return bool(job) and question(tx, job.id)
-
-        with self._plan.database(patient=self._begun is not None) as db:
-            return db.exists() and db.read(ask)
+        return Supervisor(self._plan, self._stop, self._on_begin).run(self._tick)
 
     def _on_begin(self, begun: Begun) -> None:
         self._begun = begun
 
     def _tick(self) -> None:
-        if self._watch and self._begun and time.monotonic() - self._watched >= _TICK:
-            with self._plan.database(patient=False) as db, contextlib.suppress(Halted):
-                self._watch(db, self._begun.job)
-            self._watched = time.monotonic()
+        if self._progress and time.monotonic() - self._reported >= _TICK:
+            with self._plan.store(patient=False) as store, contextlib.suppress(Halted, UsageError):
+                self._progress(store if self._begun else None)
+            self._reported = time.monotonic()
 
     @contextlib.contextmanager
     def _ticking(self) -> Iterator[None]:
@@ -101,33 +98,28 @@ class Launch:
             thread.join(2)
 
     def _summary(self, ended: bool) -> Summary:
-        plan, begun = self._plan, self._begun
-        seconds = time.monotonic() - self._started
-        if begun is None:
-            return Summary(plan.name, 0, 0, 0, 0, 0, 0, 0, seconds, signal=self._stop.signal)
-        with plan.database(patient=not self._stop.signal) as db:
-            counts = db.read(lambda tx: reports.totals(tx, begun.job))
-            pending, stranded = counts["pending"] + counts["processing"], []
-            if ended and not plan.reparse:
-                patience = plan.settings.outage_patience
-                stranded = db.read(lambda tx: reports.stranded_hosts(tx, begun.job, patience))
-            if (ended and not plan.reparse) or not pending:
-                db.write(lambda tx: redo.end_refresh(tx, begun.job))
-        already_done = min(begun.counts["done"], counts["done"])
+        plan, signal = self._plan, self._stop.signal
+        before = totals = Totals()
+        stranded: list[str] = []
+        if self._begun:
+            with plan.store(patient=not signal) as store:
+                before, totals = self._begun.totals, store.totals()
+                if ended and not plan.reparse:
+                    stranded = store.stranded_hosts(plan.settings.outage_patience)
+                if (ended and not plan.reparse) or not totals.unfinished:
+                    store.end_refresh()
+        already_done = min(before.done, totals.done)
         return Summary(
             job=plan.name,
-            total=pending + counts["done"] + counts["failed"] + counts["skipped"],
+            total=totals.unfinished + totals.ended,
             already_done=already_done,
-            succeeded=counts["done"] - already_done,
-            failed=counts["failed"],
-            skipped=counts["skipped"],
-            pending=pending,
-            items=counts["items"],
-            seconds=seconds,
+            succeeded=totals.done - already_done,
+            failed=totals.failed,
+            skipped=totals.skipped,
+            pending=totals.unfinished,
+            items=totals.items,
+            seconds=time.monotonic() - self._started,
             stranded=stranded,
-            already_finished=ended
-            and not pending
-            and counts == begun.counts
-            and any(counts.values()),
-            signal=self._stop.signal,
+            already_finished=ended and not totals.unfinished and totals == before and any(totals),
+            signal=signal,
         )

@@ -44,6 +44,10 @@ class Page:
                 return value
         return None
 
+    @property
+    def is_redirect(self) -> bool:
+        return self.status in (301, 302, 303, 307, 308) and self.header("location") is not None
+
     def pack(self) -> PackedPage:
         # Cookies have their own table. Leaving them out here keeps them out of WARC exports.
         headers = [pair for pair in self.headers if pair[0] != "set-cookie"]

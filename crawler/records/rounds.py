@@ -1,12 +1,11 @@
 """What a worker and the store say to each other.
 
 A worker sends one `Round` at a time and gets one `Reply`. A round is one transaction: it commits
-finished work, renews the worker's share of each host, and claims more.
+finished work, renews the worker's share of each queue, and claims more.
 """
 
 from dataclasses import dataclass, field
-from enum import Enum
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from crawler.records.work import Claim, Entry, Outcome, Tallies
 
@@ -14,15 +13,8 @@ HORIZON = 0.5  # work is claimed at most this many seconds before its host is du
 COOKIES = "cookies "  # how the scope of a cookie's note begins
 
 
-class Role(Enum):
-    CRAWL = "crawl"
-    REPARSE = "reparse"  # stored responses only
-    TRIAL = "trial"  # suspects only, one at a time
-
-
-@dataclass(slots=True)
-class Health:
-    """What all workers know of a host. Times are on the database's clock."""
+class Health(NamedTuple):
+    """What is known of a host. Times are on the database's clock."""
 
     answered: str = ""  # the schemes over which it has ever answered
     paused_until: float = 0
@@ -30,25 +22,30 @@ class Health:
     strikes: int = 0  # failed probes in a row
     slowdown: float = 0  # the gap between requests since it pushed back
     crawl_delay: float = 0
+    # These two date a worker's own requests, and are not stored.
+    struck_at: float = 0
+    back_at: float = 0  # when its last outage ended
 
 
-class Interest(NamedTuple):
-    """A worker's stake in one queue."""
+class Demand(NamedTuple):
+    """What a worker asks of one queue."""
 
-    holding: int  # permits that it may be using
+    holding: int  # slots that it may be using
     wanted: int  # rows
-    busy: bool  # it needs its permits, even if it gets no rows
-    urgent: bool  # look at this queue even if the round does not otherwise touch it
-    next_at: float
-    health: Health | None  # if it changed
+    busy: bool = False  # it needs its slots, even if it gets no rows
+    urgent: bool = True  # look at this queue even if the round does not otherwise touch it
+    next_at: float = 0
+    health: Health | None = None  # if it changed
 
 
-class Grant(NamedTuple):
+class Share(NamedTuple):
+    """What a worker gets of one queue."""
+
     queue: str
-    kept: bool  # the worker is still among the queue's sharers
-    permits: int
-    seat: int  # its place among the sharers
-    sharers: int
+    kept: bool  # it is still among the queue's workers
+    slots: int
+    position: int  # among those workers
+    workers: int
     next_at: float
     health: Health
     named: bool  # the spider itself named this host
@@ -64,12 +61,6 @@ class Note(NamedTuple):
     changed: float
 
 
-class Notes(Protocol):
-    async def load(self, scope: str) -> list[Note]: ...
-
-    def save(self, note: Note) -> None: ...
-
-
 @dataclass(slots=True)
 class Round:
     outcomes: list[Outcome] = field(default_factory=list)
@@ -78,22 +69,22 @@ class Round:
     notes: list[Note] = field(default_factory=list)
     logins: int = 0  # the login under which the notes were taken
     tallies: Tallies = field(default_factory=Tallies)
-    interests: dict[str, Interest] = field(default_factory=dict)
-    openings: int = 0  # how many more hosts it can use
-    first_helping: int = 0  # rows to claim of each new host
+    demands: dict[str, Demand] = field(default_factory=dict)
+    host_room: int = 0  # how many more hosts it can use
+    rows_per_host: int = 0  # to claim of each of those
     task_room: int = 0
-    loose_room: int = 0  # for replays and suspects, which are claimed whatever their host
-    idle: bool = False  # if so, find out whether the job has ended
+    replay_room: int = 0
+    idle: bool = False  # if so, it can take a suspect, or else the job may have ended
 
 
 @dataclass(slots=True)
 class Reply:
-    grants: list[Grant] = field(default_factory=list)
+    shares: list[Share] = field(default_factory=list)
     claims: list[Claim] = field(default_factory=list)
+    alone: bool = False  # the one claim is a suspect, and nothing may run beside it
     logins: int = 0
     stale_scopes: list[str] = field(default_factory=list)  # notes that peers changed
-    drained: bool = False  # no work is left that could run
-    seeding: bool = False  # some process has yet to finish `start()`
+    ended: bool = False  # no work is left that could run, and none is being seeded
 
 
 class Evicted(Exception):

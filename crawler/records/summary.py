@@ -1,6 +1,31 @@
-"""What a run returns."""
+"""A job as a run finds it, and as it leaves it."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Totals(NamedTuple):
+    pending: int = 0
+    processing: int = 0
+    done: int = 0
+    failed: int = 0
+    skipped: int = 0
+    items: int = 0
+
+    @property
+    def unfinished(self) -> int:
+        return self.pending + self.processing
+
+    @property
+    def ended(self) -> int:
+        return self.done + self.failed + self.skipped
+
+
+class Begun(NamedTuple):
+    job: int
+    totals: Totals
+    seeded: bool  # `start()` has run to its end before
+    start_sites: frozenset[str]
 
 
 @dataclass(frozen=True)

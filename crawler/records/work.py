@@ -22,7 +22,7 @@ class State(IntEnum):
     READY = 0
     WAITING = 1  # until `due`; with a broker, until its message comes
     CLAIMED = 2
-    SUSPECT = 3  # was in flight in several crashes: runs in a process of its own
+    SUSPECT = 3  # was in flight in several crashes: runs with nothing beside it
     REPLAY = 4  # to be redone from its stored response
     DONE = 5
     FAILED = 6
@@ -125,7 +125,7 @@ class Outcome:
     attempts: int
     mode: int
     started: float = 0
-    ended: float = 0
+    ended: float = 0  # 0 if the work was put off, for `cause`
     status: int | None = None
     cause: str | None = None
     error: str | None = None
@@ -134,11 +134,11 @@ class Outcome:
     page: Page | None = None
     entries: list[Entry] = field(default_factory=list)
     tallies: Tallies | None = None
-    landing: Entry | None = None  # the page that a redirect led to, which owns the results
+    target: Entry | None = None  # the page that a redirect led to, which owns the results
     handover: tuple[str, str] | None = None  # the next stage, and its spec
 
     @classmethod
-    def unstarted(cls, claim: Claim) -> "Outcome":
+    def unstarted(cls, claim: Claim, reason: str) -> "Outcome":
         """Give a claim back as it came."""
         state = State.REPLAY if claim.mode == Mode.REPLAY else State.READY
-        return cls(claim, state, claim.attempts, claim.mode)
+        return cls(claim, state, claim.attempts, claim.mode, cause=str(reason))

@@ -2,15 +2,16 @@
 
 import inspect
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar
-
-import httpx
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from crawler import scrapy
 from crawler.errors import UsageError
 from crawler.settings import as_list
 from crawler.spider.request import Request, Task
 from crawler.spider.response import Response
+
+if TYPE_CHECKING:
+    import httpx
 
 
 class Job:
@@ -47,7 +48,7 @@ class Job:
     def login(self) -> Any:
         """Sign in with `self.fetch`. Runs before queued work, and again after `logged_out`."""
 
-    def prepare_request(self, request: httpx.Request) -> Any:
+    def prepare_request(self, request: "httpx.Request") -> Any:
         """Change a request in place just before it is sent. The changes are not stored."""
 
     def process_item(self, item: dict[str, Any]) -> Any:

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
-import httpx
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 from w3lib.encoding import html_to_unicode, to_unicode
 
@@ -18,6 +17,7 @@ from crawler.records.page import Page
 from crawler.spider.request import Callback, Request
 
 if TYPE_CHECKING:
+    import httpx
     import parsel
 
 T = TypeVar("T")
@@ -60,7 +60,9 @@ class Response:
         return f"<Response {self.status} {self.url}>"
 
     @property
-    def headers(self) -> httpx.Headers:
+    def headers(self) -> "httpx.Headers":
+        import httpx
+
         return httpx.Headers(
             [(n.encode("latin-1"), v.encode("latin-1")) for n, v in self._page.headers]
         )
@@ -87,11 +89,6 @@ class Response:
     @lazy
     def _tree(self) -> LexborHTMLParser:
         return LexborHTMLParser(self.text)
-
-    def _release(self) -> None:
-        """Free the parsed forms now, so that the next page reuses their memory while it is warm."""
-        for name in ("_tree", "_selector", "_decoded"):
-            self.__dict__.pop(name, None)
 
     def css(self, query: str) -> list[LexborNode]:
         return self._tree.css(_checked(query))

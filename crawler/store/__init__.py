@@ -1,1 +1,1 @@
-"""The database: schema, dialects, one transaction per round, and reports."""
+"""The database. Commands use a `Store`, and a worker its `Frontier`; the rest is their SQL."""

@@ -129,10 +129,11 @@ class Database:
 
         return self._retry(attempt)
 
-    def stream(self, query: Callable[[Transaction], Iterator[T]]) -> Iterator[T]:
-        """Read a long result from one snapshot, while workers go on writing."""
+    @contextmanager
+    def snapshot(self) -> Iterator[Transaction]:
+        """For a long read, which cannot be tried again."""
         with self._reporting(), self._snapshot() as tx:
-            yield from query(tx)
+            yield tx
 
     @contextmanager
     def _snapshot(self) -> Iterator[Transaction]:

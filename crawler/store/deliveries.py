@@ -12,6 +12,7 @@ from crawler.records.message import Message, Verdict
 from crawler.records.work import Claim, Entry, State, stage_queue
 from crawler.store import claims, intake
 from crawler.store.ledger import Ledger
+from crawler.store.rows import AMONG
 from crawler.store.schema import queues, work
 from crawler.store.transaction import Transaction
 
@@ -35,12 +36,13 @@ def unsent(tx: Transaction, job: int, stages: tuple[str, ...]) -> list[Message]:
     ledger = Ledger(tx, job)
     ledger.lock(map(stage_queue, stages))
     ready = [queue.id for queue in ledger.queues.values() if queue.ready]
-    query = sa.select(work).where(work.c.job == job, work.c.state == State.READY)
-    rows = tx.execute(query.where(work.c.queue.in_(ready)).limit(_BATCH)).all() if ready else []
+    which = (work.c.state == State.READY, work.c.queue.in_(ready))
+    found = ledger.select(*which, limit=_BATCH) if ready else []
     due = sa.case((work.c.due > tx.now, work.c.due), else_=tx.now)
-    ledger.move(rows, State.WAITING, due=due)
+    ledger.move(found, State.WAITING, due=due)
     ledger.flush()
-    return [_message(row, tx.now) for row in rows]
+    sent = tx.among(sa.select(work).where(work.c.id.in_(AMONG)), [row.id for row in found])
+    return [_message(row, tx.now) for row in sent]
 
 
 def presume_lost(tx: Transaction, job: int, stages: tuple[str, ...], silence: float) -> None:
@@ -68,8 +70,8 @@ def receive(
     intake.add(ledger, [(entry, None) for entry in submitted])
     answers: list[Claim | Message | Verdict] = []
     for message, entry in arrivals:
-        query = claims.SELECT_CLAIMS.add_columns(work.c.state, work.c.due)
-        row = tx.execute(query.where(work.c.job == job, work.c.digest == entry.digest)).first()
+        query = sa.select(work).where(work.c.job == job, work.c.digest == entry.digest)
+        row = tx.execute(query).first()
         attempt = 1 if entry.digest in new else message.attempt
         if row is None or row.step != entry.step or attempt is None:
             answers.append(Verdict.DOUBLE)
@@ -80,6 +82,7 @@ def receive(
         elif row.due and row.due > tx.now + _EARLY:
             answers.append(_message(row, tx.now))
         else:
-            answers += claims.take(ledger, worker, [row[:-2]], State(row.state))
+            taken = claims.take_any(ledger, worker, State(row.state), 1, work.c.id == row.id)
+            answers.append(taken[0] if taken else Verdict.DOUBLE)
     ledger.flush()
     return answers

@@ -1,29 +1,53 @@
 """Adding work: one row for each key, whoever finds it and however often."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from crawler.records.work import DOWNLOAD, Entry, Mode, State
+from crawler.store import rows
 from crawler.store.database import Raced
 from crawler.store.ledger import Ledger
+from crawler.store.rows import WorkRow
 from crawler.store.schema import work
 
 STRAY_STARTS = "start URLs outside allowed_domains"
 CONFLICTS = "task keys came again with another payload; the first was kept"
 
-_KNOWN = sa.select(
-    *work.c["digest", "id", "queue", "state", "cause", "step", "checksum", "depth", "landed"]
-).where(work.c.job == sa.bindparam("job"), work.c.digest.in_(sa.bindparam("among", expanding=True)))
-_COLUMNS = (
-    "job digest queue state place key url step spec checksum parent depth confined local "
-    "cause error created"
+_KNOWN = rows.select(WorkRow, work).where(
+    work.c.job == sa.bindparam("job"), work.c.digest.in_(rows.AMONG)
 )
 
 
-def known(ledger: Ledger, digests: Iterable[bytes]) -> dict[bytes, Any]:
-    return {row[0]: row for row in ledger.tx.among(_KNOWN, digests, job=ledger.job)}
+class _New(NamedTuple):
+    job: int
+    digest: bytes
+    queue: int
+    state: int
+    place: int
+    key: str | None
+    url: str | None
+    step: str
+    spec: str | None
+    checksum: int | None
+    parent: int | None
+    depth: int
+    confined: int
+    local: int
+    cause: str | None
+    error: str | None
+    created: float
+
+
+class _Depth(NamedTuple):
+    id: int
+    depth: int
+
+
+def known(ledger: Ledger, digests: Iterable[bytes]) -> dict[bytes, WorkRow]:
+    found = map(WorkRow._make, ledger.tx.among(_KNOWN, digests, job=ledger.job))
+    return {row.digest: row for row in found}
 
 
 def add(
@@ -41,7 +65,7 @@ def add(
     existing = known(ledger, {entry.digest for entry, _ in found})
     new: dict[bytes, tuple[Entry, int | None]] = {}
     nearer: dict[int, int] = {}
-    linked: dict[int, Any] = {}
+    linked: dict[int, WorkRow] = {}
     for entry, parent in found:
         row = existing.get(entry.digest)
         first = row or new.setdefault(entry.digest, (entry, parent))[0]
@@ -57,23 +81,24 @@ def add(
                 nearer[row.id] = min(entry.depth, nearer.get(row.id, entry.depth))
             else:
                 new[entry.digest] = (entry, parent)
-    rows = [_row(ledger, entry, parent, state) for entry, parent in new.values()]
-    if ledger.tx.insert(work, _COLUMNS, rows, ignore=True) != len(rows):
+    added = [_row(ledger, entry, parent, state) for entry, parent in new.values()]
+    if ledger.tx.insert(work, added, ignore=True) != len(added):
         raise Raced
     # A link makes a page of its own out of one that only a redirect had reached.
-    ledger.tx.update(work, "landed", [(id_, 0) for id_ in linked])
+    if linked:
+        ledger.tx.execute(sa.update(work).where(work.c.id.in_(linked)).values(landed=0))
     ledger.move([row for row in linked.values() if row.state == State.SKIPPED], State.READY)
     if nearer:
         _bring_nearer(ledger, nearer)
 
 
-def _row(ledger: Ledger, entry: Entry, parent: int | None, state: State) -> tuple[Any, ...]:
+def _row(ledger: Ledger, entry: Entry, parent: int | None, state: State) -> _New:
     queue = ledger.queues[entry.queue]
     cause = entry.error and "not JSON"
     state = State.FAILED if cause else state
     ledger.count(queue, state, +1, cause)
     ledger.tallies["step", entry.step] += 1
-    return (
+    return _New(
         *(ledger.job, entry.digest, queue.id, int(state), -entry.priority, entry.key, entry.url),
         *(entry.step, entry.spec, entry.checksum, parent, entry.depth),
         *(int(entry.confined), int(entry.local), cause, entry.error, ledger.tx.now),
@@ -95,7 +120,7 @@ def _mend(ledger: Ledger, id_: int, entry: Entry) -> None:
 
 def _bring_nearer(ledger: Ledger, depths: dict[int, int]) -> None:
     """A shorter road can arrive second. Links that were too deep from the longer now count."""
-    ledger.tx.update(work, "depth", [*depths.items()])
+    ledger.tx.update(work, [_Depth(*pair) for pair in depths.items()])
     ledger.move_all(
         work.c.id.in_(depths),
         work.c.state == State.DONE,

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -12,10 +12,11 @@ from crawler.arguments import START_OVER
 from crawler.errors import UsageError
 from crawler.records.work import State, digest, stage_of, task_digest
 from crawler.settings import Settings
-from crawler.store import membership
+from crawler.store import membership, rows
 from crawler.store.database import Database
 from crawler.store.intake import CONFLICTS, STRAY_STARTS
 from crawler.store.ledger import Ledger
+from crawler.store.rows import JobRow
 from crawler.store.schema import jobs, metadata, queues, tallies, work
 from crawler.store.transaction import Transaction
 from crawler.text import redact
@@ -25,7 +26,6 @@ from crawler.text import redact
 class Definition:
     """What a run must agree on with the job it resumes."""
 
-    name: str
     spider: str
     arguments: Mapping[str, Any]
     stages: tuple[str, ...]
@@ -33,38 +33,45 @@ class Definition:
     settings: Settings
     input: str | None
     code: int | None
+    fresh: bool
+    refresh: bool
+    reparse: bool
 
 
-def find(tx: Transaction, name: str, *, lock: bool = False) -> Any:
-    query = sa.select(jobs).where(jobs.c.name == name)
-    return tx.execute(query.with_for_update() if lock else query).first()
+class _NewJob(NamedTuple):
+    name: str
+    spider: str
+    arguments: str
+    stages: str
 
 
-def require(db: Database, name: str) -> Any:
-    if not db.exists():
-        raise UsageError(f"the job '{name}' has not run yet: there is no crawl in {db.name}")
-    if job := db.read(lambda tx: find(tx, name)):
-        return job
-    others = db.read(lambda tx: tx.execute(sa.select(jobs.c.name).limit(20)).scalars().all())
-    raise UsageError(f"no job '{name}' in {db.name}; its jobs are: {', '.join(others) or 'none'}")
+def find(tx: Transaction, name: str, *, lock: bool = False) -> JobRow | None:
+    query = rows.select(JobRow, jobs).where(jobs.c.name == name)
+    return next(iter(tx.rows(JobRow, query.with_for_update() if lock else query)), None)
+
+
+def names(tx: Transaction) -> list[str]:
+    return [*tx.execute(sa.select(jobs.c.name).limit(20)).scalars()]
 
 
 def is_empty(tx: Transaction, job: int) -> bool:
     return tx.scalar(sa.select(queues.c.id).where(queues.c.job == job).limit(1)) is None
 
 
-def begin(db: Database, tx: Transaction, wanted: Definition, *, fresh: bool) -> Any:
-    """Create or check the job, and free the claims of workers that died. Returns its row."""
-    facts = {
-        "spider": wanted.spider,
-        "arguments": json.dumps(arguments.storable(wanted.arguments)),
-        "stages": json.dumps(wanted.stages),
-    }
-    if not find(tx, wanted.name):
-        row = (wanted.name, *facts.values())
-        tx.insert(jobs, "name spider arguments stages", [row], ignore=True)
-    running = membership.bury_dead(db, tx, find(tx, wanted.name).id)
-    job = find(tx, wanted.name, lock=True)
+def _get(tx: Transaction, name: str, *, lock: bool = False) -> JobRow:
+    job = find(tx, name, lock=lock)
+    assert job
+    return job
+
+
+def begin(db: Database, tx: Transaction, name: str, wanted: Definition) -> JobRow:
+    """Create or check the job, and free the claims of workers that died."""
+    stored = json.dumps(arguments.storable(wanted.arguments))
+    new, fresh = _NewJob(name, wanted.spider, stored, json.dumps(wanted.stages)), wanted.fresh
+    if not find(tx, name):
+        tx.insert(jobs, [new], ignore=True)
+    running = membership.reap_dead(db, tx, _get(tx, name).id)
+    job = _get(tx, name, lock=True)
     changes: dict[str, Any] = {}
     if wanted.input and wanted.input != job.input:
         changes = {"input": wanted.input, "seeded": 0}
@@ -74,7 +81,7 @@ def begin(db: Database, tx: Transaction, wanted: Definition, *, fresh: bool) -> 
         _erase(tx, job.id)
         changes |= {"seeded": 0, "input": wanted.input, "generation": 0, "refreshing": 0}
     if fresh or is_empty(tx, job.id):
-        changes |= facts | {"code": wanted.code}
+        changes |= new._asdict() | {"code": wanted.code}
     else:
         _check(tx, job, wanted)
     if not running:
@@ -89,10 +96,8 @@ def begin(db: Database, tx: Transaction, wanted: Definition, *, fresh: bool) -> 
                 tallies.c.job == job.id, tallies.c.name.in_([CONFLICTS, STRAY_STARTS])
             )
         )
-    tx.execute(
-        sa.update(jobs).where(jobs.c.id == job.id).values({"stages": facts["stages"]} | changes)
-    )
-    return find(tx, wanted.name)
+    tx.execute(sa.update(jobs).where(jobs.c.id == job.id).values({"stages": new.stages} | changes))
+    return _get(tx, name)
 
 
 def _shorten_gaps(ledger: Ledger, settings: Settings) -> None:
@@ -109,16 +114,16 @@ def _shorten_gaps(ledger: Ledger, settings: Settings) -> None:
 
 
 def _erase(tx: Transaction, job: int) -> None:
-    rows = sa.select(work.c.id).where(work.c.job == job)
+    owned = sa.select(work.c.id).where(work.c.job == job)
     for table in metadata.sorted_tables:
         if "job" not in table.c and "work" in table.c:
-            tx.execute(sa.delete(table).where(table.c.work.in_(rows)))
+            tx.execute(sa.delete(table).where(table.c.work.in_(owned)))
     for table in metadata.sorted_tables:
         if "job" in table.c:
             tx.execute(sa.delete(table).where(table.c.job == job))
 
 
-def _check(tx: Transaction, job: Any, wanted: Definition) -> None:
+def _check(tx: Transaction, job: JobRow, wanted: Definition) -> None:
     if job.spider != wanted.spider:
         raise UsageError(f"the job '{job.name}' belongs to '{job.spider}'; {START_OVER}")
     arguments.recall(job.name, job.arguments, wanted.arguments, need_secrets=False)
@@ -138,8 +143,8 @@ def check_steps(
     """Refuse to run if stored work in these states names a callback that is gone."""
     used = sa.select(tallies.c.name).where(tallies.c.job == job, tallies.c.kind == "step")
     for step in tx.execute(used).scalars().all():
-        rows = (work.c.job == job, work.c.state.in_(states), work.c.step == step)
-        if not has_step(step) and tx.scalar(sa.select(work.c.id).where(*rows).limit(1)):
+        stored = (work.c.job == job, work.c.state.in_(states), work.c.step == step)
+        if not has_step(step) and tx.scalar(sa.select(work.c.id).where(*stored).limit(1)):
             raise UsageError(
                 f"stored pages need the callback '{step}', which the spider no longer has; "
                 f"restore it (`{step} = new_name` in the class will do), or {START_OVER}"

@@ -7,23 +7,21 @@ records the change here. Queues are locked in order of id, and tallies last.
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from crawler.records.rounds import Health
 from crawler.records.work import State, Tallies, number, stage_of
+from crawler.store import rows
+from crawler.store.rows import QueueRow, WorkRow
 from crawler.store.schema import NAME_LENGTH, queues, tallies, work
 from crawler.store.transaction import Transaction
 from crawler.text import printable
 
-_CHANGING = (
-    "named ready unfinished done failed skipped due next_at holders "
-    "answered paused_until down_since strikes slowdown crawl_delay"
-)
-SELECT_QUEUES = sa.select(queues.c.id, queues.c.name, *queues.c[*_CHANGING.split()])
 _LOCK = (
-    SELECT_QUEUES.where(queues.c.id.in_(sa.bindparam("among", expanding=True)))
+    rows.select(QueueRow, queues)
+    .where(queues.c.id.in_(rows.AMONG))
     .order_by(queues.c.id)
     .with_for_update()
 )
@@ -44,27 +42,39 @@ class Queue:
     next_at: float
     holders: dict[int, int]
     health: Health
-    stored: tuple[Any, ...]
+    stored: QueueRow
 
     @classmethod
-    def from_row(cls, row: Any) -> "Queue":
-        id_, name, named, *counts_and_times, holders = row[:11]
-        health = Health(row[11] or "", *row[12:])
-        shares = dict(json.loads(holders)) if holders else {}
-        return cls(id_, name, bool(named), *counts_and_times, shares, health, (id_, *row[2:]))  # type: ignore[call-arg]
+    def from_row(cls, row: QueueRow) -> "Queue":
+        counts = row.ready, row.unfinished, row.done, row.failed, row.skipped
+        holders = dict(json.loads(row.holders)) if row.holders else {}
+        trouble = row.paused_until, row.down_since, row.strikes, row.slowdown
+        health = Health(row.answered or "", *trouble, row.crawl_delay)
+        named = bool(row.named)
+        return cls(row.id, row.name, named, *counts, row.due, row.next_at, holders, health, row)
 
-    def to_row(self, now: float) -> tuple[Any, ...]:
-        health = self.health
-        due = None
+    def to_row(self, now: float) -> QueueRow:
+        health, due = self.health, None
         if self.ready and stage_of(self.name) is None:
             due = max(self.due or now, self.next_at, health.paused_until)
-        return (
-            *(self.id, int(self.named), self.ready, self.unfinished),
-            *(self.done, self.failed, self.skipped, due, self.next_at),
-            json.dumps([*self.holders.items()]) if self.holders else None,
-            *(health.answered or None, health.paused_until, health.down_since),
-            *(health.strikes, health.slowdown, health.crawl_delay),
-        )
+        counts = self.ready, self.unfinished, self.done, self.failed, self.skipped
+        holders = json.dumps([*self.holders.items()]) if self.holders else None
+        trouble = health.paused_until, health.down_since, health.strikes, health.slowdown
+        place = self.id, self.name, int(self.named), *counts, due, self.next_at, holders
+        return QueueRow(*place, health.answered or None, *trouble, health.crawl_delay)
+
+
+class _NewQueue(NamedTuple):
+    id: int
+    job: int
+    name: str
+
+
+class _Tally(NamedTuple):
+    job: int
+    kind: str
+    name: str
+    amount: int
 
 
 class Ledger:
@@ -83,12 +93,12 @@ class Ledger:
         named = {number(f"{self.job} {name}"): name for name in names if name not in self.queues}
         self.adopt(self.tx.among(_LOCK, sorted({*named, *ids} - self._by_id.keys())))
         if new := sorted(named.keys() - self._by_id.keys()):
-            rows = [(id_, self.job, named[id_]) for id_ in new]
-            self.tx.insert(queues, "id job name", rows, ignore=True)
+            self.tx.insert(queues, [_NewQueue(n, self.job, named[n]) for n in new], ignore=True)
             self.adopt(self.tx.among(_LOCK, new))
 
     def adopt(self, locked_rows: Iterable[Any]) -> list[Queue]:
-        found = [Queue.from_row(row) for row in locked_rows if row[0] not in self._by_id]
+        stored = map(QueueRow._make, locked_rows)
+        found = [Queue.from_row(row) for row in stored if row.id not in self._by_id]
         for queue in found:
             self.queues[queue.name] = self._by_id[queue.id] = queue
         return found
@@ -110,38 +120,38 @@ class Ledger:
                 queue.skipped += change
             self.tallies[State(state).label, cause or ""] += change
 
-    def select(self, *conditions: Any, limit: int = _BATCH, wait: bool = True) -> Sequence[Any]:
+    def select(self, *conditions: Any, limit: int = _BATCH, wait: bool = True) -> list[WorkRow]:
         """Lock rows in order to `move` them."""
-        query = sa.select(*work.c["id", "queue", "state", "cause"]).where(work.c.job == self.job)
-        query = query.where(*conditions).limit(limit).with_for_update(skip_locked=not wait)
-        return self.tx.execute(query).all()
+        query = rows.select(WorkRow, work).where(work.c.job == self.job, *conditions).limit(limit)
+        return self.tx.rows(WorkRow, query.with_for_update(skip_locked=not wait))
 
-    def move(self, rows: Sequence[Any], state: State, **values: Any) -> None:
-        if not rows:
+    def move(self, moved: Sequence[WorkRow], state: State, **values: Any) -> None:
+        if not moved:
             return
-        self.lock(ids={row.queue for row in rows})
-        for row in rows:
+        self.lock(ids={row.queue for row in moved})
+        for row in moved:
             self.count(self._by_id[row.queue], row.state, -1, row.cause)
             self.count(self._by_id[values.get("queue", row.queue)], state, +1, values.get("cause"))
         values = {"state": int(state), "due": None, "worker": None, **values}
-        self.tx.execute(sa.update(work).where(work.c.id.in_([r.id for r in rows])).values(values))
+        self.tx.execute(sa.update(work).where(work.c.id.in_([r.id for r in moved])).values(values))
 
     def move_all(self, *conditions: Any, to: State, **values: Any) -> int:
         """The conditions must no longer hold for a row once it has moved."""
         total = 0
-        while rows := self.select(*conditions):
-            self.move(rows, to, **values)
-            total += len(rows)
+        while found := self.select(*conditions):
+            self.move(found, to, **values)
+            total += len(found)
         return total
 
     def flush(self) -> None:
-        rows = [(queue.to_row(self.tx.now), queue.stored) for queue in self.queues.values()]
-        self.tx.update(queues, _CHANGING, [row for row, stored in rows if row != stored])
+        now = [(queue.to_row(self.tx.now), queue.stored) for queue in self.queues.values()]
+        self.tx.update(queues, [row for row, stored in now if row != stored])
         merged = Tallies()
         for (kind, name), amount in self.tallies.items():
-            merged[kind, printable(name)[:NAME_LENGTH].rstrip()] += amount
+            if amount:
+                merged[kind, printable(name)[:NAME_LENGTH].rstrip()] += amount
         self.add_tallies(merged)
 
     def add_tallies(self, amounts: Tallies) -> None:
-        rows = sorted((self.job, kind, name, amount) for (kind, name), amount in amounts.items())
-        self.tx.insert(tallies, "job kind name amount", rows, merge={"amount": "{old}+{new}"})
+        added = sorted(_Tally(self.job, *key, amount) for key, amount in amounts.items())
+        self.tx.insert(tallies, added, merge={"amount": "{old}+{new}"})

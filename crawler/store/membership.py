@@ -1,128 +1,153 @@
 """Who is working on a job, and what happens to the claims of one who stops.
 
 A worker's id is the fence on its claims. Every transaction of a worker first updates its own row,
-and goes no further if that is gone. Burying a worker deletes the row and frees its claims in one
+and goes no further if that is gone. Reaping a worker deletes the row and frees its claims in one
 transaction, so a claim is never both freed and committed.
 
-A crash is not a failure. Work that was in flight in `WATCHED` deaths makes the next run fork its
-workers, so that their parent sees how they end. Only a death that a parent witnessed takes work
-further: to a process of its own, and if that dies too, to `failed`. A user who kills the command
-kills the witness.
+A crash is not a failure. Work that was in flight in `_SUSPECT` deaths runs with nothing beside it,
+and fails only if a parent process sees its worker die then. A user who kills the command kills
+that parent too.
 """
 
 import fcntl
 import os
 import secrets
 import socket
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import sqlalchemy as sa
 
+from crawler.records.rounds import Evicted
 from crawler.records.work import Mode, State
+from crawler.store import rows
 from crawler.store.database import Database
 from crawler.store.ledger import Ledger
+from crawler.store.rows import WorkerRow
 from crawler.store.schema import work, workers
 from crawler.store.transaction import Transaction
 
-WATCHED = 2
-CRASHED = "crashed the process"
+_SUSPECT = 3
+_ADVANCE = (
+    sa.update(workers)
+    .where(workers.c.id == sa.bindparam("worker"), workers.c.rounds < sa.bindparam("number"))
+    .values(heartbeat=sa.bindparam("now"), rounds=sa.bindparam("number"))
+)
+_locks: set[int] = set()
 
 
-def process_name(pid: int) -> str:
+def _drop_locks() -> None:
+    while _locks:
+        os.close(_locks.pop())
+
+
+# Or a process pool that outlives its worker would keep that worker looking alive.
+os.register_at_fork(after_in_child=_drop_locks)
+
+
+class Member:
+    """A worker's identity, and a lock that the OS frees the instant its process ends."""
+
+    def __init__(self, db: Database, job: int) -> None:
+        self.id, self.rounds, self._job = secrets.randbits(62) + 1, 0, job
+        self._path = _lock_path(db, self.id)
+        self._path.parent.mkdir(mode=0o700, exist_ok=True)
+        self._lock = os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600)
+        _locks.add(self._lock)
+        fcntl.flock(self._lock, fcntl.LOCK_EX)
+
+    def join(self, tx: Transaction, lease: float, seeding: bool) -> None:
+        name = _process_name(os.getpid())
+        row = WorkerRow(self.id, self._job, name, tx.now, tx.now, lease, seeding=int(seeding))
+        tx.insert(workers, [row], ignore=True)
+
+    def advance(self, tx: Transaction) -> bool:
+        """The fence. Returns false if the database has already counted this many `rounds`."""
+        if tx.execute(_ADVANCE, {"worker": self.id, "number": self.rounds, "now": tx.now}).rowcount:
+            return True
+        if not tx.scalar(sa.select(workers.c.id).where(workers.c.id == self.id)):
+            raise Evicted
+        return False
+
+    def leave(self, tx: Transaction) -> None:
+        _release(Ledger(tx, self._job), self.id, deaths=0)
+
+    def close(self) -> None:
+        self._path.unlink(missing_ok=True)
+        _locks.discard(self._lock)
+        os.close(self._lock)
+
+
+def members(tx: Transaction, job: int) -> list[WorkerRow]:
+    return tx.rows(WorkerRow, rows.select(WorkerRow, workers).where(workers.c.job == job))
+
+
+def is_alive(db: Database, tx: Transaction, member: WorkerRow) -> bool:
+    """Of a worker on another machine, only its heartbeat is known."""
+    if member.heartbeat + member.lease <= tx.now:
+        return False
+    try:
+        with _lock_path(db, member.id).open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return db.path is None
+    except OSError:
+        return True
+    return False
+
+
+def reap_dead(db: Database, tx: Transaction, job: int) -> int:
+    """Returns how many workers remain."""
+    everyone = members(tx, job)
+    dead = [member for member in everyone if not is_alive(db, tx, member)]
+    return len(everyone) - sum(_reap(db, tx, member) for member in dead)
+
+
+def reap_child(db: Database, tx: Transaction, job: int, pid: int, how: str) -> None:
+    for member in members(tx, job):
+        if member.name == _process_name(pid):
+            _reap(db, tx, member, how)
+
+
+def most_deaths(tx: Transaction, job: int) -> int:
+    """The most that any work has been in flight in, if no worker is now alive."""
+    deaths = work.c.crashes + sa.case((work.c.state == State.CLAIMED, 1), else_=0)
+    held = work.c.state.in_([int(State.CLAIMED), int(State.SUSPECT)])
+    return tx.scalar(sa.select(sa.func.max(deaths)).where(work.c.job == job, held)) or 0
+
+
+def _reap(db: Database, tx: Transaction, member: WorkerRow, seen: str | None = None) -> bool:
+    """`seen` says how its parent saw its process end."""
+    unchanged = (workers.c.id == member.id, workers.c.rounds == member.rounds)
+    if not tx.scalar(sa.select(workers.c.id).where(*unchanged).with_for_update(skip_locked=True)):
+        return False
+    ledger, held = Ledger(tx, member.job), _held_by(member.id)
+    if seen and len(ledger.select(held, limit=2)) == 1:
+        error = f"the process ended ({seen}) while this was the only work in it"
+        ending = {"cause": "crashed the process", "error": error, "updated": tx.now}
+        suspect = work.c.crashes >= _SUSPECT
+        ledger.move_all(held, suspect, to=State.FAILED, mode=int(Mode.AGAIN), **ending)
+    deaths = work.c.crashes + 1
+    ledger.move_all(held, deaths >= _SUSPECT, to=State.SUSPECT, crashes=deaths)
+    _release(ledger, member.id, deaths=1)
+    _lock_path(db, member.id).unlink(missing_ok=True)
+    return True
+
+
+def _release(ledger: Ledger, worker: int, *, deaths: int) -> None:
+    held, crashes = _held_by(worker), work.c.crashes + deaths
+    ledger.move_all(held, work.c.mode == Mode.REPLAY, to=State.REPLAY, crashes=crashes)
+    ledger.move_all(held, to=State.READY, crashes=crashes)
+    ledger.flush()
+    ledger.tx.execute(sa.delete(workers).where(workers.c.id == worker))
+
+
+def _held_by(worker: int) -> sa.ColumnElement[bool]:
+    return sa.and_(work.c.state == State.CLAIMED, work.c.worker == worker)
+
+
+def _process_name(pid: int) -> str:
     return f"{socket.gethostname()}:{pid}"
 
 
 def _lock_path(db: Database, worker: int) -> Path:
     return db.lock_folder / f"crawler-{worker:x}.lock"
-
-
-class Membership:
-    """A worker's identity, and a lock that the OS frees the instant its process ends."""
-
-    def __init__(self, db: Database) -> None:
-        self.id = secrets.randbits(62) + 1
-        self._path = _lock_path(db, self.id)
-        self._path.parent.mkdir(mode=0o700, exist_ok=True)
-        self._lock = os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600)
-        fcntl.flock(self._lock, fcntl.LOCK_EX)
-
-    def enrol(self, tx: Transaction, job: int, lease: float, seeding: bool) -> None:
-        row = (self.id, job, process_name(os.getpid()), tx.now, tx.now, lease, int(seeding))
-        tx.insert(workers, "id job name started heartbeat lease seeding", [row], ignore=True)
-
-    def close(self) -> None:
-        self._path.unlink(missing_ok=True)
-        os.close(self._lock)
-
-
-def has_exited(db: Database, worker: int) -> bool:
-    """Whether the worker is known to be gone. Of one on another machine, nothing is known."""
-    try:
-        with _lock_path(db, worker).open() as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except FileNotFoundError:
-        return db.path is not None
-    except OSError:
-        return False
-    return True
-
-
-def members(tx: Transaction, job: int) -> Sequence[Any]:
-    return tx.execute(sa.select(workers).where(workers.c.job == job)).all()
-
-
-def is_alive(db: Database, tx: Transaction, member: Any) -> bool:
-    return member.heartbeat + member.lease > tx.now and not has_exited(db, member.id)
-
-
-def bury_dead(db: Database, tx: Transaction, job: int) -> int:
-    """Returns how many workers remain."""
-    everyone = members(tx, job)
-    dead = [member for member in everyone if not is_alive(db, tx, member)]
-    return len(everyone) - sum(bury(db, tx, member) for member in dead)
-
-
-def bury(
-    db: Database, tx: Transaction, member: Any, *, witnessed: str | None = None, alone: bool = False
-) -> bool:
-    """`witnessed` says how its process ended. It was `alone` if it held a single suspect."""
-    unchanged = (workers.c.id == member.id, workers.c.rounds == member.rounds)
-    if not tx.scalar(sa.select(workers.c.id).where(*unchanged).with_for_update(skip_locked=True)):
-        return False
-    ledger, crashes = Ledger(tx, member.job), work.c.crashes
-    held = (work.c.state == State.CLAIMED, work.c.worker == member.id)
-    if witnessed and alone:
-        error = f"the process ended ({witnessed}) while this was the only work in it"
-        ending = {"cause": CRASHED, "error": error, "updated": tx.now, "mode": int(Mode.AGAIN)}
-        ledger.move_all(*held, to=State.FAILED, **ending)
-    suspect = crashes >= WATCHED if witnessed else crashes > WATCHED
-    ledger.move_all(*held, suspect, to=State.SUSPECT, crashes=WATCHED + 1)
-    counted = sa.case((crashes < WATCHED, crashes + 1), else_=crashes)
-    release(ledger, member.id, crashes=counted)
-    _lock_path(db, member.id).unlink(missing_ok=True)
-    return True
-
-
-def release(ledger: Ledger, worker: int, **values: Any) -> None:
-    """Free a worker's claims and strike it from the roster."""
-    held = (work.c.state == State.CLAIMED, work.c.worker == worker)
-    ledger.move_all(*held, work.c.mode == Mode.REPLAY, to=State.REPLAY, **values)
-    ledger.move_all(*held, to=State.READY, **values)
-    ledger.flush()
-    ledger.tx.execute(sa.delete(workers).where(workers.c.id == worker))
-
-
-def needs_witness(tx: Transaction, job: int) -> bool:
-    """Whether any work has been in flight in enough deaths to be watched."""
-    held = sa.and_(work.c.state == State.CLAIMED, work.c.crashes + 1 >= WATCHED)
-    return has_suspects(tx, job) or _exists(tx, job, held)
-
-
-def has_suspects(tx: Transaction, job: int) -> bool:
-    return _exists(tx, job, work.c.state == State.SUSPECT)
-
-
-def _exists(tx: Transaction, job: int, condition: Any) -> bool:
-    return bool(tx.scalar(sa.select(work.c.id).where(work.c.job == job, condition).limit(1)))

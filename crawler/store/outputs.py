@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from crawler.records.page import PackedPage, Page
 from crawler.records.work import DOWNLOAD
+from crawler.store.rows import JobRow
 from crawler.store.schema import items, responses, work
 from crawler.store.transaction import Transaction
 
@@ -19,7 +20,7 @@ def _stream(tx: Transaction, query: sa.Select[Any], rows: int = 200) -> Iterator
     yield from tx.execute(query.execution_options(yield_per=rows))
 
 
-def _current(tx: Transaction, job: int) -> sa.Select[Any]:
+def _current(job: int) -> sa.Select[Any]:
     """Of items with one key, the first found stands, until a refresh brings a newer one."""
     earlier = sa.and_(_rival.c.added == items.c.added, _rival.c.id < items.c.id)
     outranked = sa.exists().where(
@@ -32,17 +33,28 @@ def _current(tx: Transaction, job: int) -> sa.Select[Any]:
     return sa.select(items.c.data).where(*live, sa.or_(items.c.key.is_(None), ~outranked))
 
 
-def current_items(tx: Transaction, job: int) -> Iterator[str]:
-    """Each item as JSON, in the order stored."""
-    return (row[0] for row in _stream(tx, _current(tx, job).order_by(items.c.id)))
+class Outputs:
+    """Each item comes as JSON."""
+
+    def __init__(self, tx: Transaction, job: JobRow) -> None:
+        self._tx, self._job = tx, job
+
+    def items(self) -> Iterator[str]:
+        query = _current(self._job.id).order_by(items.c.id)
+        return (row.data for row in _stream(self._tx, query))
+
+    def latest_items(self, most: int) -> Iterator[str]:
+        query = _current(self._job.id).order_by(items.c.id.desc()).limit(most)
+        return (row.data for row in _stream(self._tx, query))
+
+    def changes(self) -> Iterator[str]:
+        return _changes(self._tx, self._job)
+
+    def pages(self) -> Iterator[tuple[Page, float]]:
+        return _pages(self._tx, self._job.id)
 
 
-def latest_items(tx: Transaction, job: int, most: int) -> Iterator[str]:
-    query = _current(tx, job).order_by(items.c.id.desc()).limit(most)
-    return (row[0] for row in _stream(tx, query))
-
-
-def changed_items(tx: Transaction, job: Any) -> Iterator[str]:
+def _changes(tx: Transaction, job: JobRow) -> Iterator[str]:
     """What the latest refresh changed, each item marked with `_change`."""
     generation = job.generation
 
@@ -75,7 +87,7 @@ def _compare(before: list[str], after: list[str]) -> Iterator[str]:
         yield f'{{"_change":{json.dumps(change)}{"," if data != "{}" else ""}{data[1:]}'
 
 
-def stored_pages(tx: Transaction, job: int) -> Iterator[tuple[Page, float]]:
+def _pages(tx: Transaction, job: int) -> Iterator[tuple[Page, float]]:
     """Each stored response, with the time it was fetched."""
     query = sa.select(responses).join(work, work.c.id == responses.c.work)
     query = query.where(work.c.job == job, work.c.step != DOWNLOAD)

@@ -11,38 +11,44 @@ import sqlalchemy as sa
 from crawler.records.work import Entry, Mode, Outcome, State, digest
 from crawler.store import intake
 from crawler.store.ledger import Ledger
+from crawler.store.rows import AMONG
 from crawler.store.schema import work
 
 _KNOWN = "redirects to a page already crawled"
 _PREVIOUS = sa.select(work.c.id, work.c.landing).where(
-    work.c.id.in_(sa.bindparam("among", expanding=True)), work.c.landing.is_not(None)
+    work.c.id.in_(AMONG), work.c.landing.is_not(None)
 )
 
 
-class Landings(NamedTuple):
+class Targets(NamedTuple):
     owners: dict[int, int | None]  # for each redirected row, the row that gets its results
     cleared: list[int]  # rows whose old results are to go
 
 
-def land(ledger: Ledger, outcomes: list[Outcome]) -> Landings:
-    landings, led_to = Landings({}, []), {}
+class _Redirect(NamedTuple):
+    id: int
+    landing: int | None
+
+
+def settle(ledger: Ledger, outcomes: list[Outcome]) -> Targets:
+    targets, led_to = Targets({}, []), {}
     redone = [o for o in outcomes if o.claim.mode != Mode.NEW and o.items is not None]
     previous = dict(ledger.tx.among(_PREVIOUS, [o.claim.id for o in redone if o.claim.url]))
     for outcome in outcomes:
-        if outcome.landing:
+        if outcome.target:
             source = outcome.claim.id
-            led_to[source], owns = _arrive(ledger, outcome, outcome.landing, landings)
-            landings.owners[source] = led_to[source] if owns else None
+            led_to[source], owns = _arrive(ledger, outcome, outcome.target, targets)
+            targets.owners[source] = led_to[source] if owns else None
     for source, old in previous.items():
         if led_to.setdefault(source, None) != old:
             orphan = ledger.select(work.c.id == old, work.c.landed == 1, work.c.parent == source)
             ledger.move(orphan, State.SKIPPED, cause="no longer redirected to")
-            landings.cleared.extend(row.id for row in orphan)
-    ledger.tx.update(work, "landing", [*led_to.items()])
-    return landings
+            targets.cleared.extend(row.id for row in orphan)
+    ledger.tx.update(work, [_Redirect(*pair) for pair in led_to.items()])
+    return targets
 
 
-def _arrive(ledger: Ledger, outcome: Outcome, entry: Entry, landings: Landings) -> tuple[Any, bool]:
+def _arrive(ledger: Ledger, outcome: Outcome, entry: Entry, targets: Targets) -> tuple[Any, bool]:
     """The id of the row at the end of the road, and whether it takes this outcome's results."""
     row = _find(ledger, entry)
     if row and row.step != entry.step:  # another callback makes something else of that page
@@ -56,9 +62,9 @@ def _arrive(ledger: Ledger, outcome: Outcome, entry: Entry, landings: Landings) 
     elif row.state > State.DONE or (
         row.state == State.DONE and row.landed and outcome.claim.mode != Mode.NEW
     ):
-        landings.cleared.append(row.id)
-        for source in [s for s, owner in landings.owners.items() if owner == row.id]:
-            landings.owners[source] = None
+        targets.cleared.append(row.id)
+        for source in [s for s, owner in targets.owners.items() if owner == row.id]:
+            targets.owners[source] = None
     else:
         ledger.tallies["dropped", _KNOWN] += outcome.claim.mode == Mode.NEW
         return row.id, False

@@ -1,7 +1,7 @@
 """Sending ended work round again: refresh, reparse and retry."""
 
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -9,6 +9,7 @@ from crawler.errors import UsageError
 from crawler.records.work import DOWNLOAD, Mode, State, stage_queue
 from crawler.store.jobs import Definition, check_steps, is_empty, lookup
 from crawler.store.ledger import Ledger
+from crawler.store.rows import JobRow
 from crawler.store.schema import history, items, jobs, responses, work
 from crawler.store.transaction import Transaction
 from crawler.text import redact
@@ -19,7 +20,7 @@ _IS_PAGE = work.c.url.is_not(None)
 _UNPARSED = (work.c.state == State.FAILED, work.c.mode != Mode.REVISIT)
 
 
-def begin_refresh(tx: Transaction, job: Any, wanted: Definition) -> None:
+def begin_refresh(tx: Transaction, job: JobRow, wanted: Definition) -> None:
     """Send every page round again, unless an interrupted refresh is still to finish."""
     if job.refreshing or is_empty(tx, job.id):
         return
@@ -55,17 +56,17 @@ def begin_reparse(tx: Transaction, job: int, wanted: Definition) -> None:
     tx.execute(sa.update(jobs).where(jobs.c.id == job).values(code=wanted.code))
 
 
-def retry(
-    tx: Transaction,
-    job: Any,
-    *,
-    key: str | None = None,
-    status: int | None = None,
-    pattern: str | None = None,
-    stage: str | None = None,
-    state: State = State.FAILED,
-) -> int:
-    """Put work in `state` back as pending. One `key` with a `stage` may also be a finished task."""
+class Selection(NamedTuple):
+    state: State
+    key: str | None
+    status: int | None
+    pattern: str | None
+    stage: str | None
+
+
+def retry(tx: Transaction, job: JobRow, which: Selection) -> int:
+    """Put work back as pending. One `key` with a `stage` may also be a finished task."""
+    state, key, status, pattern, stage = which
     ledger = Ledger(tx, job.id)
     chosen = [work.c.state == state]
     if key is not None:
@@ -95,7 +96,7 @@ def retry(
     return total
 
 
-def _rewind(ledger: Ledger, job: Any, chosen: list[Any], stage: str) -> int:
+def _rewind(ledger: Ledger, job: JobRow, chosen: list[Any], stage: str) -> int:
     if stage not in (stages := json.loads(job.stages)):
         raise UsageError(f"unknown stage '{stage}'; the job's are: {', '.join(stages) or 'none'}")
     ledger.lock([stage_queue(stage)])

@@ -6,11 +6,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from crawler.records.summary import Totals
 from crawler.records.work import State, stage_of, stage_queue
 from crawler.store import jobs, membership
 from crawler.store.database import Database
-from crawler.store.frontier import is_stranded
 from crawler.store.results import ITEMS
+from crawler.store.rows import JobRow
 from crawler.store.schema import history, items, queues, tallies, work
 from crawler.store.transaction import Transaction
 from crawler.text import redact
@@ -22,19 +23,18 @@ _BATCH = 1000
 _IS_STAGE = queues.c.name.startswith(stage_queue(""))
 
 
-def totals(tx: Transaction, job: int) -> dict[str, int]:
+def is_stranded(now: float, patience: float) -> sa.ColumnElement[bool]:
+    """`health.is_stranded`, in SQL."""
+    down = sa.func.coalesce(queues.c.down_since, now) < now - patience
+    return sa.or_(down, queues.c.paused_until > now + max(patience, 1))
+
+
+def totals(tx: Transaction, job: int) -> Totals:
     sums = [sa.func.sum(column) for column in queues.c["unfinished", "done", "failed", "skipped"]]
     row = tx.execute(sa.select(*sums).where(queues.c.job == job)).one()
     unfinished, done, failed, skipped = (int(value or 0) for value in row)
-    processing = sum(_claimed(tx, job).values())
-    return {
-        "pending": unfinished - processing,
-        "processing": processing,
-        "done": done,
-        "failed": failed,
-        "skipped": skipped,
-        "items": tally(tx, job, ITEMS[0]).get(ITEMS[1], 0),
-    }
+    processing, stored = sum(_claimed(tx, job).values()), tally(tx, job, ITEMS[0]).get(ITEMS[1], 0)
+    return Totals(unfinished - processing, processing, done, failed, skipped, stored)
 
 
 def _claimed(tx: Transaction, job: int, by: Any = work.c.queue) -> dict[int, int]:
@@ -59,11 +59,11 @@ def stranded_hosts(tx: Transaction, job: int, patience: float) -> list[str]:
     return [*tx.execute(sa.select(queues.c.name).where(*which)).scalars()]
 
 
-def status(db: Database, tx: Transaction, job: Any) -> Record:
+def status(db: Database, tx: Transaction, job: JobRow) -> Record:
     alive = [
         member for member in membership.members(tx, job.id) if membership.is_alive(db, tx, member)
     ]
-    counts, held = totals(tx, job.id), _claimed(tx, job.id, work.c.worker)
+    counts, held = totals(tx, job.id)._asdict(), _claimed(tx, job.id, work.c.worker)
     claimed = _claimed(tx, job.id) if alive else {}
     if not alive:  # what a killed run held is only waiting for the next
         counts |= {"pending": counts["pending"] + counts["processing"], "processing": 0}
@@ -90,6 +90,7 @@ def status(db: Database, tx: Transaction, job: Any) -> Record:
         "failures": tally(tx, job.id, "failed", _TOP),
         "skips": tally(tx, job.id, "skipped", _TOP),
         "dropped": tally(tx, job.id, "dropped"),
+        "postponed": tally(tx, job.id, "postponed"),
         "warnings": tally(tx, job.id, "warning"),
     }
 

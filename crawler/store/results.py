@@ -1,27 +1,27 @@
 """Settling finished attempts: the row's new state, its items, its response and its history."""
 
 from collections import Counter, defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from crawler.records.page import PackedPage
 from crawler.records.work import DOWNLOAD, Item, Mode, Outcome, State, Tallies, stage_queue
 from crawler.store.ledger import Ledger
-from crawler.store.redirects import Landings
+from crawler.store.redirects import Targets
+from crawler.store.rows import AMONG
 from crawler.store.schema import history, items, jobs, responses, work
 from crawler.store.transaction import Transaction
 
 ITEMS = ("total", "items")
 
 _PART = 2**20
-_AMONG: Any = sa.bindparam("among", expanding=True)
 _LIVE = items.c.removed.is_(None)
-_ITEMS_OF = sa.select(items).where(items.c.work.in_(_AMONG), _LIVE).order_by(items.c.id)
+_ITEMS_OF = sa.select(items).where(items.c.work.in_(AMONG), _LIVE).order_by(items.c.id)
 _KEYS = sa.select(sa.func.count(items.c.key.distinct())).where(
-    items.c.job == sa.bindparam("job"), items.c.key.in_(_AMONG), _LIVE
+    items.c.job == sa.bindparam("job"), items.c.key.in_(AMONG), _LIVE
 )
-_DEPTHS = sa.select(work.c.id, work.c.depth).where(work.c.id.in_(_AMONG))
+_DEPTHS = sa.select(work.c.id, work.c.depth).where(work.c.id.in_(AMONG))
 _PAGE = (
     sa.select(responses.c.head, responses.c.body)
     .where(responses.c.work == sa.bindparam("work"))
@@ -29,18 +29,80 @@ _PAGE = (
 )
 
 
+class _Settled(NamedTuple):
+    id: int
+    state: int
+    mode: int
+    attempts: int
+    status: int | None
+    cause: str | None
+    error: str | None
+    due: float | None
+    updated: float
+    worker: None = None
+    crashes: int = 0
+
+
+class _Postponed(NamedTuple):
+    id: int
+    state: int
+    mode: int
+    cause: str | None
+    due: float | None
+    worker: None = None
+
+
+class _Handover(NamedTuple):
+    id: int
+    queue: int
+    step: str
+    spec: str
+
+
+class _Attempt(NamedTuple):
+    work: int
+    step: str
+    attempt: int
+    started: float
+    ended: float
+    status: int | None
+    error: str | None
+    spec: str | None
+
+
+class _Part(NamedTuple):
+    work: int
+    part: int
+    head: str | None
+    fetched: float
+    body: bytes
+
+
+class _NewItem(NamedTuple):
+    job: int
+    work: int
+    key: bytes | None
+    data: str
+    added: int
+
+
+class _Removed(NamedTuple):
+    id: int
+    removed: int
+
+
 def settle(ledger: Ledger, outcomes: list[Outcome], depth_matters: bool) -> None:
     """Move each row out of its claim."""
     tx = ledger.tx
     depths = dict(tx.among(_DEPTHS, [o.claim.id for o in outcomes])) if depth_matters else {}
-    rows, untouched, handovers, attempts = [], [], [], []
+    settled, postponed, handovers, attempts = [], [], [], []
     for outcome in outcomes:
         claim, state, mode = outcome.claim, outcome.state, outcome.mode
         queue = ledger.queues[claim.queue]
         ledger.count(queue, State.CLAIMED, -1)
         if outcome.handover:
             queue = ledger.queues[stage_queue(outcome.handover[0])]
-            handovers.append((claim.id, queue.id, *outcome.handover))
+            handovers.append(_Handover(claim.id, queue.id, *outcome.handover))
         nearer = depths.get(claim.id, claim.depth) < claim.depth
         if nearer and state == State.DONE and claim.step != DOWNLOAD:
             state, mode = State.REPLAY, Mode.REPLAY  # a shorter road to it was found meanwhile
@@ -48,28 +110,31 @@ def settle(ledger: Ledger, outcomes: list[Outcome], depth_matters: bool) -> None
         if outcome.tallies:
             ledger.tallies.add(outcome.tallies)
         if not outcome.ended:
-            untouched.append((claim.id, int(state), int(mode), outcome.due, None))
+            postponed.append(
+                _Postponed(claim.id, int(state), int(mode), outcome.cause, outcome.due)
+            )
+            ledger.tallies["postponed", outcome.cause or ""] += 1
             continue
         count = 0 if outcome.handover else outcome.attempts
-        ending = (outcome.status, outcome.cause, outcome.error, outcome.due, tx.now)
-        rows.append((claim.id, int(state), int(mode), count, *ending, None, 0))
+        ending = outcome.status, outcome.cause, outcome.error, outcome.due, tx.now
+        settled.append(_Settled(claim.id, int(state), int(mode), count, *ending))
         if claim.url is None or outcome.error:
-            attempt = (outcome.attempts, outcome.started, outcome.ended, outcome.status)
+            attempt = outcome.attempts, outcome.started, outcome.ended, outcome.status
             spec = claim.spec if claim.url is None else None
-            attempts.append((claim.id, claim.step, *attempt, outcome.error, spec))
-    tx.update(work, "state mode attempts status cause error due updated worker crashes", rows)
-    tx.update(work, "state mode due worker", untouched)
-    tx.update(work, "queue step spec", handovers)
-    tx.insert(history, "work step attempt started ended status error spec", attempts)
+            attempts.append(_Attempt(claim.id, claim.step, *attempt, outcome.error, spec))
+    tx.update(work, settled)
+    tx.update(work, postponed)
+    tx.update(work, handovers)
+    tx.insert(history, attempts)
 
 
 def keep(
-    ledger: Ledger, outcomes: list[Outcome], packed: dict[int, PackedPage], landings: Landings
+    ledger: Ledger, outcomes: list[Outcome], packed: dict[int, PackedPage], targets: Targets
 ) -> None:
     """Store items and responses, in place of those that the same rows gave before."""
     fresh: dict[int, list[Item]] = {}
     pages: dict[int, PackedPage] = {}
-    replaced_items, replaced_pages = [*landings.cleared], [*landings.cleared]
+    replaced_items, replaced_pages = [*targets.cleared], [*targets.cleared]
     for outcome in outcomes:
         id_, mode = outcome.claim.id, outcome.claim.mode
         if mode != Mode.NEW:
@@ -77,21 +142,21 @@ def keep(
                 replaced_items.append(id_)
             if (
                 outcome.page
-                or outcome.landing
+                or outcome.target
                 or (outcome.items is not None and mode != Mode.REPLAY)
             ):
                 replaced_pages.append(id_)
-        if owner := landings.owners.get(id_, id_):
+        if owner := targets.owners.get(id_, id_):
             fresh[owner] = outcome.items or []
             if outcome.page:
                 pages[owner] = packed[id_]
     ledger.tx.delete(responses.c.work, replaced_pages)
     parts = [
-        (id_, at // _PART, None if at else head, ledger.tx.now, body[at : at + _PART])
+        _Part(id_, at // _PART, None if at else head, ledger.tx.now, body[at : at + _PART])
         for id_, (head, body) in pages.items()
         for at in range(0, len(body), _PART)
     ]
-    ledger.tx.insert(responses, "work part head fetched body", parts)
+    ledger.tx.insert(responses, parts)
     if replaced_items or any(fresh.values()):
         _replace_items(ledger, fresh, replaced_items)
 
@@ -109,10 +174,10 @@ def _replace_items(ledger: Ledger, fresh: dict[int, list[Item]], replaced: list[
             if old and old.get((id_, item)):
                 old[id_, item].pop(0)
             else:
-                added.append((ledger.job, id_, item.key, item.data, generation))
+                added.append(_NewItem(ledger.job, id_, item.key, item.data, generation))
     removed = [row for rows in old.values() for row in rows]
 
-    change = Counter(row[2] for row in added)
+    change = Counter(row.key for row in added)
     change.subtract(row.key for row in removed)
     ledger.tallies[ITEMS] += change.pop(None, 0)
     if change:
@@ -120,8 +185,8 @@ def _replace_items(ledger: Ledger, fresh: dict[int, list[Item]], replaced: list[
         ledger.add_tallies(Tallies({ITEMS: 0}))
     before = _distinct(ledger, change)
     tx.delete(items.c.id, [row.id for row in removed if row.added == generation])
-    tx.update(items, "removed", [(row.id, generation) for row in removed])
-    tx.insert(items, "job work key data added", added)
+    tx.update(items, [_Removed(row.id, generation) for row in removed])
+    tx.insert(items, added)
     ledger.tallies[ITEMS] += _distinct(ledger, change) - before
 
 

@@ -1,5 +1,7 @@
 """What sites have told us (cookies and robots.txt), and whose turn it is to sign in."""
 
+from typing import NamedTuple
+
 import sqlalchemy as sa
 
 from crawler.records.rounds import COOKIES, Note
@@ -15,6 +17,18 @@ _ARE_COOKIES = notes.c.scope.startswith(COOKIES)
 _REPLACE = dict.fromkeys(("value", "changed", "stored", "worker"), "{new}")
 
 
+class _NoteRow(NamedTuple):
+    job: int
+    scope_digest: bytes
+    name_digest: bytes
+    scope: str
+    name: str
+    value: str | None
+    changed: float
+    stored: float
+    worker: int
+
+
 def load(tx: Transaction, job: int, scope: str) -> list[Note]:
     return [Note(*row) for row in tx.execute(_LOAD, {"job": job, "scope": digest(scope)})]
 
@@ -22,11 +36,12 @@ def load(tx: Transaction, job: int, scope: str) -> list[Note]:
 def save(tx: Transaction, job: int, worker: int, changed: list[Note]) -> None:
     latest = {(digest(note.scope), digest(note.name)): note for note in changed}
     rows = [
-        (job, *key, note.scope, printable(note.name), note.value, note.changed, tx.now, worker)
+        _NoteRow(
+            job, *key, note.scope, printable(note.name), note.value, note.changed, tx.now, worker
+        )
         for key, note in sorted(latest.items())
     ]
-    columns = "job scope_digest name_digest scope name value changed stored worker"
-    tx.insert(notes, columns, rows, merge=_REPLACE)
+    tx.insert(notes, rows, merge=_REPLACE)
 
 
 def has_cookies(tx: Transaction, job: int) -> bool:
@@ -57,6 +72,7 @@ def begin_login(tx: Transaction, job: int, worker: int, known: int) -> tuple[int
     return logins, True
 
 
-def end_login(tx: Transaction, job: int, worker: int, logins: int) -> None:
+def end_login(tx: Transaction, job: int, worker: int, logins: int, changed: list[Note]) -> None:
+    save(tx, job, worker, changed)
     mine = (jobs.c.id == job, jobs.c.login_worker == worker)
     tx.execute(sa.update(jobs).where(*mine).values(login_worker=None, logins=logins))

@@ -1,7 +1,7 @@
 """One transaction, and the bulk statements that SQLAlchemy has no portable form of.
 
-Each is a single statement for many rows. `executemany` would give up the GIL, or make a round
-trip, for every row.
+Rows are named tuples, whose fields are the columns. Each statement is for many rows:
+`executemany` would give up the GIL, or make a round trip, for every one.
 """
 
 import time
@@ -9,11 +9,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
 from operator import length_hint
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
 T = TypeVar("T")
+R = TypeVar("R", bound=NamedTuple)
 
 _ROWS = 200
 _BYTES = 2**20
@@ -53,6 +54,9 @@ class Transaction:
     def marks(self, count: int) -> str:
         return f"({','.join([self.mark] * count)})"
 
+    def rows(self, kind: type[R], query: sa.Select[Any], **parameters: Any) -> list[R]:
+        return [*map(kind._make, self.execute(query, parameters).all())]
+
     def among(
         self, statement: sa.Select[Any], values: Iterable[Any], **parameters: Any
     ) -> Iterator[Any]:
@@ -63,8 +67,7 @@ class Transaction:
     def insert(
         self,
         table: sa.Table,
-        columns: str,
-        rows: Sequence[Sequence[Any]],
+        rows: Sequence[NamedTuple],
         *,
         ignore: bool = False,
         merge: Mapping[str, str] | None = None,
@@ -75,7 +78,7 @@ class Transaction:
         """
         if not rows:
             return 0
-        names = [self.quote(name) for name in columns.split()]
+        names = [self.quote(name) for name in rows[0]._fields]
         verb, tail = "INSERT", self._on_conflict(table, merge) if merge else ""
         if ignore and self.dialect == "postgresql":
             tail = " ON CONFLICT DO NOTHING"
@@ -98,12 +101,12 @@ class Transaction:
             for name, rule in zip(map(self.quote, merge), merge.values(), strict=True)
         )
 
-    def update(self, table: sa.Table, columns: str, rows: Sequence[Sequence[Any]]) -> None:
-        """Each row is an id, then that row's values for `columns`."""
+    def update(self, table: sa.Table, rows: Sequence[NamedTuple]) -> None:
+        """The first field of each row is `id`."""
         for batch in self._batches(rows):
             ids, *by_column = zip(*batch, strict=True)
             assignments, values = [], []
-            for name, column in zip(map(self.quote, columns.split()), by_column, strict=True):
+            for name, column in zip(map(self.quote, rows[0]._fields[1:]), by_column, strict=True):
                 if column.count(column[0]) == len(column):
                     assignments.append(f"{name}={self.mark}")
                     values.append(column[0])

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from crawler.threads import settle
+
 T = TypeVar("T")
 
 
@@ -14,13 +16,13 @@ class Writer:
     """Runs calls in order. After `interval` quiet seconds it runs `heartbeat`, so that a worker
     whose event loop is blocked by user code still counts as alive."""
 
-    def __init__(self, interval: float) -> None:
-        self.heartbeat: Callable[[], object] | None = None
-        self._interval = interval
+    def __init__(self, interval: float, heartbeat: Callable[[], object]) -> None:
+        self._interval, self._heartbeat = interval, heartbeat
         self._loop = asyncio.get_running_loop()
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None]
         self._calls = queue.SimpleQueue()
-        threading.Thread(target=self._serve, name="writer", daemon=True).start()
+        self._thread = threading.Thread(target=self._serve, name="writer", daemon=True)
+        self._thread.start()
 
     def call(self, function: Callable[[], T]) -> asyncio.Future[T]:
         future = self._loop.create_future()
@@ -28,8 +30,8 @@ class Writer:
         return future
 
     def close(self) -> None:
-        self.heartbeat = None
         self._calls.put(None)
+        self._thread.join(0.1)
 
     def _serve(self) -> None:
         while True:
@@ -37,24 +39,15 @@ class Writer:
                 call = self._calls.get(timeout=self._interval)
             except queue.Empty:
                 with contextlib.suppress(Exception):  # the next round meets the same error
-                    if self.heartbeat:
-                        self.heartbeat()
+                    self._heartbeat()
                 continue
             if call is None:
                 return
             function, future = call
+            result, error = None, None
             try:
-                answer = (future, function(), None)
-            except BaseException as error:
-                answer = (future, None, error)  # type: ignore[assignment]
+                result = function()
+            except Exception as raised:
+                error = raised
             with contextlib.suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(_deliver, *answer)
-
-
-def _deliver(future: asyncio.Future[Any], result: Any, error: BaseException | None) -> None:
-    if future.done():
-        return
-    if error is None:
-        future.set_result(result)
-    else:
-        future.set_exception(error)
+                self._loop.call_soon_threadsafe(settle, future, result, error)

@@ -1,1 +1,1 @@
-"""Runs a job: one worker per process, between the store and the user's code."""
+"""One process of a run: it takes claims from the store, does them, and gives back outcomes."""

@@ -7,8 +7,6 @@ from collections.abc import Mapping
 from dataclasses import is_dataclass
 from typing import Any
 
-from w3lib.encoding import resolve_encoding
-
 from crawler import jsontext, urls
 from crawler.errors import BadResult, Fail, UsageError
 from crawler.records.work import (
@@ -23,9 +21,9 @@ from crawler.records.work import (
     stage_queue,
     task_digest,
 )
-from crawler.settings import as_list
 from crawler.spider.jobs import Job, hook
 from crawler.spider.request import Callback, Download, Request, Task
+from crawler.spider.rules import Rules
 from crawler.text import printable
 
 
@@ -34,22 +32,14 @@ def is_item(value: Any) -> bool:
 
 
 class Encoder:
-    """Also holds the job's attributes, normalised. Make one after `start()` has had its say."""
+    """`largest` is the most bytes that the database takes in one value."""
 
-    def __init__(self, job: Job, stages: tuple[str, ...], largest: int = 2**62) -> None:
-        self.job = job
-        self._stages = stages
-        self._largest = largest
+    def __init__(self, job: Job, rules: Rules, stages: tuple[str, ...], largest: int) -> None:
+        self.job, self.rules = job, rules
+        self._stages, self._largest = stages, largest
         self._process = hook(job, "process_item")
         if inspect.iscoroutinefunction(self._process):
             raise UsageError("process_item must be a plain def; do slow work in a stage")
-        self._key_fields = as_list(job.item_key)
-        listed = as_list(getattr(job, "allowed_domains", ()))
-        self.domains = urls.hostnames(listed, "allowed_domains")
-        self.accepted = _statuses(getattr(job, "accept_statuses", ()))
-        self.encoding = job.encoding and resolve_encoding(job.encoding)
-        if job.encoding and not self.encoding:
-            raise UsageError(f"the spider's encoding {job.encoding!r} is unknown")
 
     def _dump(self, value: Any, what: str) -> str:
         text = jsontext.dump(value, what)
@@ -131,11 +121,11 @@ class Encoder:
                 f"an item must be a dict, not {type(fields).__name__}", cause="not an item"
             )
         data = self._dump(fields, "item")
-        if not self._key_fields:
+        if not self.rules.key_fields:
             return Item(data, None)
-        key = [fields.get(name) for name in self._key_fields]
+        key = [fields.get(name) for name in self.rules.key_fields]
         if all(part is None or part == "" for part in key):
-            names = ", ".join(self._key_fields)
+            names = ", ".join(self.rules.key_fields)
             tallies["warning", f"items have no {names} (the item_key), and were all kept"] += 1
             return Item(data, None)
         return Item(data, digest(jsontext.dump(key, "item_key")))
@@ -143,14 +133,6 @@ class Encoder:
 
 def _task_spec(key: str, payload: str) -> str:
     return f'{{"key":{json.dumps(key)},"payload":{payload}}}'
-
-
-def _statuses(written: Any) -> frozenset[int]:
-    try:
-        listed = as_list(str(written)) if isinstance(written, str | int) else written
-        return frozenset(map(int, listed))
-    except (TypeError, ValueError):
-        raise UsageError(f"accept_statuses must list numbers, not {written!r}") from None
 
 
 def decode_request(claim: Claim, job: Job) -> Request:

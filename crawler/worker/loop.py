@@ -5,180 +5,195 @@ stages, and at most twice that many pages, have started without being committed.
 """
 
 import asyncio
+import logging
 import time
 from collections import deque
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass, field
 
-from crawler.hosts.scheduler import Scheduler, Turn
-from crawler.records.rounds import Reply, Role, Round
+from crawler.errors import Wait
+from crawler.fetch.session import Session
+from crawler.hosts.scheduler import Scheduler, Slot
+from crawler.records.rounds import Reply, Round
 from crawler.records.work import Claim, Mode, Outcome, State, Tallies
+from crawler.stop import GRACE, Stop
 from crawler.store.frontier import Frontier
-from crawler.store.writer import Writer
+from crawler.text import presentable
 from crawler.worker.pages import Pages
 from crawler.worker.plan import Plan
 from crawler.worker.seeding import Seeder
-from crawler.worker.session import Session
 from crawler.worker.stages import Stages
 
-GRACE = 3.0  # seconds for work in flight to finish after a request to stop
+log = logging.getLogger("crawler")
 
 _POLL = 0.1
 _GATHER = 0.01  # how long an outcome waits for others to share its commit
 
 
+@dataclass(frozen=True)
+class Wakeups:
+    """How the other parts ask a worker for a round, or to start what is ready."""
+
+    round: asyncio.Event = field(default_factory=asyncio.Event)
+    start: asyncio.Event = field(default_factory=asyncio.Event)
+
+
 class Worker:
-    """The parts that do the work are attached before `run`, since they need its scheduler."""
-
-    pages: Pages
-    stages: Stages
-    session: Session
-
-    def __init__(self, plan: Plan, role: Role, frontier: Frontier, writer: Writer) -> None:
-        self.tallies = Tallies()
-        self.scheduler = Scheduler(
-            plan.settings, plan.stages, self.clock, self._wake, self.call_round
-        )
-        self.on_commit: Callable[[list[Outcome]], None] | None = None
-        self._plan, self._role, self._frontier, self._writer = plan, role, frontier, writer
-        self._slots = 1 if role is Role.TRIAL else plan.settings.concurrency
-        self._left = float("inf") if plan.limit is None or role is Role.TRIAL else plan.limit
+    def __init__(
+        self,
+        plan: Plan,
+        stop: Stop,
+        wakeups: Wakeups,
+        frontier: Frontier,
+        scheduler: Scheduler,
+        session: Session,
+        seeder: Seeder,
+        pages: Pages,
+        stages: Stages,
+        tallies: Tallies,
+    ) -> None:
+        self._plan, self._stop, self._wakeups, self._frontier = plan, stop, wakeups, frontier
+        self._scheduler, self._session, self._seeder = scheduler, session, seeder
+        self._pages, self._stages, self._tallies = pages, stages, tallies
+        self._concurrency = plan.settings.concurrency
+        self._left = plan.limit or float("inf")
         self._loop = asyncio.get_running_loop()
         self._running: set[asyncio.Task[None]] = set()
         self._replays: deque[Claim] = deque()
         self._outbox: list[Outcome] = []
-        self._committing = 0
-        self._tasks_held = 0
-        self._round_due = asyncio.Event()
+        self._listeners: list[Callable[[list[Outcome]], None]] = []
+        self._committing = self._tasks_held = 0
+        self._alone = False  # it holds a suspect
         self._gathering: asyncio.TimerHandle | None = None
-        self._waking = False
         self._stop_by: float | None = None
         self._error: BaseException | None = None
 
-    def clock(self) -> float:
-        return time.time() + self._frontier.skew
-
-    def call_round(self) -> None:
-        self._round_due.set()
+    def on_commit(self, listener: Callable[[list[Outcome]], None]) -> None:
+        self._listeners.append(listener)
 
     def stop(self, error: BaseException | None = None) -> None:
         self._error = self._error or error
         self._stop_by = self._stop_by or time.monotonic() + GRACE
-        self.call_round()
+        self._wakeups.round.set()
 
     @property
     def task_room(self) -> int:
         """How many more stages this worker can take."""
-        return 0 if self._stop_by else int(max(0, min(self._slots, self._left) - self._tasks_held))
+        room = min(self._concurrency, self._left) - self._tasks_held
+        return int(max(0, room)) if self._is_open() else 0
 
     def adopt(self, claims: list[Claim]) -> None:
         self._tasks_held += sum(claim.url is None for claim in claims)
         self._replays += (claim for claim in claims if claim.mode == Mode.REPLAY)
-        self.scheduler.add([claim for claim in claims if claim.mode != Mode.REPLAY])
+        self._scheduler.add([claim for claim in claims if claim.mode != Mode.REPLAY])
+        if claims and self._plan.broker:  # its queue may have no slots yet
+            self._wakeups.round.set()
 
-    async def run(self, seeder: Seeder | None, seed_lazily: bool) -> bool:
+    async def run(self, *, seed_lazily: bool) -> bool:
         """Returns whether the job has ended. With `seed_lazily`, known work goes first."""
-        hungry = True
+        starter, hungry = asyncio.create_task(self._keep_starting()), True
         try:
             while True:
-                over = self._stop_by and (not self._running or time.monotonic() > self._stop_by)
-                if over:
+                if self._stop.signal and not self._stop_by:
+                    self.stop()
+                if over := self._is_over():
                     await self._cancel_work()
-                round_ = self._compose(seeder if hungry or not seed_lazily else None)
-                reply = await self._writer.call(partial(self._frontier.exchange, round_))
+                round_ = self._compose(seeding=hungry or not seed_lazily)
+                reply = await self._frontier.exchange(round_)
                 if over:
                     break
                 self._apply(round_, reply)
-                hungry = (
-                    not self.scheduler.buffered
-                    and len(self._running) < self._slots
-                    and not reply.claims
-                )
-                if reply.drained and not reply.seeding and not self._is_open_ended():
+                if reply.ended and not self._plan.broker:
                     return True
-                if round_.seeds or (hungry and seeder and seeder.waiting):
-                    self._round_within(_GATHER)
-                await self._next_round()
+                has_room = len(self._running) < self._concurrency
+                hungry = has_room and not (self._scheduler.buffered or reply.claims)
+                if round_.seeds or (hungry and self._seeder.waiting):
+                    self._round_soon()
+                poll = self._loop.call_later(_POLL, self._wakeups.round.set)
+                await self._wakeups.round.wait()
+                poll.cancel()
         finally:
+            starter.cancel()
             await self._cancel_work()
         if self._error:
             raise self._error
         return False
 
-    def _is_open_ended(self) -> bool:
-        return bool(self._plan.broker) and self._role is Role.CRAWL
+    def _is_open(self) -> bool:
+        """Whether it takes on more work."""
+        return not (self._stop_by or self._alone) and self._seeder.has_begun
 
-    async def _next_round(self) -> None:
-        poll = self._loop.call_later(_POLL, self.call_round)
-        await self._round_due.wait()
-        poll.cancel()
+    def _is_over(self) -> bool:
+        if not self._stop_by:
+            return False
+        return not self._running or time.monotonic() > self._stop_by or self._stop.is_overdue
 
-    def _round_within(self, seconds: float) -> None:
-        self._gathering = self._gathering or self._loop.call_later(seconds, self.call_round)
+    def _round_soon(self) -> None:
+        self._gathering = self._gathering or self._loop.call_later(_GATHER, self._wakeups.round.set)
 
-    def _compose(self, seeder: Seeder | None) -> Round:
-        self._round_due.clear()
+    def _compose(self, *, seeding: bool) -> Round:
+        self._wakeups.round.clear()
         if self._gathering:
             self._gathering.cancel()
             self._gathering = None
-        scheduler, round_ = self.scheduler, Round(self._outbox)
-        round_.outcomes += map(Outcome.unstarted, scheduler.returned)
+        scheduler, round_ = self._scheduler, Round(self._outbox)
+        if self._stop.may_have_hit_children:
+            round_.outcomes = [Outcome.unstarted(o.claim, Wait.SIGNAL) for o in self._outbox]
+        round_.outcomes += [Outcome.unstarted(claim, Wait.PAUSED) for claim in scheduler.returned]
         self._outbox, scheduler.returned, self._committing = [], [], len(round_.outcomes)
         self._tasks_held -= sum(outcome.claim.url is None for outcome in round_.outcomes)
-        if seeder and not seeder.finished and not self._stop_by:
+        if seeding and not self._seeder.finished and not self._stop_by:
             try:
-                round_.seeds, round_.seeded = seeder.take(), seeder.finished
+                self._seeder.describe(round_)
             except Exception as error:
                 self.stop(error)
-            if round_.seeded:
-                self.tallies.add(seeder.tallies)
-        round_.tallies.add(self.tallies)
-        self.tallies.clear()
-        self.session.describe(round_)
+        round_.tallies.add(self._tallies)
+        self._tallies.clear()
+        self._session.describe(round_)
 
         held = len(self._running) + scheduler.buffered + len(self._replays)
-        crawling = self._role is Role.CRAWL and not self._stop_by
-        free = self._slots - len(self._running)
+        self._alone = self._alone and held > 0
+        is_open, free = self._is_open(), self._concurrency - len(self._running)
+        fetches = is_open and not self._plan.reparse
         scheduler.describe(
-            round_, free=free, pages=crawling, tasks=crawling and not self._plan.broker
+            round_, free=free, pages=fetches, tasks=fetches and not self._plan.broker
         )
-        round_.task_room, round_.idle = self.task_room, not held and not self._stop_by
-        if not self._stop_by:
-            alone = self._role is Role.TRIAL
-            round_.loose_room = max(0, 1 - held if alone else self._slots - len(self._replays))
+        round_.task_room, round_.idle = self.task_room, is_open and not held
+        round_.replay_room = max(0, self._concurrency - len(self._replays)) * is_open
         return round_
 
     def _apply(self, round_: Round, reply: Reply) -> None:
         self._committing = 0
-        self.session.accept(reply)
+        if reply.alone:
+            self._alone, what = True, reply.claims[0].url or reply.claims[0].key or ""
+            log.warning("running %s alone: processes have died on it", presentable(what))
+        self._session.accept(reply)
         self.adopt(reply.claims)
-        self.scheduler.accept(reply.grants)
-        self._dispatch()
-        if self.on_commit:
-            self.on_commit(round_.outcomes)
+        self._scheduler.accept(reply.shares)
+        self._start_work()
+        for listener in self._listeners:
+            listener(round_.outcomes)
 
-    def _wake(self) -> None:
-        if not self._waking:
-            self._waking = True
-            self._loop.call_soon(self._dispatch)
+    async def _keep_starting(self) -> None:
+        while await self._wakeups.start.wait():
+            self._start_work()
 
-    def _dispatch(self) -> None:
-        self._waking = True  # the scheduler need not call back while it is being emptied
+    def _start_work(self) -> None:
         uncommitted = self._committing + len(self._outbox)
-        most = 0 if self._stop_by else min(self._slots, 2 * self._slots - uncommitted, self._left)
-        while len(self._running) < most:
+        most = min(self._concurrency, 2 * self._concurrency - uncommitted, self._left)
+        while len(self._running) < most and not (self._stop_by or self._stop.signal):
             if self._replays:
-                claim, turn = self._replays.popleft(), Turn(self.scheduler)
-            elif started := self.scheduler.next():
-                claim, turn = started
+                claim, slot = self._replays.popleft(), Slot(self._scheduler)
+            elif started := self._scheduler.next():
+                claim, slot = started
             else:
                 break
-            self._running.add(self._loop.create_task(self._work(claim, turn)))
-        self._waking = False
+            self._running.add(self._loop.create_task(self._work(claim, slot)))
+        self._wakeups.start.clear()
 
-    async def _work(self, claim: Claim, turn: Turn) -> None:
+    async def _work(self, claim: Claim, slot: Slot) -> None:
         try:
-            outcome = await (self.pages.do(claim, turn) if claim.url else self.stages.do(claim))
+            outcome = await (self._pages.do(claim, slot) if claim.url else self._stages.do(claim))
         except Exception as error:  # no fault of this work's, whose claim is freed on leaving
             self.stop(error)
         else:
@@ -188,12 +203,12 @@ class Worker:
                 self.stop()
         finally:
             self._running.discard(asyncio.current_task())
-            turn.close()
-        self._dispatch()
-        if not self._running or 2 * len(self._outbox) >= self._slots:
-            self.call_round()
+            slot.close()
+        self._start_work()
+        if not self._running or 2 * len(self._outbox) >= self._concurrency:
+            self._wakeups.round.set()
         else:
-            self._round_within(_GATHER)
+            self._round_soon()
 
     async def _cancel_work(self) -> None:
         self._stop_by = self._stop_by or time.monotonic()

@@ -4,8 +4,9 @@ import logging
 from collections.abc import Callable
 
 from crawler.errors import Fail, Postponed, Setback, Skip, explain
-from crawler.hosts.retries import RetryPolicy
+from crawler.hosts.retries import wait_after
 from crawler.records.work import Claim, Mode, Outcome, State, Tallies
+from crawler.settings import Settings
 from crawler.text import presentable
 
 log = logging.getLogger("crawler")
@@ -19,10 +20,10 @@ class Outcomes:
     """With a broker, a retry is `READY` for its delayed message, and its wait is exact."""
 
     def __init__(
-        self, job: str, policy: RetryPolicy, clock: Callable[[], float], brokered: bool
+        self, job: str, settings: Settings, clock: Callable[[], float], *, brokered: bool
     ) -> None:
         self.clock = clock
-        self._job, self._policy, self._brokered = job, policy, brokered
+        self._job, self._settings, self._brokered = job, settings, brokered
         self._shown: set[str] = set()
 
     def success(self, claim: Claim, started: float, status: int | None = None) -> Outcome:
@@ -45,9 +46,9 @@ class Outcomes:
         now, attempts = self.clock(), claim.attempts + 1
         mode = Mode.AGAIN if claim.mode == Mode.REPLAY else claim.mode
         if isinstance(error, Postponed):
-            if error.until <= now:
-                return Outcome(claim, State.READY, claim.attempts, mode)
-            return Outcome(claim, State.WAITING, claim.attempts, mode, due=error.until)
+            due = error.until if error.until > now else None
+            state = State.WAITING if due else State.READY
+            return Outcome(claim, state, claim.attempts, mode, cause=error.cause, due=due)
         cause, text = explain(error)
         if len(text) > _MAX_ERROR:
             text = f"{text[: _MAX_ERROR // 2]}\n...\n{text[-_MAX_ERROR // 2 :]}"
@@ -57,8 +58,8 @@ class Outcomes:
         outcome.cause = presentable(cause.partition("\n")[0])[:_MAX_CAUSE]
         outcome.error = presentable(text)
         kind = outcome.cause.partition(":")[0]
-        wait = self._policy.wait_after(
-            Fail() if final else error, attempts, jitter=not self._brokered
+        wait = wait_after(
+            self._settings, Fail() if final else error, attempts, jitter=not self._brokered
         )
         if isinstance(error, Skip):
             outcome.state, outcome.attempts = State.SKIPPED, claim.attempts

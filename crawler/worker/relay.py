@@ -19,9 +19,7 @@ from crawler.errors import Halted
 from crawler.records.message import Message, Verdict
 from crawler.records.work import Claim, Entry, Outcome, State
 from crawler.spider.request import Task
-from crawler.store import deliveries
 from crawler.store.frontier import Frontier
-from crawler.store.writer import Writer
 from crawler.text import presentable
 from crawler.worker.encoding import Encoder, decode_task
 from crawler.worker.loop import Worker
@@ -38,23 +36,21 @@ _MAX_REASON = 1000
 
 class Relay:
     def __init__(
-        self,
-        plan: Plan,
-        broker: Broker,
-        worker: Worker,
-        encoder: Encoder,
-        frontier: Frontier,
-        writer: Writer,
+        self, plan: Plan, broker: Broker, worker: Worker, encoder: Encoder, frontier: Frontier
     ) -> None:
         self._settings, self._stages = plan.settings, plan.stages
-        self._broker, self._worker, self._encoder = broker, worker, encoder
-        self._frontier, self._writer = frontier, writer
+        self._broker, self._worker, self._encoder, self._frontier = (
+            broker,
+            worker,
+            encoder,
+            frontier,
+        )
         self._held: dict[int, Delivery] = {}
         self._committed = asyncio.Event()
         self._room = asyncio.Event()
         self._settling: set[asyncio.Task[None]] = set()
         self._loops = [self._spawn(loop()) for loop in (self._send, self._receive, self._sweep)]
-        worker.on_commit = self._on_commit
+        worker.on_commit(self._on_commit)
 
     async def close(self) -> None:
         for loop in self._loops:
@@ -73,10 +69,6 @@ class Relay:
         task = asyncio.create_task(work)
         task.add_done_callback(on_done)
         return task
-
-    def _store(self, operation: Callable[..., T], **arguments: Any) -> Awaitable[T]:
-        bound = partial(operation, job=self._frontier.job, stages=self._stages, **arguments)
-        return self._writer.call(partial(self._frontier.fenced, bound))
 
     async def _persist(self, action: Callable[[], Awaitable[T]]) -> T:
         """Wait out a restart of the broker."""
@@ -102,7 +94,7 @@ class Relay:
     async def _send(self) -> None:
         while True:
             self._committed.clear()
-            if messages := await self._store(deliveries.unsent):
+            if messages := await self._frontier.unsent(self._stages):
                 await self._persist(partial(self._broker.publish, [*map(_letter, messages)]))
             else:
                 with contextlib.suppress(TimeoutError):
@@ -113,7 +105,7 @@ class Relay:
         while True:
             await asyncio.sleep(lease / 3)
             if await self._persist(self._broker.backlog) < self._settings.concurrency:
-                await self._store(deliveries.presume_lost, silence=lease)
+                await self._frontier.presume_lost(self._stages, lease)
 
     async def _receive(self) -> None:
         while True:
@@ -153,14 +145,11 @@ class Relay:
 
     async def _admit(self, arrivals: list[tuple[Delivery, Message, Entry]]) -> None:
         pairs = [(message, entry) for _, message, entry in arrivals]
-        answers = await self._store(
-            deliveries.receive, worker=self._frontier.worker, arrivals=pairs
-        )
+        answers = await self._frontier.receive(self._stages, pairs)
         for (delivery, _, _), answer in zip(arrivals, answers, strict=True):
             if isinstance(answer, Claim):
                 self._held[answer.id] = delivery
                 self._worker.adopt([answer])
-                self._worker.call_round()
         for (delivery, _, _), answer in zip(arrivals, answers, strict=True):
             if isinstance(answer, Message):  # its wait is longer than one delay can be
                 await self._persist(partial(self._broker.publish, [_letter(answer)]))
@@ -178,7 +167,7 @@ class Relay:
                 self._settling.add(self._spawn(self._finish(delivery, body, reason)))
         if outcomes:
             self._committed.set()
-            self._room.set()
+        self._room.set()
 
     async def _finish(
         self, delivery: Delivery, body: bytes = b"", reason: str | None = None
@@ -186,7 +175,7 @@ class Relay:
         """Acknowledge a message. With a `reason`, first send `body` as a dead letter."""
         if reason:
             await self._persist(
-                partial(self._broker.bury, body, presentable(reason)[-_MAX_REASON:])
+                partial(self._broker.dead_letter, body, presentable(reason)[-_MAX_REASON:])
             )
         with contextlib.suppress(BrokerDown):  # it comes again, and is found to be a double
             await delivery.acknowledge()

@@ -1,77 +1,105 @@
-"""Streaming a job's first work from `start()` or an input file, a batch at a time."""
+"""Streaming a job's first work from `start()` or an input file, a batch at a time.
+
+Every worker runs `start()`, so each has what that sets. Only the first reads a file or a stream.
+"""
 
 import asyncio
-import threading
-from collections.abc import AsyncIterable, Callable, Iterable, Iterator
-from itertools import chain
+import time
+from collections import deque
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
+from functools import partial
 from typing import Any
 
 from crawler import urls
 from crawler.errors import CrawlerError, UsageError
-from crawler.records.work import SITEMAP, Entry, Tallies
+from crawler.records.rounds import Round
+from crawler.records.work import SITEMAP, Entry
+from crawler.spider.hooks import Hooks
 from crawler.spider.inputs import read_input
-from crawler.spider.jobs import Job, Spider, hook
+from crawler.spider.jobs import Spider, hook
 from crawler.spider.request import Download, Request, Task
+from crawler.spider.thread import outside_loop, stopping_on_error
+from crawler.stop import Stop
 from crawler.store.intake import STRAY_STARTS
 from crawler.text import redact
 from crawler.threads import Threads
 from crawler.worker.encoding import Encoder
 from crawler.worker.plan import Plan
-from crawler.worker.usercode import resolved, stopping_on_error
 
 _BATCH = 2000
 _BATCH_BYTES = 8 * 2**20
 _FIRST_WAIT = 0.2
+_SLICE = 0.05  # of a plain `start()`, before other code has the thread
+_MAX_REST = 2.0
 
 
 class Seeder:
-    """Fills a batch in the background, and waits while it is full.
+    """Fills a batch in the background, and waits while it is full."""
 
-    `start()` may block between yields, so whatever it has yielded can be taken at any time.
-    """
-
-    def __init__(self, plan: Plan, job: Job, on_batch: Callable[[], None]) -> None:
-        self.finished = False  # the last batch has been taken
-        self.tallies = Tallies()
-        self._plan, self._job, self._on_batch = plan, job, on_batch
-        self._encoder: Encoder | None = None
-        self._batch: list[Entry] = []
+    def __init__(
+        self,
+        plan: Plan,
+        hooks: Hooks,
+        encoder: Encoder,
+        on_end: Callable[[], None],
+        *,
+        is_first: bool,
+    ) -> None:
+        self._plan, self._job, self._rules = plan, hooks.job, hooks.rules
+        self._thread, self._encoder, self._is_first = hooks.thread, encoder, is_first
+        has_source = is_first or not (plan.input or plan.seeds_once)
+        # A reparse seeds nothing, but callbacks may need attributes that `start()` sets.
+        self.finished = plan.reparse or not has_source  # the last batch has been taken
+        self.waiting: deque[Entry] = deque()
+        self._has_yielded = False
         self._bytes = 0
-        self._lock = threading.Lock()
-        self._emptied = threading.Event()
-        self._closed = False
-        self._task = asyncio.create_task(self._run())
+        self._room = asyncio.Event()
+        runs = has_source and not (plan.reparse and plan.input)
+        self._task = asyncio.create_task(self._run() if runs else asyncio.sleep(0))
+        self._task.add_done_callback(lambda _: on_end())
 
-    async def prime(self, is_needed: asyncio.Event) -> None:
+    async def prime(self, is_needed: asyncio.Event, stop: Stop) -> None:
         """Wait for the first batch, so that a bad start is refused before anything is stored.
 
         `is_needed` is set if `start()` cannot go on until the engine runs.
         """
-        waited = 0.0
-        while not (self._task.done() or self._is_full() or is_needed.is_set()):
-            if waited > _FIRST_WAIT:
+        until = float("inf")
+        while not (self._task.done() or self._is_full() or is_needed.is_set() or stop.signal):
+            if time.monotonic() > until:
                 break
             await asyncio.wait([self._task], timeout=0.02)
-            waited += 0.02 * bool(self._batch)
-        self._check()
+            until = min(until, time.monotonic() + _FIRST_WAIT) if self.waiting else until
+        if self.finished:
+            self.close()
+        elif not stop.signal:
+            self._check()
+        self._rules.reread()
 
     @property
-    def waiting(self) -> list[Entry]:
-        return [*self._batch]
+    def has_begun(self) -> bool:
+        """Whether `start()` has set what it sets before its first yield."""
+        return self._has_yielded or self._task.done()
 
-    def take(self) -> list[Entry]:
-        self.finished = self._check()
-        with self._lock:
-            batch, self._batch, self._bytes = self._batch, [], 0
-        self._emptied.set()
-        return batch
+    @property
+    def sites(self) -> frozenset[str]:
+        return frozenset(urls.site(e.url) for e in [*self.waiting] if self._in_scope(e) and e.url)
+
+    def describe(self, round_: Round) -> None:
+        """Put the waiting batch in a round. Raises what `start()` raised."""
+        round_.seeded = self.finished = self._check()
+        self._rules.reread()
+        batch, self._bytes = [self.waiting.popleft() for _ in range(len(self.waiting))], 0
+        round_.seeds = [*filter(self._in_scope, batch)]
+        round_.tallies["dropped", STRAY_STARTS] += (len(batch) - len(round_.seeds)) * self._is_first
+        self._room.set()
 
     def close(self) -> None:
-        self._closed = True
-        self._emptied.set()
-        self._task.cancel()
-        if self._task.done() and not self._task.cancelled():
+        self.waiting.clear()
+        if not self._task.cancel() and not self._task.cancelled():
             self._task.exception()
+
+    def _in_scope(self, entry: Entry) -> bool:
+        return not entry.url or urls.within(entry.url, self._rules.domains)
 
     def _check(self) -> bool:
         if done := self._task.done():
@@ -79,71 +107,75 @@ class Seeder:
         return done
 
     def _is_full(self) -> bool:
-        return len(self._batch) >= _BATCH or self._bytes > _BATCH_BYTES
+        return len(self.waiting) >= _BATCH or self._bytes > _BATCH_BYTES
 
     async def _run(self) -> None:
-        plan, job, threads = self._plan, self._job, Threads(1)
+        call, job = partial(self._thread.call, patient=True), self._job
         with stopping_on_error("start()", CrawlerError):
-            if plan.input:
-                encoding = Encoder(job, plan.stages).encoding
-                source: Any = read_input(
-                    plan.input, as_tasks=not isinstance(job, Spider), encoding=encoding
-                )
+            if path := self._plan.input:
+                is_batch, threads = not isinstance(job, Spider), Threads(asyncio.get_running_loop())
+                rows = read_input(path, as_tasks=is_batch, encoding=self._rules.encoding)
+                while await threads.submit(partial(self._pull, rows)):
+                    await self._make_room()
+            elif isinstance(source := await call(partial(outside_loop, job.start)), AsyncIterable):
+                stream = aiter(source)
+                while await call(partial(self._pull_async, stream)):
+                    await self._make_room()
             else:
-                source = await resolved(await threads.run(job.start))
-            if not isinstance(source, AsyncIterable):
-                await threads.run(lambda: self._pull(chain(_each(source), self._sitemaps())))
-            else:
-                async for value in source:
-                    self._add(value)
-                    while self._is_full():
-                        await asyncio.sleep(0.005)
-                await threads.run(lambda: self._pull(self._sitemaps()))
-        self._on_batch()
+                await self._drain([source] if isinstance(source, Request | Task | str) else source)
+            listed = getattr(job, "sitemap_urls", ())
+            listed = [listed] if isinstance(listed, str) else listed
+            await self._drain(Request(url, SITEMAP) for url in listed)
+        self._rules.reread()
 
-    def _sitemaps(self) -> Iterator[Request]:
-        listed = getattr(self._job, "sitemap_urls", ())
-        for url in [listed] if isinstance(listed, str) else listed:
-            yield Request(url, SITEMAP)
+    async def _drain(self, source: Any) -> None:
+        pull = partial(outside_loop, self._pull, iter(source or ()))
+        started = time.monotonic()
+        while await self._thread.call(pull):
+            if not self._is_full():  # it blocks between yields, so pages get as long as it took
+                await asyncio.sleep(min(time.monotonic() - started, _MAX_REST))
+            await self._make_room()
+            started = time.monotonic()
 
-    def _pull(self, source: Iterable[Any]) -> None:
-        for value in source:
+    async def _make_room(self) -> None:
+        while self._is_full():
+            self._room.clear()
+            await self._room.wait()
+
+    def _pull(self, values: Iterator[Any]) -> bool:
+        """Returns whether there may be more."""
+        until = time.monotonic() + _SLICE
+        for value in values:
             self._add(value)
-            while self._is_full() and not self._closed:
-                self._emptied.wait()
-                self._emptied.clear()
-            if self._closed:
-                return
+            if self._is_full() or time.monotonic() > until:
+                return True
+        return False
+
+    async def _pull_async(self, values: AsyncIterator[Any]) -> bool:
+        until = time.monotonic() + _SLICE
+        async for value in values:
+            self._add(value)
+            if self._is_full() or time.monotonic() > until:
+                return True
+        return False
 
     def _add(self, value: Any) -> None:
-        # `start()` may set attributes such as `allowed_domains` before its first yield.
-        plan = self._plan
-        encoder = self._encoder = self._encoder or Encoder(
-            self._job, plan.stages, plan.largest_value
-        )
+        if not self._has_yielded:
+            self._has_yielded = True
+            self._rules.reread()
         if isinstance(value, str) and isinstance(self._job, Spider):
             value = Request(value)
         if isinstance(value, Task):
-            entry = encoder.task(value)
+            entry = self._encoder.task(value)
         elif not isinstance(value, Request):
             raise UsageError(f"start() yielded a {type(value).__name__}, not a Request or a Task")
         elif value.flaw:
             url = redact(value.url)[:200]
             hint = "; it needs the scheme https:// or http://" * (value.flaw == urls.NOT_HTTP)
             raise UsageError(f"the start URL {url!r} is {value.flaw}{hint}")
-        elif (
-            not value.callback and not isinstance(value, Download) and not hook(self._job, "parse")
-        ):
+        elif not (value.callback or isinstance(value, Download) or hook(self._job, "parse")):
             raise UsageError(f"{type(self._job).__name__} has no parse method for its start URLs")
-        elif not urls.within(value.url, encoder.domains):
-            self.tallies["dropped", STRAY_STARTS] += 1
-            return
         else:
-            entry = encoder.request(value)
-        with self._lock:
-            self._batch.append(entry)
-            self._bytes += len(entry.spec or "")
-
-
-def _each(source: Any) -> Iterable[Any]:
-    return [source] if isinstance(source, Request | Task | str) else source or ()
+            entry = self._encoder.request(value)
+        self.waiting.append(entry)
+        self._bytes += len(entry.spec or "")

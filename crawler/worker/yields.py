@@ -1,12 +1,15 @@
 """Gathering what a callback yields. None of it is stored unless the callback succeeds."""
 
-from collections.abc import Iterable
+import inspect
+from collections.abc import Callable, Coroutine, Iterable
+from contextlib import aclosing, closing
 from typing import Any
 
 from crawler import urls
 from crawler.errors import BadResult
 from crawler.records.work import Entry, Item, Tallies
 from crawler.spider.request import Download, Request, Task
+from crawler.spider.response import Response
 from crawler.worker.encoding import Encoder, is_item
 
 MAX_YIELDS = 1_000_000
@@ -48,11 +51,31 @@ class Yields:
         # Under a depth limit, a shorter road to a known page is news.
         self._known_within = depth if max_depth is not None else 2**31
 
+    def gather(
+        self, callback: Callable[[Response], Any], response: Response
+    ) -> Coroutine[Any, Any, None] | None:
+        """Run a callback of any kind. If it is `async`, the rest is for the caller to await."""
+        result = callback(response)
+        if inspect.iscoroutine(result) or inspect.isasyncgen(result):
+            return self._gather_async(result)
+        self.add_all(result)
+        return None
+
+    async def _gather_async(self, result: Any) -> None:
+        if inspect.iscoroutine(result):
+            return self.add_all(await result)
+        async with aclosing(result):
+            async for value in result:
+                self.add(value)
+        return None
+
     def add_all(self, result: Any) -> None:
-        if (
-            isinstance(result, Iterable)
-            and not isinstance(result, str | bytes)
-            and not is_item(result)
+        if inspect.isgenerator(result):
+            with closing(result):  # if a value is refused, its `finally` blocks still run now
+                for value in result:
+                    self.add(value)
+        elif isinstance(result, Iterable) and not (
+            isinstance(result, str | bytes) or is_item(result)
         ):
             for value in result:
                 self.add(value)
@@ -83,7 +106,7 @@ class Yields:
                 depth = seen.older.get(identity)
             if (depth is not None and depth <= self._known_within) or identity in self.found:
                 return
-            if not urls.within(request.url, self._encoder.domains):
+            if not urls.within(request.url, self._encoder.rules.domains):
                 flaw = urls.OFF_SITE
             elif self._too_deep and not isinstance(request, Download):
                 flaw = urls.TOO_DEEP

@@ -28,7 +28,7 @@ from website import in_turn, links, reply, slowly
         (["job", "-s", "concurrency=0"], "bad value '0' for 'concurrency'"),
         (["job", "-s", "delay=nan"], "'delay'"),
         (["job", "-s", "ca_file=none.pem"], "none.pem"),
-        (["job", "-s", "proxy=socks5://me:hush@h"], "me:***@h"),
+        (["job", "-s", "proxy=ftp://me:hush@h"], "me:***@h"),
         (["job", "-a", "oops"], "NAME=VALUE"),
         (["job", "-a", "colour=red"], "use --fresh to start over"),
         (["job", "--fresh", "-a", "start_urls=example.com"], "has no scheme"),

@@ -201,9 +201,9 @@ def test_a_stop_in_a_sitemap_or_in_start_leaves_the_rest_to_fetch(project, site)
     site.pages = dict.fromkeys(paths, "x")
     site.pages["/map.txt"] = "\n".join(map(site.url, paths[:20]))
     halting = """
-def start(self):
+async def start(self):
     for number, url in enumerate(self.start_urls):
-        if number == 10 and not os.path.exists("go"): time.sleep(600)
+        if number == 10 and not os.path.exists("go"): await asyncio.sleep(600)
         yield url
 """
     project.spider(
@@ -228,9 +228,9 @@ def test_backoff_and_attempts_survive_a_restart(project, site):
 def test_a_run_that_stops_in_start_does_not_hold_up_the_others(project, site):
     urls = site.tree(150, wait=0.05)
     start = """
-def start(self):
+async def start(self):
     yield self.start_urls[0]
-    time.sleep(600 * os.path.exists("halt"))
+    await asyncio.sleep(600 * os.path.exists("halt"))
 """
     site.brake_at = 10
     project.spider(site.url("/0"), body=FOLLOW + start)

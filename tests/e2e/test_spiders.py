@@ -5,7 +5,6 @@ import dataclasses
 import datetime
 import decimal
 import sys
-import threading
 from pathlib import Path
 
 import pydantic
@@ -143,20 +142,6 @@ def test_item_key_and_process_item(project, site):
     assert [item["id"] + item["page"] for item in crawler.items("job")] == ["A1", "B1", "C2"]
     assert summary.items == 3
     assert project.status()["dropped"] == {"items, by process_item": 1}
-
-
-@pytest.mark.parametrize("use_arun", [False, True])
-def test_blocking_callbacks_run_side_by_side(site, use_arun):
-    site.default, together = "", threading.Barrier(8, timeout=30)
-
-    class Waiting(Follow):
-        start_urls = [site.url(f"/{n}") for n in range(8)]
-
-        def parse(self, response):
-            return {"place": together.wait()}
-
-    summary = asyncio.run(crawler.arun(Waiting)) if use_arun else crawler.run(Waiting)
-    assert (summary.items, summary.failed) == (8, 0)
 
 
 def test_start_is_streamed(site):

@@ -1,1 +1,32 @@
-"""What puts one request on the wire and brings back its response."""
+"""What puts one request on the wire and brings back its response. httpx is imported on need."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from crawler.fetch.backends.base import Backend, NetworkError
+from crawler.fetch.backends.curl import CurlBackend
+from crawler.settings import Settings
+
+if TYPE_CHECKING:
+    import httpx
+
+
+def open_backend(
+    settings: Settings, transport: "httpx.AsyncBaseTransport | None", clock: Callable[[], float]
+) -> Backend:
+    if transport is None:
+        return CurlBackend(settings, clock)
+    from crawler.fetch.backends.transport import TransportBackend
+
+    return TransportBackend(transport, settings, clock)
+
+
+def network_error_in(error: Exception) -> NetworkError | None:
+    """What an error that the spider let through means, if it is one of httpx's."""
+    import httpx
+
+    from crawler.fetch.backends.transport import from_httpx
+
+    if not isinstance(error, httpx.TransportError):
+        return None
+    return error.__context__ if isinstance(error.__context__, NetworkError) else from_httpx(error)

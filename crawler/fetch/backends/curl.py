@@ -61,7 +61,6 @@ class CurlBackend:
         return await self._transfers.run(transfer, self._exchange(transfer))
 
     async def close(self) -> None:
-        self._resolver.close()
         await self._multi.aclose()
         self._idle.clear()
         self._authorities.close()

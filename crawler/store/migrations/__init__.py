@@ -36,8 +36,8 @@ def stored_format(tx: Transaction) -> int | None:
 
 def upgrade(tx: Transaction, found: int, name: str, lock_folder: Path) -> None:
     def refuse_workers() -> None:
-        roster = tx.execute(sa.select(*schema.workers.c["id", "name", "heartbeat", "lease"]))
-        if alive := [row.name for row in roster.all() if _is_alive(tx, row, lock_folder)]:
+        members = tx.execute(sa.select(*schema.workers.c["id", "name", "heartbeat", "lease"]))
+        if alive := [row.name for row in members.all() if _is_alive(tx, row, lock_folder)]:
             raise UsageError(
                 f"{name} must be upgraded to format {schema.FORMAT}, but workers of an older "
                 f"version are using it ({', '.join(alive)}); stop them, and run this again"
@@ -72,7 +72,8 @@ def _alone(tx: Transaction) -> Iterator[None]:
 
 
 def _stamp(tx: Transaction) -> None:
-    tx.insert(schema.version, "version", [(schema.FORMAT,)], ignore=True)
+    if stored_format(tx) != schema.FORMAT:
+        tx.execute(sa.insert(schema.version).values(version=schema.FORMAT))
 
 
 def _is_alive(tx: Transaction, worker: Any, lock_folder: Path) -> bool:

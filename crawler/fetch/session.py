@@ -3,23 +3,16 @@
 import asyncio
 import contextvars
 import logging
-from collections.abc import Callable
-from functools import partial
-from typing import Any
-
-import httpx
+from collections.abc import Awaitable, Callable
+from typing import Protocol
 
 from crawler.errors import Fail, Halted, explain
+from crawler.fetch.backends import network_error_in
 from crawler.fetch.cookies import Cookies
-from crawler.hosts.retries import RetryPolicy
+from crawler.hosts.retries import backoff
 from crawler.records.rounds import COOKIES, Note, Reply, Round
 from crawler.settings import Settings
-from crawler.store import sessions
-from crawler.store.frontier import Frontier
-from crawler.store.transaction import Transaction
-from crawler.store.writer import Writer
-from crawler.threads import Threads
-from crawler.worker import usercode
+from crawler.spider.hooks import Hooks
 
 log = logging.getLogger("crawler")
 
@@ -28,33 +21,35 @@ _POLL = 0.1
 _signing_in = contextvars.ContextVar("signing_in", default=False)
 
 
-class Session:
-    """`epoch` rises with each login. A response from an earlier one says nothing of this one."""
+class SessionStore(Protocol):
+    def notes(self, scope: str) -> Awaitable[list[Note]]: ...
+    def begin_login(self, known: int) -> Awaitable[tuple[int, bool]]: ...
+    def end_login(self, logins: int, notes: list[Note]) -> Awaitable[None]: ...
 
+
+class Session:
     def __init__(
         self,
         settings: Settings,
-        login: Callable[[], Any] | None,
-        frontier: Frontier,
-        writer: Writer,
+        store: SessionStore,
+        hooks: Hooks,
         clock: Callable[[], float],
+        *,
         has_cookies: bool,
+        offline: bool,
     ) -> None:
-        self.epoch = 0
         self.cookies = Cookies(self, clock)
-        self._settings, self._login = settings, login
-        self._frontier, self._writer = frontier, writer
+        self._settings, self._store, self._hooks = settings, store, hooks
         self._has_cookies = has_cookies
         self._unsaved: list[Note] = []
         self._logins = 0
         self._renewal: asyncio.Task[None] | None = None
-        self._signed_in = login is None
+        self._signed_in = offline or not hooks.signs_in
 
     async def load(self, scope: str) -> list[Note]:
         if scope.startswith(COOKIES) and not self._has_cookies:
             return []
-        query = partial(sessions.load, job=self._frontier.job, scope=scope)
-        return await self._writer.call(partial(self._frontier.db.read, query))
+        return await self._store.notes(scope)
 
     def save(self, note: Note) -> None:
         self._has_cookies |= note.scope.startswith(COOKIES)
@@ -76,7 +71,7 @@ class Session:
         self._logins, self._has_cookies, self._signed_in = logins, True, True
         self._unsaved.clear()
         self.cookies.forget()
-        self.epoch += 1
+        self.cookies.epoch += 1
 
     @property
     def is_signing_in(self) -> bool:
@@ -94,9 +89,9 @@ class Session:
 
     def expire(self, epoch: int) -> None:
         """A request made in `epoch` was turned away."""
-        if self._login is None:
+        if not self._hooks.signs_in:
             raise Halted("logged_out() is true, and the spider has no login() to call")
-        if epoch == self.epoch:
+        if epoch == self.cookies.epoch:
             self._signed_in = False
 
     def close(self) -> None:
@@ -105,13 +100,9 @@ class Session:
 
     async def _renew(self) -> None:
         _signing_in.set(True)
-        self.epoch += 1
-        frontier = self._frontier
+        self.cookies.epoch += 1
         while True:
-            begin = partial(
-                sessions.begin_login, job=frontier.job, worker=frontier.worker, known=self._logins
-            )
-            logins, mine = await self._writer.call(partial(frontier.fenced, begin))
+            logins, mine = await self._store.begin_login(self._logins)
             if mine or logins != self._logins:
                 break
             await asyncio.sleep(_POLL)
@@ -121,34 +112,22 @@ class Session:
             # A login that set no cookie cannot be shared, so each worker does its own.
             logins += self.cookies.received > received
             notes, self._unsaved = self._unsaved, []
-
-            def publish(tx: Transaction) -> None:
-                sessions.save(tx, frontier.job, frontier.worker, notes)
-                sessions.end_login(tx, frontier.job, frontier.worker, logins)
-
-            await self._writer.call(partial(frontier.fenced, publish))
+            await self._store.end_login(logins, notes)
             self._logins, self._signed_in = logins, True
         else:
             self._adopt(logins)
         self._renewal = None
 
     async def _sign_in(self) -> None:
-        login = self._login
-        assert login
-        threads = None if usercode.is_async(login) else Threads(1)
-        policy, timeout = RetryPolicy(self._settings), self._settings.task_timeout
         for attempt in range(1, max(_TRIES, self._settings.max_attempts) + 1):
             try:
                 log.info("signing in")
-                return await usercode.call(
-                    lambda _: login(), None, lambda _: None, threads, timeout
-                )
+                return await self._hooks.login()
             except Halted:
                 raise
             except Exception as error:
                 reason = explain(error)[1]
-                unsent = isinstance(error, httpx.TransportError)
-                if isinstance(error, Fail) or (attempt >= _TRIES and not unsent):
+                if isinstance(error, Fail) or (attempt >= _TRIES and not network_error_in(error)):
                     break
-                await asyncio.sleep(policy.backoff(attempt))
+                await asyncio.sleep(backoff(self._settings, attempt))
         raise Halted(f"login() keeps failing, so the crawl has stopped:\n{reason}")

@@ -1,0 +1,104 @@
+"""The layer that waits for the login, and fetches again what comes back logged out."""
+
+import asyncio
+import contextlib
+from collections import deque
+from dataclasses import replace
+
+from crawler import urls
+from crawler.errors import Fail, Halted, Retry, Setback, Skip
+from crawler.fetch.backends.base import NetworkError
+from crawler.fetch.base import Fetch, Purpose, Send
+from crawler.fetch.session import Session
+from crawler.hosts.scheduler import Scheduler, Slot
+from crawler.records.page import Page
+from crawler.spider.hooks import Hooks
+from crawler.spider.request import Request
+from crawler.text import redact
+
+_FRESH_LOGINS = 2  # for one page, before it is given up on
+_PROBES = 3
+_HOPELESS_PAGES = 3  # in a row, before the login is
+
+
+class Login:
+    """`has_worked` says whether any page of this job has ever come through."""
+
+    def __init__(
+        self, below: Send, scheduler: Scheduler, session: Session, hooks: Hooks, has_worked: bool
+    ) -> None:
+        self._below, self._scheduler, self._session = below, scheduler, session
+        self._hooks, self._has_worked = hooks, has_worked
+        self._hopeless: set[str] = set()
+        self._passed: deque[Request] = deque(maxlen=_PROBES)
+        self._proven: int | None = None  # the epoch in which the login was last seen to work
+        self._checking = asyncio.Lock()
+
+    async def send(self, fetch: Fetch) -> Page:
+        session, request = self._session, fetch.request
+        for logins in range(_FRESH_LOGINS + 1):
+            if not session.is_ready:
+                fetch.slot.release()
+                await session.ready()
+            fetch.epoch = session.cookies.epoch
+            if not self._hooks.checks_login or session.is_signing_in:
+                return await self._below(fetch)
+            try:
+                page = await self._below(fetch)
+            except Skip as skip:
+                # Sign-in pages are often on another host, or barred by robots.txt.
+                page, is_elsewhere = Page(skip.url, 302), skip.url != request.url
+                if not is_elsewhere or urls.flaw(skip.url):
+                    raise
+                if not await self._hooks.logged_out(page, request):
+                    raise
+            else:
+                if not await self._hooks.logged_out(page, request):
+                    self._note_success(fetch)
+                    return page
+            fetch.redirects.clear()
+            if fetch.sink:
+                fetch.sink.discard()
+            if logins < _FRESH_LOGINS:
+                async with self._checking:
+                    session.expire(fetch.epoch)
+        raise await self._give_up(fetch, page.status)
+
+    def _note_success(self, fetch: Fetch) -> None:
+        if fetch.claim:
+            self._has_worked = True
+            self._hopeless.clear()
+            if fetch.request.method == "GET" and not fetch.sink:
+                self._passed.append(fetch.request)
+
+    async def _give_up(self, fetch: Fetch, status: int) -> Exception:
+        self._hopeless.add(url := fetch.request.url)
+        if not self._has_worked or len(self._hopeless) >= _HOPELESS_PAGES:
+            if await self._login_works():
+                return Fail(cause="logged out, though the login works", status=status)
+            return Halted(
+                f"the login keeps failing: {redact(url)} is still logged_out() after "
+                f"{_FRESH_LOGINS} fresh logins. Check the credentials."
+            )
+        # Leave it pending for now: if others follow, the login is at fault and not the page.
+        kind = Fail if fetch.claim and fetch.claim.attempts else Retry
+        return kind(cause="logged out after a fresh login", status=status)
+
+    async def _login_works(self) -> bool:
+        """Whether some page opens with the session, and not without it."""
+
+        async def bounces(probe: Fetch) -> bool:
+            return await self._hooks.logged_out(await self._below(probe), probe.request)
+
+        async with self._checking:
+            await self._session.ready()
+            if self._proven == (epoch := self._session.cookies.epoch):
+                return True
+            for request in [*self._passed]:
+                probe = Fetch(request, Purpose.DIRECT, Slot(self._scheduler), epoch=epoch)
+                with contextlib.suppress(Setback, NetworkError):
+                    anonymous = replace(probe, cookie_scope="no site", redirects=[])
+                    if await bounces(anonymous) and not await bounces(probe):
+                        self._proven = epoch
+                        return True
+        return False

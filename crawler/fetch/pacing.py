@@ -1,0 +1,75 @@
+"""The layer that makes each request wait for a slot at its host, and reports the host's answer."""
+
+import logging
+from bisect import bisect_left
+from email.utils import mktime_tz, parsedate_tz
+
+from crawler import urls
+from crawler.errors import DeadHost
+from crawler.fetch.base import Fetch, Purpose, Send
+from crawler.hosts.health import Answered, is_dead, is_passing
+from crawler.hosts.scheduler import Scheduler
+from crawler.records.page import Page
+from crawler.records.work import LATENCY_BUCKETS, Tallies
+from crawler.settings import Settings
+
+log = logging.getLogger("crawler")
+
+_MAX_PAUSE = 86400
+_NOTABLE_PAUSE = 5
+
+
+class Pacing:
+    def __init__(
+        self, below: Send, settings: Settings, scheduler: Scheduler, tallies: Tallies
+    ) -> None:
+        self._below, self._settings, self._tallies = below, settings, tallies
+        self._scheduler, self._clock = scheduler, scheduler.clock
+
+    async def send(self, fetch: Fetch) -> Page:
+        host, purpose = urls.host(fetch.request.url), fetch.purpose
+        health = self._scheduler.queue(host).health
+        if purpose is not Purpose.DIRECT and is_dead(health, self._clock(), self._settings):
+            raise DeadHost(f"cannot connect: {host} has never answered", cause="cannot connect")
+        # A browser keeps to `per_host`, but does not pause between a page's own requests.
+        patient, paced = purpose in (Purpose.DIRECT, Purpose.PROBE), purpose is not Purpose.ASSET
+        await fetch.slot.acquire(host, patient=patient, paced=paced)
+        try:
+            fetch.sent_at = self._clock()
+            page = await self._below(fetch)
+            self._report(host, fetch, page)
+        finally:
+            fetch.slot.release()
+        return page
+
+    def _report(self, host: str, fetch: Fetch, page: Page) -> None:
+        now, before = self._clock(), self._scheduler.queue(host).health
+        asked = retry_after(page, now) if is_passing(page.status) else None
+        attempt = fetch.claim.attempts + 1 if fetch.claim else 1
+        answer = Answered(urls.scheme(page.url), page.status, asked, attempt)
+        if not self._scheduler.report(host, answer).down_since and before.down_since:
+            log.warning("%s is back", host)
+        if asked and asked >= _NOTABLE_PAUSE and before.paused_until <= now:
+            log.warning("%s asks for a pause of %.0f s", host, asked)
+        seconds = now - fetch.sent_at
+        self._tallies["latency", str(bisect_left(LATENCY_BUCKETS, seconds))] += 1
+        self._tallies["total", "microseconds"] += int(seconds * 1e6)
+
+
+def retry_after(page: Page, now: float) -> float | None:
+    value = (page.header("retry-after") or "").strip()
+    try:
+        seconds = float(value)
+    except ValueError:
+        if not (until := _moment(value)):
+            return None
+        seconds = until - (_moment(page.header("date") or "") or now)  # on the server's own clock
+    return min(seconds, _MAX_PAUSE) if seconds > 0 else None
+
+
+def _moment(date: str) -> float | None:
+    try:
+        parts = parsedate_tz(date)
+        return parts and mktime_tz(parts)
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,104 @@
+"""A host's health, as a pure function of what has happened to it.
+
+A host that answers 429 or 503 is *paused* and slowed. One that stops answering gets a strike, and
+a longer pause, for each try. It is then *down* if it had ever answered, and after enough strikes
+*dead* if it had not. One good answer clears its strikes.
+"""
+
+from typing import NamedTuple
+
+from crawler.hosts.retries import backoff
+from crawler.records.rounds import Health
+from crawler.settings import Settings
+
+_RECOVERY = 0.85  # each good answer leaves this much of a slowdown
+_DEAD_FOR = 60
+
+
+class Answered(NamedTuple):
+    scheme: str
+    status: int
+    retry_after: float | None = None
+    attempt: int = 1
+
+
+class Unreachable(NamedTuple):
+    scheme: str
+    sent_at: float
+
+
+class CrawlDelay(NamedTuple):
+    seconds: float
+
+
+Event = Answered | Unreachable | CrawlDelay
+
+
+def is_passing(status: int) -> bool:
+    """Whether the same request may well succeed later."""
+    return status >= 500 or status in (408, 429)
+
+
+def after(health: Health, event: Event, now: float, settings: Settings) -> Health:
+    if isinstance(event, Answered):
+        return _answered(health, event, now, settings)
+    if isinstance(event, Unreachable):
+        return _unreachable(health, event, now, settings)
+    return health._replace(crawl_delay=event.seconds)
+
+
+def has_answered(health: Health, scheme: str) -> bool:
+    return scheme in health.answered.split()
+
+
+def is_dead(health: Health, now: float, settings: Settings) -> bool:
+    """It has never answered, and we have stopped asking for a while."""
+    given_up = not health.answered and health.strikes >= max(3, settings.max_attempts)
+    return given_up and now < health.paused_until + _DEAD_FOR
+
+
+def is_stranded(health: Health, now: float, settings: Settings) -> bool:
+    """It has been down, or asks us to stay away, for longer than we wait."""
+    longest = max(now - (health.down_since or now), health.paused_until - now)
+    return longest > settings.outage_patience
+
+
+def _answered(health: Health, event: Answered, now: float, settings: Settings) -> Health:
+    if not has_answered(health, event.scheme):
+        health = health._replace(answered=f"{health.answered} {event.scheme}".strip(), strikes=0)
+    if not is_passing(event.status):
+        return _recovered(health, now, settings) if health.strikes or health.slowdown else health
+    if not event.retry_after and event.status not in (429, 503):
+        return health
+    if health.paused_until <= now:  # requests that were in flight together slow it once
+        least = max(2 * settings.delay, settings.backoff_base / 4)
+        most = max(8 * settings.delay, 2 * settings.backoff_base)
+        health = health._replace(slowdown=min(max(2 * health.slowdown, least), most))
+    return _paused(health, now + (event.retry_after or backoff(settings, event.attempt)))
+
+
+def _recovered(health: Health, now: float, settings: Settings) -> Health:
+    is_slow = health.slowdown > max(settings.delay / 2, 0.01)
+    return health._replace(
+        strikes=0,
+        down_since=None,
+        back_at=now if health.down_since else health.back_at,
+        slowdown=health.slowdown * _RECOVERY if is_slow else 0,
+    )
+
+
+def _unreachable(health: Health, event: Unreachable, now: float, settings: Settings) -> Health:
+    worked = has_answered(health, event.scheme)
+    if health.answered and not worked:
+        return health  # it serves only the other scheme
+    if event.sent_at >= health.struck_at:  # requests that were in flight together are one strike
+        health = _paused(health._replace(strikes=health.strikes + 1, struck_at=now), now)
+        if not is_dead(health, now, settings):
+            health = _paused(health, now + max(0.05, backoff(settings, health.strikes)))
+    if worked and not health.down_since:
+        health = health._replace(down_since=now, strikes=health.strikes or 1)
+    return health
+
+
+def _paused(health: Health, until: float) -> Health:
+    return health._replace(paused_until=max(health.paused_until, until))

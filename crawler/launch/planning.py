@@ -1,0 +1,113 @@
+"""From a run's options to its plan, all checked before the stored job is touched."""
+
+import inspect
+import logging
+import resource
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict
+
+import msgspec
+
+from crawler import arguments
+from crawler.errors import UsageError
+from crawler.records.work import number
+from crawler.settings import Settings, load_settings
+from crawler.spider.jobs import Job, Spider, name_of, stages_of
+from crawler.store.store import Store, locate
+from crawler.worker.plan import Plan
+
+if TYPE_CHECKING:
+    import httpx
+
+log = logging.getLogger("crawler")
+
+_MAX_WORKERS = 256
+_FILES_PER_REQUEST = 3  # a socket in use, and two that lie idle
+_SPARE_FILES = 100
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `crawler.run`, which match the command's options."""
+
+    db: str | Path | None
+    job: str | None
+    args: Mapping[str, Any]
+    settings: Mapping[str, Any]
+    input: str | Path | None
+    limit: int | None
+    fresh: bool
+    refresh: bool
+    reparse: bool
+    workers: int
+    broker: str | None
+    transport: "httpx.AsyncBaseTransport | None"
+
+
+def make_plan(cls: type[Job], options: Options) -> Plan:
+    if not (isinstance(cls, type) and issubclass(cls, Job)):
+        raise UsageError(f"expected a subclass of Spider or Batch, not {cls!r}")
+    name = options.get("job") or name_of(cls)
+    db, stages = locate(name, options.get("db")), stages_of(cls)
+    settings = _within_open_files(load_settings(cls.settings, options.get("settings", {})))
+    _check(cls, options, settings, stages)
+    args, source = options.get("args", {}), options.get("input")
+    with Store(db, name) as store:
+        job = store.job() if options.get("reparse") else store.find()
+        if job and not options.get("fresh") and not store.is_empty():
+            args = arguments.recall(
+                name, job.arguments, args, need_secrets=not options.get("reparse")
+            )
+            if not source and job.input and (Path(job.input).is_file() or not job.seeded):
+                source = job.input
+        largest_value = store.largest_value()
+    chosen: dict[str, Any] = {key: value for key, value in options.items() if key != "job"}
+    chosen |= {"db": db, "settings": settings, "args": args, "input": source and Path(source)}
+    if options.get("limit"):
+        chosen["workers"] = 1  # so that the count is exact
+    return Plan(
+        cls=cls, name=name, stages=stages, code=_code(cls), largest_value=largest_value, **chosen
+    )
+
+
+def _check(cls: type[Job], options: Options, settings: Settings, stages: tuple[str, ...]) -> None:
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise UsageError(f"unknown option '{unknown.pop()}'")
+    if not 1 <= options.get("workers", 1) <= _MAX_WORKERS:
+        raise UsageError(f"workers must be between 1 and {_MAX_WORKERS}")
+    if (limit := options.get("limit")) is not None and limit < 1:
+        raise UsageError("the limit must be at least 1")
+    if options.get("fresh") and options.get("refresh"):
+        raise UsageError("--fresh starts over and --refresh revisits: choose one")
+    if options.get("broker") and issubclass(cls, Spider):
+        raise UsageError("--broker is for batch jobs; a spider's workers share --db alone")
+    for stage in settings.rate_limit if isinstance(settings.rate_limit, dict) else ():
+        if stage not in stages:
+            raise UsageError(f"rate_limit names '{stage}', which is not one of the stages")
+    for name in options.get("args", {}):
+        if name.startswith("_") or callable(getattr(cls, name, None)):
+            raise UsageError(f"-a {name} would replace a part of {cls.__name__}")
+        if name in ("settings", "stages") or not name.isidentifier():
+            raise UsageError(f"'{name}' cannot be the name of an argument")
+
+
+def _code(cls: type[Job]) -> int | None:
+    try:
+        return number(Path(inspect.getfile(cls)).read_text(errors="replace"))
+    except (OSError, TypeError):
+        return None
+
+
+def _within_open_files(settings: Settings) -> Settings:
+    """Raise this process's limit on open files, and lower `concurrency` if that is not enough."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _SPARE_FILES + _FILES_PER_REQUEST * settings.concurrency
+    if soft == resource.RLIM_INFINITY or soft >= wanted:
+        return settings
+    soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    if soft == wanted:
+        return settings
+    most = max(1, (soft - _SPARE_FILES) // _FILES_PER_REQUEST)
+    log.warning("the limit of %d open files allows a concurrency of only %d", soft, most)
+    return msgspec.structs.replace(settings, concurrency=most)

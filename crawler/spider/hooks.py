@@ -1,0 +1,72 @@
+"""The methods of a job that the fetch chain calls, each on the spider's thread."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from crawler.errors import Fail, Halted, Setback, explain
+from crawler.records.page import Page
+from crawler.spider.jobs import Job, hook
+from crawler.spider.request import Request
+from crawler.spider.response import Response
+from crawler.spider.rules import Rules
+from crawler.spider.thread import SpiderThread, outside_loop
+
+
+class Hooks:
+    def __init__(self, job: Job, rules: Rules, thread: SpiderThread) -> None:
+        self.job, self.rules, self.thread = job, rules, thread
+        self.signs_in = hook(job, "login") is not None
+        self.prepares = hook(job, "prepare_request") is not None
+        self._logged_out = hook(job, "logged_out")
+        self.checks_login = self._logged_out is not None
+
+    def respond(self, page: Page, request: Request) -> Response:
+        return Response(page, request, self.rules.encoding, self.rules.domains)
+
+    async def login(self) -> None:
+        await self.thread.call(partial(outside_loop, self.job.login))
+
+    async def logged_out(self, page: Page, request: Request) -> bool:
+        if self._logged_out is None or page.status == 304:
+            return False
+        try:
+            return bool(
+                await self.thread.call(partial(self._logged_out, self.respond(page, request)))
+            )
+        except Exception as error:
+            cause, text = explain(error)
+            raise Fail(text, cause=cause, status=page.status) from None
+
+    async def prepare(
+        self, method: str, url: str, headers: dict[str, str], body: bytes
+    ) -> tuple[str, str, dict[str, str], bytes]:
+        import httpx
+
+        try:
+            fields = httpx.Headers(headers, encoding="utf-8")
+            request = httpx.Request(method, url, headers=fields, content=body)
+        except (httpx.InvalidURL, ValueError) as error:
+            raise Fail(f"the request cannot be sent: {error}", cause="bad request") from None
+        parsed = request.url
+        # The backend adds these, to fit whatever the hook makes of the request.
+        for name in {"Host", "Content-Length"} - headers.keys():
+            request.headers.pop(name, None)
+        try:
+            await self.thread.call(partial(self.job.prepare_request, request))
+        except (Setback, Halted):
+            raise
+        except Exception as error:
+            raise Halted(f"prepare_request() failed:\n{explain(error)[1]}") from None
+        url = url if request.url == parsed else str(request.url)  # httpx respells URLs
+        headers = {name.decode(): value.decode() for name, value in request.headers.raw}
+        return request.method, url, headers, request.content
+
+    def actions(self, request: Request) -> Callable[[Any], Awaitable[Any]] | None:
+        """What the request wants done in the browser's page."""
+        if not (named := request.actions):
+            return None
+        method = getattr(self.job, named, None) if isinstance(named, str) else named
+        if method is None:
+            raise Fail(f"the spider no longer has the actions '{named}'")
+        return lambda page: self.thread.call(partial(method, page))

@@ -1,0 +1,42 @@
+"""The attributes by which a job steers the engine, checked and normalised."""
+
+from functools import lru_cache
+from typing import Any
+
+from w3lib.encoding import resolve_encoding
+
+from crawler import urls
+from crawler.errors import UsageError
+from crawler.settings import as_list
+from crawler.spider.jobs import Job
+
+_hostnames = lru_cache(maxsize=1)(urls.hostnames)
+
+
+class Rules:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.reread()
+
+    def reread(self) -> None:
+        """`start()` may set any of them."""
+        job = self._job
+        self.key_fields = as_list(job.item_key)
+        listed = tuple(as_list(getattr(job, "allowed_domains", ())))
+        self.domains = _hostnames(listed, "allowed_domains")
+        self.statuses = _statuses(getattr(job, "accept_statuses", ()))
+        self.encoding = job.encoding and resolve_encoding(job.encoding)
+        if job.encoding and not self.encoding:
+            raise UsageError(f"the spider's encoding {job.encoding!r} is unknown")
+
+    def accepts(self, status: int) -> bool:
+        """Whether a response with this status reaches its callback."""
+        return 200 <= status < 300 or status in self.statuses
+
+
+def _statuses(written: Any) -> frozenset[int]:
+    try:
+        listed = as_list(str(written)) if isinstance(written, str | int) else written
+        return frozenset(map(int, listed))
+    except (TypeError, ValueError):
+        raise UsageError(f"accept_statuses must list numbers, not {written!r}") from None

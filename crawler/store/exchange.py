@@ -1,0 +1,165 @@
+"""The transaction of a round: settle what a worker finished, add what it found, claim more."""
+
+import logging
+import time
+from collections.abc import Callable
+from functools import partial
+
+import sqlalchemy as sa
+
+from crawler.records.page import PackedPage
+from crawler.records.rounds import Demand, Reply, Round
+from crawler.records.work import Mode, State, stage_of, stage_queue
+from crawler.settings import Settings
+from crawler.store import claims, intake, membership, redirects, reports, results, sessions
+from crawler.store.ledger import Ledger, Queue
+from crawler.store.schema import jobs, queues, work, workers
+from crawler.store.transaction import Transaction
+
+Result = tuple[Reply, Ledger]
+
+log = logging.getLogger("crawler")
+
+_CHORES = 0.08  # how often to look for what other workers, or the clock, have changed
+_NOTE_OVERLAP = 2.0  # a peer's transaction may commit this long after it read the clock
+_CONFLICTS_SHOWN = 5
+
+
+class Exchange:
+    """What it remembers between rounds only saves queries."""
+
+    def __init__(
+        self, job: int, worker: int, settings: Settings, reparse: bool, brokered: bool
+    ) -> None:
+        self._job, self._worker, self._settings = job, worker, settings
+        self._reparse, self._brokered = reparse, brokered
+        self._live: set[int] = set()
+        self._held: dict[str, int] = {}
+        self._chores_at = self._notes_at = 0.0
+        self._more_hosts = self._more_replays = False
+        self._conflicts_left = _CONFLICTS_SHOWN
+        self._note_stamps: dict[str, float] = {}
+
+    @property
+    def has_peers(self) -> bool:
+        return len(self._live) > 1
+
+    def run(
+        self,
+        commit: Callable[[Callable[[Transaction], Result]], Result],
+        round_: Round,
+        packed: dict[int, PackedPage],
+    ) -> Reply:
+        if chores := time.monotonic() - self._chores_at > _CHORES:
+            self._chores_at = time.monotonic()
+        reply, ledger = commit(partial(self._run, round_=round_, packed=packed, chores=chores))
+        for share in reply.shares:
+            if share.kept:
+                self._held[share.queue] = ledger.queues[share.queue].id
+            else:
+                self._held.pop(share.queue, None)
+        for key in ledger.conflicts[: self._conflicts_left]:
+            self._conflicts_left -= 1
+            log.warning("the task key %r came again with another payload, which was ignored", key)
+        return reply
+
+    def _run(
+        self, tx: Transaction, round_: Round, packed: dict[int, PackedPage], chores: bool
+    ) -> Result:
+        ledger, reply = Ledger(tx, self._job), Reply()
+        outcomes, depth_matters = round_.outcomes, self._settings.max_depth is not None
+        wakes = chores and not (self._reparse or self._brokered)
+        due = ledger.select(work.c.due <= tx.now, wait=False) if wakes else []
+        ledger.lock(self._touched(round_, chores), {row.queue for row in due})
+        ledger.move(due, State.READY)
+
+        results.settle(ledger, outcomes, depth_matters)
+        targets = redirects.settle(ledger, outcomes)
+        found = [
+            (e, targets.owners.get(o.claim.id) or o.claim.id) for o in outcomes for e in o.entries
+        ]
+        seeds = [(entry, None) for entry in round_.seeds]
+        intake.add(ledger, [*seeds, *found], depth_matters=depth_matters)
+        for entry in round_.seeds:
+            ledger.queues[entry.queue].named = True
+
+        self._claim(ledger, round_, reply, chores)
+        results.keep(ledger, outcomes, packed, targets)
+        ledger.tallies.add(round_.tallies)
+        ledger.flush()
+        self._share_notes(tx, round_, reply, chores)
+        if round_.seeded:
+            tx.execute(sa.update(jobs).where(jobs.c.id == self._job).values(seeded=1))
+            tx.execute(sa.update(workers).where(workers.c.id == self._worker).values(seeding=0))
+        reply.ended = round_.idle and not reply.claims and (self._reparse or self._has_ended(tx))
+        return reply, ledger
+
+    def _touched(self, round_: Round, chores: bool) -> set[str]:
+        everything = chores and self.has_peers
+        names = {name for name, demand in round_.demands.items() if demand.urgent or everything}
+        names.update(entry.queue for entry in round_.seeds)
+        for outcome in round_.outcomes:
+            names.add(outcome.claim.queue)
+            names.update(entry.queue for entry in outcome.entries)
+            if outcome.target:
+                names.add(outcome.target.queue)
+            if outcome.handover:
+                names.add(stage_queue(outcome.handover[0]))
+        return names
+
+    def _claim(self, ledger: Ledger, round_: Round, reply: Reply, chores: bool) -> None:
+        sharing = claims.Sharing(ledger, self._worker, self._settings, round_.task_room)
+        held = [ledger.queues[name] for name in round_.demands if name in ledger.queues]
+        new = [
+            queue
+            for name, queue in ledger.queues.items()
+            if name not in round_.demands and sharing.is_open(queue) and not stage_of(name)
+        ][: round_.host_room]
+        if (most := round_.host_room - len(new)) and (chores or self._more_hosts):
+            taken = {*self._held.values(), *(queue.id for queue in ledger.queues.values())}
+            discovered = claims.discover(ledger, taken, most)
+            self._more_hosts = len(discovered) == most
+            new += [queue for queue in discovered if queue.name not in round_.demands]
+        self._forget_dead(ledger.tx, held + new, chores)
+        for queue in held:
+            sharing.share(queue, round_.demands[queue.name])
+        for queue in new:
+            sharing.share(queue, Demand(holding=0, wanted=round_.rows_per_host))
+        reply.shares, reply.claims = sharing.shares, sharing.claim()
+        take = partial(claims.take_any, ledger, self._worker)
+        if round_.replay_room and (chores or self._more_replays or self._reparse):
+            replays = take(State.REPLAY, round_.replay_room)
+            self._more_replays = bool(replays)
+            reply.claims += replays
+        if round_.idle and not reply.claims:
+            offline = [work.c.mode == Mode.REPLAY] * self._reparse
+            reply.claims = take(State.SUSPECT, 1, *offline)
+            reply.alone = bool(reply.claims)
+
+    def _forget_dead(self, tx: Transaction, shared: list[Queue], chores: bool) -> None:
+        # A holder that we have not heard of may have just joined, so ask before dropping it.
+        if chores or any(queue.holders.keys() - self._live for queue in shared):
+            self._live = {member.id for member in membership.members(tx, self._job)}
+        for queue in shared:
+            queue.holders = {w: slots for w, slots in queue.holders.items() if w in self._live}
+
+    def _share_notes(self, tx: Transaction, round_: Round, reply: Reply, chores: bool) -> None:
+        notes = round_.notes
+        if self.has_peers and (notes or chores):
+            reply.logins, busy = sessions.login_state(tx, self._job, lock=bool(notes))
+            if reply.logins > round_.logins or busy not in (None, self._worker):
+                notes = []  # a sign-in page's cookies must not replace a peer's new session
+        sessions.save(tx, self._job, self._worker, notes)
+        # A link that a peer found may need the cookie that came with it.
+        if chores or (self.has_peers and reply.claims):
+            since = (self._notes_at or tx.now) - _NOTE_OVERLAP
+            stamps = sessions.changed_by_peers(tx, self._job, self._worker, since)
+            reply.stale_scopes = [s for s, at in stamps.items() if self._note_stamps.get(s) != at]
+            self._notes_at, self._note_stamps = tx.now, stamps
+
+    def _has_ended(self, tx: Transaction) -> bool:
+        stranded = reports.is_stranded(tx.now, self._settings.outage_patience)
+        left = sa.exists().where(queues.c.job == self._job, queues.c.unfinished > 0, ~stranded)
+        seeding = sa.exists().where(workers.c.job == self._job, workers.c.seeding == 1)
+        # One statement is one snapshot, on every database.
+        return not any(tx.execute(sa.select(left, seeding)).one())
