@@ -17,18 +17,18 @@ class Base:
     """The URL against which a page's links resolve."""
 
     def __init__(self, url: str, encoding: str) -> None:
-        self._url = url
-        self._encoding = encoding
+        self._url, self._encoding = url, encoding
         self._folder = url[: url.partition("?")[0].rfind("/") + 1]
         self._root = url[: url.index("/", 8) + 1]
 
     def link(self, href: str) -> Link:
         # The less of the base that a link depends on, the more pages share its cache entry.
-        href = href.partition("#")[0] if href[:1] > " " and " #" not in href else href
-        if href[:1] <= " " or href[0] == "?" or ":" in href[:6]:
+        if href[:1] <= " " or href[0] in "?#" or ":" in href[:6]:
             base = self._root if href.startswith(("http://", "https://")) else self._url
         else:
             base = self._root if href[0] == "/" else self._folder
+        if "#" in href and href[0] > " " and " #" not in href:
+            href = href.partition("#")[0]
         return (_cached if len(href) + len(base) < 500 else _resolve)(href, base, self._encoding)
 
 

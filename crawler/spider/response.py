@@ -88,7 +88,9 @@ class Response:
 
     @lazy
     def _tree(self) -> LexborHTMLParser:
-        return LexborHTMLParser(self.text)
+        encoding, text = self._decoded
+        is_same = encoding == "utf-8" and "\ufffd" not in text and self.content[:1] != b"\xef"
+        return LexborHTMLParser(self.content if is_same else text)  # it would encode text again
 
     def css(self, query: str) -> list[LexborNode]:
         return self._tree.css(_checked(query))
