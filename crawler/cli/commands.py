@@ -66,7 +66,6 @@ def run(options: Namespace) -> int:
 def _tune_interpreter() -> None:
     """Only the command does this. A program that calls `crawler.run` owns its interpreter."""
     gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
     sys.setswitchinterval(0.001)  # or a busy callback makes each database call wait 5 ms
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import difflib
+import gc
 import os
 import sys
 from typing import NoReturn
@@ -137,6 +138,7 @@ def main() -> int:
     try:
         if (options := _parse(sys.argv[1:])) is None:
             return 0
+        gc.set_threshold(50_000, 20, 20)
         from crawler.cli.commands import COMMANDS
 
         code = COMMANDS[options.command](options)

@@ -2,8 +2,6 @@
 
 import re
 
-from protego import Protego
-
 from crawler.text import plain_text
 
 MAX_SIZE = 512 * 1024  # the RFC asks for at least 500 KiB
@@ -29,11 +27,15 @@ def decode(body: bytes) -> str:
 class RobotsTxt:
     def __init__(self, text: str, token: str, fetched: float) -> None:
         self.expires = fetched + _LIFETIME
-        self._token = token
+        self._token, self._paths, self.crawl_delay = token, None, 0.0
+        if not text:
+            return
+        from protego import Protego
+
         # Protego departs from the RFC twice: it takes a group for `crawl` to mean `crawler` too,
         # and lets a line such as Crawl-delay split a group. So it is shown neither.
         text = _AGENT.sub(self._name_agent, "\n".join(text.splitlines()))
-        self._paths = Protego.parse(_EXTENSION.sub("", text)) if text else None
+        self._paths = Protego.parse(_EXTENSION.sub("", text))
         delay = Protego.parse(text).crawl_delay(token) if _EXTENSION.search(text) else 0
         self.crawl_delay = min(delay, _MAX_CRAWL_DELAY) if delay and delay > 0 else 0
 

@@ -106,11 +106,9 @@ class Request:
     def at(self, url: str, flaw: str | None = None) -> Self:
         """A copy for another resolved URL, at a fraction of the constructor's cost."""
         twin = object.__new__(type(self))
-        twin.__dict__ = self.__dict__.copy()
-        twin.url = url
-        twin.flaw = flaw
-        twin.meta = self.meta.copy()
-        twin.headers = self.headers.copy()
+        twin.__dict__ = fields = self.__dict__.copy()
+        fields["url"], fields["flaw"] = url, flaw
+        fields["meta"], fields["headers"] = fields["meta"].copy(), fields["headers"].copy()
         return twin
 
     def __repr__(self) -> str:

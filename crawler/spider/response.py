@@ -178,15 +178,12 @@ class Response:
         """Requests for the matching links that are in scope, other than media and archives."""
         template = Request.template(callback, options)
         template.confined = not self._domains
-        site, resolve = urls.site(self.url), self._base.link
-        hrefs = dict.fromkeys([node.attrs.get("href") for node in self.css(css)])
-        requests = []
-        for url, link_site, flaw, is_media in dict.fromkeys(
-            [resolve(href) for href in hrefs if href is not None]
-        ):
+        site, domains, requests = urls.site(self.url), self._domains, []
+        hrefs = [node.attrs.get("href") for node in self.css(css)]
+        for url, link_site, flaw, is_media in self._base.links(hrefs):
             if flaw:
                 self.dropped[flaw] += 1
-            elif not (urls.within(url, self._domains) if self._domains else link_site == site):
+            elif not (urls.within(url, domains) if domains else link_site == site):
                 self.dropped[urls.OFF_SITE] += 1
             elif is_media:
                 self.dropped[urls.MEDIA] += 1

@@ -59,7 +59,7 @@ _DUE = (
 def discover(ledger: Ledger, held: Collection[int], most: int) -> list[Queue]:
     """The hosts that have waited longest, other than those that a peer is changing right now."""
     values = {"job": ledger.job, "by": ledger.tx.now + HORIZON, "held": [*held], "most": most}
-    return ledger.adopt(ledger.tx.execute(_DUE, values).all())
+    return ledger.adopt(ledger.tx.rows(QueueRow, _DUE, **values))
 
 
 class Sharing:
@@ -129,7 +129,7 @@ class Sharing:
         )
         for chunk in chunks(self._amounts.items(), 8):
             union = " UNION ALL ".join(f"SELECT * FROM ({first}) q{n}" for n in range(len(chunk)))
-            found += map(_ClaimRow._make, tx.sql(union, chain(*chunk)).all())
+            found += map(_ClaimRow._make, tx.sql(union, chain(*chunk)).fetchall())
         return _take(self._ledger, self._worker, found, State.READY)
 
 

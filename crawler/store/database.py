@@ -62,7 +62,7 @@ class Database:
         """The most bytes in one item or payload."""
         if self.engine.name != "mysql":
             return 256 * 2**20
-        packet = self.read(lambda tx: tx.sql("SELECT @@max_allowed_packet").scalar_one())
+        packet = self.read(lambda tx: tx.value("SELECT @@max_allowed_packet"))
         return int(packet) // 2 - 2**16  # escaping can double a value
 
     def exists(self) -> bool:
@@ -116,9 +116,10 @@ class Database:
 
         def attempt() -> T:
             with self.engine.begin() as connection:
+                tx = Transaction(connection)
                 if self.path:
-                    connection.exec_driver_sql("BEGIN IMMEDIATE")
-                return operation(Transaction(connection))
+                    tx.sql("BEGIN IMMEDIATE")
+                return operation(tx)
 
         return self._retry(attempt)
 

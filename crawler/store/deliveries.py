@@ -5,6 +5,7 @@ another stage or attempt, or already taken, is a double and does nothing.
 """
 
 import json
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -12,7 +13,6 @@ from crawler.records.message import Message, Verdict
 from crawler.records.work import Claim, Entry, State, stage_queue
 from crawler.store import claims, intake
 from crawler.store.ledger import Ledger
-from crawler.store.rows import AMONG
 from crawler.store.schema import queues, work
 from crawler.store.transaction import Transaction
 
@@ -20,12 +20,21 @@ _BATCH = 200
 _EARLY = 0.5  # brokers time delays in whole seconds
 
 
+class _TaskRow(NamedTuple):
+    id: int
+    state: int
+    step: str
+    spec: str
+    attempts: int
+    due: float | None
+
+
 def _in_stages(job: int, stages: tuple[str, ...]) -> sa.ColumnElement[bool]:
     names = queues.c.name.in_([stage_queue(stage) for stage in stages])
     return work.c.queue.in_(sa.select(queues.c.id).where(queues.c.job == job, names))
 
 
-def _message(row: sa.Row[tuple[int]], now: float) -> Message:
+def _message(row: _TaskRow, now: float) -> Message:
     spec = json.loads(row.spec)
     delay = max(0, (row.due or 0) - now)
     return Message(spec["key"], spec["payload"], row.step, row.attempts + 1, delay)
@@ -41,7 +50,7 @@ def unsent(tx: Transaction, job: int, stages: tuple[str, ...]) -> list[Message]:
     due = sa.case((work.c.due > tx.now, work.c.due), else_=tx.now)
     ledger.move(found, State.WAITING, due=due)
     ledger.flush()
-    sent = tx.among(sa.select(work).where(work.c.id.in_(AMONG)), [row.id for row in found])
+    sent = tx.lookup(_TaskRow, work.c.id, [row.id for row in found])
     return [_message(row, tx.now) for row in sent]
 
 
@@ -70,8 +79,7 @@ def receive(
     intake.add(ledger, [(entry, None) for entry in submitted])
     answers: list[Claim | Message | Verdict] = []
     for message, entry in arrivals:
-        query = sa.select(work).where(work.c.job == job, work.c.digest == entry.digest)
-        row = tx.execute(query).first()
+        row = next(tx.lookup(_TaskRow, work.c.digest, [entry.digest], job=job), None)
         attempt = 1 if entry.digest in new else message.attempt
         if row is None or row.step != entry.step or attempt is None:
             answers.append(Verdict.DOUBLE)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from crawler.records.work import DOWNLOAD, Entry, Mode, State
-from crawler.store import rows
 from crawler.store.database import Raced
 from crawler.store.ledger import Ledger
 from crawler.store.rows import WorkRow
@@ -14,10 +13,6 @@ from crawler.store.schema import work
 
 STRAY_STARTS = "start URLs outside allowed_domains"
 CONFLICTS = "task keys came again with another payload; the first was kept"
-
-_KNOWN = rows.select(WorkRow, work).where(
-    work.c.job == sa.bindparam("job"), work.c.digest.in_(rows.AMONG)
-)
 
 
 class _New(NamedTuple):
@@ -46,7 +41,7 @@ class _Depth(NamedTuple):
 
 
 def known(ledger: Ledger, digests: Iterable[bytes]) -> dict[bytes, WorkRow]:
-    found = map(WorkRow._make, ledger.tx.among(_KNOWN, digests, job=ledger.job))
+    found = ledger.tx.lookup(WorkRow, work.c.digest, digests, job=ledger.job)
     return {row.digest: row for row in found}
 
 

@@ -19,12 +19,6 @@ from crawler.store.schema import NAME_LENGTH, queues, tallies, work
 from crawler.store.transaction import Transaction
 from crawler.text import printable
 
-_LOCK = (
-    rows.select(QueueRow, queues)
-    .where(queues.c.id.in_(rows.AMONG))
-    .order_by(queues.c.id)
-    .with_for_update()
-)
 _BATCH = 2000
 
 
@@ -91,14 +85,14 @@ class Ledger:
     def lock(self, names: Iterable[str] = (), ids: Iterable[int] = ()) -> None:
         """Lock queues, creating the named ones that are new."""
         named = {number(f"{self.job} {name}"): name for name in names if name not in self.queues}
-        self.adopt(self.tx.among(_LOCK, sorted({*named, *ids} - self._by_id.keys())))
+        wanted = sorted({*named, *ids} - self._by_id.keys())
+        self.adopt(self.tx.lookup(QueueRow, queues.c.id, wanted, lock=True))
         if new := sorted(named.keys() - self._by_id.keys()):
             self.tx.insert(queues, [_NewQueue(n, self.job, named[n]) for n in new], ignore=True)
-            self.adopt(self.tx.among(_LOCK, new))
+            self.adopt(self.tx.lookup(QueueRow, queues.c.id, new, lock=True))
 
-    def adopt(self, locked_rows: Iterable[Any]) -> list[Queue]:
-        stored = map(QueueRow._make, locked_rows)
-        found = [Queue.from_row(row) for row in stored if row.id not in self._by_id]
+    def adopt(self, locked: Iterable[QueueRow]) -> list[Queue]:
+        found = [Queue.from_row(row) for row in locked if row.id not in self._by_id]
         for queue in found:
             self.queues[queue.name] = self._by_id[queue.id] = queue
         return found

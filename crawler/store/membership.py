@@ -27,11 +27,6 @@ from crawler.store.schema import work, workers
 from crawler.store.transaction import Transaction
 
 _SUSPECT = 3
-_ADVANCE = (
-    sa.update(workers)
-    .where(workers.c.id == sa.bindparam("worker"), workers.c.rounds < sa.bindparam("number"))
-    .values(heartbeat=sa.bindparam("now"), rounds=sa.bindparam("number"))
-)
 _locks: set[int] = set()
 
 
@@ -62,7 +57,9 @@ class Member:
 
     def advance(self, tx: Transaction) -> bool:
         """The fence. Returns false if the database has already counted this many `rounds`."""
-        if tx.execute(_ADVANCE, {"worker": self.id, "number": self.rounds, "now": tx.now}).rowcount:
+        update = f"UPDATE {workers.name} SET heartbeat={tx.mark}, rounds={tx.mark}"
+        where = f" WHERE id={tx.mark} AND rounds<{tx.mark}"
+        if tx.sql(update + where, (tx.now, self.rounds, self.id, self.rounds)).rowcount:
             return True
         if not tx.scalar(sa.select(workers.c.id).where(workers.c.id == self.id)):
             raise Evicted

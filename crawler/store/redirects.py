@@ -6,18 +6,12 @@ URL may be signed or temporary: its `parent` refreshes it, and retires it on lea
 
 from typing import Any, NamedTuple
 
-import sqlalchemy as sa
-
 from crawler.records.work import Entry, Mode, Outcome, State, digest
 from crawler.store import intake
 from crawler.store.ledger import Ledger
-from crawler.store.rows import AMONG
 from crawler.store.schema import work
 
 _KNOWN = "redirects to a page already crawled"
-_PREVIOUS = sa.select(work.c.id, work.c.landing).where(
-    work.c.id.in_(AMONG), work.c.landing.is_not(None)
-)
 
 
 class Targets(NamedTuple):
@@ -33,7 +27,8 @@ class _Redirect(NamedTuple):
 def settle(ledger: Ledger, outcomes: list[Outcome]) -> Targets:
     targets, led_to = Targets({}, []), {}
     redone = [o for o in outcomes if o.claim.mode != Mode.NEW and o.items is not None]
-    previous = dict(ledger.tx.among(_PREVIOUS, [o.claim.id for o in redone if o.claim.url]))
+    before = ledger.tx.lookup(_Redirect, work.c.id, [o.claim.id for o in redone if o.claim.url])
+    previous = {row.id: row.landing for row in before if row.landing}
     for outcome in outcomes:
         if outcome.target:
             source = outcome.claim.id

@@ -115,9 +115,9 @@ def _size(db: Database, tx: Transaction) -> int:
         files = (db.path, db.path.with_name(f"{db.path.name}-wal"))
         return sum(file.stat().st_size for file in files if file.exists())
     if tx.dialect == "postgresql":
-        return int(tx.sql("SELECT pg_database_size(current_database())").scalar_one())
+        return int(tx.value("SELECT pg_database_size(current_database())"))
     tables = "information_schema.tables WHERE table_schema = database()"
-    return int(tx.sql(f"SELECT sum(data_length + index_length) FROM {tables}").scalar_one())
+    return int(tx.value(f"SELECT sum(data_length + index_length) FROM {tables}"))
 
 
 def _describe(row: Any) -> Record:

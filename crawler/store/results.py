@@ -9,19 +9,13 @@ from crawler.records.page import PackedPage
 from crawler.records.work import DOWNLOAD, Item, Mode, Outcome, State, Tallies, stage_queue
 from crawler.store.ledger import Ledger
 from crawler.store.redirects import Targets
-from crawler.store.rows import AMONG
+from crawler.store.rows import WorkRow
 from crawler.store.schema import history, items, jobs, responses, work
 from crawler.store.transaction import Transaction
 
 ITEMS = ("total", "items")
 
 _PART = 2**20
-_LIVE = items.c.removed.is_(None)
-_ITEMS_OF = sa.select(items).where(items.c.work.in_(AMONG), _LIVE).order_by(items.c.id)
-_KEYS = sa.select(sa.func.count(items.c.key.distinct())).where(
-    items.c.job == sa.bindparam("job"), items.c.key.in_(AMONG), _LIVE
-)
-_DEPTHS = sa.select(work.c.id, work.c.depth).where(work.c.id.in_(AMONG))
 _PAGE = (
     sa.select(responses.c.head, responses.c.body)
     .where(responses.c.work == sa.bindparam("work"))
@@ -86,6 +80,15 @@ class _NewItem(NamedTuple):
     added: int
 
 
+class _ItemRow(NamedTuple):
+    id: int
+    work: int
+    key: bytes | None
+    data: str
+    added: int
+    removed: int | None
+
+
 class _Removed(NamedTuple):
     id: int
     removed: int
@@ -94,7 +97,8 @@ class _Removed(NamedTuple):
 def settle(ledger: Ledger, outcomes: list[Outcome], depth_matters: bool) -> None:
     """Move each row out of its claim."""
     tx = ledger.tx
-    depths = dict(tx.among(_DEPTHS, [o.claim.id for o in outcomes])) if depth_matters else {}
+    ids = [outcome.claim.id for outcome in outcomes if depth_matters]
+    depths = {row.id: row.depth for row in tx.lookup(WorkRow, work.c.id, ids)}
     settled, postponed, handovers, attempts = [], [], [], []
     for outcome in outcomes:
         claim, state, mode = outcome.claim, outcome.state, outcome.mode
@@ -164,10 +168,11 @@ def keep(
 def _replace_items(ledger: Ledger, fresh: dict[int, list[Item]], replaced: list[int]) -> None:
     """An item that comes again unchanged keeps its row, so what is left is the change."""
     tx = ledger.tx
-    generation = tx.sql(f"SELECT generation FROM {jobs.name} WHERE id={ledger.job}").scalar_one()
+    generation = tx.value(f"SELECT generation FROM {jobs.name} WHERE id={ledger.job}")
     old: dict[tuple[int, Item], list[Any]] = defaultdict(list)
-    for row in tx.among(_ITEMS_OF, replaced):
-        old[row.work, Item(row.data, row.key)].append(row)
+    for row in sorted(tx.lookup(_ItemRow, items.c.work, replaced)):
+        if row.removed is None:
+            old[row.work, Item(row.data, row.key)].append(row)
     added = []
     for id_, found in fresh.items():
         for item in found:
@@ -191,7 +196,8 @@ def _replace_items(ledger: Ledger, fresh: dict[int, list[Item]], replaced: list[
 
 
 def _distinct(ledger: Ledger, keys: Counter[bytes | None]) -> int:
-    return sum(row[0] for row in ledger.tx.among(_KEYS, keys, job=ledger.job))
+    found = ledger.tx.lookup(_ItemRow, items.c.key, keys, job=ledger.job)
+    return len({row.key for row in found if row.removed is None})
 
 
 def stored_page(tx: Transaction, work_id: int) -> PackedPage | None:

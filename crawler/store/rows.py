@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-AMONG: Any = sa.bindparam("among", expanding=True)  # see `Transaction.among`
-
 
 @cache
 def select(kind: type[NamedTuple], table: sa.Table) -> sa.Select[Any]:

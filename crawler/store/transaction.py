@@ -12,6 +12,7 @@ from operator import length_hint
 from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
+from sqlalchemy.engine.interfaces import DBAPICursor
 
 T = TypeVar("T")
 R = TypeVar("R", bound=NamedTuple)
@@ -44,12 +45,23 @@ class Transaction:
     def now(self) -> float:
         if self.dialect == "sqlite":
             return time.time()
-        now = float(self.sql(_CLOCKS[self.dialect]).scalar_one())
+        now = float(self.value(_CLOCKS[self.dialect]))
         self.skew = now - time.time()
         return now
 
-    def sql(self, text: str, values: Iterable[Any] = ()) -> sa.CursorResult[Any]:
-        return self.connection.exec_driver_sql(text, tuple(values))
+    def sql(self, text: str, values: Iterable[Any] = ()) -> DBAPICursor:
+        """On the driver's own cursor. SQLAlchemy's would double what a round asks of the GIL."""
+        dialect, raw = self.connection.dialect, self.connection.connection
+        try:
+            (cursor := raw.cursor()).execute(text, tuple(values))
+        except dialect.loaded_dbapi.Error as error:
+            if is_lost := dialect.is_disconnect(error, raw, None):
+                self.connection.invalidate()
+            raise sa.exc.DBAPIError(text, None, error, connection_invalidated=is_lost) from None
+        return cursor
+
+    def value(self, text: str) -> Any:
+        return self.sql(text).fetchall()[0][0]
 
     def marks(self, count: int) -> str:
         return f"({','.join([self.mark] * count)})"
@@ -57,12 +69,23 @@ class Transaction:
     def rows(self, kind: type[R], query: sa.Select[Any], **parameters: Any) -> list[R]:
         return [*map(kind._make, self.execute(query, parameters).all())]
 
-    def among(
-        self, statement: sa.Select[Any], values: Iterable[Any], **parameters: Any
-    ) -> Iterator[Any]:
-        """The rows of a query for any number of values, bound as `among`."""
+    def lookup(
+        self,
+        kind: type[R],
+        column: sa.Column[Any],
+        values: Iterable[Any],
+        *,
+        job: int | None = None,
+        lock: bool = False,
+    ) -> Iterator[R]:
+        """The rows whose `column` has any of the values. They are locked in order of id."""
+        head = f"SELECT {','.join(map(self.quote, kind._fields))} FROM {column.table.name} WHERE "
+        head += f"job={job} AND " * (job is not None) + f"{self.quote(column.name)} IN "
+        tail = " ORDER BY id FOR UPDATE" * (lock and self.dialect != "sqlite")
         for chunk in chunks(values, 2000):
-            yield from self.execute(statement, {"among": chunk, **parameters}).all()
+            yield from map(
+                kind._make, self.sql(head + self.marks(len(chunk)) + tail, chunk).fetchall()
+            )
 
     def insert(
         self,
@@ -122,7 +145,8 @@ class Transaction:
 
     def delete(self, column: sa.Column[Any], values: Iterable[Any]) -> None:
         for chunk in chunks(values):
-            self.execute(sa.delete(column.table).where(column.in_(chunk)))
+            where = f"{self.quote(column.name)} IN {self.marks(len(chunk))}"
+            self.sql(f"DELETE FROM {column.table.name} WHERE {where}", chunk)
 
     def _batches(self, rows: Sequence[Sequence[Any]]) -> Iterator[Sequence[Sequence[Any]]]:
         # MySQL drops the connection over a statement larger than `max_allowed_packet`, and

@@ -64,7 +64,7 @@ class Worker:
         self._listeners: list[Callable[[list[Outcome]], None]] = []
         self._committing = self._tasks_held = 0
         self._alone = False  # it holds a suspect
-        self._gathering: asyncio.TimerHandle | None = None
+        self._timers: dict[float, asyncio.TimerHandle] = {}
         self._stop_by: float | None = None
         self._error: BaseException | None = None
 
@@ -108,10 +108,9 @@ class Worker:
                 has_room = len(self._running) < self._concurrency
                 hungry = has_room and not (self._scheduler.buffered or reply.claims)
                 if round_.seeds or (hungry and self._seeder.waiting):
-                    self._round_soon()
-                poll = self._loop.call_later(_POLL, self._wakeups.round.set)
+                    self._round_in(_GATHER)
+                self._round_in(_POLL)
                 await self._wakeups.round.wait()
-                poll.cancel()
         finally:
             starter.cancel()
             await self._cancel_work()
@@ -128,14 +127,14 @@ class Worker:
             return False
         return not self._running or time.monotonic() > self._stop_by or self._stop.is_overdue
 
-    def _round_soon(self) -> None:
-        self._gathering = self._gathering or self._loop.call_later(_GATHER, self._wakeups.round.set)
+    def _round_in(self, seconds: float) -> None:
+        if seconds not in self._timers:
+            self._timers[seconds] = self._loop.call_later(seconds, self._wakeups.round.set)
 
     def _compose(self, *, seeding: bool) -> Round:
         self._wakeups.round.clear()
-        if self._gathering:
-            self._gathering.cancel()
-            self._gathering = None
+        while self._timers:
+            self._timers.popitem()[1].cancel()
         scheduler, round_ = self._scheduler, Round(self._outbox)
         if self._stop.may_have_hit_children:
             round_.outcomes = [Outcome.unstarted(o.claim, Wait.SIGNAL) for o in self._outbox]
@@ -208,7 +207,7 @@ class Worker:
         if not self._running or 2 * len(self._outbox) >= self._concurrency:
             self._wakeups.round.set()
         else:
-            self._round_soon()
+            self._round_in(_GATHER)
 
     async def _cancel_work(self) -> None:
         self._stop_by = self._stop_by or time.monotonic()

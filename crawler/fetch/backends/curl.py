@@ -47,8 +47,8 @@ _is_private = lru_cache(maxsize=4096)(urls.is_private)
 
 class CurlBackend:
     def __init__(self, settings: Settings, clock: Callable[[], float]) -> None:
-        self._transfers, self._resolver = Transfers(settings, clock), Resolver()
         self._authorities = _Authorities(settings.ca_file)
+        self._transfers, self._resolver = Transfers(settings, clock), Resolver()
         # A proxy is told this agent when it is asked for a tunnel.
         agent = {pycurl.USERAGENT: settings.user_agent.encode()}
         self._options = _OPTIONS | self._authorities.options | agent
@@ -61,13 +61,16 @@ class CurlBackend:
         return await self._transfers.run(transfer, self._exchange(transfer))
 
     async def close(self) -> None:
+        self._transfers.close()
         await self._multi.aclose()
         self._idle.clear()
         self._authorities.close()
 
     async def _exchange(self, transfer: "_CurlTransfer") -> None:
         request = transfer.request
-        addresses = await self._addresses(request)
+        host = _NAME_AND_PORT.fullmatch(urls.host(request.url))
+        is_ours = not request.proxy or request.proxy.startswith("socks5:")  # to look up
+        addresses = await self._addresses(request.url, host) if host and is_ours else None
         plain = request.method == "GET" and not request.body  # others leave options behind
         handle = self._idle.pop() if plain and self._idle else _Handle(self._options)
         try:
@@ -79,14 +82,10 @@ class CurlBackend:
             self._idle.append(handle)
         transfer.read_head()
 
-    async def _addresses(self, request: Outgoing) -> str | None:
-        """An entry for libcurl's DNS cache, unless it needs none."""
-        if request.proxy and not request.proxy.startswith("socks5:"):
-            return None
-        if not (host := _NAME_AND_PORT.fullmatch(urls.host(request.url))):
-            return None
+    async def _addresses(self, url: str, host: re.Match[str]) -> str:
+        """An entry for libcurl's DNS cache."""
         found = await self._resolver.addresses(host[1])
-        port = host[2] or (443 if urls.scheme(request.url) == "https" else 80)
+        port = host[2] or (443 if urls.scheme(url) == "https" else 80)
         return f"+{host[1]}:{port}:" + ",".join(f"[{ip}]" if ":" in ip else ip for ip in found)
 
 

@@ -26,17 +26,38 @@ def check(request: Outgoing) -> None:
 class Transfer:
     """One response as it arrives."""
 
+    connected = False
+    size = 0
+    head: Page | None = None
+    sink: Sink | None = None  # the request's, once it is open
+    timeout: NetworkError | None = None
+    _heard: tuple[object, float] = (None, 0)  # its latest progress, and when
+
     def __init__(self, request: Outgoing) -> None:
-        self.request = request
-        self.connected = False
-        self.head: Page | None = None
-        self.sink: Sink | None = None  # the request's, once it is open
-        self.size = 0
+        task = asyncio.current_task()
+        assert task
+        self.request, self.task = request, task
         self._chunks: list[bytes] = []
 
     def progress(self) -> object:
         """Changes whenever the other side shows life."""
         return self.connected, self.head is None, self.size
+
+    def check_time(self, settings: Settings, started: float, now: float) -> None:
+        if (progress := self.progress()) != self._heard[0]:
+            self._heard = progress, now
+        whole = settings.task_timeout if self.sink else settings.request_timeout
+        deadlines = [(Fault.REQUEST_TIMEOUT, "no whole response", started, whole)]
+        if self.connected:
+            deadlines += [(Fault.READ_TIMEOUT, "no data", self._heard[1], settings.read_timeout)]
+        else:
+            deadlines += [
+                (Fault.CONNECT_TIMEOUT, "no connection", started, settings.connect_timeout)
+            ]
+        for kind, what, since, seconds in deadlines:
+            if now - since > seconds and not self.timeout:
+                self.timeout = NetworkError(kind, f"{what} within {seconds:g} s")
+                self.task.cancel()
 
     def begin(self, head: Page) -> None:
         self.head = head
@@ -64,74 +85,37 @@ class Transfer:
             self.sink.close(whole=whole)
 
 
-class _Watch:
-    """The deadlines of one transfer."""
-
-    def __init__(self, transfer: Transfer, now: float) -> None:
-        self.alarm = asyncio.timeout(None)
-        self.error: NetworkError | None = None
-        self._transfer, self._started, self._heard = transfer, now, now
-        self._progress: object = None
-
-    def look(self, settings: Settings, now: float) -> None:
-        transfer = self._transfer
-        if (progress := transfer.progress()) != self._progress:
-            self._progress, self._heard = progress, now
-        whole = settings.task_timeout if transfer.sink else settings.request_timeout
-        if now - self._started > whole:
-            self._ring(Fault.REQUEST_TIMEOUT, "no whole response", whole)
-        elif not transfer.connected and now - self._started > settings.connect_timeout:
-            self._ring(Fault.CONNECT_TIMEOUT, "no connection", settings.connect_timeout)
-        elif transfer.connected and now - self._heard > settings.read_timeout:
-            self._ring(Fault.READ_TIMEOUT, "no data", settings.read_timeout)
-
-    def _ring(self, kind: Fault, what: str, seconds: float) -> None:
-        if not self.error:
-            self.error = NetworkError(kind, f"{what} within {seconds:g} s")
-            self.alarm.reschedule(0)
-
-
 class Transfers:
     """Those in flight. One sweep keeps their deadlines, since a timer cannot follow `clock`."""
 
     def __init__(self, settings: Settings, clock: Callable[[], float]) -> None:
         self._settings, self._clock = settings, clock
-        self._watches: set[_Watch] = set()
-        self._sweeping = False
+        self._open: dict[Transfer, float] = {}  # when each began
+        self._sweep()
+
+    def close(self) -> None:
+        self._timer.cancel()
 
     async def run(self, transfer: Transfer, exchange: Awaitable[None]) -> Page:
         """`exchange` feeds `transfer` until the response is whole."""
-        whole = False
+        self._open[transfer], whole = self._clock(), False
         try:
-            await self._in_time(transfer, exchange)
+            await exchange
             whole = True
             return transfer.page()
-        except NetworkError:
-            head = transfer.head
-            if head and 300 <= head.status < 400 and head.header("location"):
+        except (NetworkError, asyncio.CancelledError) as error:
+            if transfer.timeout and transfer.task.uncancel():
+                raise
+            failure, head = transfer.timeout or error, transfer.head
+            if isinstance(failure, NetworkError) and head and head.is_redirect:
                 return head  # browsers do not read a redirect's body
-            raise
+            raise failure from None
         finally:
+            del self._open[transfer]
             transfer.close(whole=whole)
 
-    async def _in_time(self, transfer: Transfer, exchange: Awaitable[None]) -> None:
-        self._watches.add(watch := _Watch(transfer, self._clock()))
-        self._sweep_soon()
-        try:
-            async with watch.alarm:
-                await exchange
-        except TimeoutError as error:
-            raise watch.error or NetworkError(Fault.REQUEST_TIMEOUT, str(error)) from None
-        finally:
-            self._watches.remove(watch)
-
-    def _sweep_soon(self) -> None:
-        if self._watches and not self._sweeping:
-            self._sweeping = True
-            asyncio.get_running_loop().call_later(_SWEEP, self._sweep)
-
     def _sweep(self) -> None:
-        self._sweeping, now = False, self._clock()
-        for watch in self._watches:
-            watch.look(self._settings, now)
-        self._sweep_soon()
+        now = self._clock()
+        for transfer, started in self._open.items():
+            transfer.check_time(self._settings, started, now)
+        self._timer = asyncio.get_running_loop().call_later(_SWEEP, self._sweep)

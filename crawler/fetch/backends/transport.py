@@ -1,7 +1,6 @@
 """The backend for `transport=`: any httpx transport, which picks its own proxies and addresses."""
 
 import ssl
-import time
 from collections.abc import Callable
 from typing import cast
 
@@ -38,25 +37,18 @@ class TransportBackend:
     def __init__(
         self, transport: httpx.AsyncBaseTransport, settings: Settings, clock: Callable[[], float]
     ) -> None:
-        self._transport, self._clock = transport, clock
+        self._transport = transport
         self._transfers = Transfers(settings, clock)
-        self._timeout = httpx.Timeout(settings.read_timeout, connect=settings.connect_timeout)
+        self._timeout = httpx.Timeout(None, connect=settings.connect_timeout)
 
     async def send(self, request: Outgoing) -> Page:
         check(request)
-        while True:
-            transfer, stood_still = Transfer(request), time.monotonic() - self._clock()
-            transfer.connected = True  # only the transport can tell, so it keeps that deadline
-            try:
-                return await self._transfers.run(transfer, self._exchange(transfer))
-            except NetworkError as error:
-                # The transport's own timers run on while a callback blocks.
-                blocked = time.monotonic() - self._clock() - stood_still > 0.1
-                early = blocked and isinstance(error.__cause__, httpx.TimeoutException)
-                if not early or transfer.sink or request.method not in ("GET", "HEAD"):
-                    raise
+        transfer = Transfer(request)
+        transfer.connected = True  # only the transport can tell, so it keeps that deadline
+        return await self._transfers.run(transfer, self._exchange(transfer))
 
     async def close(self) -> None:
+        self._transfers.close()
         await self._transport.aclose()
 
     async def _exchange(self, transfer: Transfer) -> None:

@@ -60,7 +60,7 @@ def _alone(tx: Transaction) -> Iterator[None]:
     """Keeps rivals out until the commit. On SQLite, the write lock already does."""
     if tx.dialect == "postgresql":
         tx.sql("SELECT pg_advisory_xact_lock(hashtext('crawler_format'))")
-    while tx.dialect == "mysql" and not tx.sql("SELECT get_lock('crawler_format', 5)").scalar():
+    while tx.dialect == "mysql" and not tx.value("SELECT get_lock('crawler_format', 5)"):
         pass
     try:
         yield

@@ -8,9 +8,12 @@ from crawler.store.transaction import Transaction
 
 def complete(tx: Transaction) -> None:
     """Add each missing table, column and index of `schema.py`. They are known by name alone."""
+    stored = sa.inspect(tx.connection).get_table_names()
     for original in schema.metadata.sorted_tables:
         table = _for_dialect(original, tx.dialect)
-        table.create(tx.connection, checkfirst=True)
+        if table.name not in stored:
+            table.create(tx.connection)
+            continue
         present = {column["name"] for column in sa.inspect(tx.connection).get_columns(table.name)}
         for column in table.columns:
             if column.name not in present:
