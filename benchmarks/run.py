@@ -1,6 +1,8 @@
 """`python benchmarks/run.py NAME`. docs/benchmarks.md says what each measures."""
 
 import argparse
+import compileall
+import importlib.util
 import json
 import os
 import shutil
@@ -207,4 +209,8 @@ if __name__ == "__main__":
     parser.add_argument("--urls", type=int, default=10_000_000, help="the size of `frontier`")
     parser.add_argument("--db", help="the database of `machines`")
     chosen = parser.parse_args()
+    # As pip does for the peers. An editable install may have no bytecode.
+    compileall.compile_dir(
+        importlib.util.find_spec("crawler").submodule_search_locations[0], quiet=1
+    )
     by_name[chosen.name](chosen)

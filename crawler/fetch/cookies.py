@@ -27,6 +27,8 @@ _POLICY = DefaultCookiePolicy(strict_ns_domain=DefaultCookiePolicy.DomainStrictN
 
 
 class Notes(Protocol):
+    has_cookies: bool
+
     async def load(self, scope: str) -> list[Note]: ...
 
     def save(self, note: Note) -> None: ...
@@ -122,6 +124,8 @@ class Cookies:
         return jar
 
     async def header(self, url: str) -> str | None:
+        if not self._notes.has_cookies:
+            return None
         jar = await self.jar(url)
         if not jar.used:
             return None

@@ -40,19 +40,19 @@ class Session:
     ) -> None:
         self.cookies = Cookies(self, clock)
         self._settings, self._store, self._hooks = settings, store, hooks
-        self._has_cookies = has_cookies
+        self.has_cookies = has_cookies
         self._unsaved: list[Note] = []
         self._logins = 0
         self._renewal: asyncio.Task[None] | None = None
         self._signed_in = offline or not hooks.signs_in
 
     async def load(self, scope: str) -> list[Note]:
-        if scope.startswith(COOKIES) and not self._has_cookies:
+        if scope.startswith(COOKIES) and not self.has_cookies:
             return []
         return await self._store.notes(scope)
 
     def save(self, note: Note) -> None:
-        self._has_cookies |= note.scope.startswith(COOKIES)
+        self.has_cookies |= note.scope.startswith(COOKIES)
         self._unsaved.append(note)
 
     def describe(self, round_: Round) -> None:
@@ -61,14 +61,14 @@ class Session:
 
     def accept(self, reply: Reply) -> None:
         for scope in reply.stale_scopes:
-            self._has_cookies = True
+            self.has_cookies = True
             self.cookies.mark_stale(scope)
         if reply.logins > self._logins and self._renewal is None:
             self._adopt(reply.logins)
 
     def _adopt(self, logins: int) -> None:
         """Take up the session of a login that another worker did."""
-        self._logins, self._has_cookies, self._signed_in = logins, True, True
+        self._logins, self.has_cookies, self._signed_in = logins, True, True
         self._unsaved.clear()
         self.cookies.forget()
         self.cookies.epoch += 1

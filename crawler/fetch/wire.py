@@ -36,8 +36,7 @@ class Wire:
         request, domains = fetch.request, self._hooks.rules.domains
         method, url, body = request.method, urls.without_userinfo(request.url), request.body
         named = self._is_named(fetch)
-        name = urls.hostname(url)
-        guarded = not (named or fetch.local or name in domains or name in self._private)
+        guarded = not (named or fetch.local or self._is_listed(urls.hostname(url)))
         if guarded and urls.is_local(url):
             raise NetworkError(Fault.PRIVATE, url)
         trusted = not fetch.strayed and (named or (bool(domains) and urls.within(url, domains)))
@@ -53,6 +52,9 @@ class Wire:
         page = await self._backend.send(outgoing)
         page.url = request.url
         return page
+
+    def _is_listed(self, name: str) -> bool:
+        return name in self._hooks.rules.domains or name in self._private
 
     def _is_named(self, fetch: Fetch) -> bool:
         """Whether the spider itself named this host, and no page merely led to it."""

@@ -1,9 +1,10 @@
 """What a server answered, and its stored form."""
 
 import sys
-import threading
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from itertools import repeat
+from typing import Any, NamedTuple, Self
 
 import msgspec
 
@@ -11,16 +12,6 @@ if sys.version_info >= (3, 14):
     from compression import zstd as zstd
 else:
     from backports import zstd as zstd
-
-
-class _Compressor(threading.local):
-    """Setting one up costs more than compressing a page with it."""
-
-    def __init__(self) -> None:
-        self.compress = zstd.ZstdCompressor(level=1).compress
-
-
-_compressor = _Compressor()
 
 
 class PackedPage(NamedTuple):
@@ -48,14 +39,21 @@ class Page:
     def is_redirect(self) -> bool:
         return self.status in (301, 302, 303, 307, 308) and self.header("location") is not None
 
-    def pack(self) -> PackedPage:
+    def head(self) -> str:
         # Cookies have their own table. Leaving them out here keeps them out of WARC exports.
         headers = [pair for pair in self.headers if pair[0] != "set-cookie"]
-        head = msgspec.json.encode([self.url, self.status, headers, self.rendered]).decode()
-        return PackedPage(head, _compressor.compress(self.content, zstd.ZstdCompressor.FLUSH_FRAME))
+        return msgspec.json.encode([self.url, self.status, headers, self.rendered]).decode()
 
     @classmethod
     def unpack(cls, packed: PackedPage) -> Self:
         url, status, headers, rendered = msgspec.json.decode(packed.head)
         pairs = [(name, value) for name, value in headers]
         return cls(url, status, pairs, zstd.decompress(packed.body), rendered)
+
+
+def pack(pages: list[Page]) -> Iterator[PackedPage]:
+    """Compressing frees the GIL. With no Python between bodies, it is hardly taken back."""
+    compressor: Any = zstd.ZstdCompressor(level=1)
+    contents = [page.content for page in pages]
+    bodies = [*map(compressor.compress, contents, repeat(compressor.FLUSH_FRAME))]
+    return map(PackedPage, map(Page.head, pages), bodies)

@@ -1,5 +1,6 @@
 """What a callback receives."""
 
+import codecs
 import contextlib
 import json
 from collections import defaultdict
@@ -7,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
-from w3lib.encoding import html_to_unicode, to_unicode
+from w3lib.encoding import html_encoding, to_unicode
 
 from crawler import scrapy, urls
 from crawler.errors import UsageError
@@ -68,29 +69,22 @@ class Response:
         )
 
     @lazy
-    def _decoded(self) -> tuple[str, str]:
-        if self._forced:
-            return self._forced, to_unicode(self.content, self._forced).removeprefix("\ufeff")
+    def encoding(self) -> str:
         # w3lib panics on a body that ends in `<meta`.
         body = self.content + b" " if self.content[-5:].lower() == b"<meta" else self.content
-        return html_to_unicode(self._page.header("content-type"), body, url=self.url)
+        return self._forced or html_encoding(self._page.header("content-type"), body, url=self.url)
 
-    @property
+    @lazy
     def text(self) -> str:
-        return self._decoded[1]
-
-    @property
-    def encoding(self) -> str:
-        return self._decoded[0]
+        return to_unicode(self.content, self.encoding).removeprefix("\ufeff")
 
     def json(self) -> Any:
         return json.loads(self.text)
 
     @lazy
     def _tree(self) -> LexborHTMLParser:
-        encoding, text = self._decoded
-        is_same = encoding == "utf-8" and "\ufffd" not in text and self.content[:1] != b"\xef"
-        return LexborHTMLParser(self.content if is_same else text)  # it would encode text again
+        is_utf8 = self.encoding == "utf-8" and not self.content.startswith(codecs.BOM_UTF8)
+        return LexborHTMLParser(self.content if is_utf8 else self.text)  # which it would encode
 
     def css(self, query: str) -> list[LexborNode]:
         return self._tree.css(_checked(query))
@@ -179,8 +173,9 @@ class Response:
         template = Request.template(callback, options)
         template.confined = not self._domains
         site, domains, requests = urls.site(self.url), self._domains, []
-        hrefs = [node.attrs.get("href") for node in self.css(css)]
-        for url, link_site, flaw, is_media in self._base.links(hrefs):
+        hrefs: Any = {node.attrs.get("href"): None for node in self.css(css)}
+        hrefs.pop(None, None)
+        for url, link_site, flaw, is_media in dict.fromkeys(map(self._base.link, hrefs)):
             if flaw:
                 self.dropped[flaw] += 1
             elif not (urls.within(url, domains) if domains else link_site == site):

@@ -103,7 +103,7 @@ class SpiderThread:
                 result = function()
             finally:
                 self._caller = None
-            if inspect.isawaitable(result):
+            if result is not None and inspect.isawaitable(result):
                 result = await (result if patient else self._by_deadline(result))
             if self._interrupted_at and self._held.get(task, 0) > self._timeout:
                 raise _Interrupt  # a bare `except` swallowed it

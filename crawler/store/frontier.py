@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from crawler.errors import Halted
 from crawler.records.message import Message, Verdict
-from crawler.records.page import Page
+from crawler.records.page import Page, pack
 from crawler.records.rounds import Note, Reply, Round
 from crawler.records.summary import Begun
 from crawler.records.work import Claim, Entry
@@ -87,8 +87,8 @@ class Frontier:
     def exchange(self, round_: Round) -> Awaitable[Reply]:
         def exchange() -> Reply:
             self._reap_dead()
-            # Compressing frees the GIL, so here it runs beside the crawl, before any lock is held.
-            packed = {o.claim.id: o.page.pack() for o in round_.outcomes if o.page}
+            pages = {o.claim.id: o.page for o in round_.outcomes if o.page}
+            packed = dict(zip(pages, pack([*pages.values()]), strict=True))  # with no lock held
             return self._exchange.run(self._fenced, round_, packed)
 
         return self._writer.call(exchange)
