@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import certifi
-import pycurl  # type: ignore[import-untyped]
+import pycurl
 
 from crawler import urls
 from crawler.errors import UsageError
 from crawler.fetch.backends.base import Fault, NetworkError, Outgoing
+from crawler.fetch.backends.multi import Multi
 from crawler.fetch.backends.names import Resolver
 from crawler.fetch.backends.transfer import Transfer, Transfers, check
 from crawler.records.page import Page
@@ -52,8 +53,7 @@ class CurlBackend:
         # A proxy is told this agent when it is asked for a tunnel.
         agent = {pycurl.USERAGENT: settings.user_agent.encode()}
         self._options = _OPTIONS | self._authorities.options | agent
-        self._multi = pycurl.AsyncCurlMulti()
-        self._multi.setopt(pycurl.M_MAXCONNECTS, 2 * settings.concurrency)
+        self._multi = Multi(2 * settings.concurrency)
         self._idle: list[_Handle] = []
 
     async def send(self, request: Outgoing) -> Page:
@@ -62,7 +62,7 @@ class CurlBackend:
 
     async def close(self) -> None:
         self._transfers.close()
-        await self._multi.aclose()
+        self._multi.close()
         self._idle.clear()
         self._authorities.close()
 
@@ -73,11 +73,9 @@ class CurlBackend:
         addresses = await self._addresses(request.url, host) if host and is_ours else None
         plain = request.method == "GET" and not request.body  # others leave options behind
         handle = self._idle.pop() if plain and self._idle else _Handle(self._options)
-        try:
-            handle.prepare(transfer, addresses)
-            await self._multi.add_handle(handle.curl)
-        except pycurl.error as error:
-            transfer.judge(*error.args)
+        handle.prepare(transfer, addresses)
+        if error := await self._multi.perform(handle.curl):
+            transfer.judge(*error)
         if plain:
             self._idle.append(handle)
         transfer.read_head()
