@@ -1,0 +1,66 @@
+import random
+
+from crawler.hosts.health import Answered, Unreachable, after, is_dead, is_stranded
+from crawler.records.rounds import Health
+from crawler.settings import Settings
+
+SETTINGS = Settings(delay=0.25, backoff_base=1, backoff_cap=8, max_attempts=4, outage_patience=60)
+OK, UP = Answered("https", 200), Health(answered="https")
+
+
+def through(health, *timeline):
+    for now, event in timeline:
+        health = after(health, event, now, SETTINGS)
+    return health
+
+
+def refused(*times):
+    return [(now, Unreachable("https", now)) for now in times]
+
+
+def test_a_host_that_worked_goes_down_backs_off_and_comes_back():
+    pauses = [through(UP, *refused(*range(100, 100 + n))).paused_until for n in range(1, 6)]
+    assert pauses == [101, 103, 106, 111, 112]
+    down = through(UP, *refused(100, 101))
+    assert down.down_since == 100
+    assert [is_stranded(down, now, SETTINGS) for now in (159, 161)] == [False, True]
+    back = through(down, (170, OK))
+    assert (back.down_since, back.strikes, back.back_at) == (None, 0, 170)
+
+
+def test_requests_that_were_in_flight_together_are_one_strike():
+    together = [(100 + n / 10, Unreachable("https", sent_at=99)) for n in range(8)]
+    assert through(UP, *together).strikes == 1
+
+
+def test_a_host_that_never_answered_is_dead_for_a_while_and_never_down():
+    assert not is_dead(through(Health(), *refused(1, 2, 4)), 5, SETTINGS)
+    dead = through(Health(), *refused(1, 2, 4, 9))
+    assert [is_dead(dead, now, SETTINGS) for now in (10, 100)] == [True, False]
+    assert dead.down_since is None
+
+
+def test_a_host_that_serves_only_the_other_scheme_is_not_struck():
+    assert through(UP, (5, Unreachable("http", 5))) == UP
+
+
+def test_pushing_back_pauses_and_slows_once_and_good_answers_undo_it():
+    busy = Answered("https", 429, retry_after=30)
+    slowed = through(UP, (100, busy), (101, busy))
+    assert (slowed.paused_until, slowed.slowdown) == (131, 0.5)
+    assert through(slowed, (200, busy)).slowdown == 1
+    assert through(slowed, *[(200, OK)] * 20).slowdown == 0
+    assert through(UP, (100, Answered("https", 500))) == UP
+    assert is_stranded(through(UP, (0, busy._replace(retry_after=61))), 0, SETTINGS)
+
+
+def test_whatever_happens_a_pause_never_shortens_and_a_good_answer_ends_an_outage():
+    chance, health = random.Random(7), Health()
+    for now in range(1, 3000):
+        status = chance.choice([200, 404, 429, 500, 503])
+        answer = Answered("https", status, chance.choice([None, 20]))
+        event = chance.choice([answer, Unreachable("https", now - chance.randrange(3))])
+        before, health = health, after(health, event, now, SETTINGS)
+        assert health.paused_until >= before.paused_until
+        assert 0 <= health.slowdown <= 2
+        assert not (event is answer and status in (200, 404) and health.down_since)
