@@ -11,8 +11,10 @@ import contextvars
 import inspect
 import logging
 import signal
+import sys
 import threading
 import time
+import traceback
 import weakref
 from collections.abc import Awaitable, Callable, Iterator
 from types import FrameType
@@ -157,7 +159,7 @@ class SpiderThread:
         cpu_then, idle = time.process_time(), 0.0
         while not self._closed.wait(_TICK):
             now, cpu = time.monotonic(), time.process_time()
-            if holder := self._holder():
+            if (holder := self._holder()) and not self._is_in_debugger():
                 spent = min(now - then, _LONG)  # more, and the whole process was suspended
                 self._held[holder] = self._held.get(holder, 0) + spent
                 idle += spent * (cpu - cpu_then < spent / 8)
@@ -167,6 +169,12 @@ class SpiderThread:
                 self._advises = False
                 log.warning(_SLOW)
             then, cpu_then = now, cpu
+
+    def _is_in_debugger(self) -> bool:
+        if "bdb" not in sys.modules:
+            return False
+        stack = traceback.walk_stack(sys._current_frames()[self._thread.ident or 0])
+        return any(frame.f_globals.get("__name__") == "bdb" for frame, _ in stack)
 
     def _is_due(self, holder: asyncio.Task[Any]) -> bool:
         is_over = self._held.get(holder, 0) > self._timeout

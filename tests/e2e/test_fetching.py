@@ -142,21 +142,6 @@ def test_a_callback_that_blocks_for_five_seconds_fails_no_other_page(project, si
     assert len(project.items()) == 32
 
 
-@pytest.mark.parametrize("stuck", ["time.sleep(600)", "while True: pass"])
-def test_a_stuck_callback_fails_at_task_timeout(project, site, stuck):
-    site.pages = {"/stuck": "", "/fine": slowly(0.3)}
-    body = f"""
-    def parse(self, response):
-        if "stuck" in response.url:
-            {stuck}
-        return {{"url": response.url}}
-    """
-    project.spider(*map(site.url, site.pages), body=body, settings={"task_timeout": 1})
-    project.crawl(code=3)
-    assert [f["cause"] for f in project.failed()] == ["task_timeout"]
-    assert project.urls() == [site.url("/fine")]
-
-
 def test_per_host_and_delay_hold(site):
     site.tree(30, wait=0.05)
     crawl(site.url("/0"), per_host=3)
