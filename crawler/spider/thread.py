@@ -62,6 +62,7 @@ class SpiderThread:
         self._caller: asyncio.Task[Any] | None = None  # of the `def` that is running
         self._held = weakref.WeakKeyDictionary[asyncio.Task[Any], float]()
         self._interrupted_at = 0.0
+        self._has_quit = False  # from the debugger, which should not open again
         self._closed = threading.Event()
         self._watchdog = threading.Thread(target=self._watch, name="watchdog", daemon=True)
 
@@ -95,6 +96,8 @@ class SpiderThread:
         """
         while time.monotonic() - self._beat_at > _LATE:  # commits and signals come first
             await asyncio.sleep(0.001)
+        if self._has_quit and self.is_stoppable:
+            raise asyncio.CancelledError
         task = asyncio.current_task()
         assert task
         self._held.pop(task, None)
@@ -117,6 +120,7 @@ class SpiderThread:
 
     def _translate(self, error: BaseException, task: asyncio.Task[Any]) -> BaseException:
         if isinstance(error, KeyboardInterrupt) or type(error).__name__ == "BdbQuit":
+            self._has_quit = True
             self._stop.ask()
             return asyncio.CancelledError()
         if isinstance(error, _Interrupt):
