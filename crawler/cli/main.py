@@ -69,12 +69,8 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
         add("-a", dest="args", help="set an attribute of the spider", **pairs)  # type: ignore[arg-type]
         add("-o", "--output", metavar="FILE", help=f"export on stopping: {formats}")
         add("--workers", type=int, default=1, metavar="N", help="processes on this machine")
-        add(
-            "--log-level",
-            type=str.lower,
-            choices=("debug", "info", "warning", "error"),
-            default="warning",
-        )
+        levels = ("debug", "info", "warning", "error")
+        add("--log-level", type=str.lower, choices=levels, default="warning")
         add("--log-format", choices=("text", "json"), default="text")
     add = run.add_argument
     add("--input", metavar="FILE", help="tasks or start URLs, from .txt, .csv or .jsonl")

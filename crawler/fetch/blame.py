@@ -14,13 +14,11 @@ from crawler.cache import Recent
 from crawler.errors import Fail, Postponed, Retry, Setback, Skip, Wait
 from crawler.fetch.backends.base import Fault, NetworkError
 from crawler.fetch.base import Fetch, Purpose, Send
+from crawler.fetch.context import Context
 from crawler.fetch.pacing import retry_after
 from crawler.hosts.health import Unreachable, has_answered, is_passing
-from crawler.hosts.scheduler import Scheduler
 from crawler.records.page import Page
-from crawler.records.work import Claim, Tallies
-from crawler.settings import Settings
-from crawler.spider.hooks import Hooks
+from crawler.records.work import Claim
 from crawler.spider.request import Request
 
 log = logging.getLogger("crawler")
@@ -48,11 +46,10 @@ class _Evidence:
 
 
 class Blame:
-    def __init__(
-        self, below: Send, settings: Settings, scheduler: Scheduler, hooks: Hooks, tallies: Tallies
-    ) -> None:
-        self._below, self._settings, self._hooks, self._tallies = below, settings, hooks, tallies
-        self._scheduler, self._clock = scheduler, scheduler.clock
+    def __init__(self, below: Send, context: Context) -> None:
+        self._below, self._settings, self._hooks = below, context.settings, context.hooks
+        self._scheduler, self._clock = context.scheduler, context.scheduler.clock
+        self._tallies = context.tallies
         self._evidence: Recent[str, _Evidence] = Recent(10_000)
         self._excuses: Recent[str, int] = Recent(10_000)
 
@@ -125,9 +122,8 @@ class Blame:
             if evidence.probed_at < fetch.sent_at:
                 needs_page = widespread or setback.status in _FROM_A_GATEWAY
                 good = evidence.good_url if needs_page and evidence.good_url != url else None
-                evidence.is_up = await self._answers(
-                    good or f"{urls.origin(url)}/robots.txt", fetch
-                )
+                probe = good or f"{urls.origin(url)}/robots.txt"
+                evidence.is_up = await self._answers(probe, fetch)
                 evidence.probed_at = self._clock()
                 if evidence.is_up:
                     evidence.failing.clear()

@@ -125,7 +125,7 @@ class _Visit:
     def __init__(self, tab: "playwright.Page", document: Page, fetch: Fetch, jar: Jar) -> None:
         self._tab, self._fetch, self._jar = tab, fetch, jar
         self._document: Page | None = document
-        self._url = urls.without_userinfo(document.url)
+        self._url, self._host = urls.without_userinfo(document.url), urls.hostname(document.url)
         self._shared: dict[tuple[str, str, str], str] = {}
         self._open = self._asked = 0
         self._lost: Exception | None = None
@@ -211,16 +211,7 @@ class _Visit:
             if self._shared.get(key) != found["value"] and f".{self._host}".endswith(domain):
                 self._shared[key] = found["value"]
                 wide, expires = domain.startswith("."), max(0, int(found["expires"])) or None
-                place: Any = (
-                    domain if "." in domain else f"{domain}.local",
-                    wide,
-                    wide,
-                    path,
-                    True,
-                )
+                stored = domain if "." in domain else f"{domain}.local"
+                place: Any = (stored, wide, wide, path, True)
                 life: Any = (found["secure"], expires, not expires, None, None, {})
                 self._jar.set_cookie(Cookie(0, name, found["value"], None, False, *place, *life))
-
-    @property
-    def _host(self) -> str:
-        return urls.hostname(self._url)

@@ -9,10 +9,9 @@ from crawler import urls
 from crawler.errors import Fail, Halted, Retry, Setback, Skip
 from crawler.fetch.backends.base import NetworkError
 from crawler.fetch.base import Fetch, Purpose, Send
-from crawler.fetch.session import Session
-from crawler.hosts.scheduler import Scheduler, Slot
+from crawler.fetch.context import Context
+from crawler.hosts.scheduler import Slot
 from crawler.records.page import Page
-from crawler.spider.hooks import Hooks
 from crawler.spider.request import Request
 from crawler.text import redact
 
@@ -24,11 +23,9 @@ _HOPELESS_PAGES = 3  # in a row, before the login is
 class Login:
     """`has_worked` says whether any page of this job has ever come through."""
 
-    def __init__(
-        self, below: Send, scheduler: Scheduler, session: Session, hooks: Hooks, has_worked: bool
-    ) -> None:
-        self._below, self._scheduler, self._session = below, scheduler, session
-        self._hooks, self._has_worked = hooks, has_worked
+    def __init__(self, below: Send, context: Context, has_worked: bool) -> None:
+        self._below, self._scheduler, self._session = below, context.scheduler, context.session
+        self._hooks, self._has_worked = context.hooks, has_worked
         self._hopeless: set[str] = set()
         self._passed: deque[Request] = deque(maxlen=_PROBES)
         self._proven: int | None = None  # the epoch in which the login was last seen to work

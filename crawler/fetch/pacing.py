@@ -7,11 +7,10 @@ from email.utils import mktime_tz, parsedate_tz
 from crawler import urls
 from crawler.errors import DeadHost
 from crawler.fetch.base import Fetch, Purpose, Send
+from crawler.fetch.context import Context
 from crawler.hosts.health import Answered, is_dead, is_passing
-from crawler.hosts.scheduler import Scheduler
 from crawler.records.page import Page
-from crawler.records.work import LATENCY_BUCKETS, Tallies
-from crawler.settings import Settings
+from crawler.records.work import LATENCY_BUCKETS
 
 log = logging.getLogger("crawler")
 
@@ -20,11 +19,9 @@ _NOTABLE_PAUSE = 5
 
 
 class Pacing:
-    def __init__(
-        self, below: Send, settings: Settings, scheduler: Scheduler, tallies: Tallies
-    ) -> None:
-        self._below, self._settings, self._tallies = below, settings, tallies
-        self._scheduler, self._clock = scheduler, scheduler.clock
+    def __init__(self, below: Send, context: Context) -> None:
+        self._below, self._settings, self._tallies = below, context.settings, context.tallies
+        self._scheduler, self._clock = context.scheduler, context.scheduler.clock
 
     async def send(self, fetch: Fetch) -> Page:
         host, purpose = urls.host(fetch.request.url), fetch.purpose

@@ -7,20 +7,18 @@ from urllib.parse import quote
 from crawler import urls
 from crawler.errors import Fail, Postponed, Retry, Skip
 from crawler.fetch.base import Fetch, Send
-from crawler.hosts import health
-from crawler.hosts.scheduler import Scheduler
+from crawler.fetch.context import Context
+from crawler.hosts.health import is_stranded
 from crawler.records.page import Page
-from crawler.settings import Settings
-from crawler.spider.rules import Rules
 from crawler.text import without_secrets
 
 _MAX_REDIRECTS = 20
 
 
 class Redirects:
-    def __init__(self, below: Send, settings: Settings, scheduler: Scheduler, rules: Rules) -> None:
-        self._below, self._settings = below, settings
-        self._scheduler, self._rules = scheduler, rules
+    def __init__(self, below: Send, context: Context) -> None:
+        self._below, self._settings = below, context.settings
+        self._scheduler, self._rules = context.scheduler, context.hooks.rules
 
     async def send(self, first: Fetch) -> Page:
         fetch, page = first, await self._below(first)
@@ -50,10 +48,8 @@ class Redirects:
         except (Postponed, Retry) as wait:
             # A row waits for its own host, but the run could not tell that it is stranded here.
             host, now = urls.host(fetch.request.url), self._scheduler.clock()
-            is_stranded = health.is_stranded(
-                self._scheduler.queue(host).health, now, self._settings
-            )
-            if is_stranded and host != urls.host(first.request.url):
+            health = self._scheduler.queue(host).health
+            if is_stranded(health, now, self._settings) and host != urls.host(first.request.url):
                 reason = f"it redirects to {host}, which stays down or paused"
                 raise Fail(reason, cause="redirect: host down") from wait
             raise

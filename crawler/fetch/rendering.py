@@ -4,11 +4,10 @@ from typing import TYPE_CHECKING
 
 from crawler import urls
 from crawler.fetch.base import Fetch, Purpose, Send
-from crawler.fetch.cookies import Cookies, scope_of
-from crawler.hosts.scheduler import Scheduler, Slot
+from crawler.fetch.context import Context
+from crawler.fetch.cookies import scope_of
+from crawler.hosts.scheduler import Slot
 from crawler.records.page import Page
-from crawler.settings import Settings
-from crawler.spider.hooks import Hooks
 from crawler.spider.request import Request
 
 if TYPE_CHECKING:
@@ -18,17 +17,10 @@ if TYPE_CHECKING:
 class Rendering:
     """The page's own requests go to `assets`."""
 
-    def __init__(
-        self,
-        below: Send,
-        assets: Send,
-        settings: Settings,
-        scheduler: Scheduler,
-        cookies: Cookies,
-        hooks: Hooks,
-    ) -> None:
-        self._below, self._assets, self._settings = below, assets, settings
-        self._scheduler, self._cookies, self._hooks = scheduler, cookies, hooks
+    def __init__(self, below: Send, assets: Send, context: Context) -> None:
+        self._below, self._assets, self._settings = below, assets, context.settings
+        self._scheduler, self._hooks = context.scheduler, context.hooks
+        self._cookies = context.session.cookies
         self._browser: Browser | None = None
 
     async def close(self) -> None:

@@ -12,14 +12,12 @@ from crawler.fetch import robots_txt
 from crawler.fetch.backends.base import NetworkError
 from crawler.fetch.base import Fetch, Purpose, Send
 from crawler.fetch.blame import Blame
+from crawler.fetch.context import Context
 from crawler.fetch.robots_txt import RobotsTxt
-from crawler.fetch.session import Session
 from crawler.hosts.health import CrawlDelay, is_passing
 from crawler.hosts.queue import LONG_PAUSE
-from crawler.hosts.scheduler import Scheduler
 from crawler.records.page import Page
 from crawler.records.rounds import Note
-from crawler.settings import Settings
 from crawler.spider.request import Request
 
 _CACHE_BYTES = 4 * 2**20
@@ -28,11 +26,10 @@ _CACHE_BYTES = 4 * 2**20
 class Robots:
     """`files` fetches a robots.txt."""
 
-    def __init__(
-        self, below: Blame, files: Send, settings: Settings, scheduler: Scheduler, session: Session
-    ) -> None:
-        self._below, self._files, self._session = below, files, session
-        self._scheduler, self._clock = scheduler, scheduler.clock
+    def __init__(self, below: Blame, files: Send, context: Context) -> None:
+        self._below, self._files, self._session = below, files, context.session
+        self._scheduler, self._clock = context.scheduler, context.scheduler.clock
+        settings = context.settings
         self._obeyed, self._token = settings.robots, robots_txt.product_token(settings.user_agent)
         self._known: Recent[str, RobotsTxt] = Recent(_CACHE_BYTES)
         self._wanted: dict[str, asyncio.Future[RobotsTxt | Setback]] = {}

@@ -4,6 +4,7 @@ import inspect
 import logging
 import resource
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -11,7 +12,7 @@ import msgspec
 
 from crawler import arguments
 from crawler.errors import UsageError
-from crawler.records.work import number
+from crawler.records.work import DOWNLOAD, SITEMAP, number
 from crawler.settings import Settings, load_settings
 from crawler.spider.jobs import Job, Spider, name_of, stages_of
 from crawler.store.store import Store, locate
@@ -65,9 +66,12 @@ def make_plan(cls: type[Job], options: Options) -> Plan:
     chosen |= {"db": db, "settings": settings, "args": args, "input": source and Path(source)}
     if options.get("limit"):
         chosen["workers"] = 1  # so that the count is exact
-    return Plan(
-        cls=cls, name=name, stages=stages, code=_code(cls), largest_value=largest_value, **chosen
-    )
+    chosen |= {"name": name, "spider": name_of(cls), "stages": stages, "code": _code(cls)}
+    return Plan(cls=cls, has_step=partial(_has_step, cls), largest_value=largest_value, **chosen)
+
+
+def _has_step(cls: type[Job], step: str) -> bool:
+    return step in (SITEMAP, DOWNLOAD) or callable(getattr(cls, step, None))
 
 
 def _check(cls: type[Job], options: Options, settings: Settings, stages: tuple[str, ...]) -> None:

@@ -101,7 +101,5 @@ def is_locked(error: sa.exc.DBAPIError) -> bool:
 def is_collision(error: sa.exc.DBAPIError) -> bool:
     """Whether another transaction was in the way, so that trying again at once will do."""
     original: Any = error.orig
-    return getattr(original, "sqlstate", None) in ("40P01", "40001") or original.args[:1] in (
-        (1205,),
-        (1213,),
-    )
+    on_postgresql = getattr(original, "sqlstate", None) in ("40P01", "40001")
+    return on_postgresql or original.args[:1] in ((1205,), (1213,))

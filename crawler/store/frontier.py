@@ -43,11 +43,11 @@ class Frontier:
         self._joined = False
         self._reaped_at = 0.0
 
-    def begin(self, name: str, wanted: jobs.Definition, sites: frozenset[str]) -> Awaitable[Begun]:
+    def begin(self, wanted: jobs.Definition, sites: frozenset[str]) -> Awaitable[Begun]:
         """Create or check the job, and make it ready for this run."""
 
         def begin(tx: Transaction) -> Begun:
-            job = jobs.begin(self._db, tx, name, wanted)
+            job = jobs.begin(self._db, tx, wanted)
             if wanted.refresh:
                 redo.begin_refresh(tx, job, wanted)
             if wanted.reparse:

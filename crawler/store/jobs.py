@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -22,20 +23,21 @@ from crawler.store.transaction import Transaction
 from crawler.text import redact
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Definition:
     """What a run must agree on with the job it resumes."""
 
+    name: str
     spider: str
-    arguments: Mapping[str, Any]
+    args: Mapping[str, Any]
     stages: tuple[str, ...]
     has_step: Callable[[str], bool]
     settings: Settings
-    input: str | None
-    code: int | None
-    fresh: bool
-    refresh: bool
-    reparse: bool
+    input: Path | None
+    code: int | None  # a hash of the class's file, if it has one
+    fresh: bool = False
+    refresh: bool = False
+    reparse: bool = False
 
 
 class _NewJob(NamedTuple):
@@ -64,22 +66,23 @@ def _get(tx: Transaction, name: str, *, lock: bool = False) -> JobRow:
     return job
 
 
-def begin(db: Database, tx: Transaction, name: str, wanted: Definition) -> JobRow:
+def begin(db: Database, tx: Transaction, wanted: Definition) -> JobRow:
     """Create or check the job, and free the claims of workers that died."""
-    stored = json.dumps(arguments.storable(wanted.arguments))
+    name, stored = wanted.name, json.dumps(arguments.storable(wanted.args))
+    source = str(wanted.input.absolute()) if wanted.input else None
     new, fresh = _NewJob(name, wanted.spider, stored, json.dumps(wanted.stages)), wanted.fresh
     if not find(tx, name):
         tx.insert(jobs, [new], ignore=True)
     running = membership.reap_dead(db, tx, _get(tx, name).id)
     job = _get(tx, name, lock=True)
     changes: dict[str, Any] = {}
-    if wanted.input and wanted.input != job.input:
-        changes = {"input": wanted.input, "seeded": 0}
+    if source and source != job.input:
+        changes = {"input": source, "seeded": 0}
     if fresh:
         if running:
             raise UsageError(f"the job '{job.name}' is running; stop it before using --fresh")
         _erase(tx, job.id)
-        changes |= {"seeded": 0, "input": wanted.input, "generation": 0, "refreshing": 0}
+        changes |= {"seeded": 0, "input": source, "generation": 0, "refreshing": 0}
     if fresh or is_empty(tx, job.id):
         changes |= new._asdict() | {"code": wanted.code}
     else:
@@ -91,11 +94,8 @@ def begin(db: Database, tx: Transaction, name: str, wanted: Definition) -> JobRo
         tx.execute(troubled.values(strikes=0, down_since=None))
         _shorten_gaps(Ledger(tx, job.id), wanted.settings)
         # `start()` is about to yield the same keys again.
-        tx.execute(
-            sa.delete(tallies).where(
-                tallies.c.job == job.id, tallies.c.name.in_([CONFLICTS, STRAY_STARTS])
-            )
-        )
+        recounted = tallies.c.name.in_([CONFLICTS, STRAY_STARTS])
+        tx.execute(sa.delete(tallies).where(tallies.c.job == job.id, recounted))
     tx.execute(sa.update(jobs).where(jobs.c.id == job.id).values({"stages": new.stages} | changes))
     return _get(tx, name)
 
@@ -126,7 +126,7 @@ def _erase(tx: Transaction, job: int) -> None:
 def _check(tx: Transaction, job: JobRow, wanted: Definition) -> None:
     if job.spider != wanted.spider:
         raise UsageError(f"the job '{job.name}' belongs to '{job.spider}'; {START_OVER}")
-    arguments.recall(job.name, job.arguments, wanted.arguments, need_secrets=False)
+    arguments.recall(job.name, job.arguments, wanted.args, need_secrets=False)
     stages = json.loads(job.stages)
     if gone := [stage for stage in stages if stage not in wanted.stages]:
         raise UsageError(

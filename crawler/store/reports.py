@@ -138,7 +138,7 @@ def _payload(spec: str | None) -> Any:
     return json.loads(spec)["payload"] if spec else None
 
 
-def dead_letters(tx: Transaction, job: int, state: State = State.FAILED) -> Iterator[Record]:
+def dead_letters(tx: Transaction, job: int, state: State) -> Iterator[Record]:
     query = sa.select(work).where(work.c.job == job, work.c.state == state)
     order = work.c["queue", "place", "id"]
     query = query.order_by(*order).execution_options(yield_per=_BATCH)

@@ -36,10 +36,8 @@ def load(tx: Transaction, job: int, scope: str) -> list[Note]:
 def save(tx: Transaction, job: int, worker: int, changed: list[Note]) -> None:
     latest = {(digest(note.scope), digest(note.name)): note for note in changed}
     rows = [
-        _NoteRow(
-            job, *key, note.scope, printable(note.name), note.value, note.changed, tx.now, worker
-        )
-        for key, note in sorted(latest.items())
+        _NoteRow(job, *key, scope, printable(name), value, changed_at, tx.now, worker)
+        for key, (scope, name, value, changed_at) in sorted(latest.items())
     ]
     tx.insert(notes, rows, merge=_REPLACE)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Concatenate, ParamSpec, Self, TypeVar
+from typing import Self, TypeVar, TypeVarTuple
 
 from crawler.errors import UsageError
 from crawler.records.summary import Totals
@@ -16,7 +16,7 @@ from crawler.store.rows import JobRow
 from crawler.store.transaction import Transaction
 from crawler.text import printable
 
-P = ParamSpec("P")
+Ts = TypeVarTuple("Ts")
 T = TypeVar("T")
 
 _MAX_NAME = 100
@@ -109,11 +109,6 @@ class Store:
         job = self.job()
         self._db.write(lambda tx: membership.reap_child(self._db, tx, job.id, pid, how))
 
-    def _read(
-        self,
-        query: Callable[Concatenate[Transaction, int, P], T],
-        *arguments: P.args,
-        **named: P.kwargs,
-    ) -> T:
+    def _read(self, query: Callable[[Transaction, int, *Ts], T], *arguments: *Ts) -> T:
         job = self.job()
-        return self._db.read(lambda tx: query(tx, job.id, *arguments, **named))
+        return self._db.read(lambda tx: query(tx, job.id, *arguments))

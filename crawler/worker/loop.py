@@ -12,10 +12,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from crawler.errors import Wait
-from crawler.fetch.session import Session
-from crawler.hosts.scheduler import Scheduler, Slot
+from crawler.fetch.context import Context
+from crawler.hosts.scheduler import Slot
 from crawler.records.rounds import Reply, Round
-from crawler.records.work import Claim, Mode, Outcome, State, Tallies
+from crawler.records.work import Claim, Mode, Outcome, State
 from crawler.stop import GRACE, Stop
 from crawler.store.frontier import Frontier
 from crawler.text import presentable
@@ -45,16 +45,14 @@ class Worker:
         stop: Stop,
         wakeups: Wakeups,
         frontier: Frontier,
-        scheduler: Scheduler,
-        session: Session,
+        context: Context,
         seeder: Seeder,
         pages: Pages,
         stages: Stages,
-        tallies: Tallies,
     ) -> None:
         self._plan, self._stop, self._wakeups, self._frontier = plan, stop, wakeups, frontier
-        self._scheduler, self._session, self._seeder = scheduler, session, seeder
-        self._pages, self._stages, self._tallies = pages, stages, tallies
+        self._scheduler, self._session, self._seeder = context.scheduler, context.session, seeder
+        self._pages, self._stages, self._tallies = pages, stages, context.tallies
         self._concurrency = plan.settings.concurrency
         self._left = plan.limit or float("inf")
         self._loop = asyncio.get_running_loop()
@@ -154,9 +152,8 @@ class Worker:
         self._alone = self._alone and held > 0
         is_open, free = self._is_open(), self._concurrency - len(self._running)
         fetches = is_open and not self._plan.reparse
-        scheduler.describe(
-            round_, free=free, pages=fetches, tasks=fetches and not self._plan.broker
-        )
+        tasks = fetches and not self._plan.broker
+        scheduler.describe(round_, free=free, pages=fetches, tasks=tasks)
         round_.task_room, round_.idle = self.task_room, is_open and not held
         round_.replay_room = max(0, self._concurrency - len(self._replays)) * is_open
         return round_

@@ -22,8 +22,8 @@ class Outcomes:
     def __init__(
         self, job: str, settings: Settings, clock: Callable[[], float], *, brokered: bool
     ) -> None:
-        self.clock = clock
-        self._job, self._settings, self._brokered = job, settings, brokered
+        self.job, self.clock = job, clock
+        self._settings, self._brokered = settings, brokered
         self._shown: set[str] = set()
 
     def success(self, claim: Claim, started: float, status: int | None = None) -> Outcome:
@@ -58,9 +58,8 @@ class Outcomes:
         outcome.cause = presentable(cause.partition("\n")[0])[:_MAX_CAUSE]
         outcome.error = presentable(text)
         kind = outcome.cause.partition(":")[0]
-        wait = wait_after(
-            self._settings, Fail() if final else error, attempts, jitter=not self._brokered
-        )
+        judged = Fail() if final else error
+        wait = wait_after(self._settings, judged, attempts, jitter=not self._brokered)
         if isinstance(error, Skip):
             outcome.state, outcome.attempts = State.SKIPPED, claim.attempts
             self._log(logging.INFO, "skipped", outcome)
@@ -85,7 +84,7 @@ class Outcomes:
     def _log(self, level: int, event: str, outcome: Outcome) -> None:
         claim = outcome.claim
         facts = {
-            "job": self._job,
+            "job": self.job,
             "url" if claim.url else "key": presentable(claim.url or claim.key or ""),
             **({} if claim.url else {"stage": claim.step}),
             "attempt": outcome.attempts,

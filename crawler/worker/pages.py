@@ -18,18 +18,17 @@ from crawler.errors import (
 from crawler.fetch.backends import network_error_in
 from crawler.fetch.base import Fetch, Purpose, Send
 from crawler.fetch.blame import setback_of
+from crawler.fetch.context import Context
 from crawler.fetch.downloads import FileDownload
 from crawler.hosts.scheduler import Slot
 from crawler.records.page import Page
 from crawler.records.work import DOWNLOAD, SITEMAP, Claim, Entry, Mode, Outcome, digest
-from crawler.spider.hooks import Hooks
 from crawler.spider.request import Request
 from crawler.spider.thread import Overdue, outside_loop
 from crawler.store.frontier import Frontier
 from crawler.text import without_secrets
 from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.outcomes import Outcomes
-from crawler.worker.plan import Plan
 from crawler.worker.yields import Seen, Yields
 
 _GONE = (404, 410)
@@ -37,17 +36,11 @@ _GONE = (404, 410)
 
 class Pages:
     def __init__(
-        self,
-        plan: Plan,
-        hooks: Hooks,
-        encoder: Encoder,
-        outcomes: Outcomes,
-        send: Send,
-        frontier: Frontier,
+        self, context: Context, encoder: Encoder, outcomes: Outcomes, send: Send, frontier: Frontier
     ) -> None:
-        self._name, self._settings = plan.name, plan.settings
-        self._hooks, self._job, self._encoder = hooks, hooks.job, encoder
-        self._outcomes, self._send, self._frontier = outcomes, send, frontier
+        self._settings, self._hooks, self._job = context.settings, context.hooks, context.hooks.job
+        self._encoder, self._outcomes = encoder, outcomes
+        self._send, self._frontier = send, frontier
         self._seen = Seen()
 
     async def do(self, claim: Claim, slot: Slot) -> Outcome:
@@ -152,7 +145,7 @@ class Pages:
 
     async def _download(self, claim: Claim, started: float, fetch: Fetch) -> Outcome:
         request = fetch.request
-        tag = digest(f"{self._name} {request.url}").hex()[:16]
+        tag = digest(f"{self._outcomes.job} {request.url}").hex()[:16]
         folder, name = Path(self._settings.download_dir), vars(request)["name"]
         fetch.sink = file = FileDownload(folder, tag, name, self._settings.max_body)
         request.headers |= file.headers()

@@ -38,13 +38,8 @@ class Relay:
     def __init__(
         self, plan: Plan, broker: Broker, worker: Worker, encoder: Encoder, frontier: Frontier
     ) -> None:
-        self._settings, self._stages = plan.settings, plan.stages
-        self._broker, self._worker, self._encoder, self._frontier = (
-            broker,
-            worker,
-            encoder,
-            frontier,
-        )
+        self._settings, self._stages, self._encoder = plan.settings, plan.stages, encoder
+        self._broker, self._worker, self._frontier = broker, worker, frontier
         self._held: dict[int, Delivery] = {}
         self._committed = asyncio.Event()
         self._room = asyncio.Event()
@@ -110,9 +105,8 @@ class Relay:
     async def _receive(self) -> None:
         while True:
             self._room.clear()
-            if not (
-                room := min(self._worker.task_room, self._settings.concurrency - len(self._held))
-            ):
+            room = min(self._worker.task_room, self._settings.concurrency - len(self._held))
+            if not room:
                 await self._room.wait()
                 continue
             arrivals = []
@@ -174,9 +168,8 @@ class Relay:
     ) -> None:
         """Acknowledge a message. With a `reason`, first send `body` as a dead letter."""
         if reason:
-            await self._persist(
-                partial(self._broker.dead_letter, body, presentable(reason)[-_MAX_REASON:])
-            )
+            reason = presentable(reason)[-_MAX_REASON:]
+            await self._persist(partial(self._broker.dead_letter, body, reason))
         with contextlib.suppress(BrokerDown):  # it comes again, and is found to be a double
             await delivery.acknowledge()
 

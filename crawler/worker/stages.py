@@ -5,9 +5,8 @@ import inspect
 from functools import partial
 
 from crawler.errors import Halted, Retry
-from crawler.fetch.session import Session
+from crawler.fetch.context import Context
 from crawler.records.work import Claim, Outcome, State, Tallies
-from crawler.spider.hooks import Hooks
 from crawler.spider.thread import Overdue
 from crawler.threads import Threads
 from crawler.worker.encoding import Encoder, decode_task, is_item
@@ -16,13 +15,11 @@ from crawler.worker.plan import Plan
 
 
 class Stages:
-    def __init__(
-        self, plan: Plan, hooks: Hooks, encoder: Encoder, outcomes: Outcomes, session: Session
-    ) -> None:
-        self._encoder, self._outcomes, self._session = encoder, outcomes, session
-        self._thread, self._threads = hooks.thread, Threads(asyncio.get_running_loop())
+    def __init__(self, plan: Plan, context: Context, encoder: Encoder, outcomes: Outcomes) -> None:
+        self._encoder, self._outcomes, self._session = encoder, outcomes, context.session
+        self._thread, self._threads = context.hooks.thread, Threads(asyncio.get_running_loop())
         self._next = dict(zip(plan.stages, plan.stages[1:], strict=False))
-        self._methods = {stage: getattr(hooks.job, stage) for stage in plan.stages}
+        self._methods = {stage: getattr(context.hooks.job, stage) for stage in plan.stages}
         self._are_async = {s for s, m in self._methods.items() if inspect.iscoroutinefunction(m)}
 
     async def do(self, claim: Claim) -> Outcome:

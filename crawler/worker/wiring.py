@@ -11,6 +11,7 @@ from crawler import brokers
 from crawler.errors import Halted
 from crawler.fetch import chain
 from crawler.fetch.backends import open_backend
+from crawler.fetch.context import Context
 from crawler.fetch.session import Session
 from crawler.fetch.wire import Wire
 from crawler.hosts.scheduler import Scheduler
@@ -55,6 +56,7 @@ async def work(plan: Plan, part: Part, stop: Stop) -> bool:
         try:
             return await _until_stopped(plan, part, stop, Hooks(job, Rules(job), thread))
         finally:
+            job._fetch = None  # the chain has closed, and would never answer
             thread.is_stoppable = False
             with stopping_on_error("on_close()", Halted):
                 await thread.call(job.on_close, patient=True)
@@ -75,7 +77,7 @@ async def _until_stopped(plan: Plan, part: Part, stop: Stop, hooks: Hooks) -> bo
 
 
 async def _run(plan: Plan, part: Part, stop: Stop, hooks: Hooks) -> bool:
-    settings, wakeups, tallies = plan.settings, Wakeups(), Tallies()
+    settings, wakeups = plan.settings, Wakeups()
     async with AsyncExitStack() as parts:
         # Whatever can be refused comes before anything is stored, `start()` included.
         hooks.job._fetch = direct = DirectFetch(hooks, offline=plan.reparse)
@@ -86,18 +88,15 @@ async def _run(plan: Plan, part: Part, stop: Stop, hooks: Hooks) -> bool:
             return False
         backend = open_backend(settings, plan.transport, hooks.thread.clock)
         parts.push_async_callback(backend.close)
-        wire = Wire(
-            backend, settings, hooks, part.begun.start_sites if part.begun else seeder.sites
-        )
+        sites = part.begun.start_sites if part.begun else seeder.sites
+        wire = Wire(backend, settings, hooks, sites)
         broker = plan.broker and await brokers.connect(plan.broker, plan.name, settings)
         if broker:
             parts.push_async_callback(broker.close)
 
         frontier = Frontier(plan.db, settings, reparse=plan.reparse, brokered=bool(broker))
         parts.push_async_callback(frontier.close, GRACE)
-        part.begun = begun = part.begun or await frontier.begin(
-            plan.name, plan.definition, seeder.sites
-        )
+        part.begun = begun = part.begun or await frontier.begin(plan, seeder.sites)
         part.on_begin(begun)
         await frontier.join(begun.job, seeding=not seeder.finished)
 
@@ -113,15 +112,14 @@ async def _run(plan: Plan, part: Part, stop: Stop, hooks: Hooks) -> bool:
             settings, frontier, hooks, clock, has_cookies=has_cookies, offline=plan.reparse
         )
         parts.callback(session.close)
-        send = chain.build(parts, settings, wire.send, scheduler, session, hooks, tallies, begun)
+        context = Context(settings, hooks, scheduler, session, Tallies())
+        send = chain.build(wire.send, context, parts, has_worked=begun.totals.done > 0)
         direct.open(send, scheduler)
 
         outcomes = Outcomes(plan.name, settings, clock, brokered=bool(broker))
-        pages = Pages(plan, hooks, encoder, outcomes, send, frontier)
-        stages = Stages(plan, hooks, encoder, outcomes, session)
-        worker = Worker(
-            plan, stop, wakeups, frontier, scheduler, session, seeder, pages, stages, tallies
-        )
+        pages = Pages(context, encoder, outcomes, send, frontier)
+        stages = Stages(plan, context, encoder, outcomes)
+        worker = Worker(plan, stop, wakeups, frontier, context, seeder, pages, stages)
         if broker:
             parts.push_async_callback(Relay(plan, broker, worker, encoder, frontier).close)
         return await worker.run(seed_lazily=begun.seeded)

@@ -47,14 +47,12 @@ class Transfer:
         if (progress := self.progress()) != self._heard[0]:
             self._heard = progress, now
         whole = settings.task_timeout if self.sink else settings.request_timeout
-        deadlines = [(Fault.REQUEST_TIMEOUT, "no whole response", started, whole)]
+        overall = Fault.REQUEST_TIMEOUT, "no whole response", started, whole
         if self.connected:
-            deadlines += [(Fault.READ_TIMEOUT, "no data", self._heard[1], settings.read_timeout)]
+            phase = Fault.READ_TIMEOUT, "no data", self._heard[1], settings.read_timeout
         else:
-            deadlines += [
-                (Fault.CONNECT_TIMEOUT, "no connection", started, settings.connect_timeout)
-            ]
-        for kind, what, since, seconds in deadlines:
+            phase = Fault.CONNECT_TIMEOUT, "no connection", started, settings.connect_timeout
+        for kind, what, since, seconds in (overall, phase):
             if now - since > seconds and not self.timeout:
                 self.timeout = NetworkError(kind, f"{what} within {seconds:g} s")
                 self.task.cancel()

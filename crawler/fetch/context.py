@@ -1,0 +1,18 @@
+"""What the layers of one worker's chain share."""
+
+from dataclasses import dataclass
+
+from crawler.fetch.session import Session
+from crawler.hosts.scheduler import Scheduler
+from crawler.records.work import Tallies
+from crawler.settings import Settings
+from crawler.spider.hooks import Hooks
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    hooks: Hooks
+    scheduler: Scheduler
+    session: Session
+    tallies: Tallies  # counted since the last round
