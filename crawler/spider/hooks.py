@@ -31,9 +31,8 @@ class Hooks:
         if self._logged_out is None or page.status == 304:
             return False
         try:
-            return bool(
-                await self.thread.call(partial(self._logged_out, self.respond(page, request)))
-            )
+            ask = partial(self._logged_out, self.respond(page, request))
+            return bool(await self.thread.call(ask))
         except Exception as error:
             cause, text = explain(error)
             raise Fail(text, cause=cause, status=page.status) from None

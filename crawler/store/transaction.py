@@ -83,9 +83,8 @@ class Transaction:
         head += f"job={job} AND " * (job is not None) + f"{self.quote(column.name)} IN "
         tail = " ORDER BY id FOR UPDATE" * (lock and self.dialect != "sqlite")
         for chunk in chunks(values, 2000):
-            yield from map(
-                kind._make, self.sql(head + self.marks(len(chunk)) + tail, chunk).fetchall()
-            )
+            cursor = self.sql(head + self.marks(len(chunk)) + tail, chunk)
+            yield from map(kind._make, cursor.fetchall())
 
     def insert(
         self,

@@ -162,7 +162,8 @@ class Seeder:
     def _add(self, value: Any) -> None:
         if not self._has_yielded:
             self._has_yielded = True
-            self._rules.reread()
+            if not self._plan.input:  # a file is read on another thread, with no `start()`
+                self._rules.reread()
         if isinstance(value, str) and isinstance(self._job, Spider):
             value = Request(value)
         if isinstance(value, Task):

@@ -228,14 +228,9 @@ class _Authorities:
                 raise UsageError(f"cannot load ca_file {ca_file}: {error}") from None
             self._joined = tempfile.NamedTemporaryFile(suffix=".pem")  # noqa: SIM115
             Path(file := self._joined.name).write_bytes(b"\n".join(parts))
-        self.options = {
-            option: path and os.fsencode(path)
-            for options, path in (
-                ((pycurl.CAINFO, pycurl.PROXY_CAINFO), file),
-                ((pycurl.CAPATH, pycurl.PROXY_CAPATH), folder),
-            )
-            for option in options
-        }
+        bundle, hashed = (path and os.fsencode(path) for path in (file, folder))
+        self.options = {pycurl.CAINFO: bundle, pycurl.PROXY_CAINFO: bundle}
+        self.options |= {pycurl.CAPATH: hashed, pycurl.PROXY_CAPATH: hashed}
 
     def close(self) -> None:
         if self._joined:
