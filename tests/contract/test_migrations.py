@@ -84,7 +84,8 @@ def reports(project):
     }
     for job in ("job", "staged"):
         told[f"{job} failed"] = project.failed("--job", job)
-        told[f"{job} status"] = project.status("--job", job) | {"bytes": None}
+        # The released version does not report what was put off.
+        told[f"{job} status"] = {"postponed": {}} | project.status("--job", job) | {"bytes": None}
     project.crawl("export", "job", "-o", "out.warc.gz")
     with open("out.warc.gz", "rb") as file:
         told["responses"] = {

@@ -179,3 +179,14 @@ def test_parse_html_reads_a_saved_page(project):
     parsed = crawler.parse_html(Follow().parse, Path("saved.html"), url="https://a.test/")
     assert parsed.items == [{"url": "https://a.test/", "title": "中"}]
     assert [request.url for request in parsed.requests] == ["https://a.test/b"]
+
+
+def test_fetching_in_on_close_is_refused(site):
+    site.default = ""
+
+    class Late(Follow):
+        async def on_close(self):
+            await self.fetch(site.url("/late"))
+
+    with pytest.raises(crawler.UsageError, match="only while the job is running"):
+        crawl(site.url(), spider=Late)

@@ -258,7 +258,9 @@ def test_a_public_site_cannot_lead_to_a_private_address(project, new_site, monke
     shop, inside = new_site(), new_site("127.0.0.2")
     addresses = {"shop.test": "127.0.0.1", "inside.test": "127.0.0.2"}
     lookup = socket.getaddrinfo
-    monkeypatch.setattr(socket, "getaddrinfo", lambda host, *rest: lookup(addresses[host], *rest))
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda host, *a, **k: lookup(addresses[host], *a, **k)
+    )
     named = f"http://inside.test:{inside.port}"
     targets = [inside.url("/1"), f"{named}/2", f"http://0x7f000002:{inside.port}/3", "/hop"]
     targets.append(f"http://[::ffff:127.0.0.2]:{inside.port}/5")

@@ -18,7 +18,7 @@ def complete(tx: Transaction) -> None:
         for column in table.columns:
             if column.name not in present:
                 definition = sa.schema.CreateColumn(column).compile(tx.connection)
-                tx.sql(f"ALTER TABLE {table.name} ADD COLUMN {definition}")
+                tx.connection.exec_driver_sql(f"ALTER TABLE {table.name} ADD COLUMN {definition}")
         for index in table.indexes:
             index.create(tx.connection, checkfirst=True)
 
