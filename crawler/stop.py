@@ -94,7 +94,8 @@ class Stop:
 
 def _restore_handlers() -> None:
     while _displaced:
-        signal.signal(*_displaced.popitem())
+        number, handler = _displaced.popitem()
+        signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
 # A `multiprocessing.Pool` ends its processes with SIGTERM, and waits for them.

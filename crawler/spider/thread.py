@@ -20,7 +20,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from types import FrameType
 from typing import Any, Self, TypeVar
 
-from crawler.errors import CrawlerError, UsageError, explain
+from crawler.errors import LIBRARIES, CrawlerError, UsageError, explain
 from crawler.stop import Stop
 from crawler.threads import ordinary, raise_in
 
@@ -33,7 +33,7 @@ _LATE = 0.15  # the loop has gone this long without a turn
 _LONG = 0.5
 _UNWINDING = 1.0  # for `finally` blocks, before the next interrupt
 _NOTICEABLE = 1.5
-_ENGINE = ("crawler.fetch", "crawler.hosts", "crawler.store", "asyncio", __name__)
+_ENGINE = ("crawler.fetch", "crawler.hosts", "crawler.store")
 _SLOW = (
     "the spider's code has been blocked for most of this run, and only one call runs at a time; "
     "make it `async def` and await asyncio.to_thread(...), or move the slow part to a stage"
@@ -100,7 +100,8 @@ class SpiderThread:
             raise asyncio.CancelledError
         task = asyncio.current_task()
         assert task
-        self._held.pop(task, None)
+        if _inside.get() is None:  # a hook under `self.fetch` goes on its caller's time
+            self._held.pop(task, None)
         token = _inside.set(self)
         try:
             try:
@@ -113,7 +114,9 @@ class SpiderThread:
             if self._interrupted_at and self._held.get(task, 0) > self._timeout:
                 raise _Interrupt  # a bare `except` swallowed it
         except BaseException as error:
-            raise self._translate(error, task) from error.__cause__
+            if (translated := self._translate(error, task)) is error:
+                raise
+            raise translated from None
         finally:
             _inside.reset(token)
         return result
@@ -196,10 +199,20 @@ class SpiderThread:
     def _answer_signal(self, frame: FrameType) -> None:
         if time.monotonic() - self._beat_at > _LATE:
             time.sleep(0.002)  # lets the watchdog and the heartbeat run
-        holder, in_engine = self._holder(), frame.f_globals.get("__name__", "").startswith(_ENGINE)
-        if holder and not in_engine and self._is_due(holder):
+        if (holder := self._holder()) and self._is_due(holder) and not _is_in_engine(frame):
             self._interrupted_at = time.monotonic()
             raise _Interrupt
+
+
+def _is_in_engine(innermost: FrameType) -> bool:
+    """Whether the nearest code that is no helper keeps state which an interrupt would tear."""
+    for frame, _ in traceback.walk_stack(innermost):
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith(_ENGINE) or module == __name__:
+            return module != __name__ or frame is innermost
+        if not module.startswith("crawler.") and not frame.f_code.co_filename.startswith(LIBRARIES):
+            break
+    return False
 
 
 def _on_signal(_: int, frame: FrameType | None) -> None:
@@ -228,4 +241,6 @@ def stopping_on_error(what: str, kind: type[CrawlerError] = UsageError) -> Itera
     except CrawlerError:
         raise
     except Exception as error:
+        if isinstance(error, Overdue):
+            raise kind(f"{what} {error}") from None
         raise kind(f"{what} failed:\n{explain(error)[1]}") from None

@@ -310,3 +310,15 @@ def test_a_page_that_is_put_off_shows_why(project, site):
     assert project.status()["postponed"]["its host was down"] > 0
     assert "its host was down" in project.crawl("status", "job").stdout
     assert project.status("--key", site.url("/1"))["cause"].startswith("its host was")
+
+
+def test_a_failure_keeps_the_error_that_it_arose_from(project, site):
+    site.pages["/"] = ""
+    body = """
+    def parse(self, response):
+        try: {}["first"]
+        except KeyError: raise ValueError("second")
+    """
+    project.spider(site.url(), body=body)
+    project.crawl(code=3)
+    assert "KeyError: 'first'" in project.failed()[0]["error"]
