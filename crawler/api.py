@@ -23,7 +23,8 @@ Tasks = Mapping[Any, Any] | Iterable[Task | tuple[Any, Any]]
 
 def run(job_class: type[Job], /, **options: "Unpack[Options]") -> Summary:
     """Start or resume a job. Ctrl-C stops it cleanly, and is then raised as usual."""
-    summary = _launch(job_class, options).run()
+    launch = _launch(job_class, options)
+    summary = launch.close(launch.run())
     if summary.signal == signal.SIGINT:
         raise KeyboardInterrupt
     if summary.signal:
@@ -33,7 +34,8 @@ def run(job_class: type[Job], /, **options: "Unpack[Options]") -> Summary:
 
 async def arun(job_class: type[Job], /, **options: "Unpack[Options]") -> Summary:
     """`run`, on the caller's event loop."""
-    return await _launch(job_class, options).arun()
+    launch = _launch(job_class, options)
+    return launch.close(await launch.arun())
 
 
 def run_tasks(

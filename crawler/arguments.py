@@ -7,7 +7,7 @@ from typing import Any
 from crawler.errors import UsageError
 from crawler.text import HIDDEN, is_secret, redact
 
-START_OVER = "use --fresh to start over, or --job NAME for a separate job"
+START_OVER = "use --job NAME for a separate job, or --fresh to erase this one with its history"
 
 
 def storable(arguments: Mapping[str, Any]) -> dict[str, Any]:

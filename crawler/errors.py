@@ -73,6 +73,7 @@ class Wait(StrEnum):
     LOGIN = "a login began meanwhile"
     BLOCKED = "the spider's code blocked its request"
     NOT_STORED = "it had no stored response to replay"
+    REPLAY_FAILED = "its stored response failed again, so it is fetched anew"
     PARTIAL = "its download broke off, and continues"
     FILE_IN_USE = "another process was writing its file"
     SIGNAL = "the signal may have ended a child process"

@@ -70,3 +70,8 @@ def _is_json(value: Any) -> bool:
     except (TypeError, ValueError, RecursionError):
         return False
     return True
+
+
+def is_empty(value: Any) -> bool:
+    """Zero and false are values."""
+    return not value.strip() if isinstance(value, str) else value in (None, [], {})

@@ -7,7 +7,7 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -44,6 +44,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     max_depth: Annotated[int, Meta(ge=0)] | None = None
     robots: bool = True
     keep_responses: bool = True
+    unlinked: Literal["gone", "keep"] = "gone"
+    max_drop: Annotated[float, Meta(ge=0, le=1)] = 0.5
     lease: Annotated[float, Meta(ge=1, le=86400)] = 30
     user_agent: Line = "crawler/0.1"
     headers: dict[Line, Line] = {}

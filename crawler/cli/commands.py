@@ -12,7 +12,7 @@ from typing import Any
 from crawler import export as exports
 from crawler.cli import display, logs, scaffold
 from crawler.cli.progress import Progress
-from crawler.cli.wording import Commands, count
+from crawler.cli.wording import Commands, count, size
 from crawler.errors import Halted, UsageError
 from crawler.records.work import State
 from crawler.spider import loader
@@ -42,7 +42,7 @@ def run(options: Namespace) -> int:
         commands, port = Commands(options), getattr(options, "metrics_port", None)
         with Progress(plan.name, options.log_format == "json", port) as progress:
             try:
-                summary = Launch(plan, progress.update, WATCH_COMMAND).run()
+                summary = (launch := Launch(plan, progress.update, WATCH_COMMAND)).run()
             except Halted as error:
                 raise Halted(
                     f"{error}\nWhat was stored is safe. To resume: {commands.resume}"
@@ -60,7 +60,7 @@ def run(options: Namespace) -> int:
                 lines[1:1] = _written(exports.export(store, options.output), options.output)
         finally:
             logs.conclude(lines, summary, options.log_format)
-    return summary.exit_code
+    return launch.close(summary).exit_code
 
 
 def _tune_interpreter() -> None:
@@ -108,9 +108,8 @@ def failed(options: Namespace) -> int:
 def retry(options: Namespace) -> int:
     state = State.SKIPPED if options.skipped else State.FAILED
     with _store(options) as store:
-        total = store.retry(
-            Selection(state, options.key, options.status, options.match, options.stage)
-        )
+        filters = options.key, options.status, options.match, options.stage
+        total = store.retry(Selection(state, *filters, options.all, options.refetch))
     if total:
         print(f"{total:,} put back as pending. Next: {Commands(options).of('')}")
     else:
@@ -129,6 +128,29 @@ def export(options: Namespace) -> int:
 
 def _written(records: int, target: str) -> list[str]:
     return [] if target == exports.STDOUT else [f"Wrote {count(records, 'record')} to {target}."]
+
+
+def runs(options: Namespace) -> int:
+    with _store(options) as store:
+        found = store.runs()
+    print(json.dumps(found, indent=2) if options.json else "\n".join(display.runs(found)))
+    return 0
+
+
+def accept(options: Namespace) -> int:
+    with _store(options) as store:
+        run = store.accept()
+    print(f"Accepted run {run.run}. Readers now get its {count(run.total or 0, 'item')}.")
+    return 0
+
+
+def prune(options: Namespace) -> int:
+    if options.keep < 1:
+        raise UsageError("--keep must be at least 1")
+    with _store(options) as store:
+        forgotten, left = store.prune(options.keep), store.status()["bytes"]
+    print(f"Forgot {count(forgotten, 'run')}. The database has {size(left)}.")
+    return 0
 
 
 def list_jobs(_: Namespace) -> int:
@@ -169,6 +191,9 @@ COMMANDS: dict[str, Callable[[Namespace], int]] = {
     "failed": failed,
     "retry": retry,
     "export": export,
+    "runs": runs,
+    "accept": accept,
+    "prune": prune,
     "list": list_jobs,
     "new": new,
     "shell": shell,

@@ -7,8 +7,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from crawler import jsontext
 from crawler.cli.wording import Commands, count, duration, size
 from crawler.records.summary import Summary
+from crawler.store.reach import CONFLICTS
 
 Facts = dict[str, Any]
 
@@ -29,7 +31,7 @@ def table(rows: Sequence[Sequence[Any]], indent: str = "  ") -> list[str]:
     cells = [[f"{cell:,}" if isinstance(cell, int) else cell for cell in row] for row in rows]
     columns = range(len(cells[0]))
     widths = [max(len(row[column]) for row in cells) for column in columns]
-    pad = [str.rjust if isinstance(rows[-1][column], int) else str.ljust for column in columns]
+    pad = [str.rjust if any(isinstance(r[c], int) for r in rows) else str.ljust for c in columns]
     return [
         (indent + "  ".join(pad[c](row[c], widths[c]) for c in columns)).rstrip() for row in cells
     ]
@@ -49,7 +51,7 @@ def empty_fields(items: Iterable[str]) -> list[str]:
     for item in map(json.loads, items):
         for name, value in item.items():
             present[name] += 1
-            empty[name] += value in (None, [], {}) or (isinstance(value, str) and not value.strip())
+            empty[name] += jsontext.is_empty(value)
     return [
         f"Warning: '{name}' is empty in {empty[name]:,} of the last {total:,} items that have it."
         for name, total in present.most_common(100)
@@ -60,7 +62,7 @@ def empty_fields(items: Iterable[str]) -> list[str]:
 def summary(
     result: Summary, facts: Facts, empty: list[str], commands: Commands, *, edited: bool
 ) -> list[str]:
-    unfinished = result.pending or not facts["seeded"]
+    unfinished = result.pending or not facts["seeded"] or _in_refresh(facts)
     nothing_new = result.already_finished
     verdict = "interrupted" if result.signal else "stopped" if unfinished else "finished"
     headline = "is already finished" if nothing_new else f"{verdict} in {duration(result.seconds)}"
@@ -75,8 +77,8 @@ def summary(
     opening = f"{result.job} {headline}:"
     totals = f"{', '.join(counts)}, {count(result.items, 'item')}."
     lines = [opening + (" " if len(opening + totals) < 80 else "\n  ") + totals]
-    lines += _groups(facts) + empty
-    steps = []
+    lines += _run(facts["run"]) + _groups(facts) + empty
+    steps = [("To accept it:", commands.of("accept"))] if result.held else []
     if result.stranded:
         hosts = ", ".join(result.stranded[:5]) + ", ..." * (len(result.stranded) > 5)
         lines += textwrap.wrap(
@@ -94,17 +96,51 @@ def summary(
         steps.append(("To resume:", commands.resume if result.signal else commands.proceed))
     if result.failed:
         steps += [("To see why:", commands.of("failed")), ("To try again:", commands.of("retry"))]
-    if edited or (empty and is_crawl):
+    if edited or ((empty or result.held) and is_crawl):
         steps.append(("To re-extract:", commands.of("reparse")))
-    if edited or nothing_new:
+    if (edited or nothing_new) and result.run == 1:  # later, it would erase a history
         steps.append(("To start over:", commands.again("--fresh")))
-    if nothing_new and is_crawl:
+    if (nothing_new and is_crawl) or (edited and result.run > 1):
         steps.append(("To revisit:", commands.again("--refresh")))
+    elif CONFLICTS in facts["warnings"] and result.already_done:
+        steps.append(("To redo changed tasks:", commands.again("--refresh")))
     return lines + (table(steps, indent="") if steps else [])
 
 
+def _in_refresh(facts: Facts) -> bool:
+    return bool(facts["run"]["run"] > 1 and facts["run"]["state"] == "running")
+
+
+def _run(run: Facts) -> list[str]:
+    if run["run"] == 1 or (run["new"] is None and run["state"] != "running"):
+        return []
+    if run["state"] == "running":
+        return [f"Run {run['run']} has yet to end, so readers still get the last accepted one."]
+    lines = [
+        f"Run {run['run']}: {run['new']:,} new, {run['changed']:,} changed, {run['gone']:,} gone."
+    ]
+    if run["state"] == "held":
+        lines.append("It is held, so readers still get the last accepted run:")
+        for drop in run["drops"]:
+            what = "items" if drop["field"] is None else f"items with '{drop['field']}'"
+            lines.append(f"  {what} fell from {drop['before']:,} to {drop['after']:,}, as on")
+            lines += [f"    {example}" for example in drop["examples"]]
+    return lines
+
+
+def runs(found: list[Facts]) -> list[str]:
+    counts = ("items", "new", "changed", "gone")
+    rows: list[Sequence[Any]] = [("run", "started (UTC)", "state", *counts)]
+    for run in found:
+        numbers = ["" if run[name] is None else run[name] for name in counts]
+        rows.append((run["run"], run["started"][:19].replace("T", " "), run["state"], *numbers))
+    return table(rows, indent="")
+
+
 def status(facts: Facts) -> list[str]:
-    unfinished = facts["pending"] or facts["processing"] or not facts["seeded"]
+    unfinished = (
+        facts["pending"] or facts["processing"] or not facts["seeded"] or _in_refresh(facts)
+    )
     state = "running" if facts["workers"] else "stopped" if unfinished else "finished"
     lines = [
         f"{facts['job']}: {state}, {count(facts['items'], 'item')}, {size(facts['bytes'])} on disk"
@@ -123,7 +159,7 @@ def status(facts: Facts) -> list[str]:
             (w["name"], w["processing"], f"held, since {_moment(w['since'])}") for w in workers
         ]
         lines += ["Workers:", *table(described)]
-    return lines + _groups(facts)
+    return lines + _run(facts["run"]) + _groups(facts)
 
 
 def _clip(name: str) -> str:

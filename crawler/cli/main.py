@@ -16,7 +16,7 @@ JOB is the `name` of a spider or batch job under ./spiders/, or the path of
 a .py file. `crawl JOB` is short for `crawl run JOB`. Try `crawl demo`.
 
 exit codes: 0 nothing failed, 1 could not go on, 2 usage error,
-3 failed or stranded work, 130 or 143 interrupted"""
+3 failed or stranded work, 4 the run is held, 130 or 143 interrupted"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -54,14 +54,20 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     status = command("status", "show a job's counts, hosts, stages and failures")
     failed = command("failed", "list failed work, with the reasons")
     retry = command("retry", "put failed work back as pending")
-    export = command("export", "write a job's items or responses to a file")
+    export = command("export", "write a job's items or responses to a file or a table")
     reparse = command("reparse", "run today's callbacks over the stored responses")
+    runs = command("runs", "list the first crawl and the refreshes, with what each changed")
+    command("accept", "accept a run that was held")
+    prune = command("prune", "forget old runs, and give the disk back")
     command("list", "list the jobs under ./spiders/", of_job=False)
     new = command("new", "write a spider to start from", of_job=False)
     shell = command("shell", "fetch a page and try selectors on it", of_job=False)
 
     pairs = {"action": "append", "type": _pair, "default": [], "metavar": "NAME=VALUE"}
-    formats = ".jsonl, .json, .csv, .xlsx, .parquet or .warc.gz; - is JSON Lines on stdout"
+    formats = (
+        ".jsonl, .jsonl.gz, .json, .csv, .xlsx, .parquet, .warc.gz or a database URL; "
+        "- is JSON Lines on stdout"
+    )
     for parser in (run, reparse, shell):
         parser.add_argument("-s", dest="settings", help="change a setting", **pairs)  # type: ignore[arg-type]
     for parser in (run, reparse):
@@ -76,21 +82,31 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     add("--input", metavar="FILE", help="tasks or start URLs, from .txt, .csv or .jsonl")
     add("--limit", type=int, metavar="N", help="stop after N pages or tasks")
     add("--fresh", action="store_true", help="erase the stored job and start over")
-    add("--refresh", action="store_true", help="revisit every page with conditional requests")
+    add("--refresh", action="store_true", help="walk the site again, and keep the history")
     add("--broker", metavar="URL", help="amqp://... or sqs://QUEUE, for a batch job")
     add("--metrics-port", metavar="[HOST:]PORT", help="serve Prometheus metrics (on 127.0.0.1)")
-    for parser in (status, failed):
+    for parser in (status, failed, runs):
         parser.add_argument("--json", action="store_true")
-    for parser in (status, retry):
-        parser.add_argument("--key", help="one URL or task")
+    status.add_argument("--key", help="one URL or task")
+    failed.add_argument("-o", "--output", metavar="FILE", help="write them in any export format")
+    for parser in (run, reparse, export, failed):
+        parser.add_argument("--table", help="the table that -o DATABASE_URL fills")
     for parser in (failed, retry):
         parser.add_argument("--skipped", action="store_true", help="skipped work, not failed")
     add = retry.add_argument
+    add("--key", action="append", default=[], help="a URL or task; may be repeated")
     add("--status", type=int, metavar="CODE", help="only this HTTP status")
     add("--match", metavar="PATTERN", help="only URLs or keys that contain this; * is any text")
     add("--from", dest="stage", help="run tasks again from this stage")
+    add("--all", action="store_true", help="with --from: finished tasks too")
+    add("--refetch", action="store_true", help="fetch pages again, whatever is stored")
     export.add_argument("-o", "--output", metavar="FILE", default="-", help=formats)
-    export.add_argument("--changes", action="store_true", help="what the last refresh changed")
+    add = export.add_mutually_exclusive_group().add_argument
+    add("--changes", action="store_true", help="what the last refresh changed")
+    add("--history", action="store_true", help="every version of every item")
+    add("--with-input", action="store_true", help="each row of the input, with its result")
+    export.add_argument("--since", type=int, metavar="RUN", help="with --changes: since this run")
+    prune.add_argument("--keep", type=int, metavar="N", required=True, help="runs to keep")
     new.add_argument("name", metavar="NAME")
     for parser in (new, shell):
         parser.add_argument("url", metavar="URL")

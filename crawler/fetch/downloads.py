@@ -112,25 +112,24 @@ class FileDownload:
             self._validator.unlink()
             self._encoded = bytearray()
 
-    async def finish(self, page: Page) -> dict[str, Any]:
-        path = self._folder / self._file_name(page)
-        try:
-            return await asyncio.to_thread(self._publish, path)
-        except OSError as error:
-            raise Halted(f"cannot write {path}: {error.strerror}") from None
+    def path(self, page: Page) -> Path:
+        return self._folder / self._file_name(page)
 
-    def _publish(self, path: Path) -> dict[str, Any]:
-        with self._part.open("rb") as file:
-            os.fsync(file.fileno())
-            checksum = hashlib.file_digest(file, "sha256").hexdigest()
+    async def publish(self, page: Page) -> None:
+        with self._writing():
+            await asyncio.to_thread(self._publish, self.path(page))
+
+    def _publish(self, path: Path) -> None:
+        _sync(self._part)
         self._part.replace(path)
         self._validator.unlink(missing_ok=True)
-        folder = os.open(self._folder, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
-        return {"path": str(path), "size": path.stat().st_size, "sha256": checksum}
+        _sync(self._folder)
+
+    async def describe(self, page: Page) -> dict[str, Any]:
+        """The fields of its item."""
+        with (path := self.path(page)).open("rb") as file:
+            checksum = await asyncio.to_thread(hashlib.file_digest, file, "sha256")
+        return {"path": str(path), "size": path.stat().st_size, "sha256": checksum.hexdigest()}
 
     def _file_name(self, page: Page) -> str:
         offer = Message()
@@ -141,6 +140,14 @@ class FileDownload:
         stem, suffix = os.path.splitext(sanitize_filename(last, max_len=1000).lstrip(".- "))
         stem = stem.encode()[:_MAX_STEM].decode(errors="ignore")
         return f"{stem or 'file'}-{self._tag}{suffix[:16]}"
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _validator(page: Page) -> str:

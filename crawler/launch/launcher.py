@@ -10,6 +10,8 @@ from crawler.errors import Halted, UsageError
 from crawler.launch import eventloop
 from crawler.records.summary import Begun, Summary, Totals
 from crawler.stop import Stop
+from crawler.store.rows import RunRow
+from crawler.store.runs import HELD, RUNNING
 from crawler.store.store import Store
 from crawler.worker.plan import Plan
 from crawler.worker.wiring import Part, work
@@ -56,6 +58,13 @@ class Launch:
             await asyncio.wait([task])
             raise
 
+    def close(self, summary: Summary) -> Summary:
+        """For when the results are delivered. Until then, `--refresh` again begins no new run."""
+        if self._begun and not summary.signal:
+            with self._plan.store() as store:
+                store.end_refresh(summary.run)
+        return summary
+
     def _is_supervised(self) -> bool:
         if self._plan.workers > 1:
             return True
@@ -101,13 +110,17 @@ class Launch:
         plan, signal = self._plan, self._stop.signal
         before = totals = Totals()
         stranded: list[str] = []
+        run = RunRow(0, 1, RUNNING, 0)
         if self._begun:
             with plan.store(patient=not signal) as store:
-                before, totals = self._begun.totals, store.totals()
+                is_idle, run = not store.totals().unfinished, store.latest_run()
                 if ended and not plan.reparse:
                     stranded = store.stranded_hosts(plan.settings.outage_patience)
-                if (ended and not plan.reparse) or not totals.unfinished:
-                    store.end_refresh()
+                # A reparse leaves a first crawl as unfinished as it found it.
+                is_amending = run.state != RUNNING or not plan.reparse
+                if (ended and is_amending) or (is_idle and run.run == 1):
+                    store.end_run(plan.settings.max_drop)
+                before, totals, run = self._begun.totals, store.totals(), store.latest_run()
         already_done = min(before.done, totals.done)
         return Summary(
             job=plan.name,
@@ -122,4 +135,9 @@ class Launch:
             stranded=stranded,
             already_finished=ended and not totals.unfinished and totals == before and any(totals),
             signal=signal,
+            run=run.run,
+            new=run.new,
+            changed=run.changed,
+            gone=run.gone,
+            held=run.state == HELD,
         )

@@ -59,7 +59,8 @@ def make_plan(cls: type[Job], options: Options) -> Plan:
             args = arguments.recall(
                 name, job.arguments, args, need_secrets=not options.get("reparse")
             )
-            if not source and job.input and (Path(job.input).is_file() or not job.seeded):
+            is_needed = not job.seeded or options.get("refresh")
+            if not source and job.input and (is_needed or Path(job.input).is_file()):
                 source = job.input
         largest_value = store.largest_value()
     chosen: dict[str, Any] = {key: value for key, value in options.items() if key != "job"}
@@ -83,6 +84,8 @@ def _check(cls: type[Job], options: Options, settings: Settings, stages: tuple[s
         raise UsageError("the limit must be at least 1")
     if options.get("fresh") and options.get("refresh"):
         raise UsageError("--fresh starts over and --refresh revisits: choose one")
+    if options.get("broker") and options.get("refresh"):
+        raise UsageError("a job that takes tasks from a broker has no end, so it cannot --refresh")
     if options.get("broker") and issubclass(cls, Spider):
         raise UsageError("--broker is for batch jobs; a spider's workers share --db alone")
     for stage in settings.rate_limit if isinstance(settings.rate_limit, dict) else ():

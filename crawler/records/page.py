@@ -19,6 +19,14 @@ class PackedPage(NamedTuple):
     body: bytes
 
 
+class StoredPage(NamedTuple):
+    """A large body is left empty, and read only if it is needed."""
+
+    work: int
+    head: str
+    body: bytes
+
+
 @dataclass(slots=True)
 class Page:
     """`content` is decompressed. Header names are lower case, and values Latin-1, as sent."""
@@ -45,10 +53,10 @@ class Page:
         return msgspec.json.encode([self.url, self.status, headers, self.rendered]).decode()
 
     @classmethod
-    def unpack(cls, packed: PackedPage) -> Self:
+    def unpack(cls, packed: PackedPage | StoredPage) -> Self:
         url, status, headers, rendered = msgspec.json.decode(packed.head)
         pairs = [(name, value) for name, value in headers]
-        return cls(url, status, pairs, zstd.decompress(packed.body), rendered)
+        return cls(url, status, pairs, packed.body and zstd.decompress(packed.body), rendered)
 
 
 def pack(pages: list[Page]) -> Iterator[PackedPage]:

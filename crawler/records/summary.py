@@ -26,13 +26,14 @@ class Begun(NamedTuple):
     totals: Totals
     seeded: bool  # `start()` has run to its end before
     start_sites: frozenset[str]
+    command: int  # how many commands have run this job, with this one
 
 
 @dataclass(frozen=True)
 class Summary:
     """`total` = `already_done` + `succeeded` + `failed` + `skipped` + `pending`.
 
-    `succeeded` counts this run, and the rest the whole job.
+    `succeeded` counts this command, and the rest the whole job.
     """
 
     job: str
@@ -47,9 +48,14 @@ class Summary:
     stranded: list[str] = field(default_factory=list)  # hosts that stayed down or paused
     already_finished: bool = False  # this run found nothing to do
     signal: int | None = None  # the one that interrupted the run
+    run: int = 1
+    new: int | None = None  # these three are known once the run has ended
+    changed: int | None = None
+    gone: int | None = None
+    held: bool = False
 
     @property
     def exit_code(self) -> int:
         if self.signal:
             return 128 + self.signal
-        return 3 if self.failed or self.stranded else 0
+        return 4 if self.held else 3 if self.failed or self.stranded else 0

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
-from crawler.records.page import Page
+from crawler.records.page import Page, StoredPage
 
 # Steps that the framework supplies. No method can have these names.
 SITEMAP = "<sitemap>"
 DOWNLOAD = "<download>"
 
+NOT_THERE = (404, 410)
 LATENCY_BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)  # tallied by index
 
 _STAGE = "stage "  # no host has a space in it
@@ -27,6 +28,10 @@ class State(IntEnum):
     DONE = 5
     FAILED = 6
     SKIPPED = 7
+    # These are in no count. A link to such a row brings it back.
+    UNREACHED = 8  # the walk has yet to come to it
+    KEPT = 9  # the walk ended without it, but its items stay
+    GONE = 10
 
     @property
     def label(self) -> str:
@@ -98,6 +103,9 @@ class Claim(NamedTuple):
     local: bool
     attempts: int
     mode: int
+    run: int = 0  # in which it was last fetched
+    landing: int | None = None  # the row that it last redirected to
+    stored: StoredPage | None = None
 
 
 class Item(NamedTuple):
@@ -131,7 +139,10 @@ class Outcome:
     error: str | None = None
     due: float | None = None
     items: list[Item] | None = None  # None leaves the stored items as they are
+    links: bytes = b""  # the digests of all the work that it leads to; stored if `items` is
     page: Page | None = None
+    from_store: bool = False  # its response is the stored one
+    fetched: bool = False  # the site gave or confirmed its response just now
     entries: list[Entry] = field(default_factory=list)
     tallies: Tallies | None = None
     target: Entry | None = None  # the page that a redirect led to, which owns the results

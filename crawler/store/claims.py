@@ -37,6 +37,8 @@ class _ClaimRow(NamedTuple):
     local: int
     attempts: int
     mode: int
+    run: int
+    landing: int | None
 
 
 class _Claimed(NamedTuple):
@@ -140,7 +142,8 @@ def _take(ledger: Ledger, worker: int, found: Sequence[_ClaimRow], state: State)
         queue = ledger.queue(row.queue)
         queue.ready -= state == State.READY
         facts = row.depth, -row.place, bool(row.confined), bool(row.local), row.attempts, row.mode
-        claims.append(Claim(row.id, queue.name, row.key, row.url, row.step, row.spec, *facts))
+        fields = row.id, queue.name, row.key, row.url, row.step, row.spec, *facts
+        claims.append(Claim(*fields, row.run, row.landing))
     ledger.tx.update(work, [_Claimed(claim.id, worker) for claim in claims])
     return claims
 

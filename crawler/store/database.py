@@ -111,6 +111,24 @@ class Database:
         with self.engine.connect() as connection:
             connection.exec_driver_sql("PRAGMA journal_mode=WAL")
 
+    def compact(self) -> None:
+        """Give the space of deleted rows back to the file system."""
+        tables = ", ".join(f"crawler_{name}" for name in ("items", "links", "responses", "work"))
+        statements = {
+            "sqlite": ["VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)"],
+            "postgresql": [f"VACUUM FULL {tables}"],
+            "mysql": [f"OPTIMIZE TABLE {tables}"],
+        }
+
+        def attempt() -> None:
+            with self.engine.execution_options(
+                isolation_level="AUTOCOMMIT"
+            ).connect() as connection:
+                for statement in statements[self.engine.name]:
+                    connection.exec_driver_sql(statement).close()
+
+        self._retry(attempt)
+
     def write(self, operation: Callable[[Transaction], T]) -> T:
         """Commit `operation`, which is run again from the top if the transaction is lost."""
 

@@ -13,6 +13,7 @@ from crawler.records.message import Message, Verdict
 from crawler.records.work import Claim, Entry, State, stage_queue
 from crawler.store import claims, intake
 from crawler.store.ledger import Ledger
+from crawler.store.reach import Walk
 from crawler.store.schema import queues, work
 from crawler.store.transaction import Transaction
 
@@ -67,6 +68,7 @@ def receive(
     tx: Transaction,
     job: int,
     worker: int,
+    walk: Walk,
     stages: tuple[str, ...],
     arrivals: list[tuple[Message, Entry]],
 ) -> list[Claim | Message | Verdict]:
@@ -76,7 +78,7 @@ def receive(
     submitted = [entry for sent, entry in arrivals if sent.attempt is None]
     new = {entry.digest for entry in submitted}
     new -= intake.known(ledger, new).keys()
-    intake.add(ledger, [(entry, None) for entry in submitted])
+    intake.add(ledger, walk._replace(command=0), [(entry, None) for entry in submitted])
     answers: list[Claim | Message | Verdict] = []
     for message, entry in arrivals:
         row = next(tx.lookup(_TaskRow, work.c.digest, [entry.digest], job=job), None)

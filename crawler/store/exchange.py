@@ -11,9 +11,21 @@ from crawler.records.page import PackedPage
 from crawler.records.rounds import Demand, Reply, Round
 from crawler.records.work import Mode, State, stage_of, stage_queue
 from crawler.settings import Settings
-from crawler.store import claims, intake, membership, redirects, reports, results, sessions
+from crawler.store import (
+    claims,
+    intake,
+    membership,
+    redirects,
+    reports,
+    responses,
+    results,
+    sessions,
+)
+from crawler.store.jobs import locked
 from crawler.store.ledger import Ledger, Queue
+from crawler.store.reach import Walk
 from crawler.store.schema import jobs, queues, work, workers
+from crawler.store.sweep import Sweep
 from crawler.store.transaction import Transaction
 
 Result = tuple[Reply, Ledger]
@@ -29,9 +41,9 @@ class Exchange:
     """What it remembers between rounds only saves queries."""
 
     def __init__(
-        self, job: int, worker: int, settings: Settings, reparse: bool, brokered: bool
+        self, job: int, worker: int, walk: Walk, settings: Settings, reparse: bool, brokered: bool
     ) -> None:
-        self._job, self._worker, self._settings = job, worker, settings
+        self._job, self._worker, self._walk, self._settings = job, worker, walk, settings
         self._reparse, self._brokered = reparse, brokered
         self._live: set[int] = set()
         self._held: dict[str, int] = {}
@@ -67,32 +79,48 @@ class Exchange:
         self, tx: Transaction, round_: Round, packed: dict[int, PackedPage], chores: bool
     ) -> Result:
         ledger, reply = Ledger(tx, self._job), Reply()
-        outcomes, depth_matters = round_.outcomes, self._settings.max_depth is not None
+        outcomes, walk = round_.outcomes, self._walk
         wakes = chores and not (self._reparse or self._brokered)
         due = ledger.select(work.c.due <= tx.now, wait=False) if wakes else []
         ledger.lock(self._touched(round_, chores), {row.queue for row in due})
         ledger.move(due, State.READY)
 
-        results.settle(ledger, outcomes, depth_matters)
-        targets = redirects.settle(ledger, outcomes)
-        found = [
-            (e, targets.owners.get(o.claim.id) or o.claim.id) for o in outcomes for e in o.entries
-        ]
-        seeds = [(entry, None) for entry in round_.seeds]
-        intake.add(ledger, [*seeds, *found], depth_matters=depth_matters)
-        for entry in round_.seeds:
+        results.settle(ledger, walk, outcomes)
+        landings = redirects.settle(ledger, walk, outcomes)
+        owners = {source: one.id for source, one in landings.items() if one.takes_items}
+        found = [(e, owners.get(o.claim.id, o.claim.id)) for o in outcomes for e in o.entries]
+        seeds = round_.seeds
+        if self._reparse:  # it has nothing stored for a start that is new
+            known = intake.known(ledger, [entry.digest for entry in seeds])
+            seeds = [entry for entry in seeds if entry.digest in known]
+        intake.add(ledger, walk, [*((entry, None) for entry in seeds), *found])
+        for entry in seeds:
             ledger.queues[entry.queue].named = True
 
         self._claim(ledger, round_, reply, chores)
-        results.keep(ledger, outcomes, packed, targets)
+        results.keep(ledger, walk, outcomes, packed, landings)
+        reply.claims = responses.attach(tx, reply.claims)
         ledger.tallies.add(round_.tallies)
         ledger.flush()
         self._share_notes(tx, round_, reply, chores)
         if round_.seeded:
-            tx.execute(sa.update(jobs).where(jobs.c.id == self._job).values(seeded=1))
+            if not self._reparse:
+                tx.execute(sa.update(jobs).where(jobs.c.id == self._job).values(seeded=1))
             tx.execute(sa.update(workers).where(workers.c.id == self._worker).values(seeding=0))
-        reply.ended = round_.idle and not reply.claims and (self._reparse or self._has_ended(tx))
+        reply.ended = round_.idle and not reply.claims and self._has_run_dry(tx)
         return reply, ledger
+
+    def sweep(self, tx: Transaction) -> bool:
+        """For when the work has run dry. Returns whether that is the end."""
+        job, ledger = locked(tx, self._job), Ledger(tx, self._job)
+        if not self._has_run_dry(tx):
+            return False
+        if not (job.replaying or (job.seeded and not self._reparse)):
+            return True
+        keeps_unlinked = self._settings.unlinked == "keep"
+        is_over = Sweep(ledger, job, self._walk, keeps_unlinked=keeps_unlinked).run()
+        ledger.flush()
+        return is_over
 
     def _touched(self, round_: Round, chores: bool) -> set[str]:
         everything = chores and self.has_peers
@@ -127,7 +155,8 @@ class Exchange:
             sharing.share(queue, Demand(holding=0, wanted=round_.rows_per_host))
         reply.shares, reply.claims = sharing.shares, sharing.claim()
         take = partial(claims.take_any, ledger, self._worker)
-        if round_.replay_room and (chores or self._more_replays or self._reparse):
+        is_replaying = self._more_replays or self._reparse or round_.idle
+        if round_.replay_room and (chores or is_replaying):
             replays = take(State.REPLAY, round_.replay_room)
             self._more_replays = bool(replays)
             reply.claims += replays
@@ -157,9 +186,12 @@ class Exchange:
             reply.stale_scopes = [s for s, at in stamps.items() if self._note_stamps.get(s) != at]
             self._notes_at, self._note_stamps = tx.now, stamps
 
-    def _has_ended(self, tx: Transaction) -> bool:
+    def _has_run_dry(self, tx: Transaction) -> bool:
         stranded = reports.is_stranded(tx.now, self._settings.outage_patience)
         left = sa.exists().where(queues.c.job == self._job, queues.c.unfinished > 0, ~stranded)
+        if self._reparse:
+            states = work.c.state.in_([int(State.CLAIMED), int(State.REPLAY)])
+            left = sa.exists().where(work.c.job == self._job, states)
         seeding = sa.exists().where(workers.c.job == self._job, workers.c.seeding == 1)
         # One statement is one snapshot, on every database.
         return not any(tx.execute(sa.select(left, seeding)).one())

@@ -18,9 +18,10 @@ from crawler.records.rounds import Note, Reply, Round
 from crawler.records.summary import Begun
 from crawler.records.work import Claim, Entry
 from crawler.settings import Settings
-from crawler.store import deliveries, jobs, membership, redo, reports, results, sessions
+from crawler.store import deliveries, jobs, membership, reports, responses, sessions, walks
 from crawler.store.database import Database
 from crawler.store.exchange import Exchange
+from crawler.store.reach import Walk
 from crawler.store.transaction import Transaction
 from crawler.store.writer import Writer
 
@@ -47,12 +48,11 @@ class Frontier:
         """Create or check the job, and make it ready for this run."""
 
         def begin(tx: Transaction) -> Begun:
-            job = jobs.begin(self._db, tx, wanted)
-            if wanted.refresh:
-                redo.begin_refresh(tx, job, wanted)
-            if wanted.reparse:
-                redo.begin_reparse(tx, job.id, wanted)
-            return Begun(job.id, reports.totals(tx, job.id), bool(job.seeded), sites)
+            job, is_running = jobs.begin(self._db, tx, wanted)
+            walks.begin(tx, job, wanted, is_running=is_running)
+            jobs.check_steps(tx, job.id, wanted.has_step)
+            job, totals = jobs.get(tx, job.name), reports.totals(tx, job.id)
+            return Begun(job.id, totals, bool(job.seeded), sites, job.commands)
 
         def create_and_begin() -> Begun:
             self._db.create()
@@ -60,14 +60,21 @@ class Frontier:
 
         return self._writer.call(create_and_begin)
 
-    def join(self, job: int, *, seeding: bool) -> Awaitable[None]:
+    def join(self, begun: Begun, *, seeding: bool) -> Awaitable[None]:
+        settings = self._settings
+
+        def enter(tx: Transaction) -> Walk:
+            job = jobs.locked(tx, begun.job)  # no walk begins while a worker lives
+            self._member.join(tx, settings.lease, seeding)
+            limits = settings.max_depth is not None, settings.keep_responses
+            return Walk(job.run, bool(job.replaying), begun.command, *limits)
+
         def join() -> None:
-            self._job, self._member = job, membership.Member(self._db, job)
+            self._job, self._member = begun.job, membership.Member(self._db, begun.job)
+            self._walk, self._joined = self._db.write(enter), True
             self._exchange = Exchange(
-                job, self._member.id, self._settings, self._reparse, self._brokered
+                self._job, self._member.id, self._walk, settings, self._reparse, self._brokered
             )
-            self._db.write(partial(self._member.join, lease=self._settings.lease, seeding=seeding))
-            self._joined = True
 
         return self._writer.call(join)
 
@@ -89,12 +96,14 @@ class Frontier:
             self._reap_dead()
             pages = {o.claim.id: o.page for o in round_.outcomes if o.page}
             packed = dict(zip(pages, pack([*pages.values()]), strict=True))  # with no lock held
-            return self._exchange.run(self._fenced, round_, packed)
+            reply = self._exchange.run(self._fenced, round_, packed)
+            reply.ended = reply.ended and not self._brokered and self._fenced(self._exchange.sweep)
+            return reply
 
         return self._writer.call(exchange)
 
     async def stored_page(self, work: int) -> Page | None:
-        packed = await self._read(lambda tx: results.stored_page(tx, work))
+        packed = await self._read(lambda tx: responses.one(tx, work))
         return packed and Page.unpack(packed)
 
     def notes(self, scope: str) -> Awaitable[list[Note]]:
@@ -119,8 +128,8 @@ class Frontier:
     def receive(
         self, stages: tuple[str, ...], arrivals: list[tuple[Message, Entry]]
     ) -> Awaitable[list[Claim | Message | Verdict]]:
-        worker = self._member.id
-        return self._write(lambda tx: deliveries.receive(tx, self._job, worker, stages, arrivals))
+        who = self._job, self._member.id, self._walk
+        return self._write(lambda tx: deliveries.receive(tx, *who, stages, arrivals))
 
     def _read(self, query: Callable[[Transaction], T]) -> Awaitable[T]:
         return self._writer.call(partial(self._db.read, query))

@@ -1,18 +1,32 @@
-"""Adding work: one row for each key, whoever finds it and however often."""
+"""Adding work: one row for each key, whoever finds it and however often.
 
+In a refresh, two pages may offer one request with different `meta`. The page that won last time
+wins again, so that an unchanged site shows no change. The other's offer waits in `offers`, and is
+taken only if the walk runs dry first.
+"""
+
+import json
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import sqlalchemy as sa
-
 from crawler.records.work import DOWNLOAD, Entry, Mode, State
+from crawler.store import reach
 from crawler.store.database import Raced
 from crawler.store.ledger import Ledger
-from crawler.store.rows import WorkRow
-from crawler.store.schema import work
+from crawler.store.reach import Walk
+from crawler.store.rows import KnownRow
+from crawler.store.schema import offers, work
+from crawler.store.transaction import chunks
 
 STRAY_STARTS = "start URLs outside allowed_domains"
-CONFLICTS = "task keys came again with another payload; the first was kept"
+
+
+class Offer(NamedTuple):
+    job: int
+    work: int
+    depth: int
+    parent: int
+    entry: str | None
 
 
 class _New(NamedTuple):
@@ -33,6 +47,7 @@ class _New(NamedTuple):
     cause: str | None
     error: str | None
     created: float
+    command: int
 
 
 class _Depth(NamedTuple):
@@ -40,56 +55,106 @@ class _Depth(NamedTuple):
     depth: int
 
 
-def known(ledger: Ledger, digests: Iterable[bytes]) -> dict[bytes, WorkRow]:
-    found = ledger.tx.lookup(WorkRow, work.c.digest, digests, job=ledger.job)
-    return {row.digest: row for row in found}
+class _Seeded(NamedTuple):
+    id: int
+    command: int
+
+
+class _Linked(NamedTuple):
+    id: int
+    landed: int = 0
+
+
+def known(ledger: Ledger, digests: Iterable[bytes]) -> dict[bytes, KnownRow]:
+    """With their queues locked. That of a task or a custom key may not be the entry's."""
+    wanted = [*digests]
+    while True:
+        found = [*ledger.tx.lookup(KnownRow, work.c.digest, wanted, job=ledger.job)]
+        held = len(ledger.queues)
+        ledger.lock(ids={row.queue for row in found})
+        if len(ledger.queues) == held:
+            return {row.digest: row for row in found}
 
 
 def add(
     ledger: Ledger,
+    walk: Walk,
     found: list[tuple[Entry, int | None]],
     *,
     state: State = State.READY,
-    depth_matters: bool = False,
+    insist: bool = False,
 ) -> None:
-    """Store entries, each with the id of the row that found it.
+    """Store entries, each with the id of the row that found it. With `insist`, none waits.
 
     Their queues are locked, so the look-up settles nearly every case. The insert's own count
     catches the rest: one custom key that two workers found on different hosts.
     """
     existing = known(ledger, {entry.digest for entry, _ in found})
-    new: dict[bytes, tuple[Entry, int | None]] = {}
-    nearer: dict[int, int] = {}
-    linked: dict[int, WorkRow] = {}
+    won: dict[bytes, tuple[Entry, int | None]] = {}
+    waiting, nearer = [], dict[int, int]()
+    seeded, linked = set[int](), set[int]()
     for entry, parent in found:
         row = existing.get(entry.digest)
-        first = row or new.setdefault(entry.digest, (entry, parent))[0]
-        if row and row.checksum is None and entry.checksum is not None:
-            _mend(ledger, row.id, entry)
-        elif first.checksum != entry.checksum:
-            ledger.tallies["warning", CONFLICTS] += 1
-            ledger.conflicts.append(entry.key or "")
-        if row and row.landed:
-            linked[row.id] = row
-        if depth_matters and entry.depth < first.depth:
-            if row:
-                nearer[row.id] = min(entry.depth, nearer.get(row.id, entry.depth))
+        if entry.digest in won:
+            first, first_parent = won[entry.digest]
+            if first.checksum != entry.checksum:
+                reach.conflict(ledger, entry)
+            if walk.depth_matters and entry.depth < first.depth:
+                won[entry.digest] = first._replace(depth=entry.depth), first_parent
+        elif row is None:
+            won[entry.digest] = entry, parent
+        elif reach.is_dormant(row, walk):
+            is_free = insist or row.state != State.UNREACHED or parent == row.parent
+            if parent is None or is_free or reach.is_same(row, entry):
+                won[entry.digest] = entry, parent
             else:
-                new[entry.digest] = (entry, parent)
-    added = [_row(ledger, entry, parent, state) for entry, parent in new.values()]
-    if ledger.tx.insert(work, added, ignore=True) != len(added):
+                waiting.append(
+                    Offer(ledger.job, row.id, entry.depth, parent, json.dumps(entry[1:]))
+                )
+        elif row.id not in seeded and _is_corrected(row, entry, parent, walk):
+            won[entry.digest] = entry, parent
+        else:
+            if row.checksum != entry.checksum:
+                reach.conflict(ledger, entry)
+            if parent == row.parent and (parent or _is_open(row, walk)):
+                seeded.add(row.id)
+            if row.landed:
+                linked.add(row.id)
+            if walk.depth_matters and entry.depth < nearer.get(row.id, row.depth):
+                nearer[row.id] = entry.depth
+    tx = ledger.tx
+    new = [_row(ledger, walk, *won[key], state) for key in won if key not in existing]
+    if tx.insert(work, new, ignore=True) != len(new):
         raise Raced
-    # A link makes a page of its own out of one that only a redirect had reached.
-    if linked:
-        ledger.tx.execute(sa.update(work).where(work.c.id.in_(linked)).values(landed=0))
-    ledger.move([row for row in linked.values() if row.state == State.SKIPPED], State.READY)
+    reach.take(ledger, walk, [(existing[key], *won[key]) for key in won if key in existing])
+    tx.insert(offers, waiting, ignore=True)
+    tx.update(work, [_Seeded(id_, walk.command) for id_ in seeded])
+    tx.update(work, [*map(_Linked, linked)])
     if nearer:
         _bring_nearer(ledger, nearer)
 
 
-def _row(ledger: Ledger, entry: Entry, parent: int | None, state: State) -> _New:
+def _is_open(row: KnownRow, walk: Walk) -> bool:
+    """Whether a seed may replace it. Of one command's seeds with one key, the first stands."""
+    if not walk.command:
+        return row.state == State.FAILED
+    return row.state != State.DONE and row.command < walk.command
+
+
+def _is_corrected(row: KnownRow, entry: Entry, parent: int | None, walk: Walk) -> bool:
+    """Whether the source that gave this row now gives it otherwise, in time to matter."""
+    if row.state == State.CLAIMED or reach.is_same(row, entry):
+        return False
+    if row.cause == reach.NOT_JSON:
+        return True
+    if parent != row.parent:
+        return False
+    return _is_open(row, walk) if parent is None else bool(row.url) or row.state != State.DONE
+
+
+def _row(ledger: Ledger, walk: Walk, entry: Entry, parent: int | None, state: State) -> _New:
     queue = ledger.queues[entry.queue]
-    cause = entry.error and "not JSON"
+    cause = entry.error and reach.NOT_JSON
     state = State.FAILED if cause else state
     ledger.count(queue, state, +1, cause)
     ledger.tallies["step", entry.step] += 1
@@ -97,30 +162,14 @@ def _row(ledger: Ledger, entry: Entry, parent: int | None, state: State) -> _New
         *(ledger.job, entry.digest, queue.id, int(state), -entry.priority, entry.key, entry.url),
         *(entry.step, entry.spec, entry.checksum, parent, entry.depth),
         *(int(entry.confined), int(entry.local), cause, entry.error, ledger.tx.now),
-    )
-
-
-def _mend(ledger: Ledger, id_: int, entry: Entry) -> None:
-    """A task whose payload was not JSON has come again with one that is."""
-    ledger.move_all(
-        work.c.id == id_,
-        work.c.state == State.FAILED,
-        to=State.READY,
-        queue=ledger.queues[entry.queue].id,
-        step=entry.step,
-        spec=entry.spec,
-        checksum=entry.checksum,
+        command=walk.command,
     )
 
 
 def _bring_nearer(ledger: Ledger, depths: dict[int, int]) -> None:
     """A shorter road can arrive second. Links that were too deep from the longer now count."""
     ledger.tx.update(work, [_Depth(*pair) for pair in depths.items()])
-    ledger.move_all(
-        work.c.id.in_(depths),
-        work.c.state == State.DONE,
-        work.c.step != DOWNLOAD,
-        to=State.REPLAY,
-        mode=int(Mode.REPLAY),
-        attempts=0,
-    )
+    for chunk in chunks(depths, 2000):
+        rows = ledger.tx.lookup(KnownRow, work.c.id, chunk)
+        parsed = [row for row in rows if row.state == State.DONE and row.step != DOWNLOAD]
+        ledger.move(parsed, State.REPLAY, mode=int(Mode.REPLAY))

@@ -15,10 +15,11 @@ from crawler.records.work import State, digest, stage_of, task_digest
 from crawler.settings import Settings
 from crawler.store import membership, rows
 from crawler.store.database import Database
-from crawler.store.intake import CONFLICTS, STRAY_STARTS
+from crawler.store.intake import STRAY_STARTS
 from crawler.store.ledger import Ledger
-from crawler.store.rows import JobRow
-from crawler.store.schema import jobs, metadata, queues, tallies, work
+from crawler.store.reach import CONFLICTS
+from crawler.store.rows import JobRow, RunRow
+from crawler.store.schema import jobs, metadata, queues, runs, tallies, work
 from crawler.store.transaction import Transaction
 from crawler.text import redact
 
@@ -47,9 +48,8 @@ class _NewJob(NamedTuple):
     stages: str
 
 
-def find(tx: Transaction, name: str, *, lock: bool = False) -> JobRow | None:
-    query = rows.select(JobRow, jobs).where(jobs.c.name == name)
-    return next(iter(tx.rows(JobRow, query.with_for_update() if lock else query)), None)
+def find(tx: Transaction, name: str) -> JobRow | None:
+    return next(iter(tx.rows(JobRow, rows.select(JobRow, jobs).where(jobs.c.name == name))), None)
 
 
 def names(tx: Transaction) -> list[str]:
@@ -60,29 +60,36 @@ def is_empty(tx: Transaction, job: int) -> bool:
     return tx.scalar(sa.select(queues.c.id).where(queues.c.job == job).limit(1)) is None
 
 
-def _get(tx: Transaction, name: str, *, lock: bool = False) -> JobRow:
-    job = find(tx, name, lock=lock)
+def get(tx: Transaction, name: str) -> JobRow:
+    job = find(tx, name)
     assert job
     return job
 
 
-def begin(db: Database, tx: Transaction, wanted: Definition) -> JobRow:
-    """Create or check the job, and free the claims of workers that died."""
+def locked(tx: Transaction, job: int) -> JobRow:
+    return tx.rows(JobRow, rows.select(JobRow, jobs).where(jobs.c.id == job).with_for_update())[0]
+
+
+def begin(db: Database, tx: Transaction, wanted: Definition) -> tuple[JobRow, bool]:
+    """Create or check the job, and free the claims of workers that died. Says if others live."""
     name, stored = wanted.name, json.dumps(arguments.storable(wanted.args))
     source = str(wanted.input.absolute()) if wanted.input else None
     new, fresh = _NewJob(name, wanted.spider, stored, json.dumps(wanted.stages)), wanted.fresh
     if not find(tx, name):
         tx.insert(jobs, [new], ignore=True)
-    running = membership.reap_dead(db, tx, _get(tx, name).id)
-    job = _get(tx, name, lock=True)
-    changes: dict[str, Any] = {}
+    job = locked(tx, get(tx, name).id)
+    running = membership.reap_dead(db, tx, job.id)
+    changes: dict[str, Any] = {"commands": job.commands + 1}
     if source and source != job.input:
-        changes = {"input": source, "seeded": 0}
+        changes |= {"input": source, "seeded": 0}
     if fresh:
         if running:
             raise UsageError(f"the job '{job.name}' is running; stop it before using --fresh")
         _erase(tx, job.id)
-        changes |= {"seeded": 0, "input": source, "generation": 0, "refreshing": 0}
+        changes |= {"seeded": 0, "input": source, "refreshing": 0, "replaying": 0}
+    if fresh or not job.run:
+        changes |= {"run": 1, "accepted": 1}
+        tx.insert(runs, [RunRow(job.id, 1, "running", tx.now)])
     if fresh or is_empty(tx, job.id):
         changes |= new._asdict() | {"code": wanted.code}
     else:
@@ -97,7 +104,7 @@ def begin(db: Database, tx: Transaction, wanted: Definition) -> JobRow:
         recounted = tallies.c.name.in_([CONFLICTS, STRAY_STARTS])
         tx.execute(sa.delete(tallies).where(tallies.c.job == job.id, recounted))
     tx.execute(sa.update(jobs).where(jobs.c.id == job.id).values({"stages": new.stages} | changes))
-    return _get(tx, name)
+    return get(tx, name), running > 0
 
 
 def _shorten_gaps(ledger: Ledger, settings: Settings) -> None:
@@ -133,21 +140,18 @@ def _check(tx: Transaction, job: JobRow, wanted: Definition) -> None:
             f"the job '{job.name}' was stored with the stage '{gone[0]}' ({', '.join(stages)}), "
             f"which the class no longer lists; restore it, or {START_OVER}"
         )
-    states = [int(s) for s in State if s < State.DONE]
-    check_steps(tx, job.id, wanted.has_step, states)
 
 
-def check_steps(
-    tx: Transaction, job: int, has_step: Callable[[str], bool], states: list[int]
-) -> None:
-    """Refuse to run if stored work in these states names a callback that is gone."""
+def check_steps(tx: Transaction, job: int, has_step: Callable[[str], bool]) -> None:
+    """Refuse to run if unfinished work names a callback that is gone."""
+    states = [int(state) for state in State if state < State.DONE]
     used = sa.select(tallies.c.name).where(tallies.c.job == job, tallies.c.kind == "step")
     for step in tx.execute(used).scalars().all():
         stored = (work.c.job == job, work.c.state.in_(states), work.c.step == step)
         if not has_step(step) and tx.scalar(sa.select(work.c.id).where(*stored).limit(1)):
             raise UsageError(
                 f"stored pages need the callback '{step}', which the spider no longer has; "
-                f"restore it (`{step} = new_name` in the class will do), or {START_OVER}"
+                f"restore it (`{step} = new_name` in the class will do), or use --refresh"
             )
 
 

@@ -5,6 +5,7 @@ records the change here. Queues are locked in order of id, and tallies last.
 """
 
 import json
+from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,9 +15,9 @@ import sqlalchemy as sa
 from crawler.records.rounds import Health
 from crawler.records.work import State, Tallies, number, stage_of
 from crawler.store import rows
-from crawler.store.rows import QueueRow, WorkRow
+from crawler.store.rows import KnownRow, QueueRow, WorkRow
 from crawler.store.schema import NAME_LENGTH, queues, tallies, work
-from crawler.store.transaction import Transaction
+from crawler.store.transaction import Transaction, chunks
 from crawler.text import printable
 
 _BATCH = 2000
@@ -107,7 +108,7 @@ class Ledger:
                 queue.ready += change
         elif state == State.DONE:
             queue.done += change
-        else:
+        elif state < State.UNREACHED:
             if state == State.FAILED:
                 queue.failed += change
             else:
@@ -119,7 +120,7 @@ class Ledger:
         query = rows.select(WorkRow, work).where(work.c.job == self.job, *conditions).limit(limit)
         return self.tx.rows(WorkRow, query.with_for_update(skip_locked=not wait))
 
-    def move(self, moved: Sequence[WorkRow], state: State, **values: Any) -> None:
+    def move(self, moved: Sequence[WorkRow | KnownRow], state: State, **values: Any) -> None:
         if not moved:
             return
         self.lock(ids={row.queue for row in moved})
@@ -130,12 +131,15 @@ class Ledger:
         self.tx.execute(sa.update(work).where(work.c.id.in_([r.id for r in moved])).values(values))
 
     def move_all(self, *conditions: Any, to: State, **values: Any) -> int:
-        """The conditions must no longer hold for a row once it has moved."""
-        total = 0
-        while found := self.select(*conditions):
-            self.move(found, to, **values)
-            total += len(found)
-        return total
+        ids = self.ids(*conditions)
+        for chunk in chunks(ids, _BATCH):
+            self.move([*self.tx.lookup(WorkRow, work.c.id, chunk)], to, **values)
+        return len(ids)
+
+    def ids(self, *conditions: Any) -> Sequence[int]:
+        """Lock rows, however many."""
+        query = sa.select(work.c.id).where(work.c.job == self.job, *conditions).with_for_update()
+        return array("q", self.tx.stream(query, _BATCH).scalars())
 
     def flush(self) -> None:
         now = [(queue.to_row(self.tx.now), queue.stored) for queue in self.queues.values()]

@@ -92,6 +92,11 @@ def is_alive(db: Database, tx: Transaction, member: WorkerRow) -> bool:
     return False
 
 
+def any_alive(db: Database, tx: Transaction) -> bool:
+    """Of any job."""
+    return any(is_alive(db, tx, one) for one in tx.rows(WorkerRow, rows.select(WorkerRow, workers)))
+
+
 def reap_dead(db: Database, tx: Transaction, job: int) -> int:
     """Returns how many workers remain."""
     everyone = members(tx, job)

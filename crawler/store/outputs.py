@@ -2,97 +2,72 @@
 
 import json
 from collections.abc import Iterator
-from itertools import groupby
 from typing import Any
 
 import sqlalchemy as sa
 
-from crawler.records.page import PackedPage, Page
-from crawler.records.work import DOWNLOAD
+from crawler import jsontext
+from crawler.errors import UsageError
+from crawler.records.page import Page
+from crawler.store import changes, responses, runs, versions
 from crawler.store.rows import JobRow
-from crawler.store.schema import items, responses, work
+from crawler.store.schema import items
 from crawler.store.transaction import Transaction
-
-_rival = items.alias("rival")
-
-
-def _stream(tx: Transaction, query: sa.Select[Any], rows: int = 200) -> Iterator[Any]:
-    yield from tx.execute(query.execution_options(yield_per=rows))
-
-
-def _current(job: int) -> sa.Select[Any]:
-    """Of items with one key, the first found stands, until a refresh brings a newer one."""
-    earlier = sa.and_(_rival.c.added == items.c.added, _rival.c.id < items.c.id)
-    outranked = sa.exists().where(
-        _rival.c.job == job,
-        _rival.c.key == items.c.key,
-        _rival.c.removed.is_(None),
-        sa.or_(_rival.c.added > items.c.added, earlier),
-    )
-    live = (items.c.job == job, items.c.removed.is_(None))
-    return sa.select(items.c.data).where(*live, sa.or_(items.c.key.is_(None), ~outranked))
 
 
 class Outputs:
-    """Each item comes as JSON."""
+    """What the last accepted run left. Each item comes as JSON."""
 
     def __init__(self, tx: Transaction, job: JobRow) -> None:
         self._tx, self._job = tx, job
 
     def items(self) -> Iterator[str]:
-        query = _current(self._job.id).order_by(items.c.id)
-        return (row.data for row in _stream(self._tx, query))
+        return versions.read(self._tx, self._job.id, self._job.accepted)
 
     def latest_items(self, most: int) -> Iterator[str]:
-        query = _current(self._job.id).order_by(items.c.id.desc()).limit(most)
-        return (row.data for row in _stream(self._tx, query))
+        """A sample, of the latest run that has ended."""
+        run = runs.latest(self._tx, self._job)
+        shown = versions.visible(self._job.accepted if run.state == runs.RUNNING else run.run)
+        query = sa.select(items.c.data).where(items.c.job == self._job.id, shown)
+        return iter(self._tx.stream(query.order_by(items.c.id.desc()).limit(most)).scalars())
 
-    def changes(self) -> Iterator[str]:
-        return _changes(self._tx, self._job)
+    def changes(self, since: int | None = None) -> Iterator[str]:
+        job, accepted = self._job, [*runs.accepted(self._tx, self._job)]
+        base = runs.base(accepted, job.accepted) if since is None else since
+        if base is None:
+            raise UsageError(
+                f"the runs before {job.accepted} are forgotten, and so are its changes"
+            )
+        if base and base not in accepted:
+            known = ", ".join(map(str, accepted[-10:]))
+            raise UsageError(f"{base} is not an accepted run; the latest of those are: {known}")
+        if not base:
+            return (_marked(json.loads(item), _change="new") for item in self.items())
+        return map(_described, changes.between(self._tx, job.id, base, job.accepted))
+
+    def history(self) -> Iterator[str]:
+        started = runs.accepted(self._tx, self._job)
+        times = [*map(runs.moment, started.values()), None]
+        for one in changes.history(self._tx, self._job.id, [*started]):
+            span = {"_from": times[one.start], "_until": times[one.stop]}
+            yield jsontext.dump(json.loads(one.data) | span, "item")
 
     def pages(self) -> Iterator[tuple[Page, float]]:
-        return _pages(self._tx, self._job.id)
+        return responses.every(self._tx, self._job.id)
 
 
-def _changes(tx: Transaction, job: JobRow) -> Iterator[str]:
-    """What the latest refresh changed, each item marked with `_change`."""
-    generation = job.generation
-
-    def touched(table: Any) -> Any:
-        now = sa.or_(table.c.added == generation, table.c.removed == generation)
-        return sa.and_(table.c.job == job.id, now)
-
-    in_play = sa.exists().where(touched(_rival), _rival.c.key == items.c.key)
-    keyed = sa.select(items).where(items.c.job == job.id, items.c.key.is_not(None), in_play)
-    ranked = keyed.order_by(items.c.key, items.c.added.desc(), items.c.id)
-    for _, group in groupby(_stream(tx, ranked), lambda row: row.key):
-        rows = [*group]
-        before = [row.data for row in rows if row.added < generation]
-        yield from _compare(before[:1], [row.data for row in rows if row.removed is None][:1])
-    loose = sa.select(items).where(touched(items), items.c.key.is_(None))
-    for _, group in groupby(
-        _stream(tx, loose.order_by(items.c.work, items.c.id)), lambda r: r.work
-    ):
-        rows = [*group]
-        before = [row.data for row in rows if row.removed is not None]
-        yield from _compare(before, [row.data for row in rows if row.removed is None])
+def _marked(fields: dict[str, Any], **marks: Any) -> str:
+    return jsontext.dump({"_change": None, **fields, **marks}, "item")
 
 
-def _compare(before: list[str], after: list[str]) -> Iterator[str]:
-    if len(before) == len(after) == 1:
-        marked = [("changed", after[0])] if before != after else []
-    else:
-        marked = [("gone", data) for data in before] + [("new", data) for data in after]
-    for change, data in marked:
-        yield f'{{"_change":{json.dumps(change)}{"," if data != "{}" else ""}{data[1:]}'
-
-
-def _pages(tx: Transaction, job: int) -> Iterator[tuple[Page, float]]:
-    """Each stored response, with the time it was fetched."""
-    query = sa.select(responses).join(work, work.c.id == responses.c.work)
-    query = query.where(work.c.job == job, work.c.step != DOWNLOAD)
-    ordered = _stream(tx, query.order_by(responses.c.work, responses.c.part), rows=16)
-    for _, group in groupby(ordered, lambda row: row.work):
-        parts = [*group]
-        packed = PackedPage(parts[0].head, b"".join(part.body for part in parts))
-        yield Page.unpack(packed), parts[0].fetched
+def _described(change: changes.Change) -> str:
+    kind, old, new, _ = change
+    if kind != "changed":
+        return _marked(old | new, _change=kind)
+    before = {
+        name: old.get(name)
+        for name in old | new
+        if (name in old) != (name in new)
+        or changes.canonical(old[name]) != changes.canonical(new[name])
+    }
+    return _marked(new, _change=kind, _before=before)

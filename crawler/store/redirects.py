@@ -4,19 +4,23 @@ A row that only redirects have reached is `landed`. It is never fetched for its 
 URL may be signed or temporary: its `parent` refreshes it, and retires it on leading elsewhere.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from crawler.records.work import Entry, Mode, Outcome, State, digest
-from crawler.store import intake
+from crawler.store import intake, reach
 from crawler.store.ledger import Ledger
-from crawler.store.schema import work
+from crawler.store.reach import Walk
+from crawler.store.rows import KnownRow
+from crawler.store.schema import offers, work
 
 _KNOWN = "redirects to a page already crawled"
 
 
-class Targets(NamedTuple):
-    owners: dict[int, int | None]  # for each redirected row, the row that gets its results
-    cleared: list[int]  # rows whose old results are to go
+class Landing(NamedTuple):
+    id: int
+    digest: bytes
+    takes_items: bool
+    takes_page: bool
 
 
 class _Redirect(NamedTuple):
@@ -24,48 +28,55 @@ class _Redirect(NamedTuple):
     landing: int | None
 
 
-def settle(ledger: Ledger, outcomes: list[Outcome]) -> Targets:
-    targets, led_to = Targets({}, []), {}
-    redone = [o for o in outcomes if o.claim.mode != Mode.NEW and o.items is not None]
-    before = ledger.tx.lookup(_Redirect, work.c.id, [o.claim.id for o in redone if o.claim.url])
-    previous = {row.id: row.landing for row in before if row.landing}
+def settle(ledger: Ledger, walk: Walk, outcomes: list[Outcome]) -> dict[int, Landing]:
+    """Where each redirected row landed."""
+    landings, changed = {}, []
     for outcome in outcomes:
+        claim, landing = outcome.claim, None
         if outcome.target:
-            source = outcome.claim.id
-            led_to[source], owns = _arrive(ledger, outcome, outcome.target, targets)
-            targets.owners[source] = led_to[source] if owns else None
-    for source, old in previous.items():
-        if led_to.setdefault(source, None) != old:
-            orphan = ledger.select(work.c.id == old, work.c.landed == 1, work.c.parent == source)
-            ledger.move(orphan, State.SKIPPED, cause="no longer redirected to")
-            targets.cleared.extend(row.id for row in orphan)
-    ledger.tx.update(work, [_Redirect(*pair) for pair in led_to.items()])
-    return targets
+            landings[claim.id] = _arrive(ledger, walk, outcome, outcome.target)
+            landing = landings[claim.id].id
+        if landing != claim.landing and outcome.items is not None:
+            changed.append(_Redirect(claim.id, landing))
+            if claim.landing:
+                orphan = (work.c.id == claim.landing, work.c.landed == 1, work.c.parent == claim.id)
+                done = work.c.state == State.DONE
+                ledger.move_all(*orphan, done, to=State.UNREACHED, was=int(State.DONE))
+    ledger.tx.update(work, changed)
+    return landings
 
 
-def _arrive(ledger: Ledger, outcome: Outcome, entry: Entry, targets: Targets) -> tuple[Any, bool]:
-    """The id of the row at the end of the road, and whether it takes this outcome's results."""
-    row = _find(ledger, entry)
-    if row and row.step != entry.step:  # another callback makes something else of that page
-        key = f"{entry.step} {entry.url}"
-        row = _find(ledger, entry := entry._replace(digest=digest(key), key=key))
-    done = {"parent": outcome.claim.id, "status": outcome.status, "updated": ledger.tx.now}
-    done |= {"attempts": 1, "mode": int(Mode.AGAIN), "cause": None, "error": None}
+def _arrive(ledger: Ledger, walk: Walk, outcome: Outcome, entry: Entry) -> Landing:
+    source = outcome.claim.id
+    row, entry = _find(ledger, source, entry)
     if row is None:
-        intake.add(ledger, [(entry, None)], state=State.DONE)
-        row, done["landed"] = _find(ledger, entry), 1
-    elif row.state > State.DONE or (
-        row.state == State.DONE and row.landed and outcome.claim.mode != Mode.NEW
-    ):
-        targets.cleared.append(row.id)
-        for source in [s for s, owner in targets.owners.items() if owner == row.id]:
-            targets.owners[source] = None
+        intake.add(ledger, walk, [(entry, source)], state=State.DONE)
+        row = intake.known(ledger, [entry.digest])[entry.digest]
+        landed = 1
+    elif row.state == State.UNREACHED and row.parent != source:
+        offer = intake.Offer(ledger.job, row.id, entry.depth, source, None)
+        ledger.tx.insert(offers, [offer], ignore=True)
+        return Landing(row.id, row.digest, takes_items=False, takes_page=True)
+    elif reach.is_dormant(row, walk):
+        landed = 1
+    elif row.state > State.DONE or (row.state == State.DONE and row.parent == source):
+        landed = row.landed
     else:
-        ledger.tallies["dropped", _KNOWN] += outcome.claim.mode == Mode.NEW
-        return row.id, False
-    ledger.move([row], State.DONE, **done)
-    return row.id, True
+        ledger.tallies["dropped", _KNOWN] += 1
+        return Landing(row.id, row.digest, takes_items=False, takes_page=False)
+    done = reach.as_request(ledger, row.id, entry)._asdict()
+    done |= {"parent": source, "landed": landed, "depth": entry.depth, "landing": None}
+    done |= {"status": outcome.status, "updated": ledger.tx.now, "cause": None, "error": None}
+    run = walk.run if outcome.fetched else outcome.claim.run
+    ledger.move([row], State.DONE, **done, run=run, attempts=1, mode=int(Mode.AGAIN))
+    return Landing(row.id, row.digest, takes_items=True, takes_page=True)
 
 
-def _find(ledger: Ledger, entry: Entry) -> Any:
-    return intake.known(ledger, [entry.digest]).get(entry.digest)
+def _find(ledger: Ledger, source: int, entry: Entry) -> tuple[KnownRow | None, Entry]:
+    """Another callback makes something else of the same page, and so has a row of its own."""
+    key = f"{entry.step} {entry.url}"
+    variant = entry._replace(digest=digest(key), key=key)
+    rows = intake.known(ledger, [entry.digest, variant.digest])
+    row, other = rows.get(entry.digest), rows.get(variant.digest)
+    is_taken = row and row.step != entry.step and row.parent != source
+    return (other, variant) if is_taken or (other and other.parent == source) else (row, entry)

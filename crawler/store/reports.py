@@ -8,9 +8,8 @@ import sqlalchemy as sa
 
 from crawler.records.summary import Totals
 from crawler.records.work import State, stage_of, stage_queue
-from crawler.store import jobs, membership
+from crawler.store import jobs, membership, runs
 from crawler.store.database import Database
-from crawler.store.results import ITEMS
 from crawler.store.rows import JobRow
 from crawler.store.schema import history, items, queues, tallies, work
 from crawler.store.transaction import Transaction
@@ -19,7 +18,6 @@ from crawler.text import redact
 Record = dict[str, Any]
 
 _TOP = 10
-_BATCH = 1000
 _IS_STAGE = queues.c.name.startswith(stage_queue(""))
 
 
@@ -33,7 +31,7 @@ def totals(tx: Transaction, job: int) -> Totals:
     sums = [sa.func.sum(column) for column in queues.c["unfinished", "done", "failed", "skipped"]]
     row = tx.execute(sa.select(*sums).where(queues.c.job == job)).one()
     unfinished, done, failed, skipped = (int(value or 0) for value in row)
-    processing, stored = sum(_claimed(tx, job).values()), tally(tx, job, ITEMS[0]).get(ITEMS[1], 0)
+    processing, stored = sum(_claimed(tx, job).values()), runs.items_shown(tx, job)
     return Totals(unfinished - processing, processing, done, failed, skipped, stored)
 
 
@@ -76,6 +74,7 @@ def status(db: Database, tx: Transaction, job: JobRow) -> Record:
         "job": job.name,
         **counts,
         "seeded": bool(job.seeded),
+        "run": runs.describe(tx, job, runs.latest(tx, job)),
         "bytes": _size(db, tx),
         "workers": [
             {"name": member.name, "processing": held.get(member.id, 0), "since": member.started}
@@ -86,13 +85,26 @@ def status(db: Database, tx: Transaction, job: JobRow) -> Record:
             {"host": row.name, **_counts(row, claimed), "state": _condition(row, tx.now)}
             for row in tx.execute(largest.limit(_TOP))
         ],
-        "stages": {name: _counts(by_stage.get(name), claimed) for name in json.loads(job.stages)},
+        "stages": _stages(tx, job, by_stage, claimed),
         "failures": tally(tx, job.id, "failed", _TOP),
         "skips": tally(tx, job.id, "skipped", _TOP),
         "dropped": tally(tx, job.id, "dropped"),
         "postponed": tally(tx, job.id, "postponed"),
         "warnings": tally(tx, job.id, "warning"),
     }
+
+
+def _stages(
+    tx: Transaction, job: JobRow, queues_: dict[Any, Any], claimed: dict[int, int]
+) -> Record:
+    """A task at a later stage is done with this one, unless it began after it."""
+    stages = {name: _counts(queues_.get(name), claimed) for name in json.loads(job.stages)}
+    begun, beyond = tally(tx, job.id, "step", most=10_000), 0
+    for name, counts in reversed(stages.items()):
+        here = sum(counts.values()) - begun.get(name, 0)
+        counts["done"] += beyond
+        beyond = max(0, beyond + here)
+    return stages
 
 
 def _counts(queue: Any, claimed: dict[int, int]) -> dict[str, int]:
@@ -141,8 +153,7 @@ def _payload(spec: str | None) -> Any:
 def dead_letters(tx: Transaction, job: int, state: State) -> Iterator[Record]:
     query = sa.select(work).where(work.c.job == job, work.c.state == state)
     order = work.c["queue", "place", "id"]
-    query = query.order_by(*order).execution_options(yield_per=_BATCH)
-    yield from map(_describe, tx.execute(query))
+    yield from map(_describe, tx.stream(query.order_by(*order)))
 
 
 def story(tx: Transaction, job: int, key: str) -> Record:

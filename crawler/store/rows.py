@@ -20,8 +20,24 @@ class JobRow(NamedTuple):
     input: str | None
     code: int | None
     seeded: int
-    generation: int
+    run: int
+    accepted: int
     refreshing: int
+    replaying: int
+    commands: int
+
+
+class RunRow(NamedTuple):
+    job: int
+    run: int
+    state: str
+    started: float
+    ended: float | None = None
+    total: int | None = None
+    new: int | None = None
+    changed: int | None = None
+    gone: int | None = None
+    drops: str | None = None
 
 
 class WorkerRow(NamedTuple):
@@ -62,8 +78,30 @@ class WorkRow(NamedTuple):
     queue: int
     state: int
     cause: str | None
-    digest: bytes
-    step: str
-    checksum: int | None
     depth: int
+
+
+class KnownRow(NamedTuple):
+    """What it takes to compare a row with an entry that has its key."""
+
+    id: int
+    queue: int
+    state: int
+    cause: str | None
+    depth: int
+    digest: bytes
+    key: str | None
+    url: str | None
+    step: str
+    spec: str | None
+    place: int
+    confined: int
+    local: int
+    checksum: int | None
+    parent: int | None
     landed: int
+    was: int | None
+    mode: int
+    attempts: int
+    run: int
+    command: int

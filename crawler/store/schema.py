@@ -63,11 +63,25 @@ jobs = _table(
     _required("stages", Text),  # JSON
     sa.Column("input", Text),  # the path of the latest input file
     sa.Column("code", sa.BigInteger),  # a hash of the source that parsed its first pages
-    _zero("seeded"),  # `start()` has run to its end at least once
-    _zero("generation"),  # refreshes begun
-    _zero("refreshing"),
+    _zero("seeded"),  # `start()` has run to its end in this walk
+    _zero("run"),  # the latest
+    _zero("accepted"),  # the run that readers get
+    _zero("refreshing"),  # the `--refresh` that began the run has yet to end and deliver
+    _zero("replaying"),  # the walk is a reparse
+    _zero("commands"),
     _zero("logins"),
     sa.Column("login_worker", sa.BigInteger),  # who is signing in now
+)
+
+runs = _table(
+    "runs",
+    _key("job", sa.Integer),
+    _key("run", sa.Integer),
+    _required("state", sa.String(16)),
+    _required("started", Time),
+    sa.Column("ended", Time),
+    *(sa.Column(name, sa.BigInteger) for name in ("total", "new", "changed", "gone")),
+    sa.Column("drops", Text),  # JSON: why it was held
 )
 
 workers = _table(
@@ -113,6 +127,9 @@ work = _table(
     _required("digest", Digest),
     _required("queue", sa.BigInteger),
     _required("state", sa.SmallInteger),
+    sa.Column("was", sa.SmallInteger),  # its state before it became unreached
+    _zero("run", sa.Integer),  # in which a page was last fetched, or a task went
+    _zero("command", sa.Integer),  # the last in which `start()` gave it, until it is done
     _zero("place", sa.Integer),  # minus the priority, so that the index runs one way
     sa.Column("key", Text),
     sa.Column("url", Text),
@@ -173,9 +190,32 @@ items = _table(
     _required("work", sa.BigInteger),
     sa.Column("key", Digest),
     _required("data", Text),
-    _required("added", sa.Integer),  # generations
+    _zero("place"),  # of items with one key, the lowest stands
+    _required("added", sa.Integer),  # runs
     sa.Column("removed", sa.Integer),
     sa.Index("crawler_items_work", "work"),
+)
+
+# The digests of all the work that a page led to, end to end, in parts.
+links = _table(
+    "links",
+    _serial(),
+    _required("job", sa.Integer),
+    _required("work", sa.BigInteger),
+    _required("digests", sa.LargeBinary),
+    _required("added", sa.Integer),
+    sa.Column("removed", sa.Integer),
+    sa.Index("crawler_links_work", "work"),
+)
+
+# Links to unreached work that wait until the rest of the walk is done.
+offers = _table(
+    "offers",
+    _key("job", sa.Integer),
+    _key("work", sa.BigInteger),
+    _key("depth", sa.Integer),
+    _required("parent", sa.BigInteger),
+    sa.Column("entry", Text),  # JSON; null for a redirect
 )
 
 notes = _table(
@@ -200,5 +240,5 @@ tallies = _table(
     _zero("amount"),
 )
 
-# Indexes on `job` and a column that is mostly null, which leave the nulls out where they can.
-SPARSE = (work.c.due, items.c.key)
+# Indexes on `job` and these columns. The first is mostly null, and left out where it can be.
+SPARSE = ((work.c.due,), (items.c.key, items.c.removed))

@@ -8,11 +8,11 @@ from typing import Self, TypeVar, TypeVarTuple
 from crawler.errors import UsageError
 from crawler.records.summary import Totals
 from crawler.records.work import State
-from crawler.store import jobs, membership, redo, reports
+from crawler.store import jobs, membership, redo, reports, runs, walks
 from crawler.store.database import Database
 from crawler.store.outputs import Outputs
 from crawler.store.reports import Record
-from crawler.store.rows import JobRow
+from crawler.store.rows import JobRow, RunRow
 from crawler.store.transaction import Transaction
 from crawler.text import printable
 
@@ -79,8 +79,17 @@ class Store:
         return self._read(membership.most_deaths) if self.find() else 0
 
     def status(self) -> Record:
-        job = self.job()
-        return self._db.read(lambda tx: reports.status(self._db, tx, job))
+        self.job()
+        return self._db.read(lambda tx: reports.status(self._db, tx, self._now(tx)))
+
+    def runs(self) -> list[Record]:
+        self.job()
+        with self._db.snapshot() as tx:
+            job = self._now(tx)
+            return [runs.describe(tx, job, run) for run in runs.every(tx, job.id)]
+
+    def latest_run(self) -> RunRow:
+        return self._db.read(lambda tx: runs.latest(tx, self._now(tx)))
 
     def story(self, key: str) -> Record:
         return self._read(reports.story, key)
@@ -93,21 +102,60 @@ class Store:
     @contextmanager
     def outputs(self) -> Iterator[Outputs]:
         """Its items and responses, from one snapshot, while workers go on writing."""
-        job = self.job()
+        self.job()
         with self._db.snapshot() as tx:
-            yield Outputs(tx, job)
+            yield Outputs(tx, self._now(tx))
 
     def retry(self, which: redo.Selection) -> int:
         job = self.job()
         return self._db.write(lambda tx: redo.retry(tx, job, which))
 
-    def end_refresh(self) -> None:
+    def end_run(self, max_drop: float) -> None:
+        """Count what the latest run changed, and accept or hold it, if its walk is over."""
+
+        def measure(tx: Transaction) -> RunRow | None:
+            job = self._now(tx)
+            is_over = walks.is_over(tx, job)
+            return runs.measured(tx, job, runs.latest(tx, job), max_drop) if is_over else None
+
+        if run := self._db.read(measure):
+            self._db.write(lambda tx: runs.end(tx, jobs.locked(tx, run.job), run))
+
+    def end_refresh(self, run: int) -> None:
         job = self.job()
-        self._db.write(lambda tx: redo.end_refresh(tx, job.id))
+        self._db.write(lambda tx: walks.end_refresh(tx, job.id, run))
+
+    def accept(self) -> RunRow:
+        def accept(tx: Transaction) -> RunRow:
+            if not walks.is_over(tx, job := jobs.locked(tx, id_)):
+                raise UsageError(f"run {job.run} of '{job.name}' has yet to end; resume it first")
+            return runs.accept(tx, job)
+
+        id_ = self.job().id
+        return self._db.write(accept)
+
+    def prune(self, keep: int) -> int:
+        """Returns how many runs were forgotten. No worker may wait while the file is rewritten."""
+
+        def prune(tx: Transaction) -> tuple[int, bool]:
+            forgotten = runs.prune(tx, job := jobs.locked(tx, id_), keep)
+            if job.accepted == job.run and walks.is_over(tx, job):
+                walks.forget_gone(tx, job)
+            return forgotten, membership.any_alive(self._db, tx)
+
+        id_ = self.job().id
+        forgotten, is_in_use = self._db.write(prune)
+        if not is_in_use:
+            self._db.compact()
+        return forgotten
 
     def report_death(self, pid: int, how: str) -> None:
         job = self.job()
         self._db.write(lambda tx: membership.reap_child(self._db, tx, job.id, pid, how))
+
+    def _now(self, tx: Transaction) -> JobRow:
+        """`job` is remembered, and its runs move on."""
+        return jobs.get(tx, self.name)
 
     def _read(self, query: Callable[[Transaction, int, *Ts], T], *arguments: *Ts) -> T:
         job = self.job()

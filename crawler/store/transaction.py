@@ -9,12 +9,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
 from operator import length_hint
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
 import sqlalchemy as sa
 from sqlalchemy.engine.interfaces import DBAPICursor
 
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 R = TypeVar("R", bound=NamedTuple)
 
 _ROWS = 200
@@ -69,6 +70,10 @@ class Transaction:
     def rows(self, kind: type[R], query: sa.Select[Any], **parameters: Any) -> list[R]:
         return [*map(kind._make, self.execute(query, parameters).all())]
 
+    def stream(self, query: sa.Select[*Ts], rows: int = _ROWS) -> sa.Result[*Ts]:
+        """Read it to its end before the next statement, as MySQL requires."""
+        return self.execute(query.execution_options(yield_per=rows))
+
     def lookup(
         self,
         kind: type[R],
@@ -76,11 +81,13 @@ class Transaction:
         values: Iterable[Any],
         *,
         job: int | None = None,
+        live: bool = False,
         lock: bool = False,
     ) -> Iterator[R]:
         """The rows whose `column` has any of the values. They are locked in order of id."""
         head = f"SELECT {','.join(map(self.quote, kind._fields))} FROM {column.table.name} WHERE "
-        head += f"job={job} AND " * (job is not None) + f"{self.quote(column.name)} IN "
+        head += f"job={job} AND " * (job is not None) + "removed IS NULL AND " * live
+        head += f"{self.quote(column.name)} IN "
         tail = " ORDER BY id FOR UPDATE" * (lock and self.dialect != "sqlite")
         for chunk in chunks(values, 2000):
             cursor = self.sql(head + self.marks(len(chunk)) + tail, chunk)

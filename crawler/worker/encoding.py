@@ -63,8 +63,11 @@ class Encoder:
             )
         return name
 
-    def request(self, request: Request, depth: int = 0, local: bool = False) -> Entry:
-        spec: dict[str, Any] = {}
+    def request(
+        self, request: Request, depth: int = 0, local: bool = False, via: str | None = None
+    ) -> Entry:
+        """`via` is the URL that redirects to it."""
+        spec: dict[str, Any] = {"via": via} if via else {}
         if request.method != "GET":
             spec["method"] = request.method
         if request.headers:

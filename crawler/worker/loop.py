@@ -15,6 +15,7 @@ from crawler.errors import Wait
 from crawler.fetch.context import Context
 from crawler.hosts.scheduler import Slot
 from crawler.records.rounds import Reply, Round
+from crawler.records.summary import Begun
 from crawler.records.work import Claim, Mode, Outcome, State
 from crawler.stop import GRACE, Stop
 from crawler.store.frontier import Frontier
@@ -62,6 +63,7 @@ class Worker:
         self._listeners: list[Callable[[list[Outcome]], None]] = []
         self._committing = self._tasks_held = 0
         self._alone = False  # it holds a suspect
+        self._seeds_first = False
         self._timers: dict[float, asyncio.TimerHandle] = {}
         self._stop_by: float | None = None
         self._error: BaseException | None = None
@@ -87,8 +89,12 @@ class Worker:
         if claims and self._plan.broker:  # its queue may have no slots yet
             self._wakeups.round.set()
 
-    async def run(self, *, seed_lazily: bool) -> bool:
-        """Returns whether the job has ended. With `seed_lazily`, known work goes first."""
+    async def run(self, begun: Begun) -> bool:
+        """Returns whether the job has ended."""
+        # Known work goes first, unless a row that is yet to be read may correct it.
+        may_correct = bool(self._plan.stages or self._plan.input) and begun.totals.unfinished > 0
+        seed_lazily = begun.seeded and not (may_correct or self._plan.reparse)
+        self._seeds_first = may_correct and not self._plan.seeds_once
         starter, hungry = asyncio.create_task(self._keep_starting()), True
         try:
             while True:
@@ -101,7 +107,7 @@ class Worker:
                 if over:
                     break
                 self._apply(round_, reply)
-                if reply.ended and not self._plan.broker:
+                if reply.ended:
                     return True
                 has_room = len(self._running) < self._concurrency
                 hungry = has_room and not (self._scheduler.buffered or reply.claims)
@@ -118,7 +124,8 @@ class Worker:
 
     def _is_open(self) -> bool:
         """Whether it takes on more work."""
-        return not (self._stop_by or self._alone) and self._seeder.has_begun
+        is_seeding = not self._seeder.has_begun or (self._seeds_first and self._seeder.is_quick)
+        return not (self._stop_by or self._alone or is_seeding)
 
     def _is_over(self) -> bool:
         if not self._stop_by:

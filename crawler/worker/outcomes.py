@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 
-from crawler.errors import Fail, Postponed, Setback, Skip, explain
+from crawler.errors import Fail, Postponed, Setback, Skip, Wait, explain
 from crawler.hosts.retries import wait_after
 from crawler.records.work import Claim, Mode, Outcome, State, Tallies
 from crawler.settings import Settings
@@ -46,6 +46,7 @@ class Outcomes:
         now, attempts = self.clock(), claim.attempts + 1
         mode = Mode.AGAIN if claim.mode == Mode.REPLAY else claim.mode
         if isinstance(error, Postponed):
+            mode = Mode.AGAIN if error.cause == Wait.NOT_STORED else mode
             due = error.until if error.until > now else None
             state = State.WAITING if due else State.READY
             return Outcome(claim, state, claim.attempts, mode, cause=error.cause, due=due)
@@ -61,7 +62,7 @@ class Outcomes:
         judged = Fail() if final else error
         wait = wait_after(self._settings, judged, attempts, jitter=not self._brokered)
         if isinstance(error, Skip):
-            outcome.state, outcome.attempts = State.SKIPPED, claim.attempts
+            outcome.state, outcome.attempts, outcome.items = State.SKIPPED, claim.attempts, []
             self._log(logging.INFO, "skipped", outcome)
         elif wait is not None:
             outcome.state = State.READY if self._brokered else State.WAITING

@@ -21,65 +21,91 @@ from crawler.fetch.blame import setback_of
 from crawler.fetch.context import Context
 from crawler.fetch.downloads import FileDownload
 from crawler.hosts.scheduler import Slot
-from crawler.records.page import Page
-from crawler.records.work import DOWNLOAD, SITEMAP, Claim, Entry, Mode, Outcome, digest
+from crawler.records.page import Page, StoredPage
+from crawler.records.work import (
+    DOWNLOAD,
+    NOT_THERE,
+    SITEMAP,
+    Claim,
+    Entry,
+    Mode,
+    Outcome,
+    State,
+    digest,
+)
 from crawler.spider.request import Request
 from crawler.spider.thread import Overdue, outside_loop
 from crawler.store.frontier import Frontier
 from crawler.text import without_secrets
 from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.outcomes import Outcomes
+from crawler.worker.plan import Plan
 from crawler.worker.yields import Seen, Yields
-
-_GONE = (404, 410)
 
 
 class Pages:
     def __init__(
-        self, context: Context, encoder: Encoder, outcomes: Outcomes, send: Send, frontier: Frontier
+        self,
+        plan: Plan,
+        context: Context,
+        encoder: Encoder,
+        outcomes: Outcomes,
+        send: Send,
+        frontier: Frontier,
+        seen: Seen,
     ) -> None:
         self._settings, self._hooks, self._job = context.settings, context.hooks, context.hooks.job
-        self._encoder, self._outcomes = encoder, outcomes
-        self._send, self._frontier = send, frontier
-        self._seen = Seen()
+        self._encoder, self._outcomes, self._offline = encoder, outcomes, plan.reparse
+        self._send, self._frontier, self._seen = send, frontier, seen
 
     async def do(self, claim: Claim, slot: Slot) -> Outcome:
         """The outcome must join the outbox before anything else runs, since `Seen` counts on it."""
         started, request = self._outcomes.clock(), decode_request(claim, self._job)
-        stored = await self._frontier.stored_page(claim.id) if claim.mode >= Mode.REVISIT else None
+        fetch = Fetch(request, Purpose.PAGE, slot, claim, local=claim.local)
         try:
-            if claim.mode == Mode.REPLAY:
-                if stored is None:
-                    raise Postponed(Wait.NOT_STORED)
-                final_url = request.url if stored.rendered else stored.url
-                return await self._parse(claim, started, request, stored, final_url)
-            fetch = Fetch(request, Purpose.PAGE, slot, claim, stored, local=claim.local)
-            if claim.step == DOWNLOAD:
-                return await self._download(claim, started, fetch)
-            page = await self._send(fetch)
-            if ending := self._unparsed(claim, started, page, stored):
-                return ending
-            return await self._parse(claim, started, request, page, fetch.final_url or request.url)
+            do = self._download if claim.step == DOWNLOAD else self._visit
+            return await do(claim, started, fetch)
         except CrawlerError:
             raise
         except Exception as error:
             # Whatever a strange page provokes, in page actions or in a library, is its own failure.
             return self._outcomes.setback(claim, started, error, final=not isinstance(error, Retry))
 
-    def _unparsed(
-        self, claim: Claim, started: float, page: Page, stored: Page | None
-    ) -> Outcome | None:
+    async def _visit(self, claim: Claim, started: float, fetch: Fetch) -> Outcome:
+        request, stored = fetch.request, claim.stored
+        if claim.mode == Mode.REPLAY:
+            page = await self._whole(stored)
+            is_own = stored and stored.work == claim.id
+            final_url = request.url if page.rendered and is_own else page.url
+            return await self._parse(claim, started, request, page, final_url, from_store=True)
+        # What a script builds may change while its document does not.
+        if stored and claim.mode == Mode.REVISIT and request.method == "GET" and not request.render:
+            fetch.previous = _head(stored)
+        page = await self._send(fetch)
+        if from_store := _confirms(page, fetch.previous):
+            page = await self._whole(stored)
+        elif ending := self._unparsed(claim, started, page):
+            return ending
+        final_url = fetch.final_url or request.url
+        return await self._parse(claim, started, request, page, final_url, from_store=from_store)
+
+    async def _whole(self, stored: StoredPage | None) -> Page:
+        if stored and stored.body:
+            return Page.unpack(stored)
+        if page := stored and await self._frontier.stored_page(stored.work):
+            return page
+        raise Postponed(Wait.NOT_STORED)
+
+    def _unparsed(self, claim: Claim, started: float, page: Page) -> Outcome | None:
         """The outcome of a response that reaches no callback."""
         status, is_ours = page.status, claim.step in (SITEMAP, DOWNLOAD)
-        if status == 304 and stored:
-            return self._outcomes.success(claim, started, status)
         if 200 <= status < 300 or (self._hooks.rules.accepts(status) and not is_ours):
             return None
         error: Setback = Fail(cause=f"HTTP {status}", status=status)
-        if status in _GONE and claim.mode == Mode.REVISIT:
+        if status in NOT_THERE and claim.mode == Mode.REVISIT:
             error = Skip(f"gone (HTTP {status})", page.url)
         outcome = self._outcomes.setback(claim, started, error, status=status)
-        if status in _GONE:
+        if status in NOT_THERE:
             outcome.items = []
         return outcome
 
@@ -89,47 +115,58 @@ class Pages:
         return Yields(self._encoder, self._seen, depth, self._settings.max_depth, local)
 
     async def _parse(
-        self, claim: Claim, started: float, request: Request, page: Page, final_url: str
+        self,
+        claim: Claim,
+        started: float,
+        request: Request,
+        page: Page,
+        final_url: str,
+        *,
+        from_store: bool,
     ) -> Outcome:
         yields, response = self._yields(claim, page.url), self._hooks.respond(page, request)
-        target = self._target(claim, final_url)
+        target, keeps = self._target(claim, final_url), self._settings.keep_responses
         try:
             if claim.step == SITEMAP:
                 from crawler.spider.sitemaps import parse as callback
-            else:
-                callback = getattr(self._job, claim.step)
+            elif not (callback := getattr(self._job, claim.step, None)):  # type: ignore[assignment]
+                raise BadResult(f"the spider no longer has the callback '{claim.step}'")
             await self._hooks.thread.call(partial(outside_loop, yields.gather, callback, response))
         except Halted:
             raise
         except Exception as error:
-            return self._callback_failed(claim, started, page, error)
-        outcome = self._outcomes.success(claim, started, page.status)
-        outcome.items, outcome.entries, outcome.target = yields.items, yields.entries, target
-        if self._settings.keep_responses and (claim.mode != Mode.REPLAY or target):
+            outcome = self._callback_failed(claim, started, page, error)
+            if outcome.state != State.FAILED:
+                return outcome
+        else:
+            outcome = self._outcomes.success(claim, started, page.status)
+            outcome.items, outcome.entries, outcome.target = yields.items, yields.entries, target
+            outcome.links = b"".join(yields.links)
+            if not (claim.mode == Mode.REPLAY and claim.attempts):  # or this walk has counted them
+                outcome.tallies = yields.tallies
+                for reason, count in response.dropped.items():
+                    outcome.tallies["dropped", reason] += count
+            self._seen.update(yields.found)
+        outcome.fetched, outcome.from_store = claim.mode != Mode.REPLAY, from_store
+        is_in_place = from_store and not target and claim.stored and claim.stored.work == claim.id
+        if (keeps or from_store) and not is_in_place:
             outcome.page = page
-        if claim.mode == Mode.NEW:  # a second visit would count the same links again
-            outcome.tallies = yields.tallies
-            for reason, count in response.dropped.items():
-                outcome.tallies["dropped", reason] += count
-        self._seen.update(yields.found)
         return outcome
 
     def _callback_failed(
         self, claim: Claim, started: float, page: Page, error: Exception
     ) -> Outcome:
+        if claim.mode == Mode.REPLAY and not self._offline:
+            return self._outcomes.setback(claim, started, Postponed(Wait.REPLAY_FAILED))
         if isinstance(error, Overdue):
             error = BadResult(f"the callback {error}", cause="task_timeout")
         elif lost := network_error_in(error):  # from `self.fetch`
             error = setback_of(lost, page.url)
         final = not isinstance(error, Retry)
         outcome = self._outcomes.setback(claim, started, error, status=page.status, final=final)
-        if final:
-            if self._settings.keep_responses and claim.mode != Mode.REPLAY:
-                outcome.page = page
-            # A bug is mended in the code, but a page that was refused needs fetching again.
-            outcome.mode = Mode.AGAIN
-            if not isinstance(error, Setback) or isinstance(error, BadResult):
-                outcome.mode = Mode.REPLAY if self._settings.keep_responses else Mode.AGAIN
+        # A bug is mended in the code, but a page that was refused needs fetching again.
+        is_bug = not isinstance(error, Setback) or isinstance(error, BadResult)
+        outcome.mode = Mode.REPLAY if is_bug and self._settings.keep_responses else Mode.AGAIN
         return outcome
 
     def _target(self, claim: Claim, url: str) -> Entry | None:
@@ -141,14 +178,38 @@ class Pages:
         if urls.host(url) != claim.queue:
             request.headers = without_secrets(request.headers)
         local = claim.local or urls.is_local(claim.url or "")
-        return self._encoder.request(request, claim.depth, local)
+        return self._encoder.request(request, claim.depth, local, via=claim.url)
 
     async def _download(self, claim: Claim, started: float, fetch: Fetch) -> Outcome:
         request = fetch.request
         tag = digest(f"{self._outcomes.job} {request.url}").hex()[:16]
         folder, name = Path(self._settings.download_dir), vars(request)["name"]
         fetch.sink = file = FileDownload(folder, tag, name, self._settings.max_body)
-        request.headers |= file.headers()
+        saved = claim.stored and _head(claim.stored)
+        saved = saved if saved and file.path(saved).exists() else None
+        if claim.mode != Mode.REPLAY:
+            fetch.previous = saved if claim.mode == Mode.REVISIT else None
+            page = await self._transfer(fetch, file)
+        elif saved:
+            page = saved
+        else:
+            raise Postponed(Wait.NOT_STORED)
+        if saved and (page is saved or _confirms(page, saved)):
+            page = saved
+        elif ending := self._unparsed(claim, started, page):
+            return ending
+        else:
+            await file.publish(page)
+        record = {**request.meta, "url": urls.without_userinfo(request.url)}
+        record |= await file.describe(page)
+        yields = self._yields(claim, page.url)
+        await self._hooks.thread.call(partial(yields.add, record))
+        outcome = self._outcomes.success(claim, started, page.status)
+        outcome.items, outcome.page, outcome.fetched = yields.items, page, claim.mode != Mode.REPLAY
+        return outcome
+
+    async def _transfer(self, fetch: Fetch, file: FileDownload) -> Page:
+        fetch.request.headers |= file.headers()
         try:
             page = await self._send(fetch)
         except Retry as setback:
@@ -157,12 +218,14 @@ class Pages:
         if page.status == 416:
             file.discard()
             raise Retry(cause="wrong range", status=page.status)
-        if ending := self._unparsed(claim, started, page, fetch.previous):
-            return ending
-        record = {**request.meta, "url": urls.without_userinfo(request.url)}
-        record |= await file.finish(page)
-        yields = self._yields(claim, page.url)
-        await self._hooks.thread.call(partial(yields.add, record))
-        outcome = self._outcomes.success(claim, started, page.status)
-        outcome.items, outcome.page = yields.items, page
-        return outcome
+        return page
+
+
+def _head(stored: StoredPage) -> Page | None:
+    """The response without its body, if a 304 could stand for it."""
+    page = Page.unpack(stored._replace(body=b""))
+    return page if page.status in (200, 206) and not page.rendered else None
+
+
+def _confirms(page: Page, previous: Page | None) -> bool:
+    return page.status == 304 and previous is not None and previous.url == page.url

@@ -4,6 +4,7 @@ Every worker runs `start()`, so each has what that sets. Only the first reads a 
 """
 
 import asyncio
+import logging
 import time
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
@@ -26,6 +27,8 @@ from crawler.threads import Threads
 from crawler.worker.encoding import Encoder
 from crawler.worker.plan import Plan
 
+log = logging.getLogger("crawler")
+
 _BATCH = 2000
 _BATCH_BYTES = 8 * 2**20
 _FIRST_WAIT = 0.2
@@ -47,15 +50,15 @@ class Seeder:
     ) -> None:
         self._plan, self._job, self._rules = plan, hooks.job, hooks.rules
         self._thread, self._encoder, self._is_first = hooks.thread, encoder, is_first
-        has_source = is_first or not (plan.input or plan.seeds_once)
-        # A reparse seeds nothing, but callbacks may need attributes that `start()` sets.
-        self.finished = plan.reparse or not has_source  # the last batch has been taken
+        has_source = (is_first and not plan.reparse) or not (plan.input or plan.seeds_once)
+        self.finished = not has_source  # the last batch has been taken
         self.waiting: deque[Entry] = deque()
         self._has_yielded = False
         self._bytes = 0
         self._room = asyncio.Event()
-        runs = has_source and not (plan.reparse and plan.input)
-        self._task = asyncio.create_task(self._run() if runs else asyncio.sleep(0))
+        self._full_at = time.monotonic()
+        run = self._run_offline if plan.reparse else self._run
+        self._task = asyncio.create_task(run() if has_source else asyncio.sleep(0))
         self._task.add_done_callback(lambda _: on_end())
 
     async def prime(self, is_needed: asyncio.Event, stop: Stop) -> None:
@@ -81,12 +84,19 @@ class Seeder:
         return self._has_yielded or self._task.done()
 
     @property
+    def is_quick(self) -> bool:
+        """Whether more is to come, and full batches keep coming."""
+        return not self.finished and time.monotonic() - self._full_at < _MAX_REST
+
+    @property
     def sites(self) -> frozenset[str]:
         return frozenset(urls.site(e.url) for e in [*self.waiting] if self._in_scope(e) and e.url)
 
     def describe(self, round_: Round) -> None:
         """Put the waiting batch in a round. Raises what `start()` raised."""
         round_.seeded = self.finished = self._check()
+        if self._is_full():
+            self._full_at = time.monotonic()
         self._rules.reread()
         batch, self._bytes = [self.waiting.popleft() for _ in range(len(self.waiting))], 0
         round_.seeds = [*filter(self._in_scope, batch)]
@@ -108,6 +118,13 @@ class Seeder:
 
     def _is_full(self) -> bool:
         return len(self.waiting) >= _BATCH or self._bytes > _BATCH_BYTES
+
+    async def _run_offline(self) -> None:
+        """A reparse has the stored starts, so it does without any that need the network."""
+        try:
+            await self._run()
+        except CrawlerError as error:
+            log.info("going on from the stored start pages: %s", error)
 
     async def _run(self) -> None:
         call, job = partial(self._thread.call, patient=True), self._job

@@ -33,6 +33,7 @@ from crawler.worker.plan import Plan
 from crawler.worker.relay import Relay
 from crawler.worker.seeding import Seeder
 from crawler.worker.stages import Stages
+from crawler.worker.yields import Seen
 
 log = logging.getLogger("crawler")
 
@@ -97,8 +98,8 @@ async def _run(plan: Plan, part: Part, stop: Stop, hooks: Hooks) -> bool:
         frontier = Frontier(plan.db, settings, reparse=plan.reparse, brokered=bool(broker))
         parts.push_async_callback(frontier.close, GRACE)
         part.begun = begun = part.begun or await frontier.begin(plan, seeder.sites)
+        await frontier.join(begun, seeding=not seeder.finished)
         part.on_begin(begun)
-        await frontier.join(begun.job, seeding=not seeder.finished)
 
         def clock() -> float:
             return time.time() + frontier.skew
@@ -117,9 +118,9 @@ async def _run(plan: Plan, part: Part, stop: Stop, hooks: Hooks) -> bool:
         direct.open(send, scheduler)
 
         outcomes = Outcomes(plan.name, settings, clock, brokered=bool(broker))
-        pages = Pages(context, encoder, outcomes, send, frontier)
+        pages = Pages(plan, context, encoder, outcomes, send, frontier, Seen(begun.command > 1))
         stages = Stages(plan, context, encoder, outcomes)
         worker = Worker(plan, stop, wakeups, frontier, context, seeder, pages, stages)
         if broker:
             parts.push_async_callback(Relay(plan, broker, worker, encoder, frontier).close)
-        return await worker.run(seed_lazily=begun.seeded)
+        return await worker.run(begun)

@@ -14,25 +14,33 @@ from crawler.worker.encoding import Encoder, is_item
 
 MAX_YIELDS = 1_000_000
 _SEEN_BYTES = 10 * 2**20
-_ENTRY_BYTES = 100
+_ENTRY_BYTES = 200
 
 
 class Seen:
-    """Identities that are surely stored, or queued to be ahead of anything that asks later.
+    """Requests that are surely stored, or queued to be ahead of anything that asks later.
 
     Exact, so it never loses a page, and bounded: the older of two halves is forgotten whole.
+    With `in_full`, one that differs in any part is another, since it may replace a stored one.
     """
 
-    def __init__(self) -> None:
-        self.newer: dict[str, int] = {}  # identity to depth
-        self.older: dict[str, int] = {}
+    def __init__(self, in_full: bool = False) -> None:
+        self.in_full = in_full
+        self.newer: dict[str, tuple[int, bytes]] = {}  # each with its depth and digest
+        self.older: dict[str, tuple[int, bytes]] = {}
         self._size = 0
 
-    def update(self, depths: dict[str, int]) -> None:
+    def update(self, found: dict[str, tuple[int, bytes]]) -> None:
         if self._size > _SEEN_BYTES:
             self.older, self.newer, self._size = self.newer, {}, 0
-        self.newer.update(depths)
-        self._size += sum(map(len, depths)) + _ENTRY_BYTES * len(depths)
+        self.newer.update(found)
+        self._size += sum(map(len, found)) + _ENTRY_BYTES * len(found)
+
+
+def _in_full(request: Request) -> str:
+    callback = getattr(request.callback, "__name__", request.callback)
+    parts = request.url, callback, request.meta, request.headers, request.render, request.wait_for
+    return f"{request.identity} {parts}"
 
 
 class Yields:
@@ -43,7 +51,8 @@ class Yields:
     ) -> None:
         self.items: list[Item] = []
         self.entries: list[Entry] = []
-        self.found: dict[str, int] = {}
+        self.found: dict[str, tuple[int, bytes]] = {}
+        self.links: dict[bytes, None] = {}  # the digests of all that it leads to, known or new
         self.tallies = Tallies()
         self._encoder, self._seen, self._local = encoder, seen, local
         self._depth = depth
@@ -86,7 +95,8 @@ class Yields:
         if isinstance(value, Request):
             return self._add_request(value)
         if isinstance(value, Task):
-            self.entries.append(self._encoder.task(value))
+            self.entries.append(entry := self._encoder.task(value))
+            self.links[entry.digest] = None
         elif is_item(value):
             if item := self._encoder.item(value, self.tallies):
                 self.items.append(item)
@@ -100,20 +110,23 @@ class Yields:
 
     def _add_request(self, request: Request) -> None:
         if not (flaw := request.flaw):
-            identity, seen = request.identity, self._seen
-            depth = seen.newer.get(identity)
-            if depth is None:
-                depth = seen.older.get(identity)
-            if (depth is not None and depth <= self._known_within) or identity in self.found:
+            seen = self._seen
+            is_plain = not (request.callback or request.meta or request.headers or request.key)
+            name = request.identity if is_plain or not seen.in_full else _in_full(request)
+            known = seen.newer.get(name) or seen.older.get(name) or self.found.get(name)
+            if known and known[0] <= self._known_within:
+                self.links[known[1]] = None
                 return
             if not urls.within(request.url, self._encoder.rules.domains):
                 flaw = urls.OFF_SITE
             elif self._too_deep and not isinstance(request, Download):
                 flaw = urls.TOO_DEEP
             else:
-                self.entries.append(self._encoder.request(request, self._depth, self._local))
-                self.found[identity] = self._depth
-                self._check_size()
+                entry = self._encoder.request(request, self._depth, self._local)
+                if entry.digest not in self.links:
+                    self.entries.append(entry)
+                    self.links[entry.digest], self.found[name] = None, (self._depth, entry.digest)
+                    self._check_size()
                 return
         self.tallies["dropped", flaw] += 1
 

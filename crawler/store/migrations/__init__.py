@@ -1,7 +1,8 @@
 """Making the tables, and bringing those of an earlier format up to date.
 
-Whatever `schema.py` has and the database lacks is added first, in steps that can be repeated. Then
-each later format's `rewrite` changes the rows, in order, and they commit with the stamp.
+Each later format's `alter` renames and drops, and then whatever the database lacks of `schema.py`
+is added, all in steps that can be repeated. Each `rewrite` then changes rows, in one transaction
+with the stamp.
 """
 
 import fcntl
@@ -20,7 +21,7 @@ from crawler.store.transaction import Transaction
 
 log = logging.getLogger("crawler")
 
-_REWRITES = {2: format_2.rewrite}
+_FORMATS = {2: format_2}
 
 
 def create(tx: Transaction) -> None:
@@ -48,9 +49,12 @@ def upgrade(tx: Transaction, found: int, name: str, lock_folder: Path) -> None:
             return
         refuse_workers()
         log.warning("upgrading %s from format %d to %d", name, found, schema.FORMAT)
+        later = [_FORMATS[number] for number in range(found + 1, schema.FORMAT + 1)]
+        for format_ in later:
+            format_.alter(tx)
         tables.complete(tx)
-        for number in range(found + 1, schema.FORMAT + 1):
-            _REWRITES[number](tx)
+        for format_ in later:
+            format_.rewrite(tx)
         refuse_workers()  # on a server, one may have started meanwhile
         _stamp(tx)
 

@@ -1,10 +1,79 @@
-"""From format 1 to format 2."""
+"""From format 1 to format 2, which has runs and links.
 
+Format 1 counted refreshes from 0, and kept only the latest one's difference. That refresh and the
+run before it become accepted runs. Of a page's links, it knew those that the page found first.
+"""
+
+from collections import defaultdict
+
+import sqlalchemy as sa
+
+from crawler.store.schema import items, jobs, links, queues, responses, runs, work
 from crawler.store.transaction import Transaction
+
+_DONE, _FAILED, _REVISIT = 5, 6, 2
+_BATCH = 5000
+
+
+def alter(tx: Transaction) -> None:
+    found, run = sa.inspect(tx.connection), tx.connection.exec_driver_sql
+    if "generation" in {column["name"] for column in found.get_columns(jobs.name)}:
+        run(f"ALTER TABLE {jobs.name} RENAME COLUMN generation TO run")
+    if (index := "crawler_items_key") in {one["name"] for one in found.get_indexes(items.name)}:
+        run(f"DROP INDEX {index}" + f" ON {items.name}" * (tx.dialect == "mysql"))
 
 
 def rewrite(tx: Transaction) -> None:
-    """Change rows only: on MySQL, a change to a table would commit half of the work.
+    """Changes rows only: on MySQL, a change to a table would commit half of the work."""
+    # Of items with one key, the latest refresh's stood. MySQL assigns from left to right.
+    shifted = [(column, column + 1) for column in items.c["added", "removed"]]
+    tx.execute(sa.update(items).ordered_values((items.c.place, -1 - items.c.added), *shifted))
+    for job, before in tx.execute(sa.select(jobs.c.id, jobs.c.run)).all():
+        run = before + 1
+        tx.execute(
+            sa.update(jobs).where(jobs.c.id == job).values(run=run, accepted=run, refreshing=0)
+        )
+        stored = sa.exists().where(responses.c.work == work.c.id)
+        refused = sa.and_(work.c.state == _FAILED, work.c.mode != _REVISIT, stored)
+        fetched = (work.c.job == job, work.c.url.is_not(None), (work.c.state == _DONE) | refused)
+        tx.execute(sa.update(work).where(*fetched).values(run=run))
+        _add_runs(tx, job, run)
+    _add_links(tx)
 
-    Every row of format 1 means the same in format 2.
-    """
+
+def _add_runs(tx: Transaction, job: int, run: int) -> None:
+    times = sa.func.min(work.c.created), sa.func.min(work.c.updated), sa.func.max(work.c.updated)
+    found = tx.execute(sa.select(*times).where(work.c.job == job)).one()
+    first, revisited, last = (time or tx.now for time in found)
+    spans = (
+        {run: (first, last)} if run == 1 else {run - 1: (first, revisited), run: (revisited, last)}
+    )
+    is_left = tx.scalar(sa.select(sa.func.sum(queues.c.unfinished)).where(queues.c.job == job))
+    for number, (started, ended) in spans.items():
+        shown = (items.c.added <= number, sa.func.coalesce(items.c.removed, run + 1) > number)
+        count = sa.func.count() - sa.func.count(items.c.key) + sa.func.count(items.c.key.distinct())
+        total = tx.scalar(sa.select(count).where(items.c.job == job, *shown))
+        ending = (
+            {"state": "running"} if run == 1 and is_left else {"state": "accepted", "ended": ended}
+        )
+        tx.execute(
+            sa.insert(runs).values(job=job, run=number, started=started, total=total, **ending)
+        )
+
+
+def _add_links(tx: Transaction) -> None:
+    target, after = work.alias(), 0
+    landing = sa.select(target.c.digest).where(target.c.id == work.c.landing).scalar_subquery()
+    query = sa.select(work.c.id, work.c.job, work.c.parent, work.c.digest, landing).order_by(
+        work.c.id
+    )
+    while rows := tx.execute(query.where(work.c.id > after).limit(_BATCH)).all():
+        found: dict[tuple[int, int], list[bytes]] = defaultdict(list)
+        for after, job, parent, digest, landed in rows:
+            if parent:
+                found[job, parent].append(digest)
+            if landed:
+                found[job, after].append(landed)
+        parts = [{"job": j, "work": w, "digests": b"".join(d)} for (j, w), d in found.items()]
+        if parts:
+            tx.execute(sa.insert(links).values(added=1), parts)

@@ -27,8 +27,9 @@ def _for_dialect(original: sa.Table, dialect: str) -> sa.Table:
     table = original.to_metadata(sa.MetaData())
     if dialect == "mysql":
         table.dialect_kwargs.update(mysql_charset="utf8mb4", mysql_collate="utf8mb4_bin")
-    for name in [column.name for column in schema.SPARSE if column.table is original]:
-        index = sa.Index(f"{table.name}_{name}", table.c.job, table.c[name])
+    for columns in [columns for columns in schema.SPARSE if columns[0].table is original]:
+        names = [column.name for column in columns]
+        index = sa.Index("_".join([table.name, *names]), table.c.job, *table.c[*names])
         if dialect != "mysql":
-            index.dialect_kwargs[f"{dialect}_where"] = table.c[name].is_not(None)
+            index.dialect_kwargs[f"{dialect}_where"] = table.c[names[0]].is_not(None)
     return table
