@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import runpy
 import signal
 import subprocess
 import sys
@@ -91,6 +92,16 @@ class Project:
         assert code is None or result.returncode == code, result.stderr
         assert f'File "{ROOT / "crawler"}' not in result.stderr, result.stderr
         return result
+
+    def run(self, code=0, **options):
+        """Runs the job in this process, which is quicker than `crawl`."""
+        job = runpy.run_path(str(self.folder / "spiders/job.py"))["Job"]
+        summary = crawler.run(job, **{"db": self.where[1] if self.where else None, **options})
+        assert summary.exit_code == code, summary
+        return summary
+
+    def runs(self):
+        return json.loads(self.crawl("runs", "job", "--json").stdout)
 
     def refusal(self, *words):
         """The one line with which a command is refused."""

@@ -1,6 +1,7 @@
 """A real HTTP server on loopback, whose pages a test sets and whose visits it reads."""
 
 import contextlib
+import hashlib
 import socket
 import threading
 import time
@@ -27,6 +28,14 @@ def redirect(to, status=302, **headers):
 
 def links(*paths):
     return "".join(f'<a href="{path}">link</a>' for path in paths)
+
+
+def tagged(body):
+    """A page with an ETag, which answers 304 to whoever has it."""
+    tag = f'"{hashlib.md5(body.encode()).hexdigest()}"'
+    return lambda hit: (
+        reply("", 304) if hit.headers["if-none-match"] == tag else reply(body, etag=tag)
+    )
 
 
 def in_turn(*answers):
