@@ -32,7 +32,7 @@ def crawl(*words: Any) -> list[Any]:
     return [BIN / "crawl", *words]
 
 
-def measure(command: list[Any], folder: Path, copies: int = 1) -> Cost:
+def measure(command: list[Any], folder: Path, copies: int = 1, code: int = 0) -> Cost:
     """Run a command to its end, in `copies` processes at once."""
     with tempfile.TemporaryFile() as log:
         started = time.perf_counter()
@@ -42,7 +42,7 @@ def measure(command: list[Any], folder: Path, copies: int = 1) -> Cost:
         ]
         endings = [os.wait4(process.pid, 0) for process in processes]
         seconds = time.perf_counter() - started
-        if any(status for _, status, _ in endings):
+        if any(os.waitstatus_to_exitcode(status) != code for _, status, _ in endings):
             log.seek(0)
             raise SystemExit(f"{' '.join(words)} failed:\n{log.read().decode()[-3000:]}")
     return Cost(seconds, max(usage.ru_maxrss for _, _, usage in endings) * 1024 / 1e6)
@@ -107,6 +107,10 @@ class Synthetic(NamedTuple):
         """When each page was asked for, since the last call. Slow hosts' are left out."""
         with urllib.request.urlopen(f"http://127.0.0.1:{self.port}/arrivals") as reply:
             return json.load(reply)
+
+    def set_day(self, day: int) -> None:
+        """Gives pages ETags. One in a hundred differs from day to day."""
+        urllib.request.urlopen(f"http://127.0.0.1:{self.port}/day/{day}").close()
 
     def steady_rate(self) -> float:
         """Requests a second, between the first and the last tenth."""

@@ -118,6 +118,77 @@ def growth(_: argparse.Namespace) -> None:
     print(f"{costs[1].seconds / costs[0].seconds:.1f} x the time")
 
 
+def refresh(options: argparse.Namespace) -> None:
+    times = []
+    with synthetic_site() as site:
+        for pages in options.sizes:
+            command = tree(site.port, "per_host=32", pages=pages)
+            with scratch() as folder:
+                site.set_day(0)
+                first = measure(command, folder)
+                site.set_day(1)
+                again = measure([*command, "--refresh"], folder)
+                changed = len(range(0, pages, 100))
+                expect(_last_run("tree", folder), (2, pages, 0, changed, 0), "the refresh")
+            times.append(again.seconds)
+            print(
+                f"{pages:>9,} pages: first crawl {first.seconds:.1f} s, {first.megabytes:.0f} MB; "
+                f"refresh {again.seconds:.1f} s, {again.megabytes:.0f} MB: "
+                f"{again.seconds / first.seconds:.2f} x the first crawl"
+            )
+        print(f"{times[1] / times[0]:.1f} x the time")
+
+        pages = options.sizes[0] // 10
+        command = tree(site.port, "per_host=32", pages=pages)
+        with scratch() as folder:
+            measure(command, folder)
+            before = _bytes_stored(folder)
+            for _ in range(30):
+                measure([*command, "--refresh"], folder)
+            expect(_last_run("tree", folder), (31, pages, 0, 0, 0), "the last refresh")
+            after = _bytes_stored(folder)
+    print(
+        f"30 refreshes of {pages:,} unchanged pages: {before / 1e6:.1f} MB, "
+        f"then {after / 1e6:.1f} MB ({after / before - 1:+.1%})"
+    )
+
+
+def _last_run(name: str, folder: Path) -> tuple[int, ...]:
+    run = json.loads(subprocess.check_output(crawl("runs", job(name), "--json"), cwd=folder))[-1]
+    return tuple(run[field] for field in ("run", "items", "new", "changed", "gone"))
+
+
+def _bytes_stored(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.glob(".crawl/*.db*"))
+
+
+def linear(options: argparse.Namespace) -> None:
+    def changes(port: int, pages: int) -> float:
+        command = crawl(job("repeats"), f"-aport={port}", f"-apages={pages}")
+        with scratch() as folder:
+            for day, flags in enumerate(([], ["--refresh"])):
+                site.set_day(day)
+                measure([*command, *flags], folder)
+            cost = measure(crawl("export", job("repeats"), "--changes", "-o", "c.jsonl"), folder)
+            expect(len((folder / "c.jsonl").read_text().splitlines()), 20, "the changes")
+        return cost.seconds
+
+    def retry(port: int, rows: int) -> float:
+        with scratch() as folder:
+            measure(crawl(job("missing"), f"-aport={port}", f"-apages={rows}"), folder, code=3)
+            cost = measure(crawl("retry", job("missing"), "--status", 404), folder)
+            expect(status(job("missing"), folder)["pending"], rows, "the rows put back")
+        return cost.seconds
+
+    with synthetic_site() as site:
+        for timed, sizes in ((changes, [n // 50 for n in options.sizes]), (retry, options.sizes)):
+            small, large = (timed(site.port, size) for size in sizes)
+            print(
+                f"{timed.__name__}: {small:.2f} s for {sizes[0]:,} pages, "
+                f"{large:.2f} s for {sizes[1]:,}: {large / small:.1f} x the time"
+            )
+
+
 def frontier(options: argparse.Namespace) -> None:
     rates = []
     with synthetic_site() as site:
@@ -199,7 +270,20 @@ def machines(options: argparse.Namespace) -> None:
         print(f"no latency, 2 workers: {share(command, 2, 50_000):,.0f} pages/s")
 
 
-BENCHMARKS = (speed, cores, hosts, broad, growth, frontier, startup, tasks, export, machines)
+BENCHMARKS = (
+    speed,
+    cores,
+    hosts,
+    broad,
+    growth,
+    refresh,
+    linear,
+    frontier,
+    startup,
+    tasks,
+    export,
+    machines,
+)
 
 if __name__ == "__main__":
     by_name = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}
@@ -207,6 +291,9 @@ if __name__ == "__main__":
     parser.add_argument("name", choices=by_name, nargs="?", default="speed")
     parser.add_argument("--repeat", type=int, default=3, help="rounds of `speed`")
     parser.add_argument("--urls", type=int, default=10_000_000, help="the size of `frontier`")
+    parser.add_argument(
+        "--sizes", type=int, nargs=2, default=[100_000, 1_000_000], help="of `refresh` and `linear`"
+    )
     parser.add_argument("--db", help="the database of `machines`")
     chosen = parser.parse_args()
     # As pip does for the peers. An editable install may have no bytecode.

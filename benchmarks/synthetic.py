@@ -1,7 +1,9 @@
 """A site of any size on every loopback address: `python synthetic.py PORT` (Linux).
 
 `/PAGES/MILLISECONDS/N` is page N of a tree of PAGES pages, answered after that many milliseconds.
-It links to its ten children and to the first ten pages.
+It links to its ten children and to the first ten pages. `/missing/N` gives 404.
+
+After a request for `/day/D`, pages have ETags, and every hundredth has D in its title.
 """
 
 import asyncio
@@ -19,6 +21,8 @@ arrivals: list[float] = []
 
 
 class Site(asyncio.Protocol):
+    day: str | None = None
+
     def connection_made(self, transport: asyncio.Transport) -> None:
         self.transport = transport
 
@@ -27,13 +31,19 @@ class Site(asyncio.Protocol):
         if path == "/arrivals":
             self.reply(json.dumps(arrivals))
             arrivals.clear()
-        elif path == "/robots.txt":
+        elif path.startswith("/day/"):
+            Site.day = path.removeprefix("/day/")
+            self.reply("")
+        elif path == "/robots.txt" or path.startswith("/missing/"):
             self.reply("", "404 Not Found")
         else:
             pages, wait, number = map(int, path[1:].split("/"))
             linked = (*range(10), *range(10 * number + 1, 10 * number + 11))
             links = "".join(f'<a href="{n}">{n}</a>' for n in linked if n < pages)
             body = f"<title>Page {number}</title>{links}{FILLER}"
+            if self.day is not None:
+                self.reply_tagged(data, body, self.day if number % 100 == 0 else "0")
+                return
             if wait < SLOW:
                 arrivals.append(time.time())
             if wait:
@@ -41,10 +51,17 @@ class Site(asyncio.Protocol):
             else:
                 self.reply(body)
 
-    def reply(self, body: str, status: str = "200 OK") -> None:
+    def reply_tagged(self, request: bytes, body: str, day: str) -> None:
+        tag = f'"day-{day}"'
+        if tag.encode() in request:
+            self.reply("", "304 Not Modified")
+        else:
+            self.reply(body.replace("</title>", f", day {day}</title>"), more=f"ETag: {tag}\r\n")
+
+    def reply(self, body: str, status: str = "200 OK", more: str = "") -> None:
         head = f"HTTP/1.1 {status}\r\nContent-Type: text/html\r\nContent-Length: {len(body)}"
         if not self.transport.is_closing():
-            self.transport.write(f"{head}\r\n\r\n{body}".encode())
+            self.transport.write(f"{head}\r\n{more}\r\n{body}".encode())
 
 
 async def serve(port: int) -> None:
