@@ -1,21 +1,26 @@
-"""Writing a job's items or responses to a file, whole or not at all."""
+"""Writing a view of a job to a file or a table, whole or not at all."""
 
-import os
-import secrets
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
 from crawler.errors import Halted, UsageError, import_extra
-from crawler.export import formats, parquet
+from crawler.export import drafts, formats, parquet, tables
+from crawler.export.source import Source
+from crawler.export.views import View
 from crawler.store.store import Store
+from crawler.text import redact_address
+
+__all__ = ["STDOUT", "View", "check", "describe", "export"]
 
 STDOUT = "-"
 
+_ITEMS = View()
 _WARC = ".warc.gz"
-_FORMATS: dict[str, Callable[[formats.Source, BinaryIO], int]] = {
+_FORMATS: dict[str, Callable[[Source, BinaryIO], int]] = {
     ".jsonl": formats.write_jsonl,
+    ".jsonl.gz": formats.write_jsonl_gz,
     ".json": formats.write_json,
     ".csv": formats.write_csv,
     ".xlsx": formats.write_xlsx,
@@ -23,65 +28,89 @@ _FORMATS: dict[str, Callable[[formats.Source, BinaryIO], int]] = {
 }
 
 
-def check(target: str) -> str:
-    """Refuse a target that could not be written, before any work is done. Returns its format."""
-    if target == STDOUT:
-        return ".jsonl"
-    path = Path(target)
-    suffix = next((s for s in (*_FORMATS, _WARC) if path.name.lower().endswith(s)), None)
-    if suffix is None:
-        raise UsageError(
-            f"cannot tell the format of {target}; use one of: {', '.join([*_FORMATS, _WARC])}"
-        )
-    if not path.parent.is_dir():
-        raise UsageError(f"cannot write {target}: there is no folder {path.parent}")
-    if path.is_dir():
-        raise UsageError(f"cannot write {target}: it is a folder")
-    if suffix == ".parquet":
-        import_extra("pyarrow", "parquet")
-    try:
-        _draft(path).unlink()
-    except OSError as error:
-        raise UsageError(f"cannot write {target}: {error.strerror}") from None
-    return suffix
+def check(job: str, target: str, view: View = _ITEMS, table: str | None = None) -> None:
+    """Refuse a target that could not be written, before any work is done."""
+    if _is_database(target):
+        return tables.check(target, job, _table_name(job, view, table))
+    if table is not None:
+        raise UsageError("--table needs -o with a database URL, such as sqlite:///items.db")
+    if _format(target) == _WARC and view != _ITEMS:
+        raise UsageError("a WARC file holds a job's responses, not rows: use .jsonl or .csv")
+    if target != STDOUT:
+        _check_file(Path(target))
+    return None
 
 
-def _draft(path: Path) -> Path:
-    draft = path.resolve().with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.tmp")
-    draft.touch(exist_ok=False)
-    return draft
-
-
-def export(store: Store, target: str, *, changes: bool = False) -> int:
+def export(store: Store, target: str, view: View = _ITEMS, table: str | None = None) -> int:
     """Returns the number of records written."""
-    suffix = check(target)
-    if suffix == _WARC and changes:
-        raise UsageError("--changes is about items, and a WARC file holds responses")
-
-    def write(file: BinaryIO) -> int:
-        with store.outputs() as outputs:
-            if suffix == _WARC:
-                from crawler.export.warc import write_warc
-
-                return write_warc(outputs.pages(), file)
-            return _FORMATS[suffix](outputs.changes if changes else outputs.items, file)
-
-    if target == STDOUT:
-        return write(sys.stdout.buffer)
-    path = Path(target).resolve()
-    draft = _draft(path)
+    check(store.name, target, view, table)
     try:
-        with draft.open("wb") as file:
-            count = write(file)
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            draft.chmod(path.stat().st_mode)
-        draft.replace(path)
+        if _is_database(target):
+            with view.open(store) as source:
+                return tables.write(
+                    source, target, store.name, _table_name(store.name, view, table)
+                )
+        if target == STDOUT:
+            return _write(store, view, _format(target), sys.stdout.buffer)
+        with drafts.replacing(Path(target)) as file:
+            return _write(store, view, _format(target), file)
+    except BrokenPipeError:
+        raise
     except OSError as error:
         raise Halted(
-            f"cannot write {target}: {error.strerror}; the items are still stored"
+            f"cannot write {redact_address(target)}: {error.strerror}; the items are still stored"
         ) from None
-    finally:
-        draft.unlink(missing_ok=True)
-    return count
+
+
+def describe(job: str, target: str, view: View = _ITEMS, table: str | None = None) -> str:
+    """The target, as a message names it."""
+    if not _is_database(target):
+        return target
+    return f"the table {_table_name(job, view, table)} in {redact_address(target)}"
+
+
+def _is_database(target: str) -> bool:
+    return "://" in target
+
+
+def _table_name(job: str, view: View, table: str | None) -> str:
+    """Each view has a table of its own, so that one never replaces another by default."""
+    if table is not None:
+        return table
+    return tables.default_name(job if view == _ITEMS else f"{job}_{view.name}")
+
+
+def _format(target: str) -> str:
+    if target == STDOUT:
+        return ".jsonl"
+    for suffix in (known := [*_FORMATS, _WARC]):
+        if Path(target).name.lower().endswith(suffix):
+            return suffix
+    raise UsageError(
+        f"cannot tell the format of {target}; use one of: {', '.join(known)}, "
+        "or a database URL such as sqlite:///items.db"
+    )
+
+
+def _check_file(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise UsageError(f"cannot write {path}: there is no folder {path.parent}")
+    if path.is_dir():
+        raise UsageError(f"cannot write {path}: it is a folder")
+    if _format(path.name) == ".parquet":
+        import_extra("pyarrow", "parquet")
+    try:
+        with drafts.draft_of(path.resolve()):
+            pass
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _write(store: Store, view: View, suffix: str, file: BinaryIO) -> int:
+    if suffix == _WARC:
+        from crawler.export.warc import write_warc
+
+        with store.outputs() as outputs:
+            return write_warc(outputs.pages(), file)
+    with view.open(store) as source:
+        return _FORMATS[suffix](source, file)

@@ -2,15 +2,14 @@
 
 import csv
 import datetime
+import gzip
 import io
 import json
 import re
-from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 from crawler.errors import UsageError
-
-Source = Callable[[], Iterator[str]]
+from crawler.export.source import Source
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]\d[\d.,]*")
@@ -20,9 +19,15 @@ _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CELL, _EXCEL_EXACT = 1_048_576, 16_384, 32_7
 
 def write_jsonl(source: Source, file: BinaryIO) -> int:
     count = 0
-    for count, item in enumerate(source(), 1):  # noqa: B007
+    for count, item in enumerate(source.rows(), 1):  # noqa: B007
         file.write(f"{_one_line(item)}\n".encode())
     return count
+
+
+def write_jsonl_gz(source: Source, file: BinaryIO) -> int:
+    # With no name and no time in its header, the same items give the same bytes.
+    with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as packed:
+        return write_jsonl(source, cast(BinaryIO, packed))
 
 
 def _one_line(item: str) -> str:
@@ -35,7 +40,7 @@ def _one_line(item: str) -> str:
 def write_json(source: Source, file: BinaryIO) -> int:
     count = 0
     file.write(b"[")
-    for count, item in enumerate(source(), 1):
+    for count, item in enumerate(source.rows(), 1):
         file.write(f"{',' * (count > 1)}\n{item}".encode())
     file.write(b"\n]\n")
     return count
@@ -48,20 +53,13 @@ def as_text(value: Any) -> str:
     return str(value if value.isascii() else _SURROGATE.sub("\ufffd", value))
 
 
-def _columns(source: Source) -> list[str]:
-    names: dict[str, Any] = {}
-    for item in source():
-        names |= json.loads(item)
-    return [*names]
-
-
 def write_csv(source: Source, file: BinaryIO) -> int:
     # Without the BOM, Excel reads UTF-8 in the system's old code page.
     text = io.TextIOWrapper(file, "utf-8-sig", newline="")
     writer, count = csv.writer(text), 0
-    if columns := _columns(source):
+    if columns := source.columns(lambda *_: None):
         writer.writerow(map(_csv_cell, columns))
-    for count, item in enumerate(map(json.loads, source()), 1):  # noqa: B007
+    for count, item in enumerate(source.records(), 1):  # noqa: B007
         writer.writerow([_csv_cell(item.get(name)) for name in columns])
     text.detach()
     return count
@@ -77,11 +75,7 @@ def _csv_cell(value: Any) -> str:
 def write_xlsx(source: Source, file: BinaryIO) -> int:
     import xlsxwriter
 
-    widths: dict[str, int] = {}
-    for item in map(json.loads, source()):
-        for name, value in item.items():
-            size = len(as_text(value)) if isinstance(value, str | list | dict) else 0
-            widths[name] = max(widths.get(name, 0), size)
+    widths = {name: width or 0 for name, width in source.columns(_widest).items()}
     # Text too long for one cell runs on in further columns.
     columns = [(n, at) for n, width in widths.items() for at in range(0, width or 1, _EXCEL_CELL)]
     if len(columns) > _EXCEL_COLUMNS:
@@ -91,14 +85,20 @@ def write_xlsx(source: Source, file: BinaryIO) -> int:
     book = xlsxwriter.Workbook(file, {"constant_memory": True, "use_zip64": True})
     book.set_properties({"created": datetime.datetime(2000, 1, 1)})  # the same bytes each time
     bold, count = book.add_format({"bold": True}), 0
-    for count, item in enumerate(map(json.loads, source()), 1):
+
+    def add_sheet() -> Any:
+        sheet = book.add_worksheet()
+        sheet.freeze_panes(1, 0)
+        for column, title in enumerate(titles):
+            sheet.write_string(0, column, as_text(title), bold)
+            sheet.set_column(column, column, min(50, max(10, widths.get(title, 0) + 2)))
+        return sheet
+
+    sheet = add_sheet()
+    for count, item in enumerate(source.records(), 1):
         row = (count - 1) % (_EXCEL_ROWS - 1) + 1
-        if row == 1:
-            sheet = book.add_worksheet()
-            sheet.freeze_panes(1, 0)
-            for column, title in enumerate(titles):
-                sheet.write_string(0, column, as_text(title), bold)
-                sheet.set_column(column, column, min(50, max(10, widths.get(title, 0) + 2)))
+        if row == 1 and count > 1:
+            sheet = add_sheet()
         for column, (name, at) in enumerate(columns):
             _write_cell(sheet, row, column, item.get(name), at)
     try:
@@ -106,6 +106,10 @@ def write_xlsx(source: Source, file: BinaryIO) -> int:
     except xlsxwriter.exceptions.FileCreateError as error:
         raise error.args[0] from None
     return count
+
+
+def _widest(width: int | None, value: Any) -> int:
+    return max(width or 0, len(as_text(value)) if isinstance(value, str | list | dict) else 0)
 
 
 def _write_cell(sheet: Any, row: int, column: int, value: Any, at: int) -> None:

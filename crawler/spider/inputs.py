@@ -18,7 +18,7 @@ from crawler.records.work import digest
 from crawler.spider.request import Request, Task
 from crawler.text import redact
 
-Row = tuple[int, Any]
+Row = tuple[int, Any, dict[str, str]]  # its line, its value, and how its columns were spelt
 
 log = logging.getLogger("crawler")
 
@@ -31,6 +31,23 @@ _KEYS = ("key", "id", "url")
 
 
 def read_input(path: Path, *, as_tasks: bool, encoding: str | None) -> Iterator[Request | Task]:
+    return (made for _, made in _read(path, as_tasks, encoding))
+
+
+def read_rows(
+    path: Path, *, as_tasks: bool, encoding: str | None
+) -> Iterator[tuple[dict[str, Any], Request | Task]]:
+    """Each row's columns as they were typed, with the work that it makes."""
+    for (_, row, spellings), made in _read(path, as_tasks, encoding):
+        if not isinstance(row, dict):
+            yield {"key" if as_tasks else "url": row}, made
+        elif spellings:
+            yield {spellings.get(name) or name: cell for name, cell in row.items()}, made
+        else:  # Python reads NaN, which is not JSON
+            yield json.loads(json.dumps(row), parse_constant=str), made
+
+
+def _read(path: Path, as_tasks: bool, encoding: str | None) -> Iterator[tuple[Row, Request | Task]]:
     suffix = path.suffix.lower()
     if suffix in (".xlsx", ".xls", ".ods", ".json", ".parquet", ".gz", ".zip"):
         raise UsageError(f"cannot read {path}: save it as .csv, .jsonl or .txt")
@@ -40,9 +57,10 @@ def read_input(path: Path, *, as_tasks: bool, encoding: str | None) -> Iterator[
     else:
         rows = _plain_rows(lines, is_json=suffix in (".jsonl", ".ndjson"))
     try:
-        for number, row in rows:
+        for row in rows:
+            number, value, _ = row
             try:
-                yield _task(row) if as_tasks else _request(row)
+                yield row, _task(value) if as_tasks else _request(value)
             except (UsageError, Fail) as error:
                 raise _BadLine(number, error) from None
     except _BadLine as error:
@@ -86,7 +104,7 @@ def _plain_rows(lines: Iterable[str], *, is_json: bool) -> Iterator[Row]:
     for number, line in enumerate(lines, 1):
         if (line := line.strip()) and not line.startswith("# "):
             try:
-                yield number, json.loads(line) if is_json else line
+                yield number, json.loads(line) if is_json else line, {}
             except (ValueError, RecursionError) as error:
                 raise _BadLine(number, f"not JSON: {getattr(error, 'msg', error)}") from None
 
@@ -110,6 +128,7 @@ def _csv_rows(lines: Iterator[str], keys: tuple[str, ...]) -> Iterator[Row]:
             cells = [cell.strip() for cell in cells]
             if not names:
                 names = [_column(cell) for cell in cells]
+                spellings = dict(zip(names, cells, strict=True))
                 if twice := [name for name in names if name and names.count(name) > 1]:
                     raise _BadLine(number, f"two columns are called '{twice[0]}'")
             elif any(cells) and [*map(_column, cells)] != names:
@@ -117,7 +136,8 @@ def _csv_rows(lines: Iterator[str], keys: tuple[str, ...]) -> Iterator[Row]:
                     raise _BadLine(number, f"{len(cells)} cells under {len(names)} columns")
                 cells += [""] * (len(names) - len(cells))
                 named = enumerate(zip(names, cells, strict=False), 1)
-                yield number, {n or f"column {i}": cell for i, (n, cell) in named if n or cell}
+                row = {n or f"column {i}": cell for i, (n, cell) in named if n or cell}
+                yield number, row, spellings
             number = start + reader.line_num + 1
     except csv.Error as error:
         raise _BadLine(number, f"its quotes do not pair up ({error})") from None

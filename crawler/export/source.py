@@ -1,0 +1,86 @@
+"""Rows to export, and the columns and types that hold every one of their values."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+# A shape is None (only nulls so far), a scalar type, `object` (mixed: written as text),
+# a list of one shape, or a dict of shapes.
+Shape = Any
+
+_MAX_FIELDS = 200  # a nested dict with more keys than this is a map, and is written as JSON
+_MAX_DEPTH = 16
+
+
+class Wide(int):
+    """An integer that a float cannot hold exactly."""
+
+
+class Json:
+    """The shape of nested values that are written as JSON."""
+
+
+def widen(shape: Shape, value: Any, depth: int = 0) -> Shape:
+    """The narrowest shape that holds what `shape` does, and `value`."""
+    kind = type(value)
+    if value is None or shape is object:
+        return shape
+    if depth > _MAX_DEPTH:
+        return object
+    if kind is list and (shape is None or isinstance(shape, list)):
+        inner = shape[0] if shape else None
+        for element in value:
+            inner = widen(inner, element, depth + 1)
+        return [inner]
+    if kind is dict and (shape is None or isinstance(shape, dict)):
+        shape = shape or {}
+        for name, part in value.items():
+            shape[name] = widen(shape.get(name), part, depth + 1)
+        return shape if len(shape) <= _MAX_FIELDS else object
+    if kind is int and abs(value) > 2**53:
+        kind = Wide if abs(value) < 2**63 else object
+    if shape is None or shape is kind:
+        return kind
+    for wider in (float, Wide):
+        if (shape, kind) in ((int, wider), (wider, int)):
+            return wider
+    return object
+
+
+@dataclass(frozen=True)
+class Source:
+    """`rows` gives the same JSON objects each time. The `first` and `last` columns always exist.
+
+    With no rows, the columns between them are those of `model`.
+    """
+
+    rows: Callable[[], Iterator[str]]
+    first: Mapping[str, Shape] = field(default_factory=dict)
+    last: Mapping[str, Shape] = field(default_factory=dict)
+    model: Callable[[], Iterable[str]] = tuple
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        return map(json.loads, self.rows())
+
+    def columns(self, fold: Callable[[Any, Any], Any] = widen) -> dict[str, Any]:
+        """Each column, with `fold` of its values, starting from None."""
+        found = _survey(self.rows(), fold) or _survey(self.model(), fold)
+        last = {name: found.pop(name, None) for name in self.last}
+        return dict.fromkeys(self.first) | found | last
+
+    def shapes(self, fold: Callable[[Shape, Any], Shape] = widen) -> dict[str, Shape]:
+        """Our own columns have their usual shape, unless a value does not fit it."""
+        shapes = self.columns(fold)
+        for name, usual in {**self.first, **self.last}.items():
+            if shapes[name] is None or (usual is Json and isinstance(shapes[name], dict)):
+                shapes[name] = usual
+        return shapes
+
+
+def _survey(rows: Iterable[str], fold: Callable[[Any, Any], Any]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for row in map(json.loads, rows):
+        for name, value in row.items():
+            found[name] = fold(found.get(name), value)
+    return found
