@@ -3,7 +3,6 @@
 The engine is imported on first use, so that importing `crawler` in a spider stays quick.
 """
 
-import json
 import signal
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -52,13 +51,24 @@ async def arun_tasks(
     return await arun(_batch(function, tasks, options), **options)
 
 
-def items(job: type[Job] | str, /, *, db: str | Path | None = None) -> Iterator[dict[str, Any]]:
-    """A job's stored items, streamed. `job` is its class or its name."""
+def items(
+    job: type[Job] | str,
+    /,
+    *,
+    db: str | Path | None = None,
+    changes: bool = False,
+    since: int | None = None,
+    history: bool = False,
+    with_input: bool = False,
+) -> Iterator[dict[str, Any]]:
+    """A job's stored items, streamed, as `crawl export` gives them. `job` is its class or name."""
+    from crawler.export import View
     from crawler.store.store import Store, locate
 
     name = job if isinstance(job, str) else name_of(job)
-    with Store(locate(name, db), name) as store, store.outputs() as outputs:
-        yield from map(json.loads, outputs.items())
+    view = View(changes=changes, since=since, history=history, with_input=with_input)
+    with Store(locate(name, db), name) as store, view.open(store) as source:
+        yield from source.records()
 
 
 def _launch(job_class: type[Job], options: "Options") -> "Launch":

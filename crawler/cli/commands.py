@@ -28,8 +28,6 @@ def run(options: Namespace) -> int:
     from crawler.launch.launcher import WATCH_COMMAND, Launch
     from crawler.launch.planning import Options, make_plan
 
-    if options.output:
-        exports.check(options.output)
     asked: Any = {k: v for k, v in vars(options).items() if k in Options.__annotations__}
     asked |= {"args": dict(options.args), "settings": dict(options.settings)}
     asked["reparse"] = options.command == "reparse"
@@ -38,6 +36,7 @@ def run(options: Namespace) -> int:
     with contextlib.redirect_stdout(sys.stderr if options.output == "-" else sys.stdout):
         plan = make_plan(loader.load(options.target), asked)
         logs.configure(plan.name, options.log_level, options.log_format)
+        exports.check(plan.name, options.output or exports.STDOUT, table=options.table)
         _tune_interpreter()
         commands, port = Commands(options), getattr(options, "metrics_port", None)
         with Progress(plan.name, options.log_format == "json", port) as progress:
@@ -57,7 +56,7 @@ def run(options: Namespace) -> int:
         )
         try:
             if options.output:
-                lines[1:1] = _written(exports.export(store, options.output), options.output)
+                lines[1:1] = _export(store, options, exports.View())
         finally:
             logs.conclude(lines, summary, options.log_format)
     return launch.close(summary).exit_code
@@ -89,6 +88,8 @@ def status(options: Namespace) -> int:
 
 def failed(options: Namespace) -> int:
     state, total = State.SKIPPED if options.skipped else State.FAILED, 0
+    if options.output or options.table:
+        return _deliver(options, exports.View(state=state))
     with _store(options) as store:
         for total, record in enumerate(store.dead_letters(state), 1):
             if options.json:
@@ -118,16 +119,23 @@ def retry(options: Namespace) -> int:
 
 
 def export(options: Namespace) -> int:
-    exports.check(options.output)
+    asked = {name: vars(options)[name] for name in ("changes", "since", "history", "with_input")}
+    return _deliver(options, exports.View(**asked))
+
+
+def _deliver(options: Namespace, view: exports.View) -> int:
     with _store(options) as store:
-        written = exports.export(store, options.output, changes=options.changes)
-    for line in _written(written, options.output):
-        print(printable(line), file=sys.stderr)
+        for line in _export(store, options, view):
+            print(printable(line), file=sys.stderr)
     return 0
 
 
-def _written(records: int, target: str) -> list[str]:
-    return [] if target == exports.STDOUT else [f"Wrote {count(records, 'record')} to {target}."]
+def _export(store: Store, options: Namespace, view: exports.View) -> list[str]:
+    """Returns the lines that report it."""
+    target = options.output or exports.STDOUT
+    records = count(exports.export(store, target, view, options.table), "record")
+    where = exports.describe(store.name, target, view, options.table)
+    return [] if target == exports.STDOUT else [f"Wrote {records} to {where}."]
 
 
 def runs(options: Namespace) -> int:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from crawler import jsontext
 from crawler.errors import UsageError
 from crawler.records.page import Page
-from crawler.store import changes, responses, runs, versions
+from crawler.store import changes, joined, responses, runs, versions
 from crawler.store.rows import JobRow
 from crawler.store.schema import items
 from crawler.store.transaction import Transaction
@@ -51,6 +51,9 @@ class Outputs:
         for one in changes.history(self._tx, self._job.id, [*started]):
             span = {"_from": times[one.start], "_until": times[one.stop]}
             yield jsontext.dump(json.loads(one.data) | span, "item")
+
+    def with_input(self) -> Iterator[str]:
+        return joined.with_input(self._tx, self._job)
 
     def pages(self) -> Iterator[tuple[Page, float]]:
         return responses.every(self._tx, self._job.id)
