@@ -1,6 +1,7 @@
 """A row of the frontier through its life: an `Entry`, then a `Claim`, then an `Outcome`."""
 
 import hashlib
+import json
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -56,6 +57,10 @@ def digest(text: str) -> bytes:
 def number(text: str) -> int:
     """A hash that fits a signed 64-bit column."""
     return int.from_bytes(digest(text)[:8]) >> 1
+
+
+def checksum(payload: object) -> int:
+    return number(json.dumps(payload, sort_keys=True, allow_nan=False))
 
 
 def task_digest(key: str) -> bytes:

@@ -24,6 +24,7 @@ log = logging.getLogger("crawler")
 # Seconds of waiting for SQLite's write lock, which our own workers also hold, but briefly.
 _LOCK_WARNING = 4
 _LEAST_LOCK_PATIENCE = 8
+_UPGRADE_PATIENCE = 3600
 _LOCKED = "another program holds its write lock"
 
 
@@ -40,7 +41,7 @@ class Database:
         self.path = Path(url.database or "") if self.engine.name == "sqlite" else None
         self.name = redact_address(db)
         self.troubled_at = float("-inf")  # when it was last out of reach, on the monotonic clock
-        self._patience = patience
+        self._url, self._patience = db, patience
         self._locked_at: float | None = None
 
     def __enter__(self) -> Self:
@@ -69,7 +70,9 @@ class Database:
         """Whether our tables are here. Upgrades an older format, and refuses a newer one."""
         found = self._format()
         if found is not None and found < schema.FORMAT:
-            self.write(lambda tx: migrations.upgrade(tx, found, self.name, self.lock_folder))
+            # Another command may be upgrading it, which takes a while if it is large.
+            with Database(self._url, patience=_UPGRADE_PATIENCE) as patient:
+                patient.write(lambda tx: migrations.upgrade(tx, found, self.name, self.lock_folder))
             return self.exists()
         return found is not None
 

@@ -12,10 +12,10 @@ from w3lib.encoding import resolve_encoding
 
 from crawler.errors import UsageError
 from crawler.jsontext import dump
-from crawler.records.work import State, digest, number, task_digest
+from crawler.records.work import State, checksum, digest, task_digest
 from crawler.spider.inputs import read_rows
 from crawler.spider.request import Task
-from crawler.store import rows
+from crawler.store import rows, versions
 from crawler.store.rows import JobRow
 from crawler.store.schema import history, items, work
 from crawler.store.transaction import Transaction, chunks
@@ -70,12 +70,17 @@ def with_input(tx: Transaction, job: JobRow) -> Iterator[str]:
         found = tx.lookup(_Work, work.c.digest, {row.digest for row in chunk}, job=job.id)
         stored = {row.digest: row for row in found}
         ends = _ends(tx, [*stored.values()])
-        results = _results(tx, {end.id for end in ends.values()})
+        results, unaccepted = _results(tx, job, {end.id for end in ends.values()})
         for row in chunk:
             start, result = stored.get(row.digest), {}
             if start and _was_given(start, row):
                 matched.add(start.id)
-            if start and start.id in matched:
+            if start and not start.url and start.id in unaccepted:
+                state, error = (
+                    State.READY.label,
+                    f"run {job.run} has redone it, and is not accepted",
+                )
+            elif start and start.id in matched:
                 end = ends[start.id]
                 result = _result(start, results[end.id])
                 state, error = _outcome(end if start.state == State.DONE else start)
@@ -132,7 +137,7 @@ def _stored_tasks(tx: Transaction, job: int) -> Iterator[_Input]:
 
 def _checksum(value: Any) -> int | None:
     try:
-        return number(json.dumps(value, sort_keys=True, allow_nan=False))
+        return checksum(value)
     except ValueError:  # such a task is stored as failed, with no checksum
         return None
 
@@ -155,12 +160,21 @@ def _ends(tx: Transaction, starts: list[_Work]) -> dict[int, _Work]:
     return ends
 
 
-def _results(tx: Transaction, ids: Iterable[int]) -> dict[int, list[Fields]]:
-    query = sa.select(*items.c["id", "work", "data"]).where(items.c.work.in_(ids))
-    found = defaultdict(list)
-    for _, owner, data in sorted(tx.execute(query.where(items.c.removed.is_(None)))):
-        found[owner].append(json.loads(data))
-    return found
+def _results(
+    tx: Transaction, job: JobRow, ids: Iterable[int]
+) -> tuple[dict[int, list[Fields]], set[int]]:
+    """The items that readers get, and the rows that have newer ones."""
+    shown = versions.visible(job.accepted)
+    query = sa.select(items.c.id, items.c.work, items.c.data, shown).where(items.c.work.in_(ids))
+    found, unaccepted = defaultdict(list), set()
+    for _, owner, data, is_shown in sorted(
+        tx.execute(query.where(shown | items.c.removed.is_(None)))
+    ):
+        if is_shown:
+            found[owner].append(json.loads(data))
+        else:
+            unaccepted.add(owner)
+    return found, unaccepted
 
 
 def _result(start: _Work, found: list[Fields]) -> Fields:

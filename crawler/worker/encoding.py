@@ -16,8 +16,8 @@ from crawler.records.work import (
     Entry,
     Item,
     Tallies,
+    checksum,
     digest,
-    number,
     stage_queue,
     task_digest,
 )
@@ -106,8 +106,8 @@ class Encoder:
             payload = self._dump(task.payload, "payload")
         except Fail as error:
             return entry._replace(error=printable(str(error)))
-        checksum = number(json.dumps(json.loads(payload), sort_keys=True))
-        return entry._replace(spec=_task_spec(task.key, payload), checksum=checksum)
+        spec = _task_spec(task.key, payload)
+        return entry._replace(spec=spec, checksum=checksum(json.loads(payload)))
 
     def handover(self, key: str, result: Any) -> str:
         return _task_spec(key, self._dump(result, "result"))

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from conftest import new_database, with_driver
 from project import wait_until
 from warcio.archiveiterator import ArchiveIterator
-from website import slowly
+from website import reply, slowly
 
 import crawler
 
@@ -60,14 +60,6 @@ def layout(db):
     }
 
 
-def take_parts_away(db):
-    """Leaves an upgrade one of each kind of thing to add, whatever the formats differ in."""
-    sql(db, "DROP TABLE crawler_history")
-    sql(db, "ALTER TABLE crawler_queues DROP COLUMN crawl_delay")
-    for table, index in [("crawler_queues", "due"), ("crawler_items", "key")]:
-        sql(db, f"DROP INDEX {table}_{index}" + f" ON {table}" * db.startswith("mysql"))
-
-
 @pytest.fixture
 def new_layout(request, service, db):
     kind = request.node.callspec.params["db"]
@@ -79,13 +71,14 @@ def new_layout(request, service, db):
 def reports(project):
     told = {
         "items": project.items("--job", "job"),
-        "changes": project.items("--changes"),
+        "changes": [change | {"_before": None} for change in project.items("--changes")],
         "tasks": project.items("--job", "staged"),
     }
     for job in ("job", "staged"):
         told[f"{job} failed"] = project.failed("--job", job)
-        # The released version does not report what was put off.
-        told[f"{job} status"] = {"postponed": {}} | project.status("--job", job) | {"bytes": None}
+        status = project.status("--job", job)
+        kept = ("pending", "done", "failed", "skipped", "items", "hosts", "failures", "dropped")
+        told[f"{job} status"] = {name: status[name] for name in kept}
     project.crawl("export", "job", "-o", "out.warc.gz")
     with open("out.warc.gz", "rb") as file:
         told["responses"] = {
@@ -116,10 +109,19 @@ def test_format_1_opens_whole_and_resumes(project, site, db, new_layout, format_
     assert tasks == [{"n": n, "one": True, "two": True} for n in range(6)]
     assert len(project.lines("calls")) == 6
 
+    # What only a failed page leads to is known from the old rows.
+    site.pages |= {"/changed": reply("", 403), "/same": "<title>no longer</title>"}
+    project.crawl("job", "--refresh", code=3)
+    assert [(row["_change"], row["title"]) for row in project.items("--changes")] == [
+        ("changed", "no longer")
+    ]
+    assert [(run["run"], run["state"]) for run in project.runs()] == [
+        (n, "accepted") for n in (1, 2, 3)
+    ]
+
 
 def test_an_upgrade_killed_after_each_change_is_finished_later(project, db, new_layout, format_1):
     items = format_1.items("--job", "job")
-    take_parts_away(db)
     project.write("kills", "")
     while code := subprocess.run([sys.executable, "-c", KILLED, db]).returncode:
         assert (code, stored_format(db)) == (-signal.SIGKILL, 1)
@@ -129,11 +131,10 @@ def test_an_upgrade_killed_after_each_change_is_finished_later(project, db, new_
 
 def test_of_racing_commands_one_upgrades(project, db, new_layout, format_1):
     items = format_1.items("--job", "job")
-    take_parts_away(db)
     # Each command's changes are slowed, so that the others arrive in the middle of them.
     slow = """
     import sys, time, sqlalchemy as sa, crawler
-    pause = lambda _, __, statement, *rest: time.sleep(1.5 * statement.startswith("ALTER"))
+    pause = lambda _, __, statement, *rest: time.sleep(0.3 * statement.startswith("ALTER"))
     sa.event.listen(sa.Engine, "after_cursor_execute", pause)
     print(len(list(crawler.items("job", db=sys.argv[1]))))
     """

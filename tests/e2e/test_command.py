@@ -30,7 +30,7 @@ from website import in_turn, links, reply, slowly
         (["job", "-s", "ca_file=none.pem"], "none.pem"),
         (["job", "-s", "proxy=ftp://me:hush@h"], "me:***@h"),
         (["job", "-a", "oops"], "NAME=VALUE"),
-        (["job", "-a", "colour=red"], "use --fresh to start over"),
+        (["job", "-a", "colour=red"], "--fresh to erase this one"),
         (["job", "--fresh", "-a", "start_urls=example.com"], "has no scheme"),
         (["job", "--fresh", "-a", "start_urls=localhost:80"], "scheme"),
         (["job", "--fresh", "--input", "none.txt"], "cannot read none.txt"),
