@@ -75,6 +75,7 @@ def with_input(tx: Transaction, job: JobRow) -> Iterator[str]:
             start, result = stored.get(row.digest), {}
             if start and _was_given(start, row):
                 matched.add(start.id)
+            error: str | None
             if start and not start.url and start.id in unaccepted:
                 state, error = (
                     State.READY.label,

@@ -37,7 +37,7 @@ def begin(tx: Transaction, job: JobRow, wanted: Definition, *, is_running: bool)
         return
     in_refresh = run.state == runs.RUNNING and (job.run > 1 or job.refreshing)
     is_next = wanted.refresh and not (in_refresh or job.refreshing)
-    is_edited = in_refresh and job.code != wanted.code and not is_running
+    is_edited = in_refresh and not is_running and len({job.code, wanted.code} - {None}) > 1
     if not (is_next or is_edited or wanted.reparse):
         return
     if is_running:
