@@ -2,6 +2,7 @@
 
 from crawler.api import arun, arun_tasks, items, run, run_tasks
 from crawler.errors import CrawlerError, Fail, Retry, UsageError
+from crawler.extract.elements import Element
 from crawler.records.summary import Summary
 from crawler.spider.jobs import Batch, Spider
 from crawler.spider.request import Download, Request, Task
@@ -12,6 +13,7 @@ __all__ = [
     "Batch",
     "CrawlerError",
     "Download",
+    "Element",
     "Fail",
     "Request",
     "Response",

@@ -1,7 +1,8 @@
-"""The bounded cache that keeps memory flat."""
+"""Remembering: a bounded cache that keeps memory flat, and a value that is computed once."""
 
 from collections import OrderedDict
-from typing import Generic, TypeVar
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -31,3 +32,16 @@ class Recent(Generic[K, V]):
     def discard(self, key: K) -> None:
         if entry := self._entries.pop(key, None):
             self._room += entry[1]
+
+
+class lazy(Generic[V]):
+    """Python 3.11's `cached_property` takes one lock for all instances; a page needs none."""
+
+    def __init__(self, compute: Callable[[Any], V]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: Any, owner: Any = None) -> V:
+        if instance is None:
+            raise AttributeError(self._compute.__name__)
+        value = instance.__dict__[self._compute.__name__] = self._compute(instance)
+        return value

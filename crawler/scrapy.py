@@ -31,4 +31,3 @@ COMMANDS = {
     "startproject": "crawl new NAME URL",
     "genspider": "crawl new NAME URL",
 }
-SELECTORS = 'write response.get("h1") for h1::text, and response.get("a", attr="href") for ::attr'

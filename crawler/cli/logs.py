@@ -4,7 +4,6 @@ import dataclasses
 import json
 import logging
 import sys
-import warnings
 from datetime import UTC, datetime
 
 from crawler.errors import LIBRARIES
@@ -38,8 +37,6 @@ class _Formatter(logging.Formatter):
 
 
 def configure(job: str, level: str, style: str) -> None:
-    # trafilatura imports this, and it complains of a package that nothing here needs.
-    warnings.filterwarnings("ignore", module="urllib3.contrib.socks")
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(job, style))
     handler.addFilter(_is_wanted)

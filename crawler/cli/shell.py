@@ -36,7 +36,7 @@ def interact(url: str, settings: dict[str, Any], *, render: bool) -> None:
         names["fetch"] = fetch
         banner = (
             f"response = {presentable(repr(fetch(url)))}\n"
-            'Try response.get("h1"), response.css("a"), response.follow_all() or fetch(url).'
+            'Try response.get("h1"), response.select("a"), response.follow_all() or fetch(url).'
         )
         with contextlib.suppress(ImportError):
             import readline  # noqa: F401

@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import re
 import zlib
 from collections.abc import Iterator
 
@@ -11,6 +10,7 @@ from protego import Protego
 
 from crawler.errors import Fail
 from crawler.extract.links import Base
+from crawler.extract.trees import mend_ampersands
 from crawler.records.work import SITEMAP
 from crawler.spider.request import Request
 from crawler.spider.response import Response
@@ -19,7 +19,6 @@ from crawler.text import plain_text
 MAX_SIZE = 50 * 2**20  # the protocol's limit, uncompressed
 
 _ROOTS = ("urlset", "sitemapindex", "feed", "rss")
-_BARE_AMPERSAND = re.compile(rb"(<!\[CDATA\[[^<]*?\]\]>)|&(?!#?\w+;|\x00)")
 
 
 def parse(response: Response) -> Iterator[Request]:
@@ -56,10 +55,8 @@ def _entries(url: str, body: bytes) -> Iterator[tuple[str, bool]]:
 
 
 def _xml_entries(body: bytes) -> Iterator[tuple[str, bool]]:
-    # Sites forget to escape the & in their URLs, and a recovering parser would drop what follows.
-    body = _BARE_AMPERSAND.sub(lambda match: match[1] or b"&amp;", body)
     elements = etree.iterparse(
-        io.BytesIO(body),
+        io.BytesIO(mend_ampersands(body)),
         events=("end",),
         tag=("{*}url", "{*}sitemap", "{*}entry", "{*}item"),
         recover=True,

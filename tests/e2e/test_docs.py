@@ -19,7 +19,8 @@ BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.M | re.S)
 @pytest.fixture
 def bookshop(site):
     def listing(numbers, more=""):
-        return "".join(f'<a class=book href="/book/{n}">Book {n}</a>' for n in numbers) + more
+        card = '<li class=card><a class=book href="/book/{0}">Book {0}</a><p class=price>9.99</li>'
+        return "".join(map(card.format, numbers)) + more
 
     def sign_in(hit):
         if b"password=secret" in hit.body:

@@ -88,7 +88,7 @@ def test_every_kind_of_item_and_callback(site):
         (lambda response: response.follow("/x", lambda r: None), "is not a method"),
         (lambda response: response.follow("/x", meta={"f": {1}}), "['meta']['f'] is not JSON"),
         (lambda response: crawler.Request("/x"), "has no scheme"),
-        (lambda response: response.css("h1::text"), 'response.get("h1")'),
+        (lambda response: response.css("h1::text"), "pass it to get"),
         (lambda response: 1 / 0, "1 / 0"),
         (lambda response: sys.exit(0), "SystemExit"),
         (lambda response: {}["\0\ud800\x1b[2J"], "KeyError"),

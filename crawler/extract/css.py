@@ -1,0 +1,113 @@
+"""CSS selectors, with `:scope`, and with Scrapy's `::text` and `::attr(name)`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
+
+from crawler.errors import UsageError
+
+Scope = LexborHTMLParser | LexborNode
+
+_TEXT = "#text"  # no attribute has this name
+_MARK = "crawler-scope"
+_TOKEN = re.compile(r"""\\.|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|:scope\b|.""", re.DOTALL)
+_PSEUDO = re.compile(r"""(?s)(.*?)::(?:text|attr\(\s*['"]?([^\s'")]+)['"]?\s*\))\s*""")
+
+
+class _Part(NamedTuple):
+    """One selector of a list."""
+
+    css: str
+    wants: str | None  # `_TEXT`, an attribute's name, or else the element
+    is_deep: bool = False  # of its descendants too
+
+
+def matches(scope: Scope, query: str, *, first: bool = False) -> list[LexborNode]:
+    """The scope's descendants that match, in document order. With `first`, it may stop at one."""
+    if wants_values(query):
+        raise UsageError(f"{query!r} selects text and not elements: pass it to get or get_all")
+    return _run(scope, _plain(query), query, first=first)
+
+
+def wants_values(query: str) -> bool:
+    if not isinstance(query, str):
+        raise UsageError(f"expected a CSS selector, not a {type(query).__name__}")
+    return "::" in query and any(part.wants for part in _parts(query))
+
+
+def values(scope: Scope, query: str) -> Iterator[str | LexborNode]:
+    """Text nodes and attributes as they are written, and the elements of any plain selector."""
+    root = scope if isinstance(scope, LexborNode) else scope.root
+    wanted: dict[int, dict[str | None, None]] = defaultdict(dict)
+    found: list[LexborNode] = []
+    for part in _parts(query):
+        found += (nodes := _run(scope, part.css, query) if part.css else [root] if root else [])
+        for node in nodes:
+            if part.is_deep and part.wants in wanted.get(node.mem_id, ()):
+                continue  # it is inside an earlier match
+            for one in node.traverse() if part.is_deep else [node]:
+                wanted[one.mem_id][part.wants] = None
+    if not (found and root):
+        return
+    for node in (found[0] if len(found) == 1 else root).traverse(include_text=True):
+        if node.is_text_node:
+            if node.parent and _TEXT in wanted.get(node.parent.mem_id, ()):
+                yield node.text_content or ""
+        elif node.is_element_node:
+            for name in wanted.get(node.mem_id, ()):
+                if name is None:
+                    yield node
+                elif name in node.attrs:
+                    yield node.attrs.sget(name)
+
+
+def _run(scope: Scope, css: str, query: str, *, first: bool = False) -> list[LexborNode]:
+    marked = None
+    if _MARK in css and (marked := scope if isinstance(scope, LexborNode) else scope.root):
+        marked.attrs[_MARK] = ""
+    try:
+        if first and isinstance(scope, LexborHTMLParser):
+            return [*filter(None, [scope.css_first(css)])]
+        found = scope.css(css)
+    except SelectolaxError:
+        hint = "; for :contains, use :lexbor-contains" * (":contains(" in query)
+        hint += "; pass XPath to xpath()" * query.startswith(("/", "./"))
+        raise UsageError(f"{query!r} is not a valid CSS selector{hint}") from None
+    finally:
+        if marked:
+            del marked.attrs[_MARK]
+    if "," in css:  # lexbor gives an element once for each selector that matches it
+        found = [*{node.mem_id: node for node in found}.values()]
+    is_own = found and isinstance(scope, LexborNode) and found[0].mem_id == scope.mem_id
+    return found[1:] if is_own and css != f"[{_MARK}]" else found
+
+
+@lru_cache(maxsize=1024)
+def _plain(query: str) -> str:
+    return ", ".join(part.css for part in _parts(query))
+
+
+@lru_cache(maxsize=1024)
+def _parts(query: str) -> list[_Part]:
+    written, depth = [""], 0
+    for token in _TOKEN.findall(query):
+        depth += (token in ("(", "[")) - (token in (")", "]"))
+        if token == "," and not depth:
+            written.append("")
+        else:
+            written[-1] += f"[{_MARK}]" if token == ":scope" else token
+    return [_part(one.lstrip()) for one in written]
+
+
+def _part(css: str) -> _Part:
+    css = f"[{_MARK}] {css}" if css.startswith(">") else css
+    if not (pseudo := _PSEUDO.fullmatch(css)):
+        return _Part(css, None)
+    css, wants = pseudo[1].removesuffix("*"), pseudo[2].lower() if pseudo[2] else _TEXT
+    if css.rstrip().endswith((">", "+", "~")):
+        return _Part(f"{css}*", wants)
+    return _Part(css.rstrip(), wants, is_deep=not css or css[-1].isspace())

@@ -1,0 +1,140 @@
+"""A page's bytes as text and as trees, each made when it is first needed."""
+
+import codecs
+import re
+from typing import TYPE_CHECKING, Any
+
+from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode
+from w3lib.encoding import html_encoding, to_unicode
+
+from crawler.cache import lazy
+from crawler.errors import Fail
+from crawler.extract.links import Base
+from crawler.records.page import Page
+
+if TYPE_CHECKING:
+    import parsel
+
+    from crawler.extract.trees import Twins
+
+MAX_DEPTH = 10_000
+
+_BROWSER_DEPTH = 512  # past which browsers, and turbohtml, make elements siblings
+_XML = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:\?xml\s|rss[\s>]|feed[\s>])")
+_JSON = re.compile(rb'\s*(?:[\[{]\s*)++"')
+_HTML = re.compile(rb"(?i)<(?:!doctype\s+)?html[\s>]")
+
+
+class Document:
+    """`encoding` overrides what the page says."""
+
+    def __init__(self, page: Page, encoding: str | None) -> None:
+        self.content, self._page = page.content, page
+        self._forced = "utf-8" if page.rendered else encoding
+        self._content_type = page.header("content-type") or ""
+
+    @lazy
+    def kind(self) -> str:
+        """html, xml, json, pdf or text."""
+        media, content = self._content_type.partition(";")[0].strip().lower(), self.content
+        if self._page.rendered:
+            return "html"
+        if content.startswith(b"%PDF-"):
+            return "pdf"
+        if media.endswith("json") or _JSON.match(content):
+            return "json"
+        if media.endswith("xml") or _XML.match(content):
+            return "html" if "xhtml" in media or _is_html(content) else "xml"
+        return "text" if media.startswith("text/") and not media.endswith("ml") else "html"
+
+    @lazy
+    def encoding(self) -> str:
+        if self._forced:
+            return self._forced
+        body = self.content
+        if self.kind == "json" and "json" in self._content_type:
+            return html_encoding(f"{self._content_type}; charset=utf-8", body[:4])
+        if self.kind in ("json", "text"):
+            body = body.replace(b"<", b" ")  # a <meta> in there is only quoted
+        elif body[-5:].lower() == b"<meta":
+            body += b" "  # or w3lib panics
+        return html_encoding(self._content_type, body, url=self._page.url)
+
+    @lazy
+    def text(self) -> str:
+        return to_unicode(self.content, self.encoding).removeprefix("\ufeff")
+
+    @lazy
+    def tree(self) -> LexborHTMLParser:
+        if self.kind == "xml":
+            return self._xml[0]
+        if len(self.content) > 3 * MAX_DEPTH:
+            self._check_depth()
+        is_utf8 = self.encoding == "utf-8" and not self.content.startswith(codecs.BOM_UTF8)
+        # With events, each <option> costs as much as all those before it.
+        return LexborHTMLParser(
+            self.content if is_utf8 else self.text, options=LexborDocumentOptions.WO_EVENTS
+        )
+
+    def _check_depth(self) -> None:
+        """lexbor's time grows with the square of the depth, and it cannot be interrupted."""
+        if self.content.count(b"<") - self.content.count(b"</") > MAX_DEPTH:
+            import turbohtml
+
+            deepest: Any = turbohtml.parse(self.text, positions=False).xpath("/*" * _BROWSER_DEPTH)
+            if len(deepest) > MAX_DEPTH - _BROWSER_DEPTH:
+                raise _too_deep(MAX_DEPTH)
+
+    @lazy
+    def _xml(self) -> "tuple[LexborHTMLParser, Twins]":
+        import parsel
+
+        from crawler.extract import trees
+
+        root = trees.parse_with_lxml(self.text, is_xml=True)
+        if root is None and self.content.count(b"<") > 2048:
+            raise _too_deep(2048)
+        root = parsel.Selector("<empty/>", type="xml").root if root is None else root
+        both = trees.to_lexbor(root)
+        parsel.Selector(root=root, type="xml").remove_namespaces()
+        return both
+
+    @lazy
+    def _twins(self) -> "Twins":
+        from crawler.extract import trees
+
+        assert self.tree.root
+        return self._xml[1] if self.kind == "xml" else trees.to_lxml(self.tree.root)
+
+    @lazy
+    def _as_written(self) -> Any:
+        """As Scrapy parses it, with no `tbody` that the page lacks."""
+        from crawler.extract import trees
+
+        root = None if self.kind == "xml" else trees.parse_with_lxml(self.text, is_xml=False)
+        return next(iter(self._twins.values())) if root is None else root
+
+    def selector(self, node: LexborNode | None) -> "parsel.Selector":
+        """For XPath, at a node or else at the root."""
+        import parsel
+
+        root = self._as_written if node is None else self._twins.get(node.mem_id, self._as_written)
+        return parsel.Selector(root=root, type="xml" if self.kind == "xml" else "html")
+
+    @lazy
+    def base(self) -> Base:
+        base = Base(self._page.url, self.encoding)
+        for declared in self.tree.tags("base") if self.kind in ("html", "text") else ():
+            if "href" in declared.attrs:
+                link = base.link(declared.attrs.sget("href"))
+                return Base(link.url, self.encoding) if link.site else base
+        return base
+
+
+def _is_html(content: bytes) -> bool:
+    """A feed may quote a whole page."""
+    return bool(_HTML.search(content[:4096].partition(b"<![CDATA[")[0]))
+
+
+def _too_deep(limit: int) -> Fail:
+    return Fail(f"the page nests its elements over {limit:,} deep", cause="too deeply nested")

@@ -1,0 +1,126 @@
+"""Selecting, which is the same on a response and on an element."""
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from selectolax.lexbor import LexborNode
+
+from crawler.errors import UsageError
+from crawler.extract import css as selectors
+from crawler.extract.document import Document
+from crawler.extract.text import text_of
+
+if TYPE_CHECKING:
+    import parsel
+
+T = TypeVar("T")
+
+_ABSENT = "\0absent"
+_FROM_THE_ROOT = re.compile(r"""("[^"]*"|'[^']*')|((?:^|\|)[\s(]*)//""")
+
+
+class Searchable:
+    """Every search is among its descendants."""
+
+    _document: Document
+    _node: LexborNode | None = None
+
+    def _matches(self, css: str, *, first: bool = False) -> list[LexborNode]:
+        return selectors.matches(self._node or self._document.tree, css, first=first)
+
+    def select(self, css: str) -> list["Element"]:
+        return [Element(self._document, node) for node in self._matches(css)]
+
+    @overload
+    def get(self, query: str = ..., *, attr: str | None = None) -> str | None: ...
+
+    @overload
+    def get(self, query: str, default: T, *, attr: str | None = None) -> str | T: ...
+
+    def get(self, query: str = ":scope", default: Any = None, *, attr: str | None = None) -> Any:
+        """The text, or the attribute `attr`, of the first match; `default` if there is none."""
+        return next(self._values(query, attr), default)
+
+    def get_all(self, query: str, *, attr: str | None = None) -> list[str]:
+        return [*self._values(query, attr)]
+
+    def _values(self, query: str, attr: str | None) -> Iterator[str]:
+        scope, is_xml = self._node or self._document.tree, self._document.kind == "xml"
+        find = selectors.values if selectors.wants_values(query) else selectors.matches
+        for found in find(scope, query):
+            if isinstance(found, str):
+                yield found
+            elif attr is None:
+                yield text_of(found, is_xml=is_xml)
+            elif (value := found.attrs.get(attr, _ABSENT)) is not _ABSENT:
+                yield value or ""
+
+    def xpath(self, query: str, **variables: Any) -> "parsel.SelectorList[parsel.Selector]":
+        """parsel's selectors, as in Scrapy: call `.get()` or `.getall()` on the result."""
+        local = _FROM_THE_ROOT.sub(lambda m: m[1] or f"{m[2]}.//", query) if self._node else query
+        try:
+            return self._document.selector(self._node).xpath(local, **variables)
+        except ValueError as error:
+            reason = str(error).removeprefix("XPath error: ").removesuffix(f" in {local}")
+            raise UsageError(f"{query!r} is not a valid XPath: {reason}") from None
+
+    def markdown(self, css: str | None = None) -> str:
+        """The matches of `css`; or else the element, or the main content of the page."""
+        from crawler.extract import markdown
+
+        document = self._document
+        if css is not None or self._node:
+            nodes = _outermost(self._matches(":scope" if css is None else css))
+            return markdown.of_fragments([self._markup(node) for node in nodes], document.base)
+        if document.kind == "pdf":
+            from crawler.extract import pdf
+
+            return pdf.text_of(document.content)
+        if document.kind in ("text", "json"):
+            return document.text
+        markup = self._markup(document.tree.root) if document.kind == "xml" else document.text
+        return markdown.of_page(markup, document.base)
+
+    def _markup(self, node: Any) -> str:
+        if self._document.kind != "xml":
+            return str(node.html)
+        # A feed's text is HTML.
+        texts = (one.text_content for one in node.traverse(include_text=True) if one.is_text_node)
+        return "".join(f"<div>{text}</div>" for text in texts)
+
+
+class Element(Searchable):
+    """One match of `select`."""
+
+    _node: LexborNode
+
+    def __init__(self, document: Document, node: LexborNode) -> None:
+        self._document, self._node = document, node
+
+    def __repr__(self) -> str:
+        return f"<Element {self.tag} {self.text:.40}>"
+
+    @property
+    def tag(self) -> str:
+        return self._node.tag or ""
+
+    @property
+    def text(self) -> str:
+        return text_of(self._node, is_xml=self._document.kind == "xml")
+
+    @property
+    def attrs(self) -> dict[str, str]:
+        return {name: value or "" for name, value in self._node.attributes.items()}
+
+    @property
+    def html(self) -> str:
+        return self._node.html or ""
+
+
+def _outermost(nodes: list[LexborNode]) -> Iterator[LexborNode]:
+    covered: set[int] = set()
+    for node in nodes:
+        if node.mem_id not in covered:
+            yield node
+            covered = {one.mem_id for one in node.traverse()} if len(nodes) > 1 else covered

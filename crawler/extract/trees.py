@@ -1,0 +1,92 @@
+"""CSS runs on lexbor's tree and XPath on lxml's, so each can be made from the other."""
+
+import html.entities
+import re
+from typing import Any
+
+from lxml import etree
+from selectolax.lexbor import LexborHTMLParser, LexborNode
+
+Twins = dict[int, Any]  # lxml's element for each of lexbor's
+
+_AMPERSAND = re.compile(rb"(?s)(<!\[CDATA\[.*?(?:\]\]>|\Z))|&(?!\x00)(#?\w+;)?")
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_NOT_A_NAME = re.compile(r"""[\x00-\x20&<>/"'{}\ufffe\uffff]""")
+
+
+def mend_ampersands(xml: bytes) -> bytes:
+    """Sites write a bare & or HTML's entities, and a recovering parser would drop what follows."""
+
+    def mend(match: re.Match[bytes]) -> bytes:
+        cdata, name = match[1], (match[2] or b"").decode()
+        if cdata or name.startswith("#"):
+            return match[0]
+        known = html.entities.html5.get(name, "")
+        return "".join(f"&#{ord(c)};" for c in known).encode() or f"&amp;{name}".encode()
+
+    return _AMPERSAND.sub(mend, xml)
+
+
+def parse_with_lxml(text: str, *, is_xml: bool) -> Any:
+    """None if it has no elements, or is nested past libxml2's limit."""
+    options = {"recover": True, "huge_tree": True, "encoding": "utf-8"}
+    body = text.strip().replace("\0", "").encode()
+    if is_xml:
+        parser, body = etree.XMLParser(resolve_entities=False, **options), mend_ampersands(body)
+    else:
+        parser = etree.HTMLParser(**options)
+    root = etree.fromstring(body or b" ", parser)
+    return None if parser.error_log.filter_types(etree.ErrorTypes.ERR_RESOURCE_LIMIT) else root
+
+
+def to_lexbor(root: Any) -> tuple[LexborHTMLParser, Twins]:
+    """Names keep their prefixes, so that `link` is not `atom:link`."""
+    tree, twins = LexborHTMLParser(""), {}
+    open_: list[Any] = [tree.root]
+    for part in [*open_[0].iter()]:
+        part.decompose()
+    for event, element in etree.iterwalk(root, ("start", "end", "comment", "pi")):
+        if event == "start":
+            open_[-1].insert_child(tree.create_node(_written(element.tag, element)))
+            open_.append(node := open_[-1].last_child)
+            twins[node.mem_id] = element
+            for name, value in element.items():
+                node.attrs[_written(name, element) if name[0] == "{" else name] = value
+        elif event == "end":
+            open_.pop()
+        if text := element.text if event == "start" else element.tail:
+            open_[-1].insert_child(text)
+    return tree, twins
+
+
+def _written(name: str, element: Any) -> str:
+    space, _, local = name.lstrip("{").rpartition("}")
+    if name == element.tag:
+        prefix = element.prefix
+    else:
+        prefix = next((p for p, known in element.nsmap.items() if p and known == space), "xml")
+    return f"{prefix}:{local}" if prefix else local
+
+
+def to_lxml(root: LexborNode) -> Twins:
+    builder, twins = etree.TreeBuilder(parser=etree.HTMLParser()), {}
+    open_: list[LexborNode] = []
+    node: LexborNode | None = root
+    while open_ or node is root:
+        if node is None:
+            builder.end(_name(open_[-1].tag))
+            node = open_.pop().next
+        elif node.is_element_node:
+            attributes = {_name(n): _NOT_XML.sub(" ", v or "") for n, v in node.attributes.items()}
+            twins[node.mem_id] = builder.start(_name(node.tag), attributes)
+            open_.append(node)
+            node = node.first_child
+        else:
+            builder.data(_NOT_XML.sub(" ", node.text_content or ""))
+            node = node.next
+    builder.close()
+    return twins
+
+
+def _name(name: str | None) -> str:
+    return _NOT_A_NAME.sub("_", name or "_")
