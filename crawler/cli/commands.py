@@ -133,9 +133,10 @@ def _deliver(options: Namespace, view: exports.View) -> int:
 def _export(store: Store, options: Namespace, view: exports.View) -> list[str]:
     """Returns the lines that report it."""
     target = options.output or exports.STDOUT
-    records = count(exports.export(store, target, view, options.table), "record")
+    total, notes = exports.export(store, target, view, options.table)
     where = exports.describe(store.name, target, view, options.table)
-    return [] if target == exports.STDOUT else [f"Wrote {records} to {where}."]
+    wrote = f"Wrote {count(total, 'record')} to {where}."
+    return [] if target == exports.STDOUT else [wrote, *notes]
 
 
 def runs(options: Namespace) -> int:

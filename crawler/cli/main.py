@@ -54,7 +54,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     status = command("status", "show a job's counts, hosts, stages and failures")
     failed = command("failed", "list failed work, with the reasons")
     retry = command("retry", "put failed work back as pending")
-    export = command("export", "write a job's items or responses to a file or a table")
+    export = command("export", "write a job's items or responses to a file, folder or table")
     reparse = command("reparse", "run today's callbacks over the stored responses")
     runs = command("runs", "list the first crawl and the refreshes, with what each changed")
     command("accept", "accept a run that was held")
@@ -66,7 +66,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     pairs = {"action": "append", "type": _pair, "default": [], "metavar": "NAME=VALUE"}
     formats = (
         ".jsonl, .jsonl.gz, .json, .csv, .xlsx, .parquet, .warc.gz or a database URL; "
-        "- is JSON Lines on stdout"
+        "FOLDER/ is a Markdown file for each item; - is JSON Lines on stdout"
     )
     for parser in (run, reparse, shell):
         parser.add_argument("-s", dest="settings", help="change a setting", **pairs)  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""Writing a view of a job to a file or a table, whole or not at all."""
+"""Writing a view of a job to a file, a folder or a table, whole or not at all."""
 
 import sys
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from crawler.errors import Halted, UsageError, import_extra
-from crawler.export import drafts, formats, parquet, tables
+from crawler.export import drafts, folder, formats, parquet, tables
 from crawler.export.source import Source
 from crawler.export.views import View
 from crawler.store.store import Store
@@ -34,6 +34,10 @@ def check(job: str, target: str, view: View = _ITEMS, table: str | None = None) 
         return tables.check(target, job, _table_name(job, view, table))
     if table is not None:
         raise UsageError("--table needs -o with a database URL, such as sqlite:///items.db")
+    if _is_folder(target):
+        if view != _ITEMS:
+            raise UsageError(f"a folder holds only the current items: for {view.name}, use .jsonl")
+        return folder.check(Path(target))
     if _format(target) == _WARC and view != _ITEMS:
         raise UsageError("a WARC file holds a job's responses, not rows: use .jsonl or .csv")
     if target != STDOUT:
@@ -41,19 +45,23 @@ def check(job: str, target: str, view: View = _ITEMS, table: str | None = None) 
     return None
 
 
-def export(store: Store, target: str, view: View = _ITEMS, table: str | None = None) -> int:
-    """Returns the number of records written."""
+def export(
+    store: Store, target: str, view: View = _ITEMS, table: str | None = None
+) -> tuple[int, list[str]]:
+    """Returns the number of records written, and notes for the user."""
     check(store.name, target, view, table)
     try:
         if _is_database(target):
             with view.open(store) as source:
-                return tables.write(
-                    source, target, store.name, _table_name(store.name, view, table)
-                )
+                name = _table_name(store.name, view, table)
+                return tables.write(source, target, store.name, name), []
+        if _is_folder(target):
+            with view.open(store) as source:
+                return folder.write(source, Path(target), store.name)
         if target == STDOUT:
-            return _write(store, view, _format(target), sys.stdout.buffer)
+            return _write(store, view, _format(target), sys.stdout.buffer), []
         with drafts.replacing(Path(target)) as file:
-            return _write(store, view, _format(target), file)
+            return _write(store, view, _format(target), file), []
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -73,6 +81,10 @@ def _is_database(target: str) -> bool:
     return "://" in target
 
 
+def _is_folder(target: str) -> bool:
+    return target.endswith("/")
+
+
 def _table_name(job: str, view: View, table: str | None) -> str:
     """Each view has a table of its own, so that one never replaces another by default."""
     if table is not None:
@@ -88,7 +100,7 @@ def _format(target: str) -> str:
             return suffix
     raise UsageError(
         f"cannot tell the format of {target}; use one of: {', '.join(known)}, "
-        "or a database URL such as sqlite:///items.db"
+        "a folder such as corpus/, or a database URL such as sqlite:///items.db"
     )
 
 
