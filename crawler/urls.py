@@ -77,6 +77,10 @@ def is_media(url: str) -> bool:
     return _MEDIA.search(url.partition("?")[0][-6:]) is not None
 
 
+def is_pdf(url: str) -> bool:
+    return url.partition("?")[0].lower().endswith(".pdf")
+
+
 def canonical(url: str) -> str:
     """One spelling for URLs that RFC 3986 holds to be the same."""
     return _ESCAPE.sub(_canonical_escape, url) if "%" in url else url

@@ -63,6 +63,19 @@ def checksum(payload: object) -> int:
     return number(json.dumps(payload, sort_keys=True, allow_nan=False))
 
 
+_BY_CONTENT = b"copy"
+
+
+def content_key(content: str) -> bytes:
+    """A key that only hides its copies: an edit changes the key, and not which item it is."""
+    return _BY_CONTENT + digest(content)[len(_BY_CONTENT) :]
+
+
+def lasting_key(key: bytes | None) -> bytes | None:
+    """The key, if it identifies its item from run to run."""
+    return None if key is None or key.startswith(_BY_CONTENT) else key
+
+
 def task_digest(key: str) -> bytes:
     """Tasks have a key space of their own, so a task may be keyed by a page's URL."""
     return digest(f"\0{key}")

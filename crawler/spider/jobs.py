@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Job:
-    """What spiders and batch jobs share. Every hook but `process_item` may be `async def`."""
+    """What spiders and batch jobs share. Every hook but those for items may be `async def`."""
 
     name: ClassVar[str] = ""
     settings: ClassVar[Mapping[str, Any]] = {}
@@ -54,6 +54,9 @@ class Job:
     def process_item(self, item: dict[str, Any]) -> Any:
         """Return the item to store, or None to drop it. An exception fails its page or task."""
         return item
+
+    def item_content(self, item: dict[str, Any]) -> Any:
+        """What makes two items copies, of which one is kept. `item_key` takes its place."""
 
 
 class Spider(Job):

@@ -92,7 +92,7 @@ class Response(Searchable):
         )
 
     def follow_all(
-        self, css: str = "a[href]", callback: Callback = None, **options: Any
+        self, css: str = "a[href]", callback: Callback = None, *, pdfs: bool = False, **options: Any
     ) -> list[Request]:
         """Requests for the matching links that are in scope, other than media and archives."""
         template = Request.template(callback, options)
@@ -104,7 +104,7 @@ class Response(Searchable):
                 self.dropped[flaw] += 1
             elif not (urls.within(url, domains) if domains else link_site == site):
                 self.dropped[urls.OFF_SITE] += 1
-            elif is_media:
+            elif is_media and not (pdfs and urls.is_pdf(url)):
                 self.dropped[urls.MEDIA] += 1
             else:
                 requests.append(template.at(url))

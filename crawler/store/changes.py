@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from crawler.grouping import grouped
-from crawler.records.work import digest
+from crawler.records.work import digest, lasting_key
 from crawler.store.schema import items
 from crawler.store.transaction import Transaction
 
@@ -43,7 +43,8 @@ def between(tx: Transaction, job: int, before: int, after: int) -> Iterator[Chan
         return sa.and_(table.c.job == job, sa.or_(*edits))
 
     def identity(version: Version) -> bytes:
-        return b"\0" + version.key if version.key else b"\1" + version.work.to_bytes(8)
+        key = lasting_key(version.key)
+        return b"\0" + key if key else b"\1" + version.work.to_bytes(8)
 
     edited = items.alias()
     keys = sa.select(edited.c.key).where(touched(edited), edited.c.key.is_not(None))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from crawler.records.work import Item, Tallies
+from crawler.records.work import Item, Tallies, lasting_key
 from crawler.store.ledger import Ledger
 from crawler.store.schema import items, links, tallies
 from crawler.store.transaction import Transaction, chunks
@@ -72,7 +72,7 @@ def replace_items(
     places = {}  # a new version keeps the place of the old, so the same page goes on winning
     for row in sorted(tx.lookup(_ItemRow, items.c.work, replaced, live=True), reverse=True):
         old[row.work, Item(row.data, row.key)].append(row)
-        places[row.work, row.key] = row.place
+        places[row.work, lasting_key(row.key)] = row.place
     added = []
     for id_, (depth, found) in fresh.items():
         place = min(depth, _DEEPEST) << 48 | id_
@@ -80,7 +80,7 @@ def replace_items(
             if old and old.get((id_, item)):
                 old[id_, item].pop()
             else:
-                own = places.get((id_, item.key), place)
+                own = places.get((id_, lasting_key(item.key)), place)
                 added.append(_NewItem(ledger.job, id_, item.key, item.data, own, run))
     removed = [row for rows in old.values() for row in rows]
 

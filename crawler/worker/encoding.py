@@ -17,6 +17,7 @@ from crawler.records.work import (
     Item,
     Tallies,
     checksum,
+    content_key,
     digest,
     stage_queue,
     task_digest,
@@ -38,6 +39,7 @@ class Encoder:
         self.job, self.rules = job, rules
         self._stages, self._largest = stages, largest
         self._process = hook(job, "process_item")
+        self._content = hook(job, "item_content")
         if inspect.iscoroutinefunction(self._process):
             raise UsageError("process_item must be a plain def; do slow work in a stage")
 
@@ -125,6 +127,8 @@ class Encoder:
             )
         data = self._dump(fields, "item")
         if not self.rules.key_fields:
+            if self._content and (content := self._content(fields)) is not None:
+                return Item(data, content_key(jsontext.dump(content, "item_content")))
             return Item(data, None)
         key = [fields.get(name) for name in self.rules.key_fields]
         if all(part is None or part == "" for part in key):
