@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from selectolax.lexbor import LexborHTMLParser, LexborNode
+from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode
 
 _TAGS = ("form", "input", "button", "select", "textarea")
 _TAG = re.compile(rb"<(?:/form|%s)(?=[\t\n\f\r />])" % "|".join(_TAGS).encode(), re.IGNORECASE)
@@ -96,7 +96,7 @@ def _offsets(source: bytes) -> tuple[list[int], list[int]]:
         return template % (tag[0], _MARK.encode(), tag.start())
 
     starts, ends = [], []
-    root = LexborHTMLParser(_TAG.sub(marked, source)).root
+    root = LexborHTMLParser(_TAG.sub(marked, source), options=LexborDocumentOptions.WO_EVENTS).root
     for node in root.traverse(include_text=True) if root else ():
         if node.tag in _TAGS:
             starts.append(int(node.attrs.sget(_MARK) or -1))
