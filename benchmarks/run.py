@@ -24,6 +24,7 @@ from harness import (
     status,
     synthetic_site,
 )
+from markdown_quality import WCXB, markdown
 
 PEERS = ("Scrapy", "Scrapling", "Silkworm")
 
@@ -283,6 +284,7 @@ BENCHMARKS = (
     tasks,
     export,
     machines,
+    markdown,
 )
 
 if __name__ == "__main__":
@@ -295,6 +297,7 @@ if __name__ == "__main__":
         "--sizes", type=int, nargs=2, default=[100_000, 1_000_000], help="of `refresh` and `linear`"
     )
     parser.add_argument("--db", help="the database of `machines`")
+    parser.add_argument("--wcxb", type=Path, default=WCXB, help="the pages of `markdown`")
     chosen = parser.parse_args()
     # As pip does for the peers. An editable install may have no bytecode.
     compileall.compile_dir(

@@ -31,6 +31,12 @@ class Base:
             href = href.partition("#")[0]
         return (_cached if len(href) + len(base) < 500 else _resolve)(href, base, self._encoding)
 
+    def with_fragment(self, href: str) -> str | None:
+        """The absolute URL as a reader would follow it, if there is one."""
+        address, mark, fragment = href.strip().partition("#")
+        link = self.link(address)
+        return None if link.flaw == urls.INVALID else link.url + mark + fragment
+
 
 def _resolve(href: str, base: str, encoding: str) -> Link:
     try:

@@ -1,0 +1,130 @@
+"""HTML as Markdown. turbohtml writes it, once the tree holds only what Markdown can say.
+
+Its parser nests elements at most 512 deep, as browsers do, which bounds every search of
+an element's ancestors or descendants here.
+"""
+
+import re
+from itertools import groupby
+
+import turbohtml
+from turbohtml import Element, Markdown, Text
+
+from crawler.extract import code_blocks, content, tables
+from crawler.extract.content import HEADINGS
+from crawler.extract.links import Base
+
+_STYLE = Markdown(
+    inline=Markdown.Inline(sup="^"),  # or 10<sup>2</sup> would read 102
+    tables=Markdown.Tables(header="detect", cell_blocks="text"),
+)
+_NOT_TEXT = (
+    "script, style, template, svg, canvas, iframe, noembed, noframes, audio, video, datalist, "
+    "annotation, annotation-xml"
+)
+_BLOCKS_UNKNOWN_TO_CONVERTER = "center, legend, option, textarea, title, noscript"
+_SCHEMES = ("http:", "https:", "ftp:", "mailto:", "tel:")
+_PERMALINK_SIGNS = {"", "¶", "#", "§", "🔗", "\u200b"}
+_FIRST_TAG = re.compile(r"<(\w+)")
+_ROW_OR_ITEM_PARENTS = {"li": "ul"} | dict.fromkeys(("tr", "thead", "tbody", "tfoot"), "table")
+
+
+def of_page(html: str, base: Base) -> str:
+    """The page's main content, or all of its text if none stands out."""
+    return _convert(content.main(_parse(html)), base) or _convert(_parse(html), base)
+
+
+def of_fragments(fragments: list[str], base: Base) -> str:
+    """Each is the outer HTML of an element, which may be a row, a cell or a list item."""
+    pieces: list[str] = []
+    for tag, run in groupby(fragments, _tag_of):
+        if parent := _ROW_OR_ITEM_PARENTS.get(tag):
+            pieces.append(f"<{parent}>{''.join(run)}</{parent}>")
+        else:
+            parent = "table" if tag in ("td", "th", "caption") else "div"
+            pieces += (f"<{parent}>{fragment}</{parent}>" for fragment in run)
+    return "\n\n".join(filter(None, (_convert(_parse(piece), base) for piece in pieces)))
+
+
+def _tag_of(fragment: str) -> str:
+    return found[1] if (found := _FIRST_TAG.match(fragment)) else ""
+
+
+def _parse(html: str) -> Element:
+    page = turbohtml.parse(html, positions=False, allow_declarative_shadow_roots=False)
+    body = page.select_one("body") or Element("body")  # a frameset has none
+    body.remove(_NOT_TEXT)
+    code_blocks.normalise(body)
+    return body
+
+
+def _convert(chosen: Element, base: Base) -> str:
+    root = Element("div")
+    chosen.wrap(root)  # selectors search descendants only
+    for block in root.select(_BLOCKS_UNKNOWN_TO_CONVERTER):
+        block.tag = "div"
+    for control in root.select("button, label"):
+        control.insert_after(Text(" "))
+    _resolve_images(root, base)
+    _resolve_links(root, base)
+    _move_links_into_cards(root)
+    _move_code_into_links(root)
+    for element in root.select(f"{HEADINGS}, li, p"):
+        if _is_blank(element):
+            element.extract()
+    tables.normalise(root)
+    return root.to_markdown(_STYLE)
+
+
+def _is_blank(element: Element) -> bool:
+    return not element.text.strip() and element.select_one("img") is None
+
+
+def _target(href: str | None, base: Base) -> str | None:
+    url = None if href is None else base.with_fragment(href)
+    return url if url and url.startswith(_SCHEMES) else None
+
+
+def _resolve_images(root: Element, base: Base) -> None:
+    for image in root.select("img"):
+        alt = image.attr("alt")
+        # An image that loads lazily has a placeholder for its `src`.
+        url = _target(image.attr("data-src") or image.attr("src") or None, base)
+        if url and alt != "":  # an empty `alt` declares a decoration
+            image.replace_with(Element("img", {"src": url, "alt": " ".join((alt or "").split())}))
+        else:
+            image.replace_with(Text(f" {alt} " if alt else ""))
+
+
+def _resolve_links(root: Element, base: Base) -> None:
+    for link in root.select("a"):
+        href = link.attr("href")
+        if href and "#" in href and link.text.strip() in _PERMALINK_SIGNS and not link.find("img"):
+            link.extract()
+        elif (url := _target(href, base)) and not _is_blank(link):
+            link.attrs.clear()
+            link.attrs["href"] = url
+        else:
+            link.tag = "span"
+
+
+def _move_links_into_cards(root: Element) -> None:
+    """A Markdown link cannot hold blocks, so a card's link goes to its heading."""
+    for link in root.select(f"a:has({HEADINGS}, pre, table, li)"):
+        link.tag = "div"
+        inner = Element("a", {"href": link.attr("href")})
+        if heading := link.select_one(HEADINGS):
+            heading.wrap_children(inner)
+        else:
+            texts = (node for node in link.descendants if isinstance(node, Text))
+            if first := next((text for text in texts if text.text.strip()), None):
+                first.wrap(inner)
+
+
+def _move_code_into_links(root: Element) -> None:
+    """A code span cannot hold a link, but a link can hold a code span."""
+    for span in root.select(":is(code, kbd, samp):has(a)"):
+        span.tag = "span"
+        for text in [node for node in span.descendants if isinstance(node, Text)]:
+            if text.text.strip() and not text.closest("code"):
+                text.wrap(Element("code"))
