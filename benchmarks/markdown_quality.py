@@ -31,13 +31,13 @@ READER = MarkdownIt("commonmark", {"maxNesting": 100}).enable(["table", "striket
 
 
 def markdown(options: argparse.Namespace) -> None:
+    if not options.wcxb.exists():
+        raise SystemExit(f"{options.wcxb} is missing: give WCXB's pages with --wcxb")
     for name, (folder, navigation) in MANUALS.items():
         kept, total = survival(sorted((DOCS / folder).rglob("*.html")), navigation)
         print(
             name, *(f"{kind} {kept[kind] / n:.2%} of {n:,}" for kind, n in total.items()), sep="; "
         )
-    if not options.wcxb.exists():
-        raise SystemExit(f"{options.wcxb} is missing: give WCXB's pages with --wcxb")
     with lzma.open(options.wcxb) as lines:
         # The rules were tuned on the other half.
         pages = [json.loads(line) for line in lines][1::2]

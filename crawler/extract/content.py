@@ -14,7 +14,7 @@ _MAIN = "main, [role=main]"
 # Never the content, whatever their size.
 _CHROME = (
     "nav, dialog, select, textarea, [role=navigation], [role=search], [role=dialog], "
-    "[role=alertdialog], [role=menu], [role=toolbar], "
+    "[role=alertdialog], [role=menu], [role=toolbar], [role=tooltip], "
     ".sr-only, .visually-hidden, .screen-reader-text"
 )
 _HINTS = (
@@ -24,7 +24,7 @@ _HINTS = (
     "footer:not(blockquote *), [role=contentinfo]",
     "header:not(:is(main, [role=main], article, section) *), [role=banner]",
     "aside:not([role=note], [class*=note]), [role=complementary]",
-    "label, button:not(:is(h2, h3, h4, h5, dt) *, [aria-expanded])",
+    "label, :is(button, [role=button]):not(:is(h2, h3, h4, h5, dt) *, [aria-expanded])",
     "form",
     "noscript",
     "#comments, .comments, .comments-area, .comment-list, #respond",
@@ -34,7 +34,8 @@ _NAMES = re.compile(
     "nav|navbar|navigation|menu|breadcrumbs?|pagination|pager|toolbar|skip|dropdown|"
     "footer|sidebar|masthead|cookies?|consent|modal|popup|drawer|newsletter|subscribe|signup|"
     "login|share|sharing|social|related|recommended|recommendations|ads?|advertisement|"
-    "filters?|facets|reviews?|btn|buttons?|editsection"
+    "filters?|facets|reviews?|btn|buttons?|editsection|tooltip|popover|overlay|"
+    "bio|reactions|upsell|similar|recent|popular|trending|noprint"
 )
 _WORD = re.compile(r"[A-Z]?[a-z0-9]+")
 _TEXT_BLOCKS = {"p", "pre", "ul", "ol", "dl", "table", "h2", "h3", "h4"}

@@ -24,7 +24,7 @@ _NOT_TEXT = (
 )
 _BLOCKS_UNKNOWN_TO_CONVERTER = "center, legend, option, textarea, title, noscript"
 _SCHEMES = ("http:", "https:", "ftp:", "mailto:", "tel:")
-_PERMALINK_SIGNS = {"", "¶", "#", "§", "🔗", "\u200b"}
+_PERMALINK_SIGN = re.compile(r"[\s¶#§🔗\u200b\ue000-\uf8ff]*")  # the range is for icon fonts
 _FIRST_TAG = re.compile(r"<(\w+)")
 _ROW_OR_ITEM_PARENTS = {"li": "ul"} | dict.fromkeys(("tr", "thead", "tbody", "tfoot"), "table")
 
@@ -63,17 +63,40 @@ def _convert(chosen: Element, base: Base) -> str:
     chosen.wrap(root)  # selectors search descendants only
     for block in root.select(_BLOCKS_UNKNOWN_TO_CONVERTER):
         block.tag = "div"
-    for control in root.select("button, label"):
-        control.insert_after(Text(" "))
+    _plain_spaces(root)
+    _space_controls(root)
     _resolve_images(root, base)
     _resolve_links(root, base)
     _move_links_into_cards(root)
     _move_code_into_links(root)
-    for element in root.select(f"{HEADINGS}, li, p"):
-        if _is_blank(element):
-            element.extract()
+    _drop_blanks(root)
     tables.normalise(root)
     return root.to_markdown(_STYLE)
+
+
+def _space_controls(root: Element) -> None:
+    """Only a style sheet keeps a row of buttons or links from running together."""
+    for control in root.select("button, label"):
+        control.insert_after(Text(" "))
+    for link in root.select("a[href] + a[href]:not(pre *, code *)"):
+        if isinstance(link.previous_sibling, Element):
+            link.insert_before(Text(" "))
+
+
+def _drop_blanks(root: Element) -> None:
+    for block in filter(_is_blank, root.select(f"{HEADINGS}, li, p")):
+        block.extract()
+
+
+def _plain_spaces(root: Element) -> None:
+    """A no-break space can come out as `&#160;`, and turn the page's emphasis into HTML."""
+    for text in _texts(root):
+        if "\xa0" in text.data and not text.closest("pre"):
+            text.data = text.data.replace("\xa0", " ")
+
+
+def _texts(element: Element) -> list[Text]:
+    return [node for node in element.descendants if isinstance(node, Text)]
 
 
 def _is_blank(element: Element) -> bool:
@@ -99,13 +122,17 @@ def _resolve_images(root: Element, base: Base) -> None:
 def _resolve_links(root: Element, base: Base) -> None:
     for link in root.select("a"):
         href = link.attr("href")
-        if href and "#" in href and link.text.strip() in _PERMALINK_SIGNS and not link.find("img"):
+        if href and "#" in href and _is_permalink(link):
             link.extract()
         elif (url := _target(href, base)) and not _is_blank(link):
             link.attrs.clear()
             link.attrs["href"] = url
         else:
             link.tag = "span"
+
+
+def _is_permalink(link: Element) -> bool:
+    return bool(_PERMALINK_SIGN.fullmatch(link.text)) and not link.select_one("img, code")
 
 
 def _move_links_into_cards(root: Element) -> None:
@@ -115,16 +142,14 @@ def _move_links_into_cards(root: Element) -> None:
         inner = Element("a", {"href": link.attr("href")})
         if heading := link.select_one(HEADINGS):
             heading.wrap_children(inner)
-        else:
-            texts = (node for node in link.descendants if isinstance(node, Text))
-            if first := next((text for text in texts if text.text.strip()), None):
-                first.wrap(inner)
+        elif first := next((text for text in _texts(link) if text.data.strip()), None):
+            first.wrap(inner)
 
 
 def _move_code_into_links(root: Element) -> None:
     """A code span cannot hold a link, but a link can hold a code span."""
     for span in root.select(":is(code, kbd, samp):has(a)"):
         span.tag = "span"
-        for text in [node for node in span.descendants if isinstance(node, Text)]:
+        for text in _texts(span):
             if text.text.strip() and not text.closest("code"):
                 text.wrap(Element("code"))

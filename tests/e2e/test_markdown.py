@@ -85,6 +85,7 @@ def test_code_keeps_its_lines_and_language(html):
     ("html", "wanted"),
     [
         ('<h2>Use<a href="#use">¶</a></h2>', "## Use"),
+        ('<h2>Use<a href="#use">&#xf0c1;</a></h2>', "## Use"),
         ('<h2><a href="#use">Use</a></h2>', f"## [Use]({URL}#use)"),
         ('<base href="/b/"><a href="c#d" title="t">e</a>', "[e](https://example.com/b/c#d)"),
         ('<code>f(<a href="/t">T</a>)</code>', "`f(`[`T`](https://example.com/t)`)`"),
@@ -94,6 +95,13 @@ def test_code_keeps_its_lines_and_language(html):
         ('<a href=" JavaScript:go()">Go</a><script>go()</script> <a href="//[">on</a>', "Go on"),
         ("<dl><dt>f(<em>a</em>)<dd>Does it.<dt>g<dd>Too.</dl>", "f(*a*)\n\nDoes it.\n\ng\n\nToo."),
         ("<table><tr><td><h1>Title</h1><td><p>Text</table>", "# Title\n\nText"),
+        ("<h2>A<b>&nbsp;</b></h2><p><b>b</b>&nbsp;c", "## A\n\n**b** c"),
+        ("<p>a<pre>b&nbsp;c</pre>", "a\n\n```\nb\xa0c\n```"),
+        ("<a href=/a><ul><li>b</ul></a>", "- [b](https://example.com/a)"),
+        (
+            "<a href=/a>a</a><a href=/b>b</a>",
+            "[a](https://example.com/a) [b](https://example.com/b)",
+        ),
         ("10<sup>2</sup>", "10^2^"),
         ("<nav>Only a menu</nav>", "Only a menu"),
         ("<frameset></frameset>", ""),
