@@ -16,10 +16,13 @@ import traceback
 from enum import StrEnum
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 
 class Setback(Exception):
     """`cause` is the short label under which reports group it; `status` is HTTP's."""
+
+    page: Any = None  # the response that it is about, if there was one
 
     def __init__(self, reason: object = "", *, cause: str = "", status: int | None = None) -> None:
         super().__init__(reason or cause or type(self).__name__)

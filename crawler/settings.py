@@ -19,6 +19,12 @@ SETTINGS_FILE = Path("config/settings.toml")
 _PREFIX = "CRAWL_"
 _YEAR = 365 * 86400
 
+TRACKING_PARAMS = (
+    "utm_*,gclid,gclsrc,dclid,gbraid,wbraid,gad_source,srsltid,_ga,_gl,fbclid,igshid,msclkid,yclid,"
+    "twclid,ttclid,mc_cid,mc_eid,_hsenc,_hsmi,mkt_tok,"
+    "jsessionid,phpsessid,aspsessionid*,cfid,cftoken,oscsid,zenid"
+)
+
 Count = Annotated[int, Meta(ge=1, le=100_000)]
 Seconds = Annotated[float, Meta(ge=0, le=_YEAR)]
 Positive = Annotated[float, Meta(gt=0, le=_YEAR)]
@@ -42,6 +48,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     outage_patience: Seconds = 600
     max_body: Annotated[int, Meta(ge=1, le=2**40)] = 64 * 2**20
     max_depth: Annotated[int, Meta(ge=0)] | None = None
+    include: str | list[str] = []
+    exclude: str | list[str] = []
+    ignore_params: str | list[str] = TRACKING_PARAMS
     robots: bool = True
     keep_responses: bool = True
     unlinked: Literal["gone", "keep"] = "gone"

@@ -28,12 +28,13 @@ def parse_html(
     """Run a spider's bound method, such as `Books().parse`, on HTML or on a file of it."""
     import asyncio
 
+    from crawler.settings import load_settings
     from crawler.spider.rules import Rules
     from crawler.worker.encoding import Encoder
     from crawler.worker.yields import Seen, Yields
 
     spider = getattr(callback, "__self__", Spider())
-    rules = Rules(spider)
+    rules = Rules(spider, load_settings(spider.settings, {}))
     encoder = Encoder(spider, rules, stages_of(type(spider)), sys.maxsize)
     request = Request(url, meta=meta)
     content = html.read_bytes() if isinstance(html, Path) else html

@@ -18,6 +18,7 @@ INVALID = "not a valid URL"
 NOT_HTTP = "not HTTP"
 TOO_LONG = "URL too long"
 REPEATING = "repeating URL"
+SIGN_OUT = "sign-out link"
 MEDIA = "media or archive"
 OFF_SITE = "out of scope"
 TOO_DEEP = "too deep"
@@ -103,6 +104,11 @@ def hostname(url: str) -> str:
 
 def scheme(url: str) -> str:
     return "https" if url[4] == "s" else "http"
+
+
+def endpoint(url: str) -> str:
+    """Which of its site's servers a URL is on. One may answer while another does not."""
+    return scheme(url) + "+www" * host(url).startswith("www.")
 
 
 def origin(url: str) -> str:

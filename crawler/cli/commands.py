@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from crawler import export as exports
+from crawler import patterns
 from crawler.cli import display, logs, scaffold
 from crawler.cli.progress import Progress
 from crawler.cli.wording import Commands, count, size
@@ -139,6 +140,24 @@ def _export(store: Store, options: Namespace, view: exports.View) -> list[str]:
     return [] if target == exports.STDOUT else [wrote, *notes]
 
 
+def pending(options: Namespace) -> int:
+    with _store(options) as store:
+        groups = store.pending()
+    lines = display.pending(groups, Commands(options))
+    print(json.dumps(groups, indent=2) if options.json else printable("\n".join(lines)))
+    return 0
+
+
+def skip(options: Namespace) -> int:
+    pattern = patterns.checked(options.match)
+    with _store(options) as store:
+        total = store.skip(pattern)
+    done = f"Skipped {count(total, 'queued page')}" if total else "Nothing queued matches"
+    undo = Commands(options).of("retry", "--skipped", "--match", pattern)
+    print(printable(f"{done}; later matches of {pattern} will be skipped.\nTo undo: {undo}"))
+    return 0
+
+
 def runs(options: Namespace) -> int:
     with _store(options) as store:
         found = store.runs()
@@ -200,6 +219,8 @@ COMMANDS: dict[str, Callable[[Namespace], int]] = {
     "failed": failed,
     "retry": retry,
     "export": export,
+    "pending": pending,
+    "skip": skip,
     "runs": runs,
     "accept": accept,
     "prune": prune,

@@ -16,12 +16,14 @@ Facts = dict[str, Any]
 
 _STATES = ("pending", "processing", "done", "failed", "skipped")
 _NEARLY_ALL = 0.9
+_SHAPES = 20
 _ENOUGH_ITEMS = 5
 _GROUPS = {
     "failures": "Failed",
     "skips": "Skipped",
     "dropped": "Dropped",
     "postponed": "Put off, with no attempt used",
+    "traps": "Put last, since their shape multiplies",
     "warnings": "Warnings",
 }
 
@@ -94,6 +96,9 @@ def summary(
         lines.append("Warning: the spider's file has changed since its first pages were parsed.")
     if unfinished:
         steps.append(("To resume:", commands.resume if result.signal else commands.proceed))
+    if unfinished:
+        traps = [pattern for pattern in facts["traps"] if pattern not in facts["skip_patterns"]]
+        steps += [("To skip:", commands.of("skip", "--match", pattern)) for pattern in traps[:3]]
     if result.failed:
         steps += [("To see why:", commands.of("failed")), ("To try again:", commands.of("retry"))]
     if edited or ((empty or result.held) and is_crawl):
@@ -137,6 +142,22 @@ def runs(found: list[Facts]) -> list[str]:
     return table(rows, indent="")
 
 
+def pending(groups: list[Facts], commands: Commands) -> list[str]:
+    if not groups:
+        return ["Nothing is pending."]
+    width, lines = len(f"{groups[0]['count']:,}"), []
+    for group in groups[:_SHAPES]:
+        lines += [
+            f"{group['count']:{width},}  {group['shape']}",
+            f"{'':{width}}    {group['example']}",
+        ]
+    if rest := groups[_SHAPES:]:
+        lines.append(f"and {sum(g['count'] for g in rest):,} more in {count(len(rest), 'shape')}")
+    if pattern := groups[0]["pattern"]:
+        lines.append(f"To skip the first: {commands.of('skip', '--match', pattern)}")
+    return lines
+
+
 def status(facts: Facts) -> list[str]:
     unfinished = (
         facts["pending"] or facts["processing"] or not facts["seeded"] or _in_refresh(facts)
@@ -159,6 +180,8 @@ def status(facts: Facts) -> list[str]:
             (w["name"], w["processing"], f"held, since {_moment(w['since'])}") for w in workers
         ]
         lines += ["Workers:", *table(described)]
+    if facts["skip_patterns"]:
+        lines += ["Skipping:", *table([(pattern,) for pattern in facts["skip_patterns"]])]
     return lines + _run(facts["run"]) + _groups(facts)
 
 

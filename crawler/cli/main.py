@@ -56,6 +56,8 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     retry = command("retry", "put failed work back as pending")
     export = command("export", "write a job's items or responses to a file, folder or table")
     reparse = command("reparse", "run today's callbacks over the stored responses")
+    pending = command("pending", "show the queue, grouped by the shape of its URLs")
+    skip = command("skip", "skip the pages that match a pattern, queued and future")
     runs = command("runs", "list the first crawl and the refreshes, with what each changed")
     command("accept", "accept a run that was held")
     prune = command("prune", "forget old runs, and give the disk back")
@@ -85,7 +87,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     add("--refresh", action="store_true", help="walk the site again, and keep the history")
     add("--broker", metavar="URL", help="amqp://... or sqs://QUEUE, for a batch job")
     add("--metrics-port", metavar="[HOST:]PORT", help="serve Prometheus metrics (on 127.0.0.1)")
-    for parser in (status, failed, runs):
+    for parser in (status, failed, runs, pending):
         parser.add_argument("--json", action="store_true")
     status.add_argument("--key", help="one URL or task")
     failed.add_argument("-o", "--output", metavar="FILE", help="write them in any export format")
@@ -106,6 +108,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     add("--history", action="store_true", help="every version of every item")
     add("--with-input", action="store_true", help="each row of the input, with its result")
     export.add_argument("--since", type=int, metavar="RUN", help="with --changes: since this run")
+    skip.add_argument("--match", metavar="PATTERN", required=True, help="as in '/search?*'")
     prune.add_argument("--keep", type=int, metavar="N", required=True, help="runs to keep")
     new.add_argument("name", metavar="NAME")
     for parser in (new, shell):

@@ -39,13 +39,13 @@ class Commands:
         """What a reparse leaves pending is for a plain run."""
         return self.of("") if self._options.command == "reparse" else self.resume
 
-    def of(self, command: str) -> str:
+    def of(self, command: str, *more: str) -> str:
         options = self._options
         words = [command, options.target] if command else [options.target]
         for name in ("db", "job"):
             if value := getattr(options, name):
                 words += [f"--{name}", value]
-        return _shown(words)
+        return " ".join([_shown(words), *map(shlex.quote, more)])
 
     def again(self, flag: str) -> str:
         return _shown(

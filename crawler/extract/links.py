@@ -1,9 +1,28 @@
-"""Resolving a page's links. Most are the same on every page, so the answers are cached."""
+"""Finding and resolving links. Most are the same on every page, so the answers are cached."""
 
+import re
+from collections.abc import Iterator
+from enum import Enum
 from functools import lru_cache
 from typing import NamedTuple
 
+from selectolax.lexbor import LexborHTMLParser
+
 from crawler import urls
+
+_LEAVING = r"(?:(?:log|sign)[-_ ]?(?:me )?(?:out|off)|abmelden|(?:se )?d[eé]connexion)"
+_LEAVING_URL = re.compile(rf"(?i)(?:[/?&=_]|[/=]user[-_]?){_LEAVING}(?:\.\w+)?(?:[/?&=;]|$)")
+_LEAVING_TEXT = re.compile(
+    rf"(?i)\W*(?:{_LEAVING}|se déconnecter|cerrar sesión|выйти|退出(?:登录)?|登出|ログアウト)"
+    r"(?:\W*|\s*[(\[].*)"
+)
+_REFRESH = re.compile(r"""(?is)\s*[\d.]+\s*[;,\s]\s*(?:url\s*=\s*)?(?:"([^"]*)|'([^']*)|(\S.*))""")
+
+
+class Visitor(Enum):
+    """How likely it is that a sign-out link would end a session."""
+
+    ANONYMOUS, WITH_COOKIES, SIGNED_IN = range(3)
 
 
 class Link(NamedTuple):
@@ -11,6 +30,7 @@ class Link(NamedTuple):
     site: str
     flaw: str | None
     is_media: bool
+    signs_out: bool = False  # to judge by its URL
 
 
 class Base:
@@ -45,7 +65,26 @@ def _resolve(href: str, base: str, encoding: str) -> Link:
         return Link(href, "", urls.INVALID, False)
     if flaw := urls.flaw(url):
         return Link(url, "", flaw, False)
-    return Link(url, urls.site(url), urls.trap(url), urls.is_media(url))
+    return Link(
+        url, urls.site(url), urls.trap(url), urls.is_media(url), bool(_LEAVING_URL.search(url, 8))
+    )
 
 
 _cached = lru_cache(maxsize=16384)(_resolve)
+
+
+def reachable(page: LexborHTMLParser) -> Iterator[str | None]:
+    """Where a visitor can go, or is taken."""
+    for tag, name in (("a", "href"), ("area", "href"), ("iframe", "src"), ("frame", "src")):
+        for node in page.tags(tag):
+            yield node.attrs.get(name)
+    for meta in page.tags("meta"):
+        is_refresh = meta.attrs.sget("http-equiv").lower() == "refresh"
+        if is_refresh and (target := _REFRESH.match(meta.attrs.sget("content"))):
+            yield target[target.lastindex or 0]
+
+
+def labelled_sign_out(page: LexborHTMLParser, base: Base) -> set[str]:
+    anchors = (a for a in page.css("a[href]") if _LEAVING_TEXT.fullmatch(a.text().strip()[:80]))
+    hrefs = (anchor.attrs.sget("href") for anchor in anchors)
+    return {base.link(href).url for href in hrefs if href[:1] not in ("", "#")}

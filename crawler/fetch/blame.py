@@ -77,6 +77,7 @@ class Blame:
                 return page
             wait = retry_after(page, self._clock())
             setback = Retry(cause=f"HTTP {page.status}", status=page.status, after=wait)
+            setback.page = page
         raise await self._whose(fetch, claim, setback)
 
     def judge(self, error: NetworkError, fetch: Fetch) -> Setback:
@@ -92,23 +93,23 @@ class Blame:
 
     def strike(self, fetch: Fetch, setback: Setback) -> Setback:
         """The host itself failed a request. Returns what that means for the work."""
-        host, scheme = urls.host(fetch.request.url), urls.scheme(fetch.request.url)
+        host, endpoint = urls.site(fetch.request.url), urls.endpoint(fetch.request.url)
         was_down = self._scheduler.queue(host).health.down_since
-        health = self._scheduler.report(host, Unreachable(scheme, fetch.sent_at))
-        if not has_answered(health, scheme):
+        health = self._scheduler.report(host, Unreachable(endpoint, fetch.sent_at))
+        if not has_answered(health, endpoint):
             return setback
         if not was_down:
             log.warning("%s is down (%s); its pages wait", host, setback.cause)
         return Postponed(Wait.DOWN, health.paused_until)
 
     def _evidence_of(self, url: str) -> _Evidence:
-        host = urls.host(url)
+        host = urls.site(url)
         return self._evidence.get(host) or self._evidence.put(host, _Evidence())
 
     async def _whose(self, fetch: Fetch, claim: Claim, setback: Setback) -> Setback:
         """Decide whose fault an ambiguous failure is."""
         url, settings = fetch.request.url, self._settings
-        evidence, queue = self._evidence_of(url), self._scheduler.queue(urls.host(url))
+        evidence, queue = self._evidence_of(url), self._scheduler.queue(urls.site(url))
         if fetch.sent_at < queue.health.back_at:
             return Postponed(Wait.DOWN)
         unrelieved = claim.id in evidence.failing or not claim.attempts or not evidence.good_url

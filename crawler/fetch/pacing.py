@@ -24,7 +24,7 @@ class Pacing:
         self._scheduler, self._clock = context.scheduler, context.scheduler.clock
 
     async def send(self, fetch: Fetch) -> Page:
-        host, purpose = urls.host(fetch.request.url), fetch.purpose
+        host, purpose = urls.site(fetch.request.url), fetch.purpose
         health = self._scheduler.queue(host).health
         if purpose is not Purpose.DIRECT and is_dead(health, self._clock(), self._settings):
             raise DeadHost(f"cannot connect: {host} has never answered", cause="cannot connect")
@@ -43,7 +43,7 @@ class Pacing:
         now, before = self._clock(), self._scheduler.queue(host).health
         asked = retry_after(page, now) if is_passing(page.status) else None
         attempt = fetch.claim.attempts + 1 if fetch.claim else 1
-        answer = Answered(urls.scheme(page.url), page.status, asked, attempt)
+        answer = Answered(urls.endpoint(page.url), page.status, asked, attempt)
         if not self._scheduler.report(host, answer).down_since and before.down_since:
             log.warning("%s is back", host)
         if asked and asked >= _NOTABLE_PAUSE and before.paused_until <= now:

@@ -36,6 +36,12 @@ class Redirects:
                 raise Fail(f"redirect loop at {url}", cause="redirect loop", status=page.status)
             if first.claim and not self._in_scope(url, first):
                 raise Skip(f"redirect: {urls.OFF_SITE}", url)
+            if (
+                first.claim
+                and first.claim.depth
+                and (bar := self._rules.scope.bar(url, is_page=False))
+            ):
+                raise Skip(f"redirect: {bar}", url)
             page = await self._hop(fetch, first)
             if not page.is_redirect or (first.claim and self._rules.accepts(page.status)):
                 return page
@@ -47,9 +53,9 @@ class Redirects:
             return await self._below(fetch)
         except (Postponed, Retry) as wait:
             # A row waits for its own host, but the run could not tell that it is stranded here.
-            host, now = urls.host(fetch.request.url), self._scheduler.clock()
+            host, now = urls.site(fetch.request.url), self._scheduler.clock()
             health = self._scheduler.queue(host).health
-            if is_stranded(health, now, self._settings) and host != urls.host(first.request.url):
+            if is_stranded(health, now, self._settings) and host != urls.site(first.request.url):
                 reason = f"it redirects to {host}, which stays down or paused"
                 raise Fail(reason, cause="redirect: host down") from wait
             raise

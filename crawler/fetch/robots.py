@@ -37,14 +37,14 @@ class Robots:
     async def send(self, fetch: Fetch) -> Page:
         url = fetch.request.url
         if not self._obeyed:
-            if self._scheduler.queue(urls.host(url)).health.crawl_delay:  # of an earlier run
-                self._scheduler.report(urls.host(url), CrawlDelay(0))
+            if self._scheduler.queue(urls.site(url)).health.crawl_delay:  # of an earlier run
+                self._scheduler.report(urls.site(url), CrawlDelay(0))
         elif fetch.purpose is not Purpose.DIRECT:
             known = self._current(origin := urls.origin(url))
             if not (known or await self._shared(origin, fetch)).allows(url):
                 raise Skip("barred by robots.txt", url)
             if not known and fetch.claim and not fetch.slot.queue:
-                queue = self._scheduler.queue(urls.host(url))
+                queue = self._scheduler.queue(urls.site(url))
                 if queue.opens_at > self._clock() + LONG_PAUSE and queue.name == fetch.claim.queue:
                     raise Postponed(Wait.ROBOTS)
         return await self._below.send(fetch)
@@ -73,7 +73,7 @@ class Robots:
         return answer
 
     async def _find(self, origin: str, asker: Fetch) -> RobotsTxt:
-        host, scope = urls.host(origin), f"robots {origin}"
+        host, scope = urls.site(origin), f"robots {origin}"
         if self._scheduler.queue(host).health.answered:
             for note in await self._session.load(scope):
                 self._remember(origin, note)
@@ -81,7 +81,9 @@ class Robots:
             text = robots_txt.decode(await self._download(asker))
             self._session.save(note := Note(scope, "robots.txt", text, self._clock()))
             rules = self._remember(origin, note)
-        self._scheduler.report(host, CrawlDelay(rules.crawl_delay))
+        scheme, _, name = origin.partition("://")
+        twin = self._current(f"{scheme}://{'www.' * (name == host)}{host}") or rules
+        self._scheduler.report(host, CrawlDelay(max(rules.crawl_delay, twin.crawl_delay)))
         return rules
 
     def _remember(self, origin: str, note: Note) -> RobotsTxt:

@@ -16,14 +16,14 @@ _DEAD_FOR = 60
 
 
 class Answered(NamedTuple):
-    scheme: str
+    endpoint: str
     status: int
     retry_after: float | None = None
     attempt: int = 1
 
 
 class Unreachable(NamedTuple):
-    scheme: str
+    endpoint: str
     sent_at: float
 
 
@@ -47,8 +47,8 @@ def after(health: Health, event: Event, now: float, settings: Settings) -> Healt
     return health._replace(crawl_delay=event.seconds)
 
 
-def has_answered(health: Health, scheme: str) -> bool:
-    return scheme in health.answered.split()
+def has_answered(health: Health, endpoint: str) -> bool:
+    return endpoint in health.answered.split()
 
 
 def is_dead(health: Health, now: float, settings: Settings) -> bool:
@@ -64,8 +64,8 @@ def is_stranded(health: Health, now: float, settings: Settings) -> bool:
 
 
 def _answered(health: Health, event: Answered, now: float, settings: Settings) -> Health:
-    if not has_answered(health, event.scheme):
-        health = health._replace(answered=f"{health.answered} {event.scheme}".strip(), strikes=0)
+    if not has_answered(health, event.endpoint):
+        health = health._replace(answered=f"{health.answered} {event.endpoint}".strip(), strikes=0)
     if not is_passing(event.status):
         return _recovered(health, now, settings) if health.strikes or health.slowdown else health
     if not event.retry_after and event.status not in (429, 503):
@@ -88,9 +88,9 @@ def _recovered(health: Health, now: float, settings: Settings) -> Health:
 
 
 def _unreachable(health: Health, event: Unreachable, now: float, settings: Settings) -> Health:
-    worked = has_answered(health, event.scheme)
+    worked = has_answered(health, event.endpoint)
     if health.answered and not worked:
-        return health  # it serves only the other scheme
+        return health  # it serves only another endpoint
     if event.sent_at >= health.struck_at:  # requests that were in flight together are one strike
         health = _paused(health._replace(strikes=health.strikes + 1, struck_at=now), now)
         if not is_dead(health, now, settings):

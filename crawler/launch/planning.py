@@ -13,6 +13,7 @@ import msgspec
 from crawler import arguments
 from crawler.errors import UsageError
 from crawler.records.work import DOWNLOAD, SITEMAP, number
+from crawler.scope import Scope
 from crawler.settings import Settings, load_settings
 from crawler.spider.jobs import Job, Spider, name_of, stages_of
 from crawler.store.store import Store, locate
@@ -82,6 +83,7 @@ def _check(cls: type[Job], options: Options, settings: Settings, stages: tuple[s
         raise UsageError(f"workers must be between 1 and {_MAX_WORKERS}")
     if (limit := options.get("limit")) is not None and limit < 1:
         raise UsageError("the limit must be at least 1")
+    Scope(settings)  # refuses a bad pattern
     if options.get("fresh") and options.get("refresh"):
         raise UsageError("--fresh starts over and --refresh revisits: choose one")
     if options.get("broker") and options.get("refresh"):

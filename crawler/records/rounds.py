@@ -16,7 +16,7 @@ COOKIES = "cookies "  # how the scope of a cookie's note begins
 class Health(NamedTuple):
     """What is known of a host. Times are on the database's clock."""
 
-    answered: str = ""  # the schemes over which it has ever answered
+    answered: str = ""  # the endpoints at which it has ever answered
     paused_until: float = 0
     down_since: float | None = None
     strikes: int = 0  # failed probes in a row

@@ -12,6 +12,7 @@ from crawler.records.page import Page, StoredPage
 SITEMAP = "<sitemap>"
 DOWNLOAD = "<download>"
 
+LAST = -(2**30)  # the priority of a URL whose shape multiplies
 NOT_THERE = (404, 410)
 LATENCY_BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)  # tallied by index
 

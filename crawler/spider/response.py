@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from selectolax.lexbor import LexborNode
 
 from crawler import urls
-from crawler.extract import forms, json_ld
+from crawler.cache import lazy
+from crawler.extract import forms, json_ld, links
 from crawler.extract.document import Document
 from crawler.extract.elements import Element, Searchable
 from crawler.records.page import Page
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 class Response(Searchable):
     """`url` is the final one, after any redirects. `dropped` counts links left out, by reason."""
+
+    _visitor = links.Visitor.ANONYMOUS  # supplied by the engine
 
     def __init__(
         self,
@@ -86,22 +89,35 @@ class Response(Searchable):
         if href is None:
             return request.at("", urls.INVALID)
         link = self._document.base.link(str(href))
+        if self._visitor is not links.Visitor.ANONYMOUS and self._signs_out(link):
+            return request.at(link.url, urls.SIGN_OUT)
         # An API's cursor can be long without being a trap.
         return request.at(
             link.url, urls.flaw(link.url) if link.flaw == urls.TOO_LONG else link.flaw
         )
 
     def follow_all(
-        self, css: str = "a[href]", callback: Callback = None, *, pdfs: bool = False, **options: Any
+        self,
+        css: str | None = None,
+        callback: Callback = None,
+        *,
+        pdfs: bool = False,
+        **options: Any,
     ) -> list[Request]:
         """Requests for the matching links that are in scope, other than media and archives."""
         template = Request.template(callback, options)
         template.confined = not self._domains
         site, domains, requests = urls.site(self.url), self._domains, []
-        hrefs = dict.fromkeys(self._values(css, "href"))
-        for url, link_site, flaw, is_media in dict.fromkeys(map(self._document.base.link, hrefs)):
+        found = links.reachable(self._document.tree) if css is None else self._values(css, "href")
+        hrefs: Any = dict.fromkeys(found)
+        hrefs.pop(None, None)
+        is_anonymous = self._visitor is links.Visitor.ANONYMOUS
+        for link in dict.fromkeys(map(self._document.base.link, hrefs)):
+            url, link_site, flaw, is_media, _ = link
             if flaw:
                 self.dropped[flaw] += 1
+            elif not is_anonymous and self._signs_out(link):
+                self.dropped[urls.SIGN_OUT] += 1
             elif not (urls.within(url, domains) if domains else link_site == site):
                 self.dropped[urls.OFF_SITE] += 1
             elif is_media and not (pdfs and urls.is_pdf(url)):
@@ -109,6 +125,16 @@ class Response(Searchable):
             else:
                 requests.append(template.at(url))
         return requests
+
+    def _signs_out(self, link: links.Link) -> bool:
+        """Cookies alone may not be a session, so then both its URL and its label must say so."""
+        if self._visitor is links.Visitor.SIGNED_IN:
+            return link.signs_out or link.url in self._labelled_sign_out
+        return link.signs_out and link.url in self._labelled_sign_out
+
+    @lazy
+    def _labelled_sign_out(self) -> set[str]:
+        return links.labelled_sign_out(self._document.tree, self._document.base)
 
     def submit(
         self,

@@ -7,15 +7,17 @@ from w3lib.encoding import resolve_encoding
 
 from crawler import urls
 from crawler.errors import UsageError
-from crawler.settings import as_list
+from crawler.scope import Scope
+from crawler.settings import Settings, as_list
 from crawler.spider.jobs import Job
+from crawler.spider.request import Request
 
 _hostnames = lru_cache(maxsize=1)(urls.hostnames)
 
 
 class Rules:
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, job: Job, settings: Settings) -> None:
+        self._job, self.scope = job, Scope(settings)
         self.reread()
 
     def reread(self) -> None:
@@ -28,6 +30,10 @@ class Rules:
         self.encoding = job.encoding and resolve_encoding(job.encoding)
         if job.encoding and not self.encoding:
             raise UsageError(f"the spider's encoding {job.encoding!r} is unknown")
+
+    def identity(self, request: Request) -> str:
+        url = self.scope.ignored.strip(request.url)
+        return (request if url == request.url else request.at(url)).identity
 
     def accepts(self, status: int) -> bool:
         """Whether a response with this status reaches its callback."""

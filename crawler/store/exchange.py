@@ -43,7 +43,7 @@ class Exchange:
     def __init__(
         self, job: int, worker: int, walk: Walk, settings: Settings, reparse: bool, brokered: bool
     ) -> None:
-        self._job, self._worker, self._walk, self._settings = job, worker, walk, settings
+        self._job, self._worker, self.walk, self._settings = job, worker, walk, settings
         self._reparse, self._brokered = reparse, brokered
         self._live: set[int] = set()
         self._held: dict[str, int] = {}
@@ -79,7 +79,7 @@ class Exchange:
         self, tx: Transaction, round_: Round, packed: dict[int, PackedPage], chores: bool
     ) -> Result:
         ledger, reply = Ledger(tx, self._job), Reply()
-        outcomes, walk = round_.outcomes, self._walk
+        outcomes, walk = round_.outcomes, self.walk
         wakes = chores and not (self._reparse or self._brokered)
         due = ledger.select(work.c.due <= tx.now, wait=False) if wakes else []
         ledger.lock(self._touched(round_, chores), {row.queue for row in due})
@@ -118,7 +118,7 @@ class Exchange:
         if not (job.replaying or (job.seeded and not self._reparse)):
             return True
         keeps_unlinked = self._settings.unlinked == "keep"
-        is_over = Sweep(ledger, job, self._walk, keeps_unlinked=keeps_unlinked).run()
+        is_over = Sweep(ledger, job, self.walk, keeps_unlinked=keeps_unlinked).run()
         ledger.flush()
         return is_over
 

@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeVar
 
+from crawler import patterns
 from crawler.errors import Halted
 from crawler.records.message import Message, Verdict
 from crawler.records.page import Page, pack
@@ -18,7 +19,16 @@ from crawler.records.rounds import Note, Reply, Round
 from crawler.records.summary import Begun
 from crawler.records.work import Claim, Entry
 from crawler.settings import Settings
-from crawler.store import deliveries, jobs, membership, reports, responses, sessions, walks
+from crawler.store import (
+    deliveries,
+    jobs,
+    membership,
+    reports,
+    responses,
+    sessions,
+    steering,
+    walks,
+)
 from crawler.store.database import Database
 from crawler.store.exchange import Exchange
 from crawler.store.reach import Walk
@@ -27,6 +37,7 @@ from crawler.store.writer import Writer
 
 T = TypeVar("T")
 
+_HEEDING = 0.25
 _REAPING = 0.5  # how often to look for dead peers
 
 
@@ -42,7 +53,7 @@ class Frontier:
         self._db = Database(db, lease=settings.lease, patience=settings.outage_patience)
         self._writer = Writer(min(1, settings.lease / 6), self._heartbeat)
         self._joined = False
-        self._reaped_at = 0.0
+        self._reaped_at = self._heeded_at = 0.0
 
     def begin(self, wanted: jobs.Definition, sites: frozenset[str]) -> Awaitable[Begun]:
         """Create or check the job, and make it ready for this run."""
@@ -50,6 +61,7 @@ class Frontier:
         def begin(tx: Transaction) -> Begun:
             job, is_running = jobs.begin(self._db, tx, wanted)
             walks.begin(tx, job, wanted, is_running=is_running)
+            steering.apply_scope(tx, job, wanted.settings)
             jobs.check_steps(tx, job.id, wanted.has_step)
             job, totals = jobs.get(tx, job.name), reports.totals(tx, job.id)
             return Begun(job.id, totals, bool(job.seeded), sites, job.commands)
@@ -67,7 +79,9 @@ class Frontier:
             job = jobs.locked(tx, begun.job)  # no walk begins while a worker lives
             self._member.join(tx, settings.lease, seeding)
             limits = settings.max_depth is not None, settings.keep_responses
-            return Walk(job.run, bool(job.replaying), begun.command, *limits)
+            self._name, self._skips = job.name, steering.skips(job)
+            skips = patterns.matcher(self._skips)
+            return Walk(job.run, bool(job.replaying), begun.command, *limits, skips)
 
         def join() -> None:
             self._job, self._member = begun.job, membership.Member(self._db, begun.job)
@@ -94,6 +108,7 @@ class Frontier:
     def exchange(self, round_: Round) -> Awaitable[Reply]:
         def exchange() -> Reply:
             self._reap_dead()
+            self._heed_skips()
             pages = {o.claim.id: o.page for o in round_.outcomes if o.page}
             packed = dict(zip(pages, pack([*pages.values()]), strict=True))  # with no lock held
             reply = self._exchange.run(self._fenced, round_, packed)
@@ -155,6 +170,17 @@ class Frontier:
     def _heartbeat(self) -> None:
         if self._joined:
             self._fenced(lambda _: None)
+
+    def _heed_skips(self) -> None:
+        """`crawl skip` has trimmed the queue, but this worker may have added to it since."""
+        if time.monotonic() > self._heeded_at + _HEEDING:
+            self._heeded_at = time.monotonic()
+            skips = self._db.read(lambda tx: steering.skips(jobs.get(tx, self._name)))
+            if new := set(skips).difference(self._skips):
+                self._fenced(lambda tx: steering.skip_queued(tx, self._job, new))
+            if skips != self._skips:
+                self._skips = skips
+                self._exchange.walk = self._walk._replace(skips=patterns.matcher(skips))
 
     def _reap_dead(self) -> None:
         now = time.monotonic()

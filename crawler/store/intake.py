@@ -17,6 +17,7 @@ from crawler.store.reach import Walk
 from crawler.store.rows import KnownRow
 from crawler.store.schema import offers, work
 from crawler.store.transaction import chunks
+from crawler.urls import TOO_DEEP
 
 STRAY_STARTS = "start URLs outside allowed_domains"
 
@@ -154,14 +155,17 @@ def _is_corrected(row: KnownRow, entry: Entry, parent: int | None, walk: Walk) -
 
 def _row(ledger: Ledger, walk: Walk, entry: Entry, parent: int | None, state: State) -> _New:
     queue = ledger.queues[entry.queue]
-    cause = entry.error and reach.NOT_JSON
-    state = State.FAILED if cause else state
+    cause = error = entry.error
+    if error:
+        state, cause = State.FAILED, reach.NOT_JSON
+    elif state == State.READY and walk.is_skipped(entry):
+        state, cause, error = State.SKIPPED, reach.BY_HAND, reach.BY_HAND
     ledger.count(queue, state, +1, cause)
     ledger.tallies["step", entry.step] += 1
     return _New(
         *(ledger.job, entry.digest, queue.id, int(state), -entry.priority, entry.key, entry.url),
         *(entry.step, entry.spec, entry.checksum, parent, entry.depth),
-        *(int(entry.confined), int(entry.local), cause, entry.error, ledger.tx.now),
+        *(int(entry.confined), int(entry.local), cause, error, ledger.tx.now),
         command=walk.command,
     )
 
@@ -170,6 +174,8 @@ def _bring_nearer(ledger: Ledger, depths: dict[int, int]) -> None:
     """A shorter road can arrive second. Links that were too deep from the longer now count."""
     ledger.tx.update(work, [_Depth(*pair) for pair in depths.items()])
     for chunk in chunks(depths, 2000):
-        rows = ledger.tx.lookup(KnownRow, work.c.id, chunk)
+        rows = [*ledger.tx.lookup(KnownRow, work.c.id, chunk)]
         parsed = [row for row in rows if row.state == State.DONE and row.step != DOWNLOAD]
         ledger.move(parsed, State.REPLAY, mode=int(Mode.REPLAY))
+        too_deep = [row for row in rows if row.state == State.SKIPPED and row.cause == TOO_DEEP]
+        ledger.move(too_deep, State.READY)

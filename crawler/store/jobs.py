@@ -12,7 +12,8 @@ from crawler import arguments, urls
 from crawler.arguments import START_OVER
 from crawler.errors import UsageError
 from crawler.records.work import State, digest, stage_of, task_digest
-from crawler.settings import Settings
+from crawler.scope import IgnoredParams
+from crawler.settings import TRACKING_PARAMS, Settings, as_list
 from crawler.store import membership, rows
 from crawler.store.database import Database
 from crawler.store.intake import STRAY_STARTS
@@ -87,6 +88,7 @@ def begin(db: Database, tx: Transaction, wanted: Definition) -> tuple[JobRow, bo
             raise UsageError(f"the job '{job.name}' is running; stop it before using --fresh")
         _erase(tx, job.id)
         changes |= {"seeded": 0, "input": source, "refreshing": 0, "replaying": 0}
+        changes |= {"skips": None}
     if fresh or not job.run:
         changes |= {"run": 1, "accepted": 1}
         tx.insert(runs, [RunRow(job.id, 1, "running", tx.now)])
@@ -155,16 +157,23 @@ def check_steps(tx: Transaction, job: int, has_step: Callable[[str], bool]) -> N
             )
 
 
-def lookup(tx: Transaction, job: int, key: str) -> Any:
+def ignored_params(job: JobRow) -> IgnoredParams:
+    """Those of the latest command."""
+    return IgnoredParams(
+        json.loads(job.scope)["ignore_params"] if job.scope else as_list(TRACKING_PARAMS)
+    )
+
+
+def lookup(tx: Transaction, job: JobRow, key: str) -> Any:
     """The row of a task's key, a request's key, or a URL in any of its spellings."""
     digests = [task_digest(key), digest(key)]
     try:
-        url = urls.canonical(urls.resolve(key))
+        url = ignored_params(job).identity(urls.resolve(key))
         digests += [digest(url), digest(f"download {url}")]
     except ValueError:
         pass
     for candidate in digests:
-        query = sa.select(work).where(work.c.job == job, work.c.digest == candidate)
+        query = sa.select(work).where(work.c.job == job.id, work.c.digest == candidate)
         if row := tx.execute(query).first():
             return row
     raise UsageError(f"nothing in this job has the key or URL {redact(key)!r}")

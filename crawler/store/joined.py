@@ -13,9 +13,10 @@ from w3lib.encoding import resolve_encoding
 from crawler.errors import UsageError
 from crawler.jsontext import dump
 from crawler.records.work import State, checksum, digest, task_digest
+from crawler.scope import IgnoredParams
 from crawler.spider.inputs import read_rows
 from crawler.spider.request import Task
-from crawler.store import rows, versions
+from crawler.store import jobs, rows, versions
 from crawler.store.rows import JobRow
 from crawler.store.schema import history, items, work
 from crawler.store.transaction import Transaction, chunks
@@ -105,15 +106,17 @@ def _inputs(tx: Transaction, job: JobRow) -> Callable[[], Iterator[_Input]]:
         raise UsageError(f"the input of the job '{job.name}' is no longer at {job.input}")
     as_tasks = has_stages and not has(work.c.url.is_not(None))
     encoding = resolve_encoding(json.loads(job.arguments).get("encoding") or "")
-    return partial(_file_rows, Path(job.input), as_tasks, encoding)
+    return partial(_file_rows, Path(job.input), as_tasks, encoding, jobs.ignored_params(job))
 
 
-def _file_rows(path: Path, as_tasks: bool, encoding: str | None) -> Iterator[_Input]:
+def _file_rows(
+    path: Path, as_tasks: bool, encoding: str | None, ignored: IgnoredParams
+) -> Iterator[_Input]:
     for columns, made in read_rows(path, as_tasks=as_tasks, encoding=encoding):
         if isinstance(made, Task):
             yield _Input(columns, task_digest(made.key), _checksum(made.payload))
         else:
-            yield _Input(columns, digest(made.identity), _checksum(made.meta))
+            yield _Input(columns, digest(ignored.identity(made.url)), _checksum(made.meta))
 
 
 def _stored_tasks(tx: Transaction, job: int) -> Iterator[_Input]:

@@ -72,6 +72,10 @@ class _Tally(NamedTuple):
     amount: int
 
 
+def _moved(state: State, values: dict[str, Any]) -> dict[str, Any]:
+    return {"state": int(state), "due": None, "worker": None, **values}
+
+
 class Ledger:
     """Lives for one transaction, and must be flushed before it commits."""
 
@@ -125,16 +129,30 @@ class Ledger:
             return
         self.lock(ids={row.queue for row in moved})
         for row in moved:
-            self.count(self._by_id[row.queue], row.state, -1, row.cause)
-            self.count(self._by_id[values.get("queue", row.queue)], state, +1, values.get("cause"))
-        values = {"state": int(state), "due": None, "worker": None, **values}
-        self.tx.execute(sa.update(work).where(work.c.id.in_([r.id for r in moved])).values(values))
+            self._recount(row.queue, row.state, row.cause, 1, state, values)
+        ids = [row.id for row in moved]
+        self.tx.execute(sa.update(work).where(work.c.id.in_(ids)).values(_moved(state, values)))
 
     def move_all(self, *conditions: Any, to: State, **values: Any) -> int:
-        ids = self.ids(*conditions)
-        for chunk in chunks(ids, _BATCH):
-            self.move([*self.tx.lookup(WorkRow, work.c.id, chunk)], to, **values)
-        return len(ids)
+        """In a few statements, however many rows. It counts them once their queues are locked."""
+        mine, total = (work.c.job == self.job, *conditions), 0
+        touched = self.tx.execute(sa.select(work.c.queue).where(*mine).distinct()).scalars().all()
+        self.lock(ids=touched)
+        groups = work.c.queue, work.c.state, work.c.cause
+        for chunk in chunks(touched, _BATCH):
+            which = (*mine, work.c.queue.in_(chunk))
+            counted = sa.select(*groups, sa.func.count()).where(*which).group_by(*groups)
+            for queue, state, cause, amount in self.tx.execute(counted).all():
+                self._recount(queue, state, cause, amount, to, values)
+                total += amount
+            self.tx.execute(sa.update(work).where(*which).values(_moved(to, values)))
+        return total
+
+    def _recount(
+        self, queue: int, state: int, cause: str | None, amount: int, to: State, new: dict[str, Any]
+    ) -> None:
+        self.count(self._by_id[queue], state, -amount, cause)
+        self.count(self._by_id[new.get("queue", queue)], to, amount, new.get("cause"))
 
     def ids(self, *conditions: Any) -> Sequence[int]:
         """Lock rows, however many."""

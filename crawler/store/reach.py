@@ -3,12 +3,14 @@
 import json
 from typing import NamedTuple
 
+from crawler.patterns import Matcher
 from crawler.records.work import Entry, Mode, State
 from crawler.store.ledger import Ledger
 from crawler.store.rows import KnownRow
 from crawler.store.schema import history, work
 
 CONFLICTS = "task keys came again with another payload; the first was kept"
+BY_HAND = "by `crawl skip`"
 NOT_JSON = "not JSON"
 
 
@@ -20,6 +22,10 @@ class Walk(NamedTuple):
     command: int  # 0 for tasks that another program sends
     depth_matters: bool
     keeps_responses: bool
+    skips: Matcher | None = None  # the one thing that may change
+
+    def is_skipped(self, entry: Entry) -> bool:
+        return bool(self.skips and entry.url and self.skips(entry.url))
 
 
 class _Reached(NamedTuple):
@@ -62,8 +68,7 @@ def is_dormant(row: KnownRow, walk: Walk) -> bool:
 def is_same(row: KnownRow, entry: Entry) -> bool:
     if row.url is None:
         return row.checksum == entry.checksum
-    is_same_url = row.key is None or row.url == entry.url
-    return is_same_url and row.step == entry.step and row.spec == entry.spec
+    return row.url == entry.url and row.step == entry.step and row.spec == entry.spec
 
 
 def conflict(ledger: Ledger, entry: Entry) -> None:
@@ -73,13 +78,16 @@ def conflict(ledger: Ledger, entry: Entry) -> None:
 
 def take(ledger: Ledger, walk: Walk, offers: list[tuple[KnownRow, Entry, int | None]]) -> None:
     """Each row takes its entry, from that parent."""
-    reached, requests, restarted = [], [], []
+    reached, requests, restarted, skipped = [], [], [], []
     for row, entry, parent in offers:
         was = State(row.was or 0 if row.state >= State.UNREACHED else row.state)
         queue, cause, mode = ledger.queue(row.queue), row.cause, row.mode
         ledger.count(queue, row.state, -1, cause)
         if row.url:
             state, mode = _of_page(row, was, entry, walk)
+            if state == State.READY and walk.is_skipped(entry):
+                state = State.SKIPPED
+                skipped.append(_Trouble(row.id, cause := BY_HAND, BY_HAND))
         elif (resumed := _of_task(ledger, row, was, entry, walk)) is not None:
             state = resumed
         else:
@@ -96,7 +104,7 @@ def take(ledger: Ledger, walk: Walk, offers: list[tuple[KnownRow, Entry, int | N
         reached.append(_Reached(row.id, int(state), int(mode), attempts, *place))
     ledger.tx.update(work, reached)
     ledger.tx.update(work, requests)
-    ledger.tx.update(work, restarted)
+    ledger.tx.update(work, restarted + skipped)
     ledger.tx.delete(history.c.work, [row.id for row in restarted])  # no stage may reuse its input
 
 

@@ -1,12 +1,15 @@
 """`retry`: sending ended work round again."""
 
 import json
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from crawler import patterns
 from crawler.errors import UsageError
 from crawler.records.work import Mode, State, stage_queue
+from crawler.store import steering
 from crawler.store.jobs import lookup
 from crawler.store.ledger import Ledger
 from crawler.store.rows import JobRow
@@ -39,8 +42,12 @@ def retry(tx: Transaction, job: JobRow, which: Selection) -> int:
     if which.status is not None:
         filters.append(work.c.status == which.status)
     if (pattern := which.pattern) is not None:
-        like = pattern.replace("!", "!!").replace("%", "!%").replace("_", "!_").replace("*", "%")
-        filters.append(sa.func.coalesce(work.c.url, work.c.key).like(f"%{like}%", escape="!"))
+        name = sa.func.coalesce(work.c.url, work.c.key)
+        likes = {patterns.as_like(f"*{one}*") for one in (pattern, patterns.spelled(pattern))}
+        filters.append(sa.or_(*(name.like(like, escape="!") for like in likes)))
+    if which.state == State.SKIPPED and not which.keys and which.status is None:
+        lifted = patterns.as_glob(f"*{patterns.spelled(pattern or '')}*")
+        steering.set_skips(tx, job, (s for s in steering.skips(job) if not fnmatchcase(s, lifted)))
     states = _ENDED if which.finished_too else [int(which.state)]
     keyed = {_ended_row(tx, job, key, stage): key for key in which.keys}
     total = 0
@@ -57,7 +64,7 @@ def retry(tx: Transaction, job: JobRow, which: Selection) -> int:
 
 
 def _ended_row(tx: Transaction, job: JobRow, key: str, stage: str | None) -> int:
-    row = lookup(tx, job.id, key)
+    row = lookup(tx, job, key)
     if row.state not in _ENDED or (row.state == State.DONE and not row.url and not stage):
         hint = "; add --from STAGE to run it again" if row.state == State.DONE else ""
         raise UsageError(f"{redact(key)!r} is {State(row.state).label}, not failed{hint}")

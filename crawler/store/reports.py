@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from crawler.records.summary import Totals
 from crawler.records.work import State, stage_of, stage_queue
-from crawler.store import jobs, membership, runs
+from crawler.store import jobs, membership, runs, steering
 from crawler.store.database import Database
 from crawler.store.rows import JobRow
 from crawler.store.schema import history, items, queues, tallies, work
@@ -90,6 +90,8 @@ def status(db: Database, tx: Transaction, job: JobRow) -> Record:
         "skips": tally(tx, job.id, "skipped", _TOP),
         "dropped": tally(tx, job.id, "dropped"),
         "postponed": tally(tx, job.id, "postponed"),
+        "traps": tally(tx, job.id, "trap", _TOP),
+        "skip_patterns": steering.skips(job),
         "warnings": tally(tx, job.id, "warning"),
     }
 
@@ -156,7 +158,7 @@ def dead_letters(tx: Transaction, job: int, state: State) -> Iterator[Record]:
     yield from map(_describe, tx.stream(query.order_by(*order)))
 
 
-def story(tx: Transaction, job: int, key: str) -> Record:
+def story(tx: Transaction, job: JobRow, key: str) -> Record:
     row = jobs.lookup(tx, job, key)
     parent = tx.execute(sa.select(work).where(work.c.id == row.parent)).first()
     landing = tx.scalar(sa.select(work.c.url).where(work.c.id == row.landing))

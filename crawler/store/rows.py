@@ -25,6 +25,8 @@ class JobRow(NamedTuple):
     refreshing: int
     replaying: int
     commands: int
+    scope: str | None
+    skips: str | None
 
 
 class RunRow(NamedTuple):

@@ -69,6 +69,8 @@ jobs = _table(
     _zero("refreshing"),  # the `--refresh` that began the run has yet to end and deliver
     _zero("replaying"),  # the walk is a reparse
     _zero("commands"),
+    sa.Column("scope", Text),  # JSON: the settings by which its queue was last trimmed
+    sa.Column("skips", Text),  # JSON: the patterns of `crawl skip`
     _zero("logins"),
     sa.Column("login_worker", sa.BigInteger),  # who is signing in now
 )

@@ -8,7 +8,7 @@ from typing import Self, TypeVar, TypeVarTuple
 from crawler.errors import UsageError
 from crawler.records.summary import Totals
 from crawler.records.work import State
-from crawler.store import jobs, membership, redo, reports, runs, walks
+from crawler.store import jobs, membership, redo, reports, runs, steering, walks
 from crawler.store.database import Database
 from crawler.store.outputs import Outputs
 from crawler.store.reports import Record
@@ -92,7 +92,22 @@ class Store:
         return self._db.read(lambda tx: runs.latest(tx, self._now(tx)))
 
     def story(self, key: str) -> Record:
-        return self._read(reports.story, key)
+        job = self.job()
+        return self._db.read(lambda tx: reports.story(tx, job, key))
+
+    def pending(self) -> list[Record]:
+        return self._read(steering.pending)
+
+    def skip(self, pattern: str) -> int:
+        """Returns how many queued pages it matched."""
+
+        def skip(tx: Transaction) -> int:
+            job = jobs.locked(tx, id_)
+            steering.set_skips(tx, job, [*steering.skips(job), pattern])
+            return steering.skip_queued(tx, id_, [pattern])
+
+        id_ = self.job().id
+        return self._db.write(skip)
 
     def dead_letters(self, state: State) -> Iterator[Record]:
         job = self.job()
@@ -108,7 +123,7 @@ class Store:
 
     def retry(self, which: redo.Selection) -> int:
         job = self.job()
-        return self._db.write(lambda tx: redo.retry(tx, job, which))
+        return self._db.write(lambda tx: redo.retry(tx, jobs.locked(tx, job.id), which))
 
     def end_run(self, max_drop: float) -> None:
         """Count what the latest run changed, and accept or hold it, if its walk is over."""

@@ -173,7 +173,8 @@ class Sweep:
 
     def _remove_the_rest(self) -> None:
         job = self._job
-        rest = sa.select(work.c.id).where(work.c.job == job.id, _UNREACHED)
+        states = work.c.state.in_([int(State.UNREACHED), int(State.SKIPPED)])
+        rest = sa.select(work.c.id).where(work.c.job == job.id, states)
         for table in (items, links):
             live = (table.c.work.in_(rest), table.c.removed.is_(None))
             self._tx.execute(sa.update(table).where(*live).values(removed=job.run))

@@ -24,7 +24,7 @@ from crawler.store.schema import (
 from crawler.store.schema import runs as run_table
 from crawler.store.transaction import Transaction
 
-_RECOUNTED = ("failed", "skipped", "dropped", "postponed", "warning")
+_RECOUNTED = ("failed", "skipped", "dropped", "postponed", "warning", "trap")
 _IS_PAGE = work.c.url.is_not(None)
 _GONE = work.c.state == State.GONE
 

@@ -11,6 +11,7 @@ from crawler import jsontext, urls
 from crawler.errors import BadResult, Fail, UsageError
 from crawler.records.work import (
     DOWNLOAD,
+    LAST,
     SITEMAP,
     Claim,
     Entry,
@@ -85,11 +86,11 @@ class Encoder:
             step, spec["name"] = DOWNLOAD, request.name
         else:
             step = self._method_name(request.callback) if request.callback else "parse"
-        identity, url = request.identity, request.url
-        key = None if identity == urls.canonical(url) else printable(identity)
+        identity, url = self.rules.identity(request), request.url
+        key = None if identity == self.rules.scope.ignored.identity(url) else printable(identity)
         stored = self._dump(spec, "the request") if spec else None
         place = (depth, request.priority, request.confined, local)
-        return Entry(digest(identity), urls.host(url), key, url, step, stored, *place)
+        return Entry(digest(identity), urls.site(url), key, url, step, stored, *place)
 
     def task(self, task: Task) -> Entry:
         """A payload that cannot be stored fails its task alone."""
@@ -146,7 +147,8 @@ def decode_request(claim: Claim, job: Job) -> Request:
     assert claim.url
     request = Request.template(getattr(job, claim.step, claim.step), {})
     request.url = claim.url
-    request.priority, request.key, request.confined = claim.priority, claim.key, claim.confined
+    request.key, request.confined = claim.key, claim.confined
+    request.priority = 0 if claim.priority == LAST else claim.priority
     if claim.spec:
         spec = json.loads(claim.spec)
         vars(request).update(spec, body=base64.b64decode(spec.get("body", "")))

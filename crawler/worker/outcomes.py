@@ -1,6 +1,7 @@
 """Turning the end of an attempt into what is stored, logged and counted."""
 
 import logging
+import shlex
 from collections.abc import Callable
 
 from crawler.errors import Fail, Postponed, Setback, Skip, Wait, explain
@@ -74,7 +75,18 @@ class Outcomes:
             outcome.tallies = Tallies({("failures", kind): 1})
             news = self._is_news(outcome.cause)
             self._log(logging.ERROR if news else logging.INFO, "failed", outcome)
+        if outcome.state > State.DONE and isinstance(error, Setback) and error.page:
+            outcome.page = error.page if self._settings.keep_responses else None
+            outcome.mode = max(mode, Mode.AGAIN)
         return outcome
+
+    def warn_of_traps(self, tallies: Tallies) -> None:
+        for kind, pattern in tallies:
+            if kind == "trap" and self._is_news(pattern):
+                command = shlex.join(["crawl", "skip", self.job, "--match", pattern])
+                log.warning(
+                    "URLs like %s multiply, so they go last. To skip them: %s", pattern, command
+                )
 
     def _is_news(self, cause: str) -> bool:
         news = cause not in self._shown and len(self._shown) < _KINDS_SHOWN

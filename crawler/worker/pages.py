@@ -15,6 +15,7 @@ from crawler.errors import (
     Skip,
     Wait,
 )
+from crawler.extract.links import Visitor
 from crawler.fetch.backends import network_error_in
 from crawler.fetch.base import Fetch, Purpose, Send
 from crawler.fetch.blame import setback_of
@@ -57,6 +58,9 @@ class Pages:
         self._settings, self._hooks, self._job = context.settings, context.hooks, context.hooks.job
         self._encoder, self._outcomes, self._offline = encoder, outcomes, plan.reparse
         self._send, self._frontier, self._seen = send, frontier, seen
+        self._session, headers = context.session, self._settings.headers
+        has_hook = self._hooks.signs_in or self._hooks.prepares
+        self._signs_in = has_hook or without_secrets(headers) != headers
 
     async def do(self, claim: Claim, slot: Slot) -> Outcome:
         """The outcome must join the outbox before anything else runs, since `Seen` counts on it."""
@@ -75,6 +79,8 @@ class Pages:
         request, stored = fetch.request, claim.stored
         if claim.mode == Mode.REPLAY:
             page = await self._whole(stored)
+            if ending := self._unparsed(claim, started, page):
+                return ending
             is_own = stored and stored.work == claim.id
             final_url = request.url if page.rendered and is_own else page.url
             return await self._parse(claim, started, request, page, final_url, from_store=True)
@@ -104,10 +110,18 @@ class Pages:
         error: Setback = Fail(cause=f"HTTP {status}", status=status)
         if status in NOT_THERE and claim.mode == Mode.REVISIT:
             error = Skip(f"gone (HTTP {status})", page.url)
+        error.page = page
         outcome = self._outcomes.setback(claim, started, error, status=status)
         if status in NOT_THERE:
             outcome.items = []
         return outcome
+
+    def _visitor(self, request: Request) -> Visitor:
+        if self._signs_in or (
+            request.headers and without_secrets(request.headers) != request.headers
+        ):
+            return Visitor.SIGNED_IN
+        return Visitor.WITH_COOKIES if self._session.has_cookies else Visitor.ANONYMOUS
 
     def _yields(self, claim: Claim, url: str) -> Yields:
         depth = claim.depth + (claim.step != SITEMAP)  # a sitemap's pages are start pages
@@ -125,6 +139,7 @@ class Pages:
         from_store: bool,
     ) -> Outcome:
         yields, response = self._yields(claim, page.url), self._hooks.respond(page, request)
+        response._visitor = self._visitor(request)
         target, keeps = self._target(claim, final_url), self._settings.keep_responses
         try:
             if claim.step == SITEMAP:
@@ -147,6 +162,7 @@ class Pages:
                 for reason, count in response.dropped.items():
                     outcome.tallies["dropped", reason] += count
             self._seen.update(yields.found)
+            self._outcomes.warn_of_traps(yields.tallies)
         outcome.fetched, outcome.from_store = claim.mode != Mode.REPLAY, from_store
         is_in_place = from_store and not target and claim.stored and claim.stored.work == claim.id
         if (keeps or from_store) and not is_in_place:
@@ -171,11 +187,12 @@ class Pages:
 
     def _target(self, claim: Claim, url: str) -> Entry | None:
         """The row for where a redirect led. A POST or a custom key keeps its own results."""
-        if url == claim.url or claim.key or urls.canonical(url) == urls.canonical(claim.url or ""):
+        identity = self._hooks.rules.scope.ignored.identity
+        if url == claim.url or claim.key or identity(url) == identity(claim.url or ""):
             return None
         request = decode_request(claim, self._job).at(url)
         request.key, request.callback = None, claim.step
-        if urls.host(url) != claim.queue:
+        if urls.host(url) != urls.host(claim.url or ""):
             request.headers = without_secrets(request.headers)
         local = claim.local or urls.is_local(claim.url or "")
         return self._encoder.request(request, claim.depth, local, via=claim.url)

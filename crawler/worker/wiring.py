@@ -55,7 +55,9 @@ async def work(plan: Plan, part: Part, stop: Stop) -> bool:
         with stopping_on_error("on_open()", Halted):
             await thread.call(job.on_open, patient=True)
         try:
-            return await _until_stopped(plan, part, stop, Hooks(job, Rules(job), thread))
+            return await _until_stopped(
+                plan, part, stop, Hooks(job, Rules(job, plan.settings), thread)
+            )
         finally:
             job._fetch = None  # the chain has closed, and would never answer
             thread.is_stoppable = False

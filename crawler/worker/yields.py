@@ -7,10 +7,11 @@ from typing import Any
 
 from crawler import urls
 from crawler.errors import BadResult
-from crawler.records.work import Entry, Item, Tallies
+from crawler.records.work import LAST, SITEMAP, Entry, Item, Tallies
 from crawler.spider.request import Download, Request, Task
 from crawler.spider.response import Response
 from crawler.worker.encoding import Encoder, is_item
+from crawler.worker.traps import Traps
 
 MAX_YIELDS = 1_000_000
 _SEEN_BYTES = 10 * 2**20
@@ -25,7 +26,7 @@ class Seen:
     """
 
     def __init__(self, in_full: bool = False) -> None:
-        self.in_full = in_full
+        self.in_full, self.traps = in_full, Traps()
         self.newer: dict[str, tuple[int, bytes]] = {}  # each with its depth and digest
         self.older: dict[str, tuple[int, bytes]] = {}
         self._size = 0
@@ -110,25 +111,39 @@ class Yields:
 
     def _add_request(self, request: Request) -> None:
         if not (flaw := request.flaw):
-            seen = self._seen
-            is_plain = not (request.callback or request.meta or request.headers or request.key)
-            name = request.identity if is_plain or not seen.in_full else _in_full(request)
+            seen, rules = self._seen, self._encoder.rules
+            name = rules.identity(request)
+            if seen.in_full and (
+                request.callback or request.meta or request.headers or name != request.url
+            ):
+                name = _in_full(request)
             known = seen.newer.get(name) or seen.older.get(name) or self.found.get(name)
             if known and known[0] <= self._known_within:
                 self.links[known[1]] = None
                 return
-            if not urls.within(request.url, self._encoder.rules.domains):
-                flaw = urls.OFF_SITE
-            elif self._too_deep and not isinstance(request, Download):
-                flaw = urls.TOO_DEEP
-            else:
+            if not (flaw := self._bar(request)):
                 entry = self._encoder.request(request, self._depth, self._local)
                 if entry.digest not in self.links:
-                    self.entries.append(entry)
+                    self.entries.append(self._demoted(entry))
                     self.links[entry.digest], self.found[name] = None, (self._depth, entry.digest)
                     self._check_size()
                 return
         self.tallies["dropped", flaw] += 1
+
+    def _bar(self, request: Request) -> str | None:
+        rules, is_file = self._encoder.rules, isinstance(request, Download)
+        if not urls.within(request.url, rules.domains):
+            return urls.OFF_SITE
+        if self._too_deep and not is_file:
+            return urls.TOO_DEEP
+        return rules.scope.bar(request.url, is_page=not is_file and request.callback != SITEMAP)
+
+    def _demoted(self, entry: Entry) -> Entry:
+        """A URL whose shape multiplies waits for its host's others, unless it has a priority."""
+        if entry.url and not entry.priority and (pattern := self._seen.traps.judge(entry.url)):
+            self.tallies["trap", pattern] += 1
+            return entry._replace(priority=LAST)
+        return entry
 
     def _check_size(self) -> None:
         if len(self.items) + len(self.entries) > MAX_YIELDS:

@@ -8,6 +8,10 @@ from collections import defaultdict
 
 import sqlalchemy as sa
 
+from crawler import urls
+from crawler.records.work import digest, number
+from crawler.scope import IgnoredParams
+from crawler.settings import TRACKING_PARAMS, as_list
 from crawler.store.schema import items, jobs, links, queues, responses, runs, work
 from crawler.store.transaction import Transaction
 
@@ -38,6 +42,8 @@ def rewrite(tx: Transaction) -> None:
         fetched = (work.c.job == job, work.c.url.is_not(None), (work.c.state == _DONE) | refused)
         tx.execute(sa.update(work).where(*fetched).values(run=run))
         _add_runs(tx, job, run)
+    _drop_tracking(tx)
+    _join_www(tx)
     _add_links(tx)
 
 
@@ -49,16 +55,51 @@ def _add_runs(tx: Transaction, job: int, run: int) -> None:
         {run: (first, last)} if run == 1 else {run - 1: (first, revisited), run: (revisited, last)}
     )
     is_left = tx.scalar(sa.select(sa.func.sum(queues.c.unfinished)).where(queues.c.job == job))
-    for number, (started, ended) in spans.items():
-        shown = (items.c.added <= number, sa.func.coalesce(items.c.removed, run + 1) > number)
+    for run_number, (started, ended) in spans.items():
+        shown = (
+            items.c.added <= run_number,
+            sa.func.coalesce(items.c.removed, run + 1) > run_number,
+        )
         count = sa.func.count() - sa.func.count(items.c.key) + sa.func.count(items.c.key.distinct())
         total = tx.scalar(sa.select(count).where(items.c.job == job, *shown))
         ending = (
             {"state": "running"} if run == 1 and is_left else {"state": "accepted", "ended": ended}
         )
         tx.execute(
-            sa.insert(runs).values(job=job, run=number, started=started, total=total, **ending)
+            sa.insert(runs).values(job=job, run=run_number, started=started, total=total, **ending)
         )
+
+
+def _drop_tracking(tx: Transaction) -> None:
+    """The first page with each tracking parameter left out takes the identity that it has now."""
+    ignored, after = IgnoredParams(as_list(TRACKING_PARAMS)), 0
+    query = sa.select(work.c.id, work.c.job, work.c.url, work.c.digest).order_by(work.c.id)
+    query = query.where(work.c.url.contains("=")).limit(_BATCH)
+    while rows := tx.execute(query.where(work.c.id > after)).all():
+        for after, job, url, stored in rows:
+            for kind in ("", "download ") if ignored.strip(url) != url else ():
+                new = digest(kind + ignored.identity(url))
+                taken = sa.select(work.c.id).where(work.c.job == job, work.c.digest == new)
+                if stored == digest(kind + urls.canonical(url)) and not tx.scalar(taken):
+                    tx.execute(sa.update(work).where(work.c.id == after).values(digest=new))
+
+
+def _join_www(tx: Transaction) -> None:
+    """`www.` and the bare host now have one queue."""
+    counts = ("ready", "unfinished", "done", "failed", "skipped")
+    for old in tx.execute(sa.select(queues).where(queues.c.name.startswith("www."))).all():
+        name = old.name.removeprefix("www.")
+        this = queues.c.id == (id_ := number(f"{old.job} {name}"))
+        joined = old._asdict() | {"id": id_, "name": name}
+        answered = [f"{scheme}+www" for scheme in (old.answered or "").split()]
+        if bare := tx.execute(sa.select(queues).where(this)).first():
+            joined |= {count: joined[count] + getattr(bare, count) for count in counts}
+            joined |= {"named": old.named or bare.named, "due": old.due or bare.due}
+            answered += (bare.answered or "").split()
+        tx.execute(sa.delete(queues).where(this | (queues.c.id == old.id)))
+        tx.execute(sa.insert(queues).values(joined | {"answered": " ".join(answered) or None}))
+        theirs = (work.c.job == old.job, work.c.state.in_(range(8)), work.c.queue == old.id)
+        tx.execute(sa.update(work).where(*theirs).values(queue=id_))
 
 
 def _add_links(tx: Transaction) -> None:
@@ -69,9 +110,9 @@ def _add_links(tx: Transaction) -> None:
     )
     while rows := tx.execute(query.where(work.c.id > after).limit(_BATCH)).all():
         found: dict[tuple[int, int], list[bytes]] = defaultdict(list)
-        for after, job, parent, digest, landed in rows:
+        for after, job, parent, own, landed in rows:
             if parent:
-                found[job, parent].append(digest)
+                found[job, parent].append(own)
             if landed:
                 found[job, after].append(landed)
         parts = [{"job": j, "work": w, "digests": b"".join(d)} for (j, w), d in found.items()]

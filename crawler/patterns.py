@@ -1,0 +1,51 @@
+"""URL patterns. `*` is any text. One that begins with `/` is for the path and query alone."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Iterable
+from string import punctuation
+from urllib.parse import quote
+
+from crawler.errors import UsageError
+
+Matcher = Callable[[str], object]
+
+_ORIGIN = "[a-z]++://[^/]*+"
+_MAX_LENGTH = 4096
+
+
+def spelled(written: str) -> str:
+    """As URLs are."""
+    return quote(written.strip(), safe=punctuation, errors="replace")
+
+
+def checked(written: str) -> str:
+    pattern = spelled(written)
+    if start := re.match(r"(?i)(?:https?|http\*)://[^/*]*", pattern):
+        pattern = start[0].lower() + (pattern[start.end() :] or "/")
+    elif not pattern.startswith(("/", "*", "http*")):
+        raise UsageError(
+            f"the pattern {written!r} can match no URL: begin it with /, * or https://, "
+            "as in '/docs/*'"
+        )
+    if len(pattern) > _MAX_LENGTH or "#" in pattern:
+        raise UsageError(f"a pattern has no # and at most {_MAX_LENGTH:,} characters")
+    return pattern
+
+
+def matcher(patterns: Iterable[str]) -> Matcher | None:
+    """Tells whether a URL matches any of them. None if there are none."""
+    choices = [
+        _ORIGIN * pattern.startswith("/") + fnmatch.translate(as_glob(pattern))
+        for pattern in patterns
+    ]
+    return re.compile("|".join(choices)).match if choices else None
+
+
+def as_glob(pattern: str) -> str:
+    return re.sub(r"[?\[]", r"[\g<0>]", pattern)
+
+
+def as_like(pattern: str) -> str:
+    """With `!` as the escape."""
+    return re.sub("[!%_]", r"!\g<0>", pattern).replace("*", "%")
