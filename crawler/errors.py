@@ -23,6 +23,7 @@ class Setback(Exception):
     """`cause` is the short label under which reports group it; `status` is HTTP's."""
 
     page: Any = None  # the response that it is about, if there was one
+    trail: Any = None  # else the redirects that came before it, as a `Page.trail`
 
     def __init__(self, reason: object = "", *, cause: str = "", status: int | None = None) -> None:
         super().__init__(reason or cause or type(self).__name__)

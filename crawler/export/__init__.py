@@ -59,9 +59,9 @@ def export(
             with view.open(store) as source:
                 return folder.write(source, Path(target), store.name)
         if target == STDOUT:
-            return _write(store, view, _format(target), sys.stdout.buffer), []
+            return _write(store, view, _format(target), sys.stdout.buffer)
         with drafts.replacing(Path(target)) as file:
-            return _write(store, view, _format(target), file), []
+            return _write(store, view, _format(target), file)
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -118,11 +118,11 @@ def _check_file(path: Path) -> None:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _write(store: Store, view: View, suffix: str, file: BinaryIO) -> int:
+def _write(store: Store, view: View, suffix: str, file: BinaryIO) -> tuple[int, list[str]]:
     if suffix == _WARC:
         from crawler.export.warc import write_warc
 
         with store.outputs() as outputs:
-            return write_warc(outputs.pages(), file)
+            return write_warc(outputs.exchanges(), file, store.name)
     with view.open(store) as source:
-        return _FORMATS[suffix](source, file)
+        return _FORMATS[suffix](source, file), []

@@ -1,42 +1,126 @@
-"""Stored responses as a WARC file."""
+"""Stored responses, and the requests for them, as a WARC 1.1 file."""
 
+import base64
+import hashlib
 import io
-import uuid
+import json
 from collections.abc import Iterator
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from http.client import responses
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple, Self
 
 from warcio.statusandheaders import StatusAndHeaders
 from warcio.warcwriter import WARCWriter
 
 from crawler import urls
-from crawler.records.page import Page
+from crawler.export import redaction
+from crawler.export.redaction import Headers
+from crawler.records.page import Page, turns_to_get
+from crawler.store.responses import Exchange
 
 # Bodies are stored decoded, so these would now be false.
 _FRAMING = ("content-encoding", "transfer-encoding", "content-length")
+_SPECIFICATION = "https://iipc.github.io/warc-specifications/specifications/warc-format/warc-1.1/"
 
 
-def write_warc(pages: Iterator[tuple[Page, float]], file: BinaryIO) -> int:
-    writer, count = WARCWriter(file, gzip=True), 0
-    for count, (page, fetched) in enumerate(pages, 1):
-        url = urls.without_userinfo(page.url)
-        headers = {"content-length": str(len(page.content))}
-        if page.rendered:
-            headers["content-type"] = "text/html; charset=utf-8"
-        kept = [(n, v) for n, v in page.headers if n not in _FRAMING and n not in headers]
-        status = f"{page.status} {responses.get(page.status, 'Unknown')}"
-        identity = uuid.uuid5(uuid.NAMESPACE_URL, f"{url} {fetched} {count}")
-        record = writer.create_warc_record(
-            url,
-            "response",
-            payload=io.BytesIO(page.content),
-            length=len(page.content),
-            http_headers=StatusAndHeaders(status, [*kept, *headers.items()], protocol="HTTP/1.1"),
-            warc_headers_dict={
-                "WARC-Record-ID": f"<{identity.urn}>",
-                "WARC-Date": f"{datetime.fromtimestamp(fetched, UTC):%Y-%m-%dT%H:%M:%SZ}",
-            },
+class _Verbatim(StatusAndHeaders):  # type: ignore[misc]
+    """warcio would percent-encode the bytes that are not ASCII."""
+
+    def compute_headers_buffer(self, header_filter: object = None) -> None:
+        self.headers_buff = self.to_bytes(encoding="latin-1")
+
+
+class _Request(NamedTuple):
+    method: str
+    headers: Headers
+    body: bytes
+
+    @classmethod
+    def of(cls, spec: str | None) -> Self:
+        fields = json.loads(spec or "{}")
+        headers, body = fields.get("headers", {}), base64.b64decode(fields.get("body", ""))
+        sent = [(n, v.encode().decode("latin-1")) for n, v in redaction.request_headers(headers)]
+        body = body and redaction.request_body(body, headers.get("Content-Type", ""))
+        return cls(fields.get("method", "GET"), sent, body)
+
+    def after(self, status: int) -> "_Request":
+        if not turns_to_get(self.method, status):
+            return self
+        return _Request("GET", [pair for pair in self.headers if pair[0] != "Content-Type"], b"")
+
+
+def write_warc(exchanges: Iterator[Exchange], file: BinaryIO, job: str) -> tuple[int, list[str]]:
+    """Returns the number of responses, and notes for the user."""
+    archive, missing = _Archive(file, job), 0
+    for spec, page, fetched in exchanges:
+        request = _Request.of(spec)
+        for hop in page.history:
+            archive.add(request, Page(*hop), io.BytesIO(), fetched)
+            request = request.after(hop.status)
+        if not page.url:  # a trail
+            continue
+        with ExitStack() as opened:
+            if content := _content(page, _is_download(spec), opened):
+                archive.add(request, page, content, fetched)
+            else:
+                missing += 1
+    note = f"downloads left out, since their files are missing or altered: {missing:,}"
+    return archive.count, [note] if missing else []
+
+
+def _is_download(spec: str | None) -> bool:
+    return "name" in json.loads(spec or "{}")
+
+
+def _content(page: Page, is_download: bool, opened: ExitStack) -> BinaryIO | None:
+    if not page.file:
+        return None if is_download and page.status < 300 else io.BytesIO(page.content)
+    try:
+        file = opened.enter_context(open(page.file.path, "rb"))  # noqa: SIM115
+    except OSError:
+        return None
+    return file if hashlib.file_digest(file, "sha256").hexdigest() == page.file.sha256 else None
+
+
+class _Archive:
+    def __init__(self, file: BinaryIO, job: str) -> None:
+        self.count = 0
+        self._writer = WARCWriter(file, gzip=True, warc_version="1.1")
+        about = {"software": "crawler", "format": "WARC File Format 1.1"}
+        about |= {"conformsTo": _SPECIFICATION, "isPartOf": job}
+        info = self._writer.create_warcinfo_record(None, about)
+        self._info = info.rec_headers["WARC-Record-ID"]
+        self._writer.write_record(info)
+
+    def add(self, request: _Request, page: Page, content: BinaryIO, fetched: float) -> None:
+        url, size = redaction.url(page.url), content.seek(0, io.SEEK_END)
+        content.seek(0)
+        date = f"{datetime.fromtimestamp(fetched, UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+        fields = {"WARC-Date": date, "WARC-Warcinfo-ID": self._info}
+        create, body = self._writer.create_warc_record, request.body
+        asked = _request_head(request, url)
+        answered = _response_head(page, size)
+        self._writer.write_request_response_pair(
+            create(url, "request", io.BytesIO(body), len(body), "", fields, http_headers=asked),
+            create(url, "response", content, size, "", fields, http_headers=answered),
         )
-        writer.write_record(record)
-    return count
+        self.count += 1
+
+
+def _request_head(request: _Request, url: str) -> _Verbatim:
+    headers = [("Host", urls.host(url)), *request.headers]
+    if request.body:
+        headers.append(("Content-Length", str(len(request.body))))
+    return _Verbatim(f"/{url.split('/', 3)[3]} HTTP/1.1", headers, protocol=request.method)
+
+
+def _response_head(page: Page, size: int) -> _Verbatim:
+    status, ours, dropped = page.status, {"content-length": str(size)}, {*_FRAMING}
+    if page.rendered:
+        ours["content-type"] = "text/html; charset=utf-8"
+    if page.file and status == 206:  # the last part of a download that is now whole
+        status, dropped = 200, dropped | {"content-range"}
+    kept = [(n, v) for n, v in page.headers if n not in dropped and n not in ours]
+    headers = [*redaction.response_headers(kept), *ours.items()]
+    return _Verbatim(f"{status} {responses.get(status, 'Unknown')}", headers, protocol="HTTP/1.1")

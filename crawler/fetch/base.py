@@ -6,7 +6,7 @@ from enum import Enum
 
 from crawler.fetch.downloads import FileDownload
 from crawler.hosts.scheduler import Slot
-from crawler.records.page import Page
+from crawler.records.page import Hop, Page
 from crawler.records.work import Claim
 from crawler.spider.request import Request
 
@@ -32,7 +32,7 @@ class Fetch:
     local: bool = False  # a private host led here, so this may be one too
     strayed: bool = False  # it has left the site that it was meant for
     cookie_scope: str | None = None  # the only site that may get its cookies
-    redirects: list[Page] = field(default_factory=list)  # those that led here
+    redirects: list[Hop] = field(default_factory=list)  # those that led here
     # The layers fill these in.
     epoch: int = 0  # the login under which it began
     cookie: str | None = None

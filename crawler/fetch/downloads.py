@@ -22,7 +22,7 @@ from pathvalidate import sanitize_filename
 from crawler.errors import Halted, Postponed, Retry, Wait
 from crawler.fetch import bodies
 from crawler.fetch.backends.base import Fault, NetworkError
-from crawler.records.page import Page
+from crawler.records.page import Page, SavedFile
 from crawler.text import printable
 
 _MAX_STEM = 150  # bytes
@@ -126,9 +126,10 @@ class FileDownload:
         _sync(self._folder)
 
     async def describe(self, page: Page) -> dict[str, Any]:
-        """The fields of its item."""
+        """The fields of its item. The page is told where its content is."""
         with (path := self.path(page)).open("rb") as file:
             checksum = await asyncio.to_thread(hashlib.file_digest, file, "sha256")
+        page.file = SavedFile(str(path.absolute()), checksum.hexdigest())
         return {"path": str(path), "size": path.stat().st_size, "sha256": checksum.hexdigest()}
 
     def _file_name(self, page: Page) -> str:

@@ -5,11 +5,11 @@ from string import punctuation
 from urllib.parse import quote
 
 from crawler import urls
-from crawler.errors import Fail, Postponed, Retry, Skip
+from crawler.errors import Fail, Postponed, Retry, Setback, Skip
 from crawler.fetch.base import Fetch, Send
 from crawler.fetch.context import Context
 from crawler.hosts.health import is_stranded
-from crawler.records.page import Page
+from crawler.records.page import Page, turns_to_get
 from crawler.text import without_secrets
 
 _MAX_REDIRECTS = 20
@@ -21,15 +21,28 @@ class Redirects:
         self._scheduler, self._rules = context.scheduler, context.hooks.rules
 
     async def send(self, first: Fetch) -> Page:
-        fetch, page = first, await self._below(first)
+        page = await self._below(first)
         if not page.is_redirect or (first.claim and self._rules.accepts(page.status)):
             return page
+        try:
+            page = await self._to_the_end(first, page)
+        except Setback as setback:
+            if setback.page:
+                setback.page.history = [*first.redirects]
+            elif first.claim:
+                setback.trail = Page.trail([*first.redirects])
+            raise
+        page.history = [*first.redirects]
+        return page
+
+    async def _to_the_end(self, first: Fetch, page: Page) -> Page:
+        fetch = first
         been: set[tuple[str, str, frozenset[str]]] = set()
         cookies: frozenset[str] = frozenset()  # a page may well answer otherwise with a new one
         for _ in range(_MAX_REDIRECTS):
             been.add((fetch.request.method, fetch.request.url, cookies))
             cookies |= {value for name, value in page.headers if name == "set-cookie"}
-            first.redirects.append(page)
+            first.redirects.append(page.as_hop())
             fetch = _follow(fetch, page)
             url = fetch.request.url
             if (fetch.request.method, url, cookies) in been:
@@ -76,8 +89,7 @@ def _follow(fetch: Fetch, page: Page) -> Fetch:
     if flaw := urls.flaw(url):
         raise Skip(f"redirect: {flaw}", url[:200])
     request = before.at(url)
-    is_get = before.method != "HEAD" if page.status == 303 else before.method == "POST"
-    if is_get and page.status <= 303:
+    if turns_to_get(before.method, page.status):
         request.method, request.body = "GET", b""
         request.headers = {n: v for n, v in before.headers.items() if not n.startswith("Content-")}
     downgraded = (urls.scheme(before.url), urls.scheme(url)) == ("https", "http")

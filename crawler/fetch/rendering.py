@@ -49,4 +49,6 @@ class Rendering:
             return await self._assets(fetch)
 
         actions = self._hooks.actions(request)
-        return await self._browser.render(document, load, request.wait_for, actions)
+        page = await self._browser.render(document, load, request.wait_for, actions)
+        page.history = document.history
+        return page

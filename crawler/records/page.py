@@ -1,7 +1,7 @@
 """What a server answered, and its stored form."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any, NamedTuple, Self
@@ -12,6 +12,37 @@ if sys.version_info >= (3, 14):
     from compression import zstd as zstd
 else:
     from backports import zstd as zstd
+
+
+class Hop(NamedTuple):
+    """A redirect that was followed. Its body is not kept."""
+
+    url: str
+    status: int
+    headers: list[tuple[str, str]]
+
+
+class SavedFile(NamedTuple):
+    path: str
+    sha256: str
+
+
+class _Extras(msgspec.Struct, omit_defaults=True, frozen=True):
+    """What few pages have. Each is a field of `Page` too, and a new one needs a default."""
+
+    history: Sequence[Hop] = ()
+    file: SavedFile | None = None
+
+
+class _Head(NamedTuple):
+    url: str
+    status: int
+    headers: list[tuple[str, str]]
+    rendered: bool
+    extras: _Extras = _Extras()
+
+
+_decode_head = msgspec.json.Decoder(_Head).decode
 
 
 class PackedPage(NamedTuple):
@@ -25,6 +56,11 @@ class StoredPage(NamedTuple):
     work: int
     head: str
     body: bytes
+    trail: str | None = None  # the head of the row that redirects to it
+
+    @property
+    def history(self) -> Sequence[Hop]:
+        return _decode_head(self.trail or self.head).extras.history
 
 
 @dataclass(slots=True)
@@ -36,6 +72,13 @@ class Page:
     headers: list[tuple[str, str]] = field(default_factory=list)
     content: bytes = b""
     rendered: bool = False  # the content is a browser's DOM in UTF-8, whatever it declares
+    history: Sequence[Hop] = ()
+    file: SavedFile | None = None  # holds a download's content
+
+    @classmethod
+    def trail(cls, history: Sequence[Hop]) -> Self:
+        """What a row stores if its redirects led to another row's response, or to none."""
+        return cls("", 0, history=history)
 
     def header(self, name: str) -> str | None:
         for present, value in self.headers:
@@ -47,16 +90,34 @@ class Page:
     def is_redirect(self) -> bool:
         return self.status in (301, 302, 303, 307, 308) and self.header("location") is not None
 
+    def as_hop(self) -> Hop:
+        return Hop(self.url, self.status, _without_cookies(self.headers))
+
     def head(self) -> str:
-        # Cookies have their own table. Leaving them out here keeps them out of WARC exports.
-        headers = [pair for pair in self.headers if pair[0] != "set-cookie"]
-        return msgspec.json.encode([self.url, self.status, headers, self.rendered]).decode()
+        head: list[object] = [self.url, self.status, _without_cookies(self.headers), self.rendered]
+        if self.history or self.file:
+            head.append(_Extras(self.history, self.file))
+        return msgspec.json.encode(head).decode()
 
     @classmethod
     def unpack(cls, packed: PackedPage | StoredPage) -> Self:
-        url, status, headers, rendered = msgspec.json.decode(packed.head)
-        pairs = [(name, value) for name, value in headers]
-        return cls(url, status, pairs, packed.body and zstd.decompress(packed.body), rendered)
+        url, status, headers, rendered, extras = _decode_head(packed.head)
+        content = packed.body and zstd.decompress(packed.body)
+        return cls(url, status, headers, content, rendered, extras.history, extras.file)
+
+
+def is_trail(head: str) -> bool:
+    return head.startswith('["",')
+
+
+def turns_to_get(method: str, status: int) -> bool:
+    """Whether a redirect of this status is followed by a GET, without the request's body."""
+    return method != "HEAD" if status == 303 else method == "POST" and status < 303
+
+
+def _without_cookies(headers: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """They have their own table."""
+    return [pair for pair in headers if pair[0] != "set-cookie"]
 
 
 def pack(pages: list[Page]) -> Iterator[PackedPage]:

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from selectolax.lexbor import LexborNode
 
@@ -17,6 +17,11 @@ from crawler.spider.request import Callback, Request
 
 if TYPE_CHECKING:
     import httpx
+
+
+class Redirect(NamedTuple):
+    url: str
+    status: int
 
 
 class Response(Searchable):
@@ -51,6 +56,11 @@ class Response(Searchable):
         return httpx.Headers(
             [(n.encode("latin-1"), v.encode("latin-1")) for n, v in self._page.headers]
         )
+
+    @property
+    def history(self) -> list[Redirect]:
+        """The redirects that led here, from the first."""
+        return [Redirect(urls.without_userinfo(hop.url), hop.status) for hop in self._page.history]
 
     @property
     def encoding(self) -> str:

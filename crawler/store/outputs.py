@@ -8,7 +8,6 @@ import sqlalchemy as sa
 
 from crawler import jsontext
 from crawler.errors import UsageError
-from crawler.records.page import Page
 from crawler.store import changes, joined, responses, runs, versions
 from crawler.store.rows import JobRow
 from crawler.store.schema import items
@@ -55,7 +54,7 @@ class Outputs:
     def with_input(self) -> Iterator[str]:
         return joined.with_input(self._tx, self._job)
 
-    def pages(self) -> Iterator[tuple[Page, float]]:
+    def exchanges(self) -> Iterator[responses.Exchange]:
         return responses.every(self._tx, self._job.id)
 
 

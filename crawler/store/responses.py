@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from crawler.records.page import PackedPage, Page, StoredPage
-from crawler.records.work import DOWNLOAD, Claim, Mode, State
+from crawler.records.page import PackedPage, Page, StoredPage, is_trail
+from crawler.records.work import Claim, Mode, State
 from crawler.store.schema import responses, work
 from crawler.store.transaction import Transaction, chunks
 
@@ -18,6 +18,12 @@ _PAGE = (
     .where(responses.c.work == sa.bindparam("work"))
     .order_by(responses.c.part)
 )
+
+
+class Exchange(NamedTuple):
+    spec: str | None  # of its request
+    page: Page
+    fetched: float
 
 
 class _Part(NamedTuple):
@@ -49,22 +55,30 @@ def attach(tx: Transaction, claims: list[Claim]) -> list[Claim]:
         found |= {id_: StoredPage(id_, head, body or b"") for id_, head, body in rows}
     if not found:
         return claims
-    return [
-        claim._replace(stored=found.get(claim.id) or found.get(claim.landing)) for claim in claims
-    ]
+    return [c._replace(stored=_response(found.get(c.id), found.get(c.landing))) for c in claims]
+
+
+def _response(own: StoredPage | None, landing: StoredPage | None) -> StoredPage | None:
+    if own and not is_trail(own.head):
+        return own
+    if landing and not is_trail(landing.head):
+        return landing._replace(trail=own.head if own else None)
+    return None
 
 
 def one(tx: Transaction, work_id: int) -> PackedPage | None:
     parts = tx.execute(_PAGE, {"work": work_id}).all()
-    return PackedPage(parts[0].head, b"".join(part.body for part in parts)) if parts else None
+    if not parts or is_trail(parts[0].head):
+        return None
+    return PackedPage(parts[0].head, b"".join(part.body for part in parts))
 
 
-def every(tx: Transaction, job: int) -> Iterator[tuple[Page, float]]:
-    """Each with the time at which it was fetched."""
-    query = sa.select(responses).join(work, work.c.id == responses.c.work)
-    query = query.where(work.c.job == job, work.c.step != DOWNLOAD, work.c.state != State.GONE)
+def every(tx: Transaction, job: int) -> Iterator[Exchange]:
+    """Trails too."""
+    query = sa.select(responses, work.c.spec).join(work, work.c.id == responses.c.work)
+    query = query.where(work.c.job == job, work.c.state != State.GONE)
     ordered = tx.stream(query.order_by(responses.c.work, responses.c.part), rows=16)
     for _, group in groupby(ordered, lambda row: row.work):
         parts = [*group]
         packed = PackedPage(parts[0].head, b"".join(part.body for part in parts))
-        yield Page.unpack(packed), parts[0].fetched
+        yield Exchange(parts[0].spec, Page.unpack(packed), parts[0].fetched)

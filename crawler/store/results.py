@@ -1,8 +1,9 @@
 """Settling finished attempts: the row's new state, its items, its response and its history."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
-from crawler.records.page import PackedPage
+from crawler.records.page import PackedPage, Page, pack
 from crawler.records.work import DOWNLOAD, Item, Mode, Outcome, State, stage_queue
 from crawler.store import responses, versions
 from crawler.store.ledger import Ledger
@@ -123,6 +124,12 @@ def keep(
             items[owner] = claim.depth, outcome.items
         if keeper and outcome.page:
             pages[keeper] = packed[claim.id]
+        if keeper != claim.id and outcome.page and outcome.page.history:
+            # Many URLs may redirect to one page, so each keeps its own way there.
+            pages.setdefault(claim.id, *pack([Page.trail(outcome.page.history)]))
+            if keeper:
+                head = replace(outcome.page, history=()).head()
+                pages[keeper] = pages[keeper]._replace(head=head)
     responses.replace(ledger.tx, pages, replaced_pages)
     versions.replace_links(ledger, walk.run, links, replaced)
     versions.replace_items(ledger, walk.run, items, replaced)

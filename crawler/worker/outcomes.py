@@ -75,8 +75,12 @@ class Outcomes:
             outcome.tallies = Tallies({("failures", kind): 1})
             news = self._is_news(outcome.cause)
             self._log(logging.ERROR if news else logging.INFO, "failed", outcome)
-        if outcome.state > State.DONE and isinstance(error, Setback) and error.page:
-            outcome.page = error.page if self._settings.keep_responses else None
+        if (
+            outcome.state > State.DONE
+            and isinstance(error, Setback)
+            and (error.page or error.trail)
+        ):
+            outcome.page = (error.page or error.trail) if self._settings.keep_responses else None
             outcome.mode = max(mode, Mode.AGAIN)
         return outcome
 

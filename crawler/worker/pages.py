@@ -1,5 +1,6 @@
 """Doing one page: get its response, by whichever road, and run its callback."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -79,6 +80,7 @@ class Pages:
         request, stored = fetch.request, claim.stored
         if claim.mode == Mode.REPLAY:
             page = await self._whole(stored)
+            page.history = stored.history if stored else ()
             if ending := self._unparsed(claim, started, page):
                 return ending
             is_own = stored and stored.work == claim.id
@@ -89,7 +91,7 @@ class Pages:
             fetch.previous = _head(stored)
         page = await self._send(fetch)
         if from_store := _confirms(page, fetch.previous):
-            page = await self._whole(stored)
+            page = replace(await self._whole(stored), history=page.history)
         elif ending := self._unparsed(claim, started, page):
             return ending
         final_url = fetch.final_url or request.url
@@ -165,6 +167,7 @@ class Pages:
             self._outcomes.warn_of_traps(yields.tallies)
         outcome.fetched, outcome.from_store = claim.mode != Mode.REPLAY, from_store
         is_in_place = from_store and not target and claim.stored and claim.stored.work == claim.id
+        is_in_place = is_in_place and claim.stored and [*claim.stored.history] == [*page.history]
         if (keeps or from_store) and not is_in_place:
             outcome.page = page
         return outcome

@@ -84,6 +84,7 @@ def reports(project):
         told["responses"] = {
             record.rec_headers["WARC-Target-URI"]: record.content_stream().read()
             for record in ArchiveIterator(file)
+            if record.rec_type == "response"
         }
     return told
 
