@@ -40,7 +40,7 @@ class Shapes:
     def add(self, url: str) -> None:
         path, mark, query = url.partition("?")
         scheme, _, host, *parts = path.split("/", _LEVELS + 2)
-        node = self._child(self._root, f"{scheme}://{host.rpartition('@')[2]}", is_origin=True)
+        node = self._child(self._root, f"{scheme}//{host.rpartition('@')[2]}", is_origin=True)
         for part in parts:
             node = node.children.get(part) or self._child(node, part)
             if node.only != part:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from crawler.records.rounds import HORIZON, Demand, Share
-from crawler.records.work import Claim, State, stage_of
+from crawler.records.work import LAST, Claim, State, stage_of
 from crawler.settings import Settings
 from crawler.store import rows
 from crawler.store.ledger import Ledger, Queue
@@ -132,7 +132,19 @@ class Sharing:
         for chunk in chunks(self._amounts.items(), 8):
             union = " UNION ALL ".join(f"SELECT * FROM ({first}) q{n}" for n in range(len(chunk)))
             found += map(_ClaimRow._make, tx.sql(union, chain(*chunk)).fetchall())
-        return _take(self._ledger, self._worker, found, State.READY)
+        return _take(self._ledger, self._worker, self._real_pages_first(found), State.READY)
+
+    def _real_pages_first(self, found: list[_ClaimRow]) -> list[_ClaimRow]:
+        """Those put last wait while their host has others in hand, which may lead to more."""
+        if not (trapped := {row.queue for row in found if row.place == -LAST}):
+            return found
+        held = (work.c.job == self._ledger.job, work.c.state == State.CLAIMED)
+        query = sa.select(work.c.queue).where(
+            *held, work.c.queue.in_(trapped), work.c.place < -LAST
+        )
+        busy = {*self._ledger.tx.execute(query).scalars()}
+        busy |= {row.queue for row in found if row.place < -LAST}
+        return [row for row in found if row.place != -LAST or row.queue not in busy]
 
 
 def _take(ledger: Ledger, worker: int, found: Sequence[_ClaimRow], state: State) -> list[Claim]:
