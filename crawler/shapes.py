@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 _ANY = "*"
+_SEVERAL = "?*&*"
 _SIBLINGS = 24
 _QUERIES = 5  # sets of several parameters that are told apart under one path
 _LEVELS = 8
@@ -69,7 +70,7 @@ def _count(node: _Node, query: str, count: int, example: str) -> None:
     queries = node.queries
     if query not in queries and query:
         several = "&" in query
-        general, most = ("?*&*", _QUERIES) if several else ("?*", _SIBLINGS)
+        general, most = (_SEVERAL, _QUERIES) if several else ("?*", _SIBLINGS)
         alike = [one for one in queries if one and ("&" in one) == several]
         if general in queries or query == general or len(alike) >= most:
             for one in alike:
@@ -102,5 +103,10 @@ def _merge(into: _Node, other: _Node) -> None:
 def _leaves(node: _Node, path: str) -> Iterator[tuple[str, int, str]]:
     for query, (count, example) in node.queries.items():
         yield path + query, int(count), str(example)
+    # Filters on many sibling pages are one shape, so that one `skip` ends them.
+    filtered = [child for child in node.children.values() if _SEVERAL in child.queries]
+    if len(filtered) > 2:
+        counts, examples = zip(*(child.queries.pop(_SEVERAL) for child in filtered), strict=True)
+        yield f"{path}/{_ANY}{_SEVERAL}", sum(map(int, counts)), str(examples[0])
     for child in node.children.values():
         yield from _leaves(child, f"{path}/{_ANY if child.only is None else child.only}")

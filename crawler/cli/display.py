@@ -154,7 +154,7 @@ def pending(groups: list[Facts], commands: Commands) -> list[str]:
     if rest := groups[_SHAPES:]:
         lines.append(f"and {sum(g['count'] for g in rest):,} more in {count(len(rest), 'shape')}")
     if pattern := groups[0]["pattern"]:
-        lines.append(f"To skip the first: {commands.of('skip', '--match', pattern)}")
+        lines.append(f"To skip a shape: {commands.of('skip', '--match', pattern)}")
     return lines
 
 
