@@ -107,9 +107,9 @@ def test_the_life_of_a_crawl(project, site, item_key):
         bodies = {
             r.rec_headers["WARC-Target-URI"]: r.content_stream().read()
             for r in ArchiveIterator(file)
-            if r.rec_type == "response" and r.http_headers.get_statuscode() == "200"
+            if r.rec_type == "response"
         }
-    assert (len(bodies), bodies[site.url("/0")]) == (8, shop.pages["/0"].encode())
+    assert (len(bodies), bodies[site.url("/0")]) == (10, shop.pages["/0"].encode())
     for suffix in ("jsonl", "json", "csv", "xlsx"):
         project.crawl("export", "job", "-o", f"out.{suffix}")
         assert read_back(Path(f"out.{suffix}")) == [
