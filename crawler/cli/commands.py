@@ -165,6 +165,15 @@ def runs(options: Namespace) -> int:
     return 0
 
 
+def report(options: Namespace) -> int:
+    from crawler.report import write
+
+    with _store(options) as store:
+        write(store, options.output, Commands(options).of)
+    print(printable(f"Wrote {options.output}."), file=sys.stderr)
+    return 0
+
+
 def accept(options: Namespace) -> int:
     with _store(options) as store:
         run = store.accept()
@@ -222,6 +231,7 @@ COMMANDS: dict[str, Callable[[Namespace], int]] = {
     "pending": pending,
     "skip": skip,
     "runs": runs,
+    "report": report,
     "accept": accept,
     "prune": prune,
     "list": list_jobs,

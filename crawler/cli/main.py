@@ -59,6 +59,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     pending = command("pending", "show the queue, grouped by the shape of its URLs")
     skip = command("skip", "skip the pages that match a pattern, queued and future")
     runs = command("runs", "list the first crawl and the refreshes, with what each changed")
+    report = command("report", "write a page that shows how a job is doing")
     command("accept", "accept a run that was held")
     prune = command("prune", "forget old runs, and give the disk back")
     command("list", "list the jobs under ./spiders/", of_job=False)
@@ -109,6 +110,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     add("--with-input", action="store_true", help="each row of the input, with its result")
     export.add_argument("--since", type=int, metavar="RUN", help="with --changes: since this run")
     skip.add_argument("--match", metavar="PATTERN", required=True, help="as in '/search?*'")
+    report.add_argument("-o", "--output", metavar="FILE.html", required=True, help="the page")
     prune.add_argument("--keep", type=int, metavar="N", required=True, help="runs to keep")
     new.add_argument("name", metavar="NAME")
     for parser in (new, shell):

@@ -11,6 +11,7 @@ from crawler.records.work import State
 from crawler.store import jobs, membership, redo, reports, runs, steering, walks
 from crawler.store.database import Database
 from crawler.store.outputs import Outputs
+from crawler.store.overview import Overview, overview
 from crawler.store.reports import Record
 from crawler.store.rows import JobRow, RunRow
 from crawler.store.transaction import Transaction
@@ -87,6 +88,10 @@ class Store:
         with self._db.snapshot() as tx:
             job = self._now(tx)
             return [runs.describe(tx, job, run) for run in runs.every(tx, job.id)]
+
+    def overview(self) -> Overview:
+        self.job()
+        return self._db.read(lambda tx: overview(self._db, tx, self._now(tx)))
 
     def latest_run(self) -> RunRow:
         return self._db.read(lambda tx: runs.latest(tx, self._now(tx)))

@@ -59,8 +59,8 @@ class _Removed(NamedTuple):
     removed: int | None
 
 
-def visible(run: int) -> sa.ColumnElement[bool]:
-    return sa.and_(items.c.added <= run, sa.or_(items.c.removed.is_(None), items.c.removed > run))
+def visible(run: int, table: sa.FromClause = items) -> sa.ColumnElement[bool]:
+    return sa.and_(table.c.added <= run, sa.or_(table.c.removed.is_(None), table.c.removed > run))
 
 
 def replace_items(

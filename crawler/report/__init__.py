@@ -1,0 +1,26 @@
+"""A job's report: one page of HTML that needs no network and no script."""
+
+from pathlib import Path
+
+from crawler.errors import Halted, UsageError
+from crawler.export import drafts
+from crawler.report.page import page
+from crawler.report.verdict import Command
+from crawler.store.store import Store
+from crawler.text import redact_address
+
+
+def write(store: Store, target: str, command: Command) -> None:
+    """Whole or not at all. `command` spells the commands that the page suggests."""
+    path, refusal = Path(target), f"cannot write {redact_address(target)}"
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"{refusal}: a report's name must end in .html")
+    if not path.parent.is_dir():
+        raise UsageError(f"{refusal}: its folder does not exist")
+    if path.is_dir():
+        raise UsageError(f"{refusal}: it is a folder")
+    try:
+        with drafts.replacing(path) as file:
+            file.write(page(store.overview(), command).encode())
+    except OSError as error:
+        raise Halted(f"{refusal}: {error.strerror}") from None

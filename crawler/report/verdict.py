@@ -1,0 +1,83 @@
+"""What a reader must know first, and what to do about it."""
+
+from collections.abc import Callable, Iterator
+
+from crawler.report.markup import Content, Html, count, join, tag
+from crawler.store.overview import Overview
+
+Command = Callable[..., str]  # from a command's name and further words to its whole line
+
+_HOSTS = 5
+_MARKS = {"bad": "!", "open": "…", "good": "✓"}
+
+
+def verdict(facts: Overview, command: Command) -> tuple[str, Html]:
+    """The gravest finding in a word, and all of them in full."""
+    findings = [*_findings(facts, command)] or [_ending(facts)]
+    return findings[0][1], join(*(_box(*finding) for finding in findings))
+
+
+def advice(purpose: str, line: str) -> Html:
+    return tag("p", f"{purpose}: ", tag("code", line, class_="command"))
+
+
+def _box(tone: str, word: str, headline: str, body: Html) -> Html:
+    mark = tag("span", _MARKS[tone], class_="mark", aria_hidden="true")
+    return tag("div", tag("h2", mark, f"{word}: {headline}"), body, class_=f"verdict {tone}")
+
+
+def _findings(facts: Overview, command: Command) -> Iterator[tuple[str, str, str, Html]]:
+    status, run = facts.status, facts.status["run"]
+    unit, left = unit_of(facts), status["pending"] + status["processing"]
+    if facts.held:
+        headline = f"readers still get run {facts.accepted.run}, not run {run['run']}"
+        accept = advice("If the loss is real", command("accept"))
+        mend = None if status["stages"] else advice("If you mend the spider", command("reparse"))
+        yield "bad", "Held", headline, join(tag("ul", *_drops(facts)), mend, accept)
+    if status["failed"]:
+        worst = facts.failures[0]
+        cause = tag("p", "The commonest cause is ", tag("b", worst.cause), f" ({worst.amount:,}).")
+        ended = status["done"] + status["failed"] + status["skipped"]
+        headline = f"{status['failed']:,} of {count(ended, unit)}"
+        yield "bad", "Failures", headline, join(cause, advice("To try again", command("retry")))
+    stale = None
+    if run["run"] > 1 and run["state"] == "running":
+        stale = tag("p", f"Readers get run {facts.accepted.run} until run {run['run']} ends.")
+    resume = join(stale, advice("To resume", command("")))
+    if status["workers"]:
+        headline = f"{count(left, unit)} to go, with {count(len(status['workers']), 'worker')}"
+        yield "open", "Running", headline, join(stale)
+    elif hosts := facts.waiting_for:
+        names = tag("p", ", ".join(hosts[:_HOSTS]), ", …" * (len(hosts) > _HOSTS))
+        yield "bad", "Stranded", f"{count(len(hosts), 'host')} down or paused", join(names, resume)
+    elif left or stale or not status["seeded"]:
+        yield "open", "Stopped", f"run {run['run']} has {count(left, unit)} pending", resume
+
+
+def _drops(facts: Overview) -> Iterator[Html]:
+    for drop in facts.status["run"]["drops"]:
+        field = drop["field"]
+        what: Content = "Items" if field is None else join("Items with ", tag("b", field))
+        examples = (tag("code", example, class_="example") for example in drop["examples"])
+        yield tag(
+            "li", what, " fell from ", drop["before"], " to ", drop["after"], ", as on", *examples
+        )
+
+
+def _ending(facts: Overview) -> tuple[str, str, str, Html]:
+    status, run = facts.status, facts.status["run"]
+    if not status["items"]:
+        done = tag("p", f"{count(status['done'], unit_of(facts))} done, and nothing failed.")
+        return "open", "Empty", f"run {run['run']} finished with no items", done
+    changes = None
+    if run["run"] > 1 and run["new"] is not None:
+        changes = tag("p", "Items: {new:,} new, {changed:,} changed, {gone:,} gone.".format(**run))
+    warned = tag("p", "There are warnings below.") if status["warnings"] else None
+    blank = [name for name, amount in facts.accepted.filled.items() if not amount]
+    suspect = tag("p", "Never seen filled: ", tag("b", ", ".join(blank))) if blank else None
+    body = join(changes, suspect, warned)
+    return "good", "Fine", f"run {run['run']} finished, and nothing failed", body
+
+
+def unit_of(facts: Overview) -> str:
+    return "task" if facts.status["stages"] else "page"
