@@ -25,6 +25,7 @@ from harness import (
     synthetic_site,
 )
 from markdown_quality import WCXB, markdown
+from steering import steering
 
 PEERS = ("Scrapy", "Scrapling", "Silkworm")
 
@@ -280,6 +281,7 @@ BENCHMARKS = (
     refresh,
     linear,
     frontier,
+    steering,
     startup,
     tasks,
     export,
@@ -296,6 +298,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--sizes", type=int, nargs=2, default=[100_000, 1_000_000], help="of `refresh` and `linear`"
     )
+    parser.add_argument("--queued", type=int, default=1_000_000, help="the size of `steering`")
     parser.add_argument("--db", help="the database of `machines`")
     parser.add_argument("--wcxb", type=Path, default=WCXB, help="the pages of `markdown`")
     chosen = parser.parse_args()
