@@ -6,7 +6,7 @@ from crawler.extract.elements import Element
 from crawler.records.summary import Summary
 from crawler.spider.jobs import Batch, Spider
 from crawler.spider.request import Download, Request, Task
-from crawler.spider.response import Response
+from crawler.spider.response import Failure, Response
 from crawler.testing import parse_html
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "Download",
     "Element",
     "Fail",
+    "Failure",
     "Request",
     "Response",
     "Retry",

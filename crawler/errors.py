@@ -57,7 +57,7 @@ class BadResult(Fail):
 
 
 class DeadHost(Fail):
-    """The host has never answered, and is no longer being asked."""
+    """The host is not one to wait for, and is no longer being asked."""
 
 
 class Skip(Setback):

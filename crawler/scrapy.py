@@ -8,7 +8,6 @@ ATTRIBUTES = {
 OPTIONS = {
     "cb_kwargs": "meta",
     "dont_filter": "a key of its own",
-    "errback": "accept_statuses, or `crawl failed`",
     "cookies": "a Cookie header, or login()",
     "body": "data",
     "formdata": "data, or the fields of submit",

@@ -45,6 +45,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     max_attempts: Count = 5
     backoff_base: Seconds = 0.6
     backoff_cap: Seconds = 10
+    outages: Literal["wait", "fail"] = "wait"
     outage_patience: Seconds = 600
     max_body: Annotated[int, Meta(ge=1, le=2**40)] = 64 * 2**20
     max_depth: Annotated[int, Meta(ge=0)] | None = None

@@ -1,37 +1,97 @@
 """A broken-link checker: `crawl links -a url=https://example.com/ -o broken.csv`.
 
-Each link that answers with an error is an item, with a page that it is on. Links whose hosts do
-not answer at all are listed by `crawl failed links`.
+Each link that fails is an item, with its cause and a page that it is on. See docs/links.md.
 """
 
+import re
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import urlsplit
 
-from crawler import Request, Response, Spider, UsageError
+from crawler import Failure, Request, Response, Spider, UsageError, urls
+
+Row = dict[str, Any]
+
+PARSED = ["text/html", "application/xhtml+xml", "text/css"]
+ATTRIBUTES = {
+    "href": "a, area, link:not([rel~=preconnect i], [rel~=dns-prefetch i], [rel~=pingback i])",
+    "src": "img, script, iframe, frame, audio, video, source, track, embed, input",
+    "poster": "video",
+    "data": "object",
+    "cite": "blockquote, q, ins, del",
+    "background": "body, table, td, th",
+}
+# A URL in a srcset may have commas within it, but not at its end.
+CANDIDATE = re.compile(r"([^\s,](?:\S*[^\s,])?)(?:,+|\s[^,]*|$)")
+REFRESH = re.compile(r"""(?i)[;,]\s*(?:url\s*=\s*)?["']?([^"']+)""")
+# Comments and other strings are matched too, so that nothing within them is taken for a URL.
+STYLE = re.compile(
+    r"""(?isx) /\*.*?(?:\*/|\Z) | @namespace[^;]* | "[^"\n]*" | '[^'\n]*'
+    | (?:url\(|@import)\s* (?:"([^"\n]*)" | '([^'\n]*)') | url\(\s* ([^\s()]+)"""
+)
 
 
 class Links(Spider):
     name = "links"
     url = ""
-    accept_statuses = [status for status in range(400, 500) if status not in (408, 429)]
-    settings = {"keep_responses": False}
+    item_key = "url"
+    settings = {"keep_responses": False, "max_attempts": 3, "outages": "fail", "max_drop": 1}
 
     def start(self) -> Iterator[Request]:
         if not self.url:
             raise UsageError("say which site to check: -a url=https://example.com/")
-        yield Request(self.url)
+        yield Request(self.url, errback=self.broken, body_types=PARSED)
 
-    def parse(self, response: Response) -> Iterator[dict[str, Any] | Request]:
-        found_on = response.meta.get("found_on")
-        if response.status >= 400:
-            yield {"url": response.request.url, "status": response.status, "found_on": found_on}
-        elif "html" in response.headers.get("content-type", "") and (
-            found_on is None or site(response.url) == site(found_on)
-        ):
-            for link in response.css("a[href]"):
-                yield response.follow(link, meta={"found_on": response.url})
+    def parse(self, response: Response) -> Iterator[Row | Request]:
+        site = urls.site(response.url)
+        if site != urls.site(response.meta.get("found_on", response.url)):
+            return
+        for href in dict.fromkeys(references(response)):
+            link = response.follow(href, errback=self.broken, meta={"found_on": response.url})
+            if link.flaw == urls.INVALID:
+                yield row(href, None, link.flaw, response.url)
+                continue
+            is_own = link.flaw or urls.site(link.url) == site
+            link.callback, link.body_types = (self.parse, PARSED) if is_own else (self.outside, [])
+            yield link
+
+    def outside(self, response: Response) -> Iterator[Request]:
+        """Another site's link is sound. If it led back to this site, that page is yet unread."""
+        url, meta = response.url, response.meta
+        if urls.site(url) == urls.site(meta["found_on"]):
+            yield Request(url, errback=self.broken, meta=meta, body_types=PARSED, key=f"own {url}")
+
+    def broken(self, failure: Failure) -> Row:
+        request = failure.request
+        url = urls.without_userinfo(request.url)
+        return row(url, failure.status, failure.cause, request.meta.get("found_on"))
 
 
-def site(url: str) -> str:
-    return urlsplit(url).netloc.removeprefix("www.")
+def row(url: str, status: int | None, cause: str, found_on: str | None) -> Row:
+    return {"url": url, "status": status, "found_on": found_on, "cause": cause}
+
+
+def references(response: Response) -> Iterator[str]:
+    """What a page or a stylesheet links to or loads, as written."""
+    if not response.content:
+        return
+    if response.headers.get("content-type", "").lower().startswith("text/css"):
+        yield from in_style(response.text)
+        return
+    for name, tags in ATTRIBUTES.items():
+        yield from values(response, tags, name)
+    for candidates in values(response, "img, source", "srcset"):
+        yield from CANDIDATE.findall(candidates)
+    for content in values(response, "meta[http-equiv=refresh i]", "content"):
+        yield from REFRESH.findall(content)[:1]
+    for style in values(response, "[style]", "style"):
+        yield from in_style(style)
+    for sheet in response.css("style"):
+        yield from in_style(sheet.text())
+
+
+def values(response: Response, css: str, attribute: str) -> Iterator[str]:
+    return filter(None, (node.attrs.get(attribute) for node in response.css(css)))
+
+
+def in_style(css: str) -> Iterator[str]:
+    return (url for groups in STYLE.findall(css) for url in groups if url and url[0] != "#")

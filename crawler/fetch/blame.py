@@ -72,7 +72,8 @@ class Blame:
             if not is_passing(page.status) or self._hooks.rules.accepts(page.status):
                 evidence = self._evidence_of(request.url)
                 evidence.failing.clear()
-                if request.method == "GET" and page.status == 200 and not fetch.sink:
+                may_be_huge = fetch.sink or (request.body_types is not None and not page.content)
+                if request.method == "GET" and page.status == 200 and not may_be_huge:
                     evidence.good_url = evidence.good_url or request.url
                 return page
             wait = retry_after(page, self._clock())
@@ -96,7 +97,7 @@ class Blame:
         host, endpoint = urls.site(fetch.request.url), urls.endpoint(fetch.request.url)
         was_down = self._scheduler.queue(host).health.down_since
         health = self._scheduler.report(host, Unreachable(endpoint, fetch.sent_at))
-        if not has_answered(health, endpoint):
+        if not has_answered(health, endpoint) or self._settings.outages == "fail":
             return setback
         if not was_down:
             log.warning("%s is down (%s); its pages wait", host, setback.cause)

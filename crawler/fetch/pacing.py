@@ -27,6 +27,8 @@ class Pacing:
         host, purpose = urls.site(fetch.request.url), fetch.purpose
         health = self._scheduler.queue(host).health
         if purpose is not Purpose.DIRECT and is_dead(health, self._clock(), self._settings):
+            if health.answered:
+                raise DeadHost(f"{host} keeps failing", cause="host down")
             raise DeadHost(f"cannot connect: {host} has never answered", cause="cannot connect")
         # A browser keeps to `per_host`, but does not pause between a page's own requests.
         patient, paced = purpose in (Purpose.DIRECT, Purpose.PROBE), purpose is not Purpose.ASSET

@@ -48,7 +48,8 @@ class Wire:
         if fetch.purpose is Purpose.ROBOTS:
             limit = max(limit, 16 * robots_txt.MAX_SIZE)
         proxy = self._proxies.pick(request.url)
-        outgoing = Outgoing(method, url, headers, body, proxy, guarded, limit, fetch.sink)
+        reading = limit, fetch.sink, request.body_types
+        outgoing = Outgoing(method, url, headers, body, proxy, guarded, *reading)
         page = await self._backend.send(outgoing)
         page.url = request.url
         return page

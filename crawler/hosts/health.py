@@ -2,7 +2,8 @@
 
 A host that answers 429 or 503 is *paused* and slowed. One that stops answering gets a strike, and
 a longer pause, for each try. It is then *down* if it had ever answered, and after enough strikes
-*dead* if it had not. One good answer clears its strikes.
+*dead* if it had not. One good answer clears its strikes. With `outages = "fail"` no host is ever
+down: each is treated as one that had not answered.
 """
 
 from typing import NamedTuple
@@ -52,8 +53,9 @@ def has_answered(health: Health, endpoint: str) -> bool:
 
 
 def is_dead(health: Health, now: float, settings: Settings) -> bool:
-    """It has never answered, and we have stopped asking for a while."""
-    given_up = not health.answered and health.strikes >= max(3, settings.max_attempts)
+    """It is not one to wait for, and we have stopped asking for a while."""
+    is_awaited = health.answered and settings.outages == "wait"
+    given_up = not is_awaited and health.strikes >= max(3, settings.max_attempts)
     return given_up and now < health.paused_until + _DEAD_FOR
 
 
@@ -95,7 +97,7 @@ def _unreachable(health: Health, event: Unreachable, now: float, settings: Setti
         health = _paused(health._replace(strikes=health.strikes + 1, struck_at=now), now)
         if not is_dead(health, now, settings):
             health = _paused(health, now + max(0.05, backoff(settings, health.strikes)))
-    if worked and not health.down_since:
+    if worked and not health.down_since and settings.outages == "wait":
         health = health._replace(down_since=now, strikes=health.strikes or 1)
     return health
 

@@ -27,7 +27,7 @@ class State(IntEnum):
     CLAIMED = 2
     SUSPECT = 3  # was in flight in several crashes: runs with nothing beside it
     REPLAY = 4  # to be redone from its stored response
-    DONE = 5
+    DONE = 5  # with a cause, if it failed and its errback ended well
     FAILED = 6
     SKIPPED = 7
     # These are in no count. A link to such a row brings it back.
@@ -127,6 +127,14 @@ class Claim(NamedTuple):
     stored: StoredPage | None = None
 
 
+class Trouble(NamedTuple):
+    """How a row's last attempt failed."""
+
+    status: int | None
+    cause: str
+    error: str
+
+
 class Item(NamedTuple):
     data: str  # JSON
     key: bytes | None
@@ -160,12 +168,18 @@ class Outcome:
     items: list[Item] | None = None  # None leaves the stored items as they are
     links: bytes = b""  # the digests of all the work that it leads to; stored if `items` is
     page: Page | None = None
+    refused: Page | None = None  # the response that a failure is about, even if it is not kept
     from_store: bool = False  # its response is the stored one
     fetched: bool = False  # the site gave or confirmed its response just now
     entries: list[Entry] = field(default_factory=list)
     tallies: Tallies | None = None
     target: Entry | None = None  # the page that a redirect led to, which owns the results
     handover: tuple[str, str] | None = None  # the next stage, and its spec
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Its errback made it done, but what the page itself leads to is unknown."""
+        return self.state == State.DONE and bool(self.cause) and self.status not in NOT_THERE
 
     @classmethod
     def unstarted(cls, claim: Claim, reason: str) -> "Outcome":

@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 
 from crawler import jsontext, scrapy, urls
 from crawler.errors import UsageError
+from crawler.settings import as_list
 from crawler.text import redact
 
 Callback = Callable[..., Any] | str | None
@@ -24,6 +25,8 @@ class Request:
     `data` is a form (a mapping or pairs) or a raw body. `meta` must be JSON. Of one host's pages,
     higher `priority` goes first. `render` loads the page in a browser, which waits for the
     selector `wait_for` and runs the spider's async method `actions` on the Playwright page.
+    The method `errback` gets a `Failure` if the page fails for good. With `body_types`, a body of
+    any other media type is not downloaded, and the response has none.
     """
 
     flaw: str | None = None  # why this request will be dropped and counted
@@ -34,6 +37,7 @@ class Request:
         url: str,
         callback: Callback = None,
         *,
+        errback: Callback = None,
         method: str = "GET",
         headers: Mapping[str, str] | None = None,
         data: FormData | str | bytes | None = None,
@@ -41,6 +45,7 @@ class Request:
         meta: Mapping[str, Any] | None = None,
         priority: int = 0,
         key: str | None = None,
+        body_types: str | Sequence[str] | None = None,
         render: bool = False,
         wait_for: str | None = None,
         actions: Callback = None,
@@ -62,13 +67,14 @@ class Request:
             self.flaw = urls.INVALID
         if not isinstance(priority, int) or abs(priority) > _MAX_PRIORITY:
             raise UsageError(f"priority must be a 32-bit integer, not {priority!r}")
-        self.callback = callback
+        self.callback, self.errback = callback, errback
         self.method = method.upper()
         self.headers = {name.title(): str(value) for name, value in (headers or {}).items()}
         self.body = self._encode_body(data, json)
         self.meta = dict(meta or {})
         self.priority = int(priority)
         self.key = None if key is None else str(key)
+        self.body_types = None if body_types is None else [*map(str.lower, as_list(body_types))]
         self.render = render or wait_for is not None or actions is not None
         self.wait_for = wait_for
         self.actions = actions
@@ -126,11 +132,12 @@ class Download(Request):
         url: str,
         *,
         name: str | None = None,
+        errback: Callback = None,
         headers: Mapping[str, str] | None = None,
         meta: Mapping[str, Any] | None = None,
         priority: int = 0,
     ) -> None:
-        super().__init__(url, headers=headers, meta=meta, priority=priority)
+        super().__init__(url, errback=errback, headers=headers, meta=meta, priority=priority)
         self.name = name
 
     @property

@@ -1,8 +1,9 @@
-"""What a callback receives."""
+"""What a callback receives, and what an errback does."""
 
 import json
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from selectolax.lexbor import LexborNode
@@ -168,3 +169,14 @@ class Response(Searchable):
         if method == "POST":
             headers.setdefault("Origin", urls.origin(self.url))
         return Request(url, callback, method=method, data=body, headers=headers, **options)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """How a request ended. `error` is the full text, and `cause` the label that reports use."""
+
+    request: Request
+    status: int | None
+    cause: str
+    error: str
+    response: Response | None

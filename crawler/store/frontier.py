@@ -17,7 +17,7 @@ from crawler.records.message import Message, Verdict
 from crawler.records.page import Page, pack
 from crawler.records.rounds import Note, Reply, Round
 from crawler.records.summary import Begun
-from crawler.records.work import Claim, Entry
+from crawler.records.work import Claim, Entry, Trouble
 from crawler.settings import Settings
 from crawler.store import (
     deliveries,
@@ -25,6 +25,7 @@ from crawler.store import (
     membership,
     reports,
     responses,
+    results,
     sessions,
     steering,
     walks,
@@ -120,6 +121,9 @@ class Frontier:
     async def stored_page(self, work: int) -> Page | None:
         packed = await self._read(lambda tx: responses.one(tx, work))
         return packed and Page.unpack(packed)
+
+    def stored_trouble(self, work: int) -> Awaitable[Trouble | None]:
+        return self._read(lambda tx: results.trouble(tx, work))
 
     def notes(self, scope: str) -> Awaitable[list[Note]]:
         return self._read(lambda tx: sessions.load(tx, self._job, scope))

@@ -129,13 +129,14 @@ def _of_page(row: KnownRow, was: State, entry: Entry, walk: Walk) -> tuple[State
     if row.mode == Mode.NEW:
         return State.READY, Mode.NEW
     # A body that its callback refused may be a captcha, which no validator should vouch for.
-    was_refused = was == State.FAILED and row.mode != Mode.REVISIT
+    has_failed = was == State.FAILED or (was == State.DONE and row.cause)
+    was_refused = has_failed and row.mode != Mode.REVISIT
     return State.READY, Mode.REVISIT if asks_the_same and not was_refused else Mode.AGAIN
 
 
 def _sent(spec: str | None) -> dict[str, object]:
     """The part of a request that the site sees."""
-    return {**json.loads(spec or "{}"), "meta": None, "via": None}
+    return {**json.loads(spec or "{}"), "meta": None, "via": None, "errback": None}
 
 
 def _of_task(ledger: Ledger, row: KnownRow, was: State, entry: Entry, walk: Walk) -> State | None:

@@ -4,13 +4,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from crawler.records.page import PackedPage, Page, pack
-from crawler.records.work import DOWNLOAD, Item, Mode, Outcome, State, stage_queue
+from crawler.records.work import DOWNLOAD, Item, Mode, Outcome, State, Trouble, stage_queue
 from crawler.store import responses, versions
 from crawler.store.ledger import Ledger
 from crawler.store.reach import Walk
 from crawler.store.redirects import Landing
 from crawler.store.rows import WorkRow
 from crawler.store.schema import history, work
+from crawler.store.transaction import Transaction
 
 
 class _Settled(NamedTuple):
@@ -94,6 +95,11 @@ def settle(ledger: Ledger, walk: Walk, outcomes: list[Outcome]) -> None:
     tx.insert(history, attempts)
 
 
+def trouble(tx: Transaction, work_id: int) -> Trouble | None:
+    found = tx.lookup(Trouble, work.c.id, [work_id])
+    return next((row for row in found if row.error), None)
+
+
 def keep(
     ledger: Ledger,
     walk: Walk,
@@ -113,6 +119,8 @@ def keep(
             links[owner] = outcome.links + landing.digest if landing else outcome.links
             if is_redone:
                 replaced.add(owner)
+                if outcome.is_in_doubt:
+                    links[owner] = versions.with_past_links(ledger.tx, owner, outcome.links)
         is_outdated = outcome.items is not None and not outcome.from_store
         if is_redone and (outcome.page or landing or is_outdated):
             replaced_pages.add(keeper)

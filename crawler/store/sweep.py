@@ -2,6 +2,7 @@
 
 Nothing is gone on doubt. A page that failed, or is still pending, keeps what it had in the last
 accepted run, and so does every unreached row that its links lead to. The rest is gone.
+A failure that an errback handled has that errback's items, and keeps only what it led to.
 A reparse replays those rows in place of keeping them. Sweeping twice does what sweeping once does.
 """
 
@@ -24,8 +25,10 @@ from crawler.store.transaction import chunks
 _BATCH = 2000
 _UNREACHED = work.c.state == State.UNREACHED
 _UNFINISHED = work.c.state.in_([int(state) for state in State if state < State.DONE])
+_HANDLED = sa.and_(work.c.state == State.DONE, work.c.cause.is_not(None))
 _FAILED = sa.and_(
-    work.c.state == State.FAILED, sa.func.coalesce(work.c.status, 0).not_in(NOT_THERE)
+    sa.or_(work.c.state == State.FAILED, _HANDLED),
+    sa.func.coalesce(work.c.status, 0).not_in(NOT_THERE),
 )
 _DOUBTS = [sa.and_(work.c.url.is_not(None), which) for which in (_UNFINISHED, _FAILED)]
 
@@ -110,7 +113,8 @@ class Sweep:
     def _restore(self, ids: Iterable[int]) -> None:
         if self._job.accepted < self._job.run:
             for chunk in chunks(ids, _BATCH):
-                versions.restore(self._tx, self._job.accepted, chunk)
+                undone = self._ledger.ids(work.c.id.in_(chunk), work.c.state != State.DONE)
+                versions.restore(self._tx, self._job.accepted, [*undone])
 
     def _keep_behind(self, doubted: Sequence[int]) -> bool:
         """Keep what these pages lead to. Returns whether there is something to replay first."""
@@ -134,7 +138,8 @@ class Sweep:
         """A new page that failed has no links, but may stand for an old one, as today's cursor
         does for yesterday's. It is linked to the unreached pages that are like it."""
         tx, job = self._tx, self._job
-        mine, finished = work.c.job == job.id, sa.and_(_UNREACHED, work.c.was == State.DONE)
+        mine = work.c.job == job.id
+        finished = sa.and_(_UNREACHED, work.c.was == State.DONE, work.c.cause.is_(None))
         if not self._ledger.select(finished, limit=1):
             return []
         unaccepted = (runs.c.job == job.id, runs.c.run >= min(job.accepted + 1, job.run))
@@ -142,10 +147,11 @@ class Sweep:
         parent = work.alias()
         step_before = sa.select(parent.c.step).where(parent.c.id == work.c.parent).scalar_subquery()
         is_chain = sa.func.coalesce(step_before, work.c.step) == work.c.step
+        is_new = sa.or_(work.c.run == 0, _HANDLED), work.c.created >= since
         heirs: dict[tuple[object, ...], int] = {}
         for which in _DOUBTS:
             query = sa.select(work.c.id, work.c.step, work.c.depth, work.c.url, is_chain)
-            new = query.where(mine, which, work.c.run == 0, work.c.created >= since)
+            new = query.where(mine, which, *is_new)
             for id_, step, depth, url, in_chain in tx.stream(new):
                 likes = (
                     (step, url.partition("?")[0]),

@@ -139,11 +139,17 @@ def _links(tx: Transaction, ids: Iterable[int]) -> Iterable[_LinksRow]:
 
 
 def linked_from(tx: Transaction, ids: Iterable[int]) -> set[bytes]:
-    return {
-        row.digests[at : at + DIGEST]
-        for row in _links(tx, ids)
-        for at in range(0, len(row.digests), DIGEST)
-    }
+    return _digests(row.digests for row in _links(tx, ids))
+
+
+def with_past_links(tx: Transaction, id_: int, fresh: bytes) -> bytes:
+    """These links, and all that the row has had since the last accepted run."""
+    past = [row.digests for row in tx.lookup(_LinksRow, links.c.work, [id_])]
+    return b"".join(sorted(_digests([fresh, *past])))
+
+
+def _digests(parts: Iterable[bytes]) -> set[bytes]:
+    return {part[at : at + DIGEST] for part in parts for at in range(0, len(part), DIGEST)}
 
 
 def restore(tx: Transaction, run: int, ids: list[int]) -> None:

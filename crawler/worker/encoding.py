@@ -79,6 +79,10 @@ class Encoder:
             spec["body"] = base64.b64encode(request.body).decode()
         if request.meta:
             spec["meta"] = request.meta
+        if request.errback:
+            spec["errback"] = self._method_name(request.errback)
+        if request.body_types is not None:
+            spec["body_types"] = request.body_types
         if request.render:
             actions = request.actions and self._method_name(request.actions)
             spec |= {"render": True, "wait_for": request.wait_for, "actions": actions}

@@ -17,6 +17,13 @@ _MAX_CAUSE = 80
 _KINDS_SHOWN = 20
 
 
+def abridged(text: str) -> str:
+    """An error as it is stored."""
+    if len(text) > _MAX_ERROR:
+        text = f"{text[: _MAX_ERROR // 2]}\n...\n{text[-_MAX_ERROR // 2 :]}"
+    return presentable(text)
+
+
 class Outcomes:
     """With a broker, a retry is `READY` for its delayed message, and its wait is exact."""
 
@@ -52,13 +59,11 @@ class Outcomes:
             state = State.WAITING if due else State.READY
             return Outcome(claim, state, claim.attempts, mode, cause=error.cause, due=due)
         cause, text = explain(error)
-        if len(text) > _MAX_ERROR:
-            text = f"{text[: _MAX_ERROR // 2]}\n...\n{text[-_MAX_ERROR // 2 :]}"
         if isinstance(error, Setback):
             status = error.status or status
         outcome = Outcome(claim, State.FAILED, attempts, mode, started, now, status)
         outcome.cause = presentable(cause.partition("\n")[0])[:_MAX_CAUSE]
-        outcome.error = presentable(text)
+        outcome.error = abridged(text)
         kind = outcome.cause.partition(":")[0]
         judged = Fail() if final else error
         wait = wait_after(self._settings, judged, attempts, jitter=not self._brokered)
@@ -73,16 +78,25 @@ class Outcomes:
             self._log(logging.WARNING if news else logging.INFO, "will retry", outcome)
         else:
             outcome.tallies = Tallies({("failures", kind): 1})
-            news = self._is_news(outcome.cause)
-            self._log(logging.ERROR if news else logging.INFO, "failed", outcome)
+            if not claim.url:  # a page has its errback yet to run
+                self.report(outcome)
         if (
             outcome.state > State.DONE
             and isinstance(error, Setback)
             and (error.page or error.trail)
         ):
+            outcome.refused = error.page
             outcome.page = (error.page or error.trail) if self._settings.keep_responses else None
             outcome.mode = max(mode, Mode.AGAIN)
         return outcome
+
+    def report(self, outcome: Outcome) -> None:
+        """Log a final failure, whether or not an errback has handled it."""
+        if outcome.state == State.DONE:
+            self._log(logging.INFO, "handled", outcome)
+        else:
+            news = self._is_news(outcome.cause or "")
+            self._log(logging.ERROR if news else logging.INFO, "failed", outcome)
 
     def warn_of_traps(self, tallies: Tallies) -> None:
         for kind, pattern in tallies:

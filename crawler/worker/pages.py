@@ -16,7 +16,6 @@ from crawler.errors import (
     Skip,
     Wait,
 )
-from crawler.extract.links import Visitor
 from crawler.fetch.backends import network_error_in
 from crawler.fetch.base import Fetch, Purpose, Send
 from crawler.fetch.blame import setback_of
@@ -36,13 +35,14 @@ from crawler.records.work import (
     digest,
 )
 from crawler.spider.request import Request
-from crawler.spider.thread import Overdue, outside_loop
+from crawler.spider.thread import Overdue
 from crawler.store.frontier import Frontier
 from crawler.text import without_secrets
+from crawler.worker.callbacks import ERRBACK_FAILED, Callbacks
 from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.outcomes import Outcomes
 from crawler.worker.plan import Plan
-from crawler.worker.yields import Seen, Yields
+from crawler.worker.yields import Seen
 
 
 class Pages:
@@ -58,15 +58,33 @@ class Pages:
     ) -> None:
         self._settings, self._hooks, self._job = context.settings, context.hooks, context.hooks.job
         self._encoder, self._outcomes, self._offline = encoder, outcomes, plan.reparse
-        self._send, self._frontier, self._seen = send, frontier, seen
-        self._session, headers = context.session, self._settings.headers
-        has_hook = self._hooks.signs_in or self._hooks.prepares
-        self._signs_in = has_hook or without_secrets(headers) != headers
+        self._send, self._frontier = send, frontier
+        self._callbacks = Callbacks(context, encoder, outcomes, seen)
 
     async def do(self, claim: Claim, slot: Slot) -> Outcome:
         """The outcome must join the outbox before anything else runs, since `Seen` counts on it."""
         started, request = self._outcomes.clock(), decode_request(claim, self._job)
         fetch = Fetch(request, Purpose.PAGE, slot, claim, local=claim.local)
+        outcome = await self._attempt(claim, started, fetch)
+        if request.errback and self._offline and outcome.state < State.DONE:
+            outcome = await self._past_failure(claim, started) or outcome
+        if outcome.state == State.FAILED:
+            if request.errback:
+                slot.release()  # the errback may fetch from this host
+                await self._callbacks.handle(outcome)
+            self._outcomes.report(outcome)
+        return outcome
+
+    async def _past_failure(self, claim: Claim, started: float) -> Outcome | None:
+        """A reparse cannot try again, so the last attempt stands."""
+        if not (trouble := await self._frontier.stored_trouble(claim.id)):
+            return None
+        text = trouble.error.partition(ERRBACK_FAILED)[0]
+        error = Fail(text, cause=trouble.cause, status=trouble.status)
+        error.page = await self._frontier.stored_page(claim.id)
+        return self._outcomes.setback(claim, started, error)
+
+    async def _attempt(self, claim: Claim, started: float, fetch: Fetch) -> Outcome:
         try:
             do = self._download if claim.step == DOWNLOAD else self._visit
             return await do(claim, started, fetch)
@@ -81,7 +99,7 @@ class Pages:
         if claim.mode == Mode.REPLAY:
             page = await self._whole(stored)
             page.history = stored.history if stored else ()
-            if ending := self._unparsed(claim, started, page):
+            if ending := self._unparsed(claim, started, request, page):
                 return ending
             is_own = stored and stored.work == claim.id
             final_url = request.url if page.rendered and is_own else page.url
@@ -92,7 +110,7 @@ class Pages:
         page = await self._send(fetch)
         if from_store := _confirms(page, fetch.previous):
             page = replace(await self._whole(stored), history=page.history)
-        elif ending := self._unparsed(claim, started, page):
+        elif ending := self._unparsed(claim, started, request, page):
             return ending
         final_url = fetch.final_url or request.url
         return await self._parse(claim, started, request, page, final_url, from_store=from_store)
@@ -104,31 +122,21 @@ class Pages:
             return page
         raise Postponed(Wait.NOT_STORED)
 
-    def _unparsed(self, claim: Claim, started: float, page: Page) -> Outcome | None:
+    def _unparsed(
+        self, claim: Claim, started: float, request: Request, page: Page
+    ) -> Outcome | None:
         """The outcome of a response that reaches no callback."""
         status, is_ours = page.status, claim.step in (SITEMAP, DOWNLOAD)
         if 200 <= status < 300 or (self._hooks.rules.accepts(status) and not is_ours):
             return None
         error: Setback = Fail(cause=f"HTTP {status}", status=status)
-        if status in NOT_THERE and claim.mode == Mode.REVISIT:
+        if status in NOT_THERE and claim.mode == Mode.REVISIT and not request.errback:
             error = Skip(f"gone (HTTP {status})", page.url)
         error.page = page
         outcome = self._outcomes.setback(claim, started, error, status=status)
         if status in NOT_THERE:
             outcome.items = []
         return outcome
-
-    def _visitor(self, request: Request) -> Visitor:
-        if self._signs_in or (
-            request.headers and without_secrets(request.headers) != request.headers
-        ):
-            return Visitor.SIGNED_IN
-        return Visitor.WITH_COOKIES if self._session.has_cookies else Visitor.ANONYMOUS
-
-    def _yields(self, claim: Claim, url: str) -> Yields:
-        depth = claim.depth + (claim.step != SITEMAP)  # a sitemap's pages are start pages
-        local = urls.is_local(url)
-        return Yields(self._encoder, self._seen, depth, self._settings.max_depth, local)
 
     async def _parse(
         self,
@@ -140,31 +148,17 @@ class Pages:
         *,
         from_store: bool,
     ) -> Outcome:
-        yields, response = self._yields(claim, page.url), self._hooks.respond(page, request)
-        response._visitor = self._visitor(request)
         target, keeps = self._target(claim, final_url), self._settings.keep_responses
         try:
-            if claim.step == SITEMAP:
-                from crawler.spider.sitemaps import parse as callback
-            elif not (callback := getattr(self._job, claim.step, None)):  # type: ignore[assignment]
-                raise BadResult(f"the spider no longer has the callback '{claim.step}'")
-            await self._hooks.thread.call(partial(outside_loop, yields.gather, callback, response))
+            outcome = await self._callbacks.parse(claim, started, request, page)
+            outcome.target = target
         except Halted:
             raise
         except Exception as error:
             outcome = self._callback_failed(claim, started, page, error)
             if outcome.state != State.FAILED:
                 return outcome
-        else:
-            outcome = self._outcomes.success(claim, started, page.status)
-            outcome.items, outcome.entries, outcome.target = yields.items, yields.entries, target
-            outcome.links = b"".join(yields.links)
-            if not (claim.mode == Mode.REPLAY and claim.attempts):  # or this walk has counted them
-                outcome.tallies = yields.tallies
-                for reason, count in response.dropped.items():
-                    outcome.tallies["dropped", reason] += count
-            self._seen.update(yields.found)
-            self._outcomes.warn_of_traps(yields.tallies)
+            outcome.refused = page
         outcome.fetched, outcome.from_store = claim.mode != Mode.REPLAY, from_store
         is_in_place = from_store and not target and claim.stored and claim.stored.work == claim.id
         is_in_place = is_in_place and claim.stored and [*claim.stored.history] == [*page.history]
@@ -216,13 +210,13 @@ class Pages:
             raise Postponed(Wait.NOT_STORED)
         if saved and (page is saved or _confirms(page, saved)):
             page = saved
-        elif ending := self._unparsed(claim, started, page):
+        elif ending := self._unparsed(claim, started, request, page):
             return ending
         else:
             await file.publish(page)
         record = {**request.meta, "url": urls.without_userinfo(request.url)}
         record |= await file.describe(page)
-        yields = self._yields(claim, page.url)
+        yields = self._callbacks.yields(claim, page.url)
         await self._hooks.thread.call(partial(yields.add, record))
         outcome = self._outcomes.success(claim, started, page.status)
         outcome.items, outcome.page, outcome.fetched = yields.items, page, claim.mode != Mode.REPLAY

@@ -9,7 +9,7 @@ from crawler import urls
 from crawler.errors import BadResult
 from crawler.records.work import LAST, SITEMAP, Entry, Item, Tallies
 from crawler.spider.request import Download, Request, Task
-from crawler.spider.response import Response
+from crawler.spider.response import Failure, Response
 from crawler.worker.encoding import Encoder, is_item
 from crawler.worker.traps import Traps
 
@@ -39,9 +39,9 @@ class Seen:
 
 
 def _in_full(request: Request) -> str:
-    callback = getattr(request.callback, "__name__", request.callback)
-    parts = request.url, callback, request.meta, request.headers, request.render, request.wait_for
-    return f"{request.identity} {parts}"
+    methods = [getattr(one, "__name__", one) for one in (request.callback, request.errback)]
+    parts = request.url, methods, request.meta, request.headers, request.render, request.wait_for
+    return f"{request.identity} {parts} {request.body_types}"
 
 
 class Yields:
@@ -62,10 +62,10 @@ class Yields:
         self._known_within = depth if max_depth is not None else 2**31
 
     def gather(
-        self, callback: Callable[[Response], Any], response: Response
+        self, callback: Callable[[Any], Any], argument: Response | Failure
     ) -> Coroutine[Any, Any, None] | None:
         """Run a callback of any kind. If it is `async`, the rest is for the caller to await."""
-        result = callback(response)
+        result = callback(argument)
         if inspect.iscoroutine(result) or inspect.isasyncgen(result):
             return self._gather_async(result)
         self.add_all(result)
@@ -114,7 +114,11 @@ class Yields:
             seen, rules = self._seen, self._encoder.rules
             name = rules.identity(request)
             if seen.in_full and (
-                request.callback or request.meta or request.headers or name != request.url
+                request.callback
+                or request.errback
+                or request.meta
+                or request.headers
+                or name != request.url
             ):
                 name = _in_full(request)
             known = seen.newer.get(name) or seen.older.get(name) or self.found.get(name)

@@ -28,6 +28,7 @@ class Outgoing(NamedTuple):
     guarded: bool
     limit: int  # of the body, in bytes, after decompression
     sink: Sink | None
+    body_types: list[str] | None = None  # the only media types whose bodies are read
 
 
 class Backend(Protocol):

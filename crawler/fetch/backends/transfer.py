@@ -10,6 +10,7 @@ from crawler.records.page import Page
 from crawler.settings import Settings
 
 _SWEEP = 0.1  # seconds
+_DRAINED = 2**16  # bytes; an unwanted body this short costs less than a new connection
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _NOT_IN_VALUE = re.compile(r"[\r\n\x00\ud800-\udfff]")
 
@@ -23,6 +24,10 @@ def check(request: Outgoing) -> None:
             raise NetworkError(Fault.UNSENDABLE, f"a forbidden character in the header {name!r}")
 
 
+class _Unwanted(Exception):
+    """Breaks off a transfer whose head is all that was asked for."""
+
+
 class Transfer:
     """One response as it arrives."""
 
@@ -30,6 +35,7 @@ class Transfer:
     size = 0
     head: Page | None = None
     sink: Sink | None = None  # the request's, once it is open
+    is_wanted = True  # its body
     timeout: NetworkError | None = None
     _heard: tuple[object, float] = (None, 0)  # its latest progress, and when
 
@@ -59,13 +65,20 @@ class Transfer:
 
     def begin(self, head: Page) -> None:
         self.head = head
+        if self.request.body_types is not None:
+            media_type = (head.header("content-type") or "").partition(";")[0]
+            self.is_wanted = media_type.strip().lower() in self.request.body_types
         if self.request.sink and 200 <= head.status < 300:
             self.sink = self.request.sink
             self.sink.open(head)
 
     def add(self, chunk: bytes) -> None:
         self.size += len(chunk)
-        if self.sink:
+        if not self.is_wanted:
+            length = (self.head and self.head.header("content-length")) or ""
+            if not (length.isdecimal() and max(float(length), self.size) <= _DRAINED):
+                raise _Unwanted
+        elif self.sink:
             self.sink.write(chunk)
         elif self.size > self.request.limit:
             raise bodies.too_large(self.request.limit)
@@ -100,6 +113,8 @@ class Transfers:
         try:
             await exchange
             whole = True
+            return transfer.page()
+        except _Unwanted:
             return transfer.page()
         except (NetworkError, asyncio.CancelledError) as error:
             if transfer.timeout and transfer.task.uncancel():

@@ -1,0 +1,100 @@
+"""Running a page's callback or errback, and giving its outcome what that yields."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from crawler import urls
+from crawler.errors import BadResult, Halted, explain
+from crawler.extract.links import Visitor
+from crawler.fetch.context import Context
+from crawler.records.page import Page
+from crawler.records.work import SITEMAP, Claim, Mode, Outcome, State, Tallies
+from crawler.spider.request import Request
+from crawler.spider.response import Failure, Response
+from crawler.spider.thread import outside_loop
+from crawler.text import without_secrets
+from crawler.worker.encoding import Encoder, decode_request
+from crawler.worker.outcomes import Outcomes, abridged
+from crawler.worker.yields import Seen, Yields
+
+ERRBACK_FAILED = "\nThen its errback failed:\n"
+_HANDLED = "pages failed, and their errback handled it"
+
+
+class Callbacks:
+    def __init__(self, context: Context, encoder: Encoder, outcomes: Outcomes, seen: Seen) -> None:
+        self._settings, self._hooks, self._job = context.settings, context.hooks, context.hooks.job
+        self._encoder, self._outcomes, self._seen = encoder, outcomes, seen
+        self._session, headers = context.session, self._settings.headers
+        has_hook = self._hooks.signs_in or self._hooks.prepares
+        self._signs_in = has_hook or without_secrets(headers) != headers
+
+    def yields(self, claim: Claim, url: str) -> Yields:
+        depth = claim.depth + (claim.step != SITEMAP)  # a sitemap's pages are start pages
+        local = urls.is_local(url)
+        return Yields(self._encoder, self._seen, depth, self._settings.max_depth, local)
+
+    async def parse(self, claim: Claim, started: float, request: Request, page: Page) -> Outcome:
+        """Raises what the callback does."""
+        yields, response = self.yields(claim, page.url), self._respond(page, request)
+        await self._call(claim.step, response, yields)
+        outcome = self._outcomes.success(claim, started, page.status)
+        self._credit(outcome, yields, response)
+        return outcome
+
+    async def handle(self, failed: Outcome) -> None:
+        """Run its errback. If that ends well the page is done, and keeps its cause."""
+        claim, page = failed.claim, failed.refused
+        request = decode_request(claim, self._job)  # as stored, whatever the attempt did to it
+        yields = self.yields(claim, page.url if page else request.url)
+        response = self._respond(page, request) if page else None
+        failure = Failure(request, failed.status, failed.cause or "", failed.error or "", response)
+        try:
+            await self._call(str(request.errback), failure, yields)
+        except Halted:
+            raise
+        except Exception as error:
+            failed.error = failure.error + ERRBACK_FAILED + abridged(explain(error)[1])
+            return
+        failed.state, failed.mode, failed.tallies = State.DONE, Mode.AGAIN, Tallies()
+        failed.fetched = claim.mode != Mode.REPLAY
+        failed.from_store |= claim.mode == Mode.REPLAY
+        yields.tallies["warning", _HANDLED] += 1
+        self._credit(failed, yields, response)
+
+    async def _call(self, name: str, argument: Response | Failure, yields: Yields) -> None:
+        await self._hooks.thread.call(
+            partial(outside_loop, yields.gather, self._method(name), argument)
+        )
+
+    def _method(self, name: str) -> Callable[[Any], Any]:
+        if name == SITEMAP:
+            from crawler.spider.sitemaps import parse
+
+            return parse
+        method: Callable[[Any], Any] | None = getattr(self._job, name, None)
+        if not method:
+            raise BadResult(f"the spider no longer has the callback '{name}'")
+        return method
+
+    def _respond(self, page: Page, request: Request) -> Response:
+        response = self._hooks.respond(page, request)
+        if self._signs_in or (
+            request.headers and without_secrets(request.headers) != request.headers
+        ):
+            response._visitor = Visitor.SIGNED_IN
+        elif self._session.has_cookies:
+            response._visitor = Visitor.WITH_COOKIES
+        return response
+
+    def _credit(self, outcome: Outcome, yields: Yields, response: Response | None) -> None:
+        claim = outcome.claim
+        outcome.items, outcome.entries = yields.items, yields.entries
+        outcome.links = b"".join(yields.links)
+        if not (claim.mode == Mode.REPLAY and claim.attempts):  # or this walk has counted them
+            outcome.tallies = yields.tallies
+            for reason, count in response.dropped.items() if response else ():
+                outcome.tallies["dropped", reason] += count
+        self._seen.update(yields.found)
+        self._outcomes.warn_of_traps(yields.tallies)

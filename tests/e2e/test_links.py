@@ -1,0 +1,123 @@
+"""The `links` example on a site with errors of every kind, and beside LinkChecker."""
+
+import csv
+import shutil
+import ssl
+import subprocess
+
+import pytest
+import trustme
+from conftest import need
+from website import Raw, links, redirect, reply, slowly
+
+import crawler
+
+QUICK = ["-s", "delay=0", "-s", "backoff_base=0.02", "-s", "read_timeout=1", "-s", "max_attempts=2"]
+MALFORMED = "http://[bad/"
+PAGE = """
+<link rel=stylesheet href=/no.css><link rel=stylesheet href=/css/site.css>
+<link rel=preconnect href=/unasked><script src=/no.js></script>
+<img src=/no.png srcset="/ok,1.png 1x, /no2.png 2x"><img src="data:image/gif;base64,R0lGODlh">
+<iframe src=/no-frame></iframe><video src=/no.mp4><track src=/no.vtt></video>
+<p style="background: url('/no3.png')"><style>p { background: url(/no4.png) }</style>
+"""
+CSS = '@import "no5.css"; /* url(unasked) */ p { background: url( "no6.png" ) }'
+MISSING = "/no.css /no.js /no.png /no2.png /no-frame /no.mp4 /no.vtt /no3.png /no4.png /r1 /r2 /404"
+
+
+def check(project, site, *words):
+    project.crawl("links", "-a", f"url={site.url()}", *QUICK, *words)
+    return {i["url"]: (i["status"], i["cause"], i["found_on"]) for i in crawler.items("links")}
+
+
+@pytest.fixture
+def errors(site, new_site):
+    """Fills `site`, and gives the rows that it should have."""
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    trustme.CA().issue_cert("127.0.0.1").configure_cert(context)
+    other, dead, sick, untrusted = new_site(), new_site(), new_site(), new_site(tls=context)
+    dead.stop()
+    sick.default = reply("", 500)
+    other.pages = {"/": links("/unasked"), "/back": redirect(site.url("/hidden"))}
+    failing = {
+        site.url("/500"): (500, "HTTP 500"),
+        site.url("/slow"): (None, "read timeout"),
+        site.url("/loop"): (302, "redirect loop"),
+        other.url("/404"): (404, "HTTP 404"),
+        dead.url(): (None, "cannot connect"),
+        sick.url(): (None, "robots.txt gives HTTP 500"),
+        untrusted.url(): (None, "bad certificate"),
+        MALFORMED: (None, "not a valid URL"),
+    }
+    sound = other.url(), other.url("/back"), "/barred", "mailto:?subject=hi", "javascript:go()"
+    site.pages = {
+        "/": PAGE + links(*failing, *sound, "/r1", "/r2", "/404"),
+        "/robots.txt": reply("User-agent: *\nDisallow: /barred", content_type="text/plain"),
+        "/css/site.css": reply(CSS, content_type="text/css"),
+        "/ok,1.png": reply("<a href=/unasked>", content_type="image/png"),
+        "/hidden": links("/no7"),
+        "/500": reply("", 500),
+        "/slow": slowly(3),
+        "/loop": redirect("/loop"),
+        **dict.fromkeys(["/r1", "/r2"], redirect("/404")),
+    }
+    missing = dict.fromkeys(MISSING.split(), "/") | {"/no7": "/hidden"}
+    missing |= dict.fromkeys(["/css/no5.css", "/css/no6.png"], "/css/site.css")
+    rows = {site.url(path): (404, "HTTP 404", site.url(on)) for path, on in missing.items()}
+    return rows | {url: (*why, site.url()) for url, why in failing.items()}
+
+
+def test_every_failure_is_a_row_and_a_refresh_sees_what_changed(project, site, errors):
+    assert check(project, site) == errors
+    site.pages |= {"/slow": "", "/404": "", "/hidden": reply("", 410)}
+    for path in ("/slow", "/404", "/r1", "/r2", "/no7"):
+        del errors[site.url(path)]
+    found = check(project, site, "--refresh")
+    [back] = [url for url in found if url.endswith("/back")]
+    assert found == errors | {back: (410, "HTTP 410", site.url())}
+
+
+def test_it_finds_all_that_linkchecker_finds(project, site, errors):
+    command = [need(shutil.which("linkchecker"), "linkchecker"), "--check-extern", "--no-warnings"]
+    project.write("rc", "[checking]\nmaxrequestspersecond=1000\n")
+    site.pages["/robots.txt"][1]["LinkChecker"] = "unthrottled"
+    words = ["--config=rc", "--timeout=1", "--no-status", "--output=csv", site.url()]
+    home = {"HOME": str(project.folder)}
+    report = subprocess.run([*command, *words], capture_output=True, text=True, env=home).stdout
+    rows = csv.DictReader((x for x in report.splitlines() if x[:1] != "#"), delimiter=";")
+    names = [row["urlname"] for row in rows if row["valid"] == "False"]
+    ours = check(project, site)
+    assert len(names) > 15
+    assert [name for name in names if not any(url.endswith(name) for url in ours)] == []
+
+
+def test_a_new_dead_link_does_not_keep_a_removed_page_and_a_lost_host_is_not_awaited(
+    project, site, new_site
+):
+    other = new_site()
+    other.pages["/"] = lambda hit: other.stop() or Raw([])  # once it has given robots.txt
+    site.pages = {"/": links("/old"), "/old": links("/404")}
+    assert [*check(project, site)] == [site.url("/404")]
+    site.pages["/"] = links(other.url())
+    assert [*check(project, site, "--refresh")] == [other.url()]
+
+
+def test_a_body_that_is_not_parsed_is_not_downloaded(project, site, new_site):
+    sent = []
+
+    def large(kind, framing):
+        def parts():
+            yield b"HTTP/1.1 200 OK\r\nContent-Type: %s\r\n%s\r\n\r\n" % (kind, framing)
+            for _ in range(80):
+                sent.append(1)
+                yield bytes(2**20)
+
+        return lambda hit: Raw(parts())
+
+    other = new_site()
+    other.pages["/"] = large(b"text/html", b"Connection: close")
+    site.pages["/file"] = large(b"application/zip", b"Content-Length: %d" % (80 * 2**20))
+    site.pages["/"] = links("/file", "/file?utm_source=x", other.url())
+    assert check(project, site) == {}
+    assert site.hits == {"/": 1, "/file": 1} and other.hits == {"/": 1}
+    assert len(sent) < 40  # what the sockets' buffers took
