@@ -5,6 +5,7 @@ import shutil
 import ssl
 import subprocess
 
+import httpx
 import pytest
 import trustme
 from conftest import need
@@ -121,3 +122,20 @@ def test_a_body_that_is_not_parsed_is_not_downloaded(project, site, new_site):
     assert check(project, site) == {}
     assert site.hits == {"/": 1, "/file": 1} and other.hits == {"/": 1}
     assert len(sent) < 40  # what the sockets' buffers took
+
+
+def test_body_types_hold_for_a_transport_too():
+    class Job(crawler.Spider):
+        def start(self):
+            for kind in ("html", "csv"):
+                yield crawler.Request(f"https://example.com/text/{kind}", body_types="text/html")
+
+        def parse(self, response):
+            yield {"url": response.url, "size": len(response.content)}
+
+    def answer(request):
+        headers = {"content-type": f"{request.url.path[1:].upper()}; charset=utf-8"}
+        return httpx.Response(200, headers=headers, content=bytes(100_000))
+
+    crawler.run(Job, transport=httpx.MockTransport(answer), settings={"robots": False})
+    assert {i["url"][-3:]: i["size"] for i in crawler.items("job")} == {"tml": 100_000, "csv": 0}
