@@ -14,6 +14,7 @@ from typing import Any
 log = logging.getLogger("crawler")
 
 GRACE = 3.0  # seconds for work in flight to finish
+TIME_UP = signal.SIGALRM  # asked for by `max_time`, and never sent
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _LAST_RESORT = 20  # seconds, for code that nothing else can end
@@ -49,7 +50,7 @@ class Stop:
     @property
     def may_have_hit_children(self) -> bool:
         """A terminal signals the whole group, so what a child process gave since is in doubt."""
-        if not self.signal:
+        if self.signal in (None, TIME_UP):
             return False
         try:
             if hasattr(os, "waitid"):  # macOS has it from Python 3.13

@@ -5,6 +5,7 @@ import re
 from w3lib.encoding import html_to_unicode
 
 HIDDEN = "***"
+FILL_IN = "FILL_IN"  # stands for a secret in a suggested command
 
 _SECRET = (
     r"pass(?:word|wd|phrase|code)?|pwd?|pin|secret|token|(?:api|app|access|client|private|licen[cs]e)[-_]?key"

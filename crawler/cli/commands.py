@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import inspect
 import json
 import sys
 from argparse import Namespace
@@ -9,18 +10,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from crawler import arguments, patterns
 from crawler import export as exports
-from crawler import patterns
 from crawler.cli import display, logs, scaffold
 from crawler.cli.progress import Progress
 from crawler.cli.wording import Commands, count, size
 from crawler.errors import Halted, UsageError
 from crawler.records.work import State
-from crawler.spider import loader
+from crawler.spider import loader, parameters
 from crawler.spider.jobs import Spider, name_of
 from crawler.store.redo import Selection
 from crawler.store.store import Store, locate
-from crawler.text import printable
+from crawler.text import presentable, printable
 
 _SAMPLE = 1000
 
@@ -40,20 +41,19 @@ def run(options: Namespace) -> int:
         exports.check(plan.name, options.output or exports.STDOUT, table=options.table)
         _tune_interpreter()
         commands, port = Commands(options), getattr(options, "metrics_port", None)
-        with Progress(plan.name, options.log_format == "json", port) as progress:
+        with Progress(plan.name, plan.settings, options.log_format == "json", port) as progress:
             try:
                 summary = (launch := Launch(plan, progress.update, WATCH_COMMAND)).run()
             except Halted as error:
-                raise Halted(
-                    f"{error}\nWhat was stored is safe. To resume: {commands.resume}"
-                ) from None
+                error.add_note(f"What was stored is safe. To resume: {commands.resume}")
+                raise
     with plan.store(patient=not summary.signal) as store:
         if (job := store.find()) is None:
             return summary.exit_code
         with store.outputs() as outputs:
             empty = display.empty_fields(outputs.latest_items(_SAMPLE))
         lines = display.summary(
-            summary, store.status(), empty, commands, edited=job.code != plan.code
+            summary, store.status(), empty, Commands(options, job), edited=job.code != plan.code
         )
         try:
             if options.output:
@@ -112,8 +112,9 @@ def retry(options: Namespace) -> int:
     with _store(options) as store:
         filters = options.key, options.status, options.match, options.stage
         total = store.retry(Selection(state, *filters, options.all, options.refetch))
+        commands = Commands(options, store.job())
     if total:
-        print(f"{total:,} put back as pending. Next: {Commands(options).of('')}")
+        print(f"{total:,} put back as pending. Next: {commands.of('')}")
     else:
         print("Nothing to retry.")
     return 0
@@ -191,20 +192,63 @@ def prune(options: Namespace) -> int:
 
 
 def list_jobs(_: Namespace) -> int:
-    rows = []
-    for path, found in loader.survey(loader.FOLDER):
-        if isinstance(found, UsageError):
-            print(printable(str(found)), file=sys.stderr)
-        else:
-            rows.append(
-                (name_of(found), "spider" if issubclass(found, Spider) else "batch", str(path))
-            )
-    if rows:
-        print(printable("\n".join(display.table(rows, indent=""))))
-    else:
+    own, examples = _jobs_under(loader.FOLDER), _jobs_under(loader.examples())
+    names = {name for name, *_ in own}
+    rows = own + [(name, kind, "(example)") for name, kind, _ in examples if name not in names]
+    # They stay unopened, since opening an old one upgrades it.
+    rows += [(path.stem, "stored", str(path)) for path in sorted(Path(".crawl").glob("*.db"))]
+    print(printable("\n".join(display.table(rows, indent=""))))
+    if not own:
         print(
             "No jobs under ./spiders/. Try `crawl new NAME URL` or `crawl demo`.", file=sys.stderr
         )
+    return 0
+
+
+def _jobs_under(folder: Path) -> list[tuple[str, str, str]]:
+    rows = []
+    for path, found in loader.survey(folder):
+        if isinstance(found, UsageError):
+            print(printable(str(found)), file=sys.stderr)
+        else:
+            kind = "spider" if issubclass(found, Spider) else "batch"
+            rows.append((name_of(found), kind, str(path)))
+    return rows
+
+
+def describe(options: Namespace) -> int:
+    cls = loader.load(options.target)
+    about = inspect.cleandoc(cls.__doc__ or sys.modules[cls.__module__].__doc__ or "")
+    defaults = parameters.declared(cls)
+    shown = arguments.storable({k: v for k, v in defaults.items() if v is not parameters.REQUIRED})
+    rows = [
+        (f"-a {name}=...", f"default: {shown[name]!r:.60}" if name in shown else "no default")
+        for name in defaults
+    ]
+    own = "\n".join([f"arguments of {name_of(cls)}:", *display.table(rows)]) if rows else ""
+    print(printable("\n\n".join(filter(None, [about, own, options.usage]))), end="")
+    return 0
+
+
+def parse(options: Namespace) -> int:
+    from crawler.launch import trial
+
+    logs.configure(options.job or options.target, "warning", "text")
+    asked: Any = {"db": options.db, "job": options.job}
+    asked |= {"args": dict(options.args), "settings": dict(options.settings)}
+    with contextlib.redirect_stdout(sys.stderr):
+        result = trial.parse(loader.load(options.target), options.url, options.callback, asked)
+    yields = result.yields
+    for item in yields.items:
+        print(item.data)
+    lines = [f"{entry.url or entry.key} -> {entry.step}" for entry in yields.entries]
+    lines += [f"{kind} {n:,}: {why}" for (kind, why), n in yields.tallies.items() if n]
+    lines.append(
+        f"{result.callback}() gave {count(len(yields.items), 'item')} and "
+        f"{count(len(yields.entries), 'request')} from the "
+        f"{'stored' if result.is_stored else 'live'} response."
+    )
+    print(presentable("\n".join(lines)), file=sys.stderr)
     return 0
 
 
@@ -235,6 +279,8 @@ COMMANDS: dict[str, Callable[[Namespace], int]] = {
     "accept": accept,
     "prune": prune,
     "list": list_jobs,
+    "help": describe,
+    "parse": parse,
     "new": new,
     "shell": shell,
 }

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from crawler import scrapy
 from crawler.errors import CrawlerError, UsageError
-from crawler.text import presentable
+from crawler.text import FILL_IN, presentable, printable
 
 _EPILOG = """\
 JOB is the `name` of a spider or batch job under ./spiders/, or the path of
@@ -62,7 +62,8 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     report = command("report", "write a page that shows how a job is doing")
     command("accept", "accept a run that was held")
     prune = command("prune", "forget old runs, and give the disk back")
-    command("list", "list the jobs under ./spiders/", of_job=False)
+    command("list", "list your jobs, the examples and the stored jobs", of_job=False)
+    parse = command("parse", "run one callback on a stored or live page, and store nothing")
     new = command("new", "write a spider to start from", of_job=False)
     shell = command("shell", "fetch a page and try selectors on it", of_job=False)
 
@@ -71,11 +72,12 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
         ".jsonl, .jsonl.gz, .json, .csv, .xlsx, .parquet, .warc.gz or a database URL; "
         "FOLDER/ is a Markdown file for each item; - is JSON Lines on stdout"
     )
-    for parser in (run, reparse, shell):
+    for parser in (run, reparse, parse, shell):
         parser.add_argument("-s", dest="settings", help="change a setting", **pairs)  # type: ignore[arg-type]
+    for parser in (run, reparse, parse):
+        parser.add_argument("-a", dest="args", help="set an attribute of the spider", **pairs)  # type: ignore[arg-type]
     for parser in (run, reparse):
         add = parser.add_argument
-        add("-a", dest="args", help="set an attribute of the spider", **pairs)  # type: ignore[arg-type]
         add("-o", "--output", metavar="FILE", help=f"export on stopping: {formats}")
         add("--workers", type=int, default=1, metavar="N", help="processes on this machine")
         levels = ("debug", "info", "warning", "error")
@@ -84,6 +86,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     add = run.add_argument
     add("--input", metavar="FILE", help="tasks or start URLs, from .txt, .csv or .jsonl")
     add("--limit", type=int, metavar="N", help="stop after N pages or tasks")
+    add("--max-time", metavar="TIME", help="stop after this long, as in 90, 30m or 2h")
     add("--fresh", action="store_true", help="erase the stored job and start over")
     add("--refresh", action="store_true", help="walk the site again, and keep the history")
     add("--broker", metavar="URL", help="amqp://... or sqs://QUEUE, for a batch job")
@@ -113,7 +116,8 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     report.add_argument("-o", "--output", metavar="FILE.html", required=True, help="the page")
     prune.add_argument("--keep", type=int, metavar="N", required=True, help="runs to keep")
     new.add_argument("name", metavar="NAME")
-    for parser in (new, shell):
+    parse.add_argument("--callback", metavar="NAME", help="default: the stored one, or parse")
+    for parser in (new, parse, shell):
         parser.add_argument("url", metavar="URL")
     shell.add_argument("--render", action="store_true", help="load the page in a browser")
     return top, dict(commands.choices)
@@ -130,6 +134,12 @@ def _parse(words: list[str]) -> argparse.Namespace | None:
         print(f"crawl {version('crawler')}")
         return None
     name, rest = (words[0], words[1:]) if words[0] in commands else ("run", words)
+    if name == "run" and {"-h", "--help"} & {*rest[1:]} and not rest[0].startswith("-"):
+        return argparse.Namespace(
+            command="help", target=rest[0], usage=commands[name].format_help()
+        )
+    if any(FILL_IN in word for word in words):
+        raise UsageError(f"replace {FILL_IN} in this command with the secret that it stands for")
     options, unknown = commands[name].parse_known_args(rest, argparse.Namespace(command=name))
     if unknown:
         word = unknown[0].partition("=")[0]
@@ -162,6 +172,8 @@ def main() -> int:
         sys.stdout.flush()
     except CrawlerError as error:
         print(f"crawl: {presentable(str(error))}", file=sys.stderr)
+        for note in getattr(error, "__notes__", ()):  # these hide their own secrets
+            print(printable(note), file=sys.stderr)
         return error.exit_code
     except KeyboardInterrupt:
         return 130

@@ -7,16 +7,22 @@ from collections import deque
 from typing import Any, Self
 
 from crawler.cli import logs
-from crawler.cli.wording import count
+from crawler.cli.wording import count, duration
+from crawler.records.summary import Totals
+from crawler.settings import Settings
 from crawler.store.store import Store
 
 _PLAIN_INTERVAL = 10
 _RATE_WINDOW = 20  # updates
+_SETTLED = 5  # seconds without new work, after which the end can be foreseen
 
 
 class Progress:
-    def __init__(self, job: str, as_json: bool, metrics_address: str | None) -> None:
-        self._job, self._as_json = job, as_json
+    def __init__(
+        self, job: str, settings: Settings, as_json: bool, metrics_address: str | None
+    ) -> None:
+        self._job, self._settings, self._as_json = job, settings, as_json
+        self._size, self._grew_at = 0, time.monotonic()
         self._is_live = sys.stderr.isatty() and not as_json
         self._line: Any = None
         self._printed = time.monotonic()
@@ -44,15 +50,15 @@ class Progress:
         self.__exit__()
         pdb.Pdb(nosigint=True).set_trace(sys._getframe(1))
 
-    def update(self, store: Store | None) -> None:
+    def update(self, store: Store | None, waits: frozenset[str]) -> None:
         try:
             if store:
-                self._report(store)
+                self._report(store, waits)
         finally:  # an outage of the database is just when metrics are wanted
             if self._metrics:
                 self._metrics.serve()
 
-    def _report(self, store: Store) -> None:
+    def _report(self, store: Store, waits: frozenset[str]) -> None:
         now = time.monotonic()
         is_due = self._is_live or now - self._printed >= _PLAIN_INTERVAL or not self._history
         if not (is_due or self._metrics):
@@ -63,6 +69,9 @@ class Progress:
         self._history.append((now, totals.ended))
         (then, before), (_, ended) = self._history[0], self._history[-1]
         rate = (ended - before) / (now - then or 1)
+        left = self._time_left(totals, rate, now)
+        has_room = totals.processing < self._settings.concurrency
+        waiting = sorted(waits | store.waits(self._settings.delay, has_room=has_room))
         parts = [
             f"{totals.done:,} done",
             f"{totals.unfinished:,} queued",
@@ -70,6 +79,8 @@ class Progress:
             count(totals.items, "item"),
             f"{rate:,.0f}/s" if rate >= 10 else f"{rate:.1f}/s",
             *([f"{count(paused, 'host')} paused"] if paused else []),
+            *([f"waiting for {' and '.join(waiting)}"] if waiting else []),
+            *([f"{duration(left)} left"] if left else []),
         ]
         if self._is_live:
             self._draw(", ".join(parts), ended, ended + totals.unfinished)
@@ -80,8 +91,16 @@ class Progress:
                 **totals._asdict(),
                 "rate": round(rate, 1),
                 "paused_hosts": paused,
+                "waiting_for": waiting,
+                "seconds_left": left and round(left, 1),
             }
             print(logs.as_json("info", line, facts) if self._as_json else line, file=sys.stderr)
+
+    def _time_left(self, totals: Totals, rate: float, now: float) -> float | None:
+        if (size := totals.ended + totals.unfinished) > self._size:
+            self._grew_at = now
+        self._size = size
+        return totals.unfinished / rate if rate > 0 and now - self._grew_at >= _SETTLED else None
 
     def _draw(self, text: str, ended: int, total: int) -> None:
         if self._line is None:

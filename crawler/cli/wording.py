@@ -1,12 +1,17 @@
 """Phrases that the reports share."""
 
+import json
 import re
 import shlex
 from argparse import Namespace
 
-from crawler.text import is_secret, redact, redact_address
+from crawler import arguments
+from crawler.store.rows import JobRow
+from crawler.text import FILL_IN, HIDDEN, is_secret, redact, redact_address
 
 _PAIR = re.compile(r"(?:-[as])?([\w.-]+)=")
+# Unlike a web address's, the user of a database or broker is no token.
+_BARE_USER = re.compile(r"(?:--\w+=)?(?:postgres|mysql|mariadb|amqp)[\w+]*://[^:/@]*@(?!.*@)")
 
 
 def count(number: int, noun: str) -> str:
@@ -25,10 +30,10 @@ def size(number: float) -> str:
 
 
 class Commands:
-    """The commands to suggest for the job in hand, with any secrets hidden."""
+    """The commands to suggest for the job in hand, with `FILL_IN` in place of each secret."""
 
-    def __init__(self, options: Namespace) -> None:
-        self._options = options
+    def __init__(self, options: Namespace, job: JobRow | None = None) -> None:
+        self._options, self._job = options, job
 
     @property
     def resume(self) -> str:
@@ -40,27 +45,61 @@ class Commands:
         return self.of("") if self._options.command == "reparse" else self.resume
 
     def of(self, command: str, *more: str) -> str:
+        return " ".join([_shown(self._words(command)), *map(shlex.quote, more)])
+
+    def again(self, flag: str) -> str:
+        options = self._options
+        if options.command == "reparse":
+            words = self._words("")
+            given = {(letter, name) for letter, name, v in self._remembered() if HIDDEN in str(v)}
+        else:
+            words = [word for word in options.words if word not in ("--fresh", "--refresh")]
+            given = {("-a", name) for name, _ in options.args}
+            given |= {("-s", name.lower()) for name, _ in options.settings}
+        if flag == "--fresh":  # which forgets them
+            for letter, name, value in self._remembered():
+                if (letter, name) not in given:
+                    words += [letter, arguments.as_word(name, value)]
+        return _shown([*words, flag])
+
+    def _words(self, command: str) -> list[str]:
         options = self._options
         words = [command, options.target] if command else [options.target]
         for name in ("db", "job"):
             if value := getattr(options, name):
                 words += [f"--{name}", value]
-        return " ".join([_shown(words), *map(shlex.quote, more)])
+        for letter, name, value in () if command else self._remembered():
+            if HIDDEN in str(value):
+                words += [letter, arguments.as_word(name, value)]
+        return words
 
-    def again(self, flag: str) -> str:
-        return _shown(
-            [*(w for w in self._options.words if w not in ("--fresh", "--refresh")), flag]
-        )
+    def _remembered(self) -> list[tuple[str, str, object]]:
+        stored = {"-a": self._job.arguments, "-s": self._job.overrides} if self._job else {}
+        return [
+            (letter, name, value)
+            for letter, text in stored.items()
+            for name, value in json.loads(text or "{}").items()
+        ]
 
 
 def _shown(words: list[str]) -> str:
-    return shlex.join(["crawl", *map(_hide, words)])
+    return shlex.join(["crawl", *(_hide(word).replace(HIDDEN, FILL_IN) for word in words)])
 
 
 def _hide(word: str) -> str:
     pair = _PAIR.match(word)
-    if pair and (is_secret(pair[1]) or pair[1] == "headers"):
-        return f"{pair[0]}***"
-    if pair and pair[1] == "proxy":  # it may lack the scheme by which a password is found
+    name, value = (pair[1].lower(), word[pair.end() :]) if pair else ("", "")
+    if pair and value and name == "headers":
+        try:
+            return pair[0] + json.dumps(arguments.storable_setting(name, json.loads(value)))
+        except (ValueError, TypeError, AttributeError):
+            return pair[0] + HIDDEN
+    if pair and value and is_secret(pair[1]):
+        return pair[0] + HIDDEN
+    if name == "proxy":  # it may lack the scheme by which a password is found
         return re.sub(r"[^=,/]*@", "***@", word)
-    return redact(word) if "http" in word.partition("://")[0] else redact_address(word)
+    if "http" in word.partition("://")[0]:
+        return redact(word)
+    if user := _BARE_USER.match(word):
+        return user[0] + redact(word[user.end() :])
+    return redact_address(word)

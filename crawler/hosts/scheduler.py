@@ -14,6 +14,7 @@ from collections.abc import Callable
 from crawler.errors import Postponed, Wait
 from crawler.hosts import health
 from crawler.hosts.queue import LONG_PAUSE, Queue, Waiter
+from crawler.records import waits
 from crawler.records.rounds import HORIZON, Demand, Health, Round, Share
 from crawler.records.work import Claim, stage_of, stage_queue
 from crawler.settings import Settings
@@ -95,6 +96,22 @@ class Scheduler:
                 return started
             self._review(queue)
         return None
+
+    def waits(self) -> frozenset[str]:
+        """What holds work back. Nothing does while rows stand in line for `concurrency`."""
+        now = self.clock()
+        return frozenset(
+            waits.reason(
+                queue.name,
+                paused=queue.health.paused_until > now,
+                delay=queue.delay,
+                crawl_delay=queue.health.crawl_delay,
+                slowdown=queue.health.slowdown,
+            )
+            for queue in self._queues.values()
+            if queue.opens_at > now
+            and (queue.waiters or ((queue.rows or queue.more) and not self._line))
+        )
 
     def _has_room(self, queue: Queue) -> bool:
         limit = queue.limit

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -9,12 +10,14 @@ from collections.abc import Callable, Iterator
 from crawler.errors import Halted, UsageError
 from crawler.launch import eventloop
 from crawler.records.summary import Begun, Summary, Totals
-from crawler.stop import Stop
+from crawler.stop import TIME_UP, Stop
 from crawler.store.rows import RunRow
 from crawler.store.runs import HELD, RUNNING
 from crawler.store.store import Store
 from crawler.worker.plan import Plan
 from crawler.worker.wiring import Part, work
+
+log = logging.getLogger("crawler")
 
 # After how many deaths on the same work a parent process watches the worker. The command loses
 # nothing by that. A program's objects would no longer see its job's changes, so it comes last.
@@ -24,17 +27,20 @@ _TICK = 0.5
 
 
 class Launch:
-    """`progress` is called now and then, with the store once the run has begun."""
+    """`progress` is called now and then, with the store once the run has begun,
+    and with what its workers are waiting for.
+    """
 
     def __init__(
         self,
         plan: Plan,
-        progress: Callable[[Store | None], None] | None = None,
+        progress: Callable[[Store | None, frozenset[str]], None] | None = None,
         watch_after: int = WATCH_PROGRAM,
     ) -> None:
         self._plan, self._progress, self._watch_after = plan, progress, watch_after
         self._stop = Stop()
         self._begun: Begun | None = None
+        self._waits: frozenset[str] = frozenset()
         self._started = self._reported = time.monotonic()
 
     def run(self) -> Summary:
@@ -74,20 +80,30 @@ class Launch:
 
     async def _work(self) -> bool:
         with self._ticking():
-            return await work(self._plan, Part(True, None, self._on_begin), self._stop)
+            return await work(
+                self._plan, Part(True, None, self._on_begin, self._on_wait), self._stop
+            )
 
     def _supervise(self) -> bool:
         from crawler.launch.supervisor import Supervisor
 
-        return Supervisor(self._plan, self._stop, self._on_begin).run(self._tick)
+        return Supervisor(self._plan, self._stop, self._on_begin, self._on_wait).run(self._tick)
 
     def _on_begin(self, begun: Begun) -> None:
         self._begun = begun
 
+    def _on_wait(self, waits: frozenset[str]) -> None:
+        self._waits = waits
+
     def _tick(self) -> None:
+        most = self._plan.max_time
+        if most and not self._stop.signal and time.monotonic() - self._started >= most:
+            self._stop.ask(TIME_UP)
+            if not self._begun:
+                log.warning("the time limit passed before the job had any work")
         if self._progress and time.monotonic() - self._reported >= _TICK:
             with self._plan.store(patient=False) as store, contextlib.suppress(Halted, UsageError):
-                self._progress(store if self._begun else None)
+                self._progress(store if self._begun else None, self._waits)
             self._reported = time.monotonic()
 
     @contextlib.contextmanager
@@ -107,7 +123,7 @@ class Launch:
             thread.join(2)
 
     def _summary(self, ended: bool) -> Summary:
-        plan, signal = self._plan, self._stop.signal
+        plan, signal = self._plan, None if self._stop.signal == TIME_UP else self._stop.signal
         before = totals = Totals()
         stranded: list[str] = []
         run = RunRow(0, 1, RUNNING, 0)

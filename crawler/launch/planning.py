@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import re
 import resource
 from collections.abc import Mapping
 from functools import partial
@@ -12,9 +13,11 @@ import msgspec
 
 from crawler import arguments
 from crawler.errors import UsageError
+from crawler.launch import overrides
 from crawler.records.work import DOWNLOAD, SITEMAP, number
 from crawler.scope import Scope
-from crawler.settings import Settings, load_settings
+from crawler.settings import Settings
+from crawler.spider import parameters
 from crawler.spider.jobs import Job, Spider, name_of, stages_of
 from crawler.store.store import Store, locate
 from crawler.worker.plan import Plan
@@ -27,6 +30,8 @@ log = logging.getLogger("crawler")
 _MAX_WORKERS = 256
 _FILES_PER_REQUEST = 3  # a socket in use, and two that lie idle
 _SPARE_FILES = 100
+_DURATION = re.compile(r"(\d*\.?\d+) ?([smhd]?)")
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class Options(TypedDict, total=False):
@@ -38,6 +43,7 @@ class Options(TypedDict, total=False):
     settings: Mapping[str, Any]
     input: str | Path | None
     limit: int | None
+    max_time: float | str | None
     fresh: bool
     refresh: bool
     reparse: bool
@@ -51,11 +57,16 @@ def make_plan(cls: type[Job], options: Options) -> Plan:
         raise UsageError(f"expected a subclass of Spider or Batch, not {cls!r}")
     name = options.get("job") or name_of(cls)
     db, stages = locate(name, options.get("db")), stages_of(cls)
-    settings = _within_open_files(load_settings(cls.settings, options.get("settings", {})))
-    _check(cls, options, settings, stages)
+    max_time = _seconds(options.get("max_time"))
     args, source = options.get("args", {}), options.get("input")
     with Store(db, name) as store:
         job = store.job() if options.get("reparse") else store.find()
+        stored = job.overrides if job and not options.get("fresh") else None
+        settings, remembered = overrides.recall(
+            cls, stored, options.get("settings", {}), offline=bool(options.get("reparse"))
+        )
+        settings = _within_open_files(settings)
+        _check(cls, options, settings, stages)
         if job and not options.get("fresh") and not store.is_empty():
             args = arguments.recall(
                 name, job.arguments, args, need_secrets=not options.get("reparse")
@@ -64,12 +75,27 @@ def make_plan(cls: type[Job], options: Options) -> Plan:
             if not source and job.input and (is_needed or Path(job.input).is_file()):
                 source = job.input
         largest_value = store.largest_value()
+    overrides.announce(stored, options.get("settings", {}), remembered)
+    for unread in parameters.unread(cls, options.get("args", {})):
+        hint = f"; did you mean -s {unread}?" * (unread in Settings.__struct_fields__)
+        log.warning("%s never reads -a %s%s", name_of(cls), unread, hint)
     chosen: dict[str, Any] = {key: value for key, value in options.items() if key != "job"}
     chosen |= {"db": db, "settings": settings, "args": args, "input": source and Path(source)}
+    chosen |= {"overrides": remembered, "max_time": max_time}
     if options.get("limit"):
         chosen["workers"] = 1  # so that the count is exact
     chosen |= {"name": name, "spider": name_of(cls), "stages": stages, "code": _code(cls)}
     return Plan(cls=cls, has_step=partial(_has_step, cls), largest_value=largest_value, **chosen)
+
+
+def _seconds(duration: float | str | None) -> float | None:
+    if duration is None:
+        return None
+    if not (match := _DURATION.fullmatch(str(duration))) or not float(match[1]):
+        raise UsageError(
+            f"the time limit must be a duration such as 90, 30m or 2h, not {duration!r}"
+        )
+    return float(match[1]) * _UNITS[match[2]]
 
 
 def _has_step(cls: type[Job], step: str) -> bool:

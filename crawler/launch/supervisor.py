@@ -36,10 +36,18 @@ class _Child:
     process: BaseProcess
     pipe: Connection
     ending: bool | CrawlerError | None = None  # what `work` returned or raised
+    waits: frozenset[str] = frozenset()
 
 
 class Supervisor:
-    def __init__(self, plan: Plan, stop: Stop, on_begin: Callable[[Begun], None]) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        stop: Stop,
+        on_begin: Callable[[Begun], None],
+        on_wait: Callable[[frozenset[str]], None],
+    ) -> None:
+        self._on_wait = on_wait
         self._plan, self._stop, self._on_begin = plan, stop, on_begin
         self._begun: Begun | None = None
         self._children: list[_Child] = []
@@ -58,6 +66,7 @@ class Supervisor:
             for child in [*self._children]:
                 first = child if child.is_first else first
                 self._tend(child)
+            self._on_wait(frozenset(wait for child in self._children for wait in child.waits))
             on_tick()
         if self._error:
             raise self._error
@@ -66,7 +75,7 @@ class Supervisor:
     def _start(self, *, is_first: bool) -> _Child:
         context = multiprocessing.get_context("fork")
         ours, theirs = context.Pipe(duplex=False)
-        part = Part(is_first, self._begun, theirs.send)
+        part = Part(is_first, self._begun, theirs.send, theirs.send)
         process = context.Process(target=_serve, args=(self._plan, part, theirs, sys.stdin))
         # multiprocessing would close stdin in the child, and `start()` may be reading it.
         kept, sys.stdin = sys.stdin, None
@@ -82,7 +91,9 @@ class Supervisor:
         exited = not child.process.is_alive()
         with contextlib.suppress(EOFError):
             while child.pipe.poll():
-                if not isinstance(message := child.pipe.recv(), Begun):
+                if isinstance(message := child.pipe.recv(), frozenset):
+                    child.waits = message
+                elif not isinstance(message, Begun):
                     child.ending = message
                 elif not self._begun:  # the others start once the first has begun the run
                     self._begun = message

@@ -1,16 +1,18 @@
 """Finding a job's class by its name or its file."""
 
-import contextlib
 import importlib.util
 import inspect
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 
 from crawler.errors import UsageError, explain
 from crawler.spider.jobs import Job, name_of
 
 FOLDER = Path("spiders")
+
+_LOOSE = "crawler_jobs"  # the package of files that are in none
 
 
 def is_path(target: str) -> bool:
@@ -25,10 +27,10 @@ def load(target: str) -> type[Job]:
             names = ", ".join(map(name_of, found)) or "none"
             raise UsageError(f"{target} must hold one Spider or Batch; it has: {names}")
         return found[0]
-    for folder in (FOLDER, _examples()):
+    for folder in (FOLDER, examples()):
         if cls := _search(folder, target):
             return cls
-    surveyed = [*survey(FOLDER), *survey(_examples())]
+    surveyed = [*survey(FOLDER), *survey(examples())]
     known = sorted({name_of(found) for _, found in surveyed if isinstance(found, type)})
     broken = [str(path) for path, found in surveyed if not isinstance(found, type)]
     note = f" ({', '.join(broken)} could not be loaded; see `crawl list`)" if broken else ""
@@ -72,21 +74,40 @@ def _files(folder: Path) -> list[Path]:
     return sorted(path for path in paths if not path.name.startswith((".", "_")))
 
 
-def _examples() -> Path:
+def examples() -> Path:
     """Beside the package: `spiders/` in a checkout, `crawler_examples/` once installed."""
     root = Path(__file__).parents[2]
     return root / ("spiders" if (root / "pyproject.toml").exists() else "crawler_examples")
 
 
+def _module_name(path: Path) -> str:
+    """Makes the file's neighbours importable. It has its real name if that finds its package."""
+    top = next((folder for folder in path.parents if folder.name == FOLDER.name), path.parent)
+    while (top.parent / "__init__.py").is_file() and top != top.parent:
+        top = top.parent
+    is_package = top.name == FOLDER.name or (top / "__init__.py").is_file()
+    roots = [Path.cwd(), top.parent] if is_package else [Path.cwd()]
+    # Last on the path, so that a spider called `json.py` hides nothing.
+    sys.path += [p for p in dict.fromkeys(map(str, [*roots, path.parent])) if p not in sys.path]
+    for root in sorted(filter(path.is_relative_to, roots)):
+        *package, stem = path.relative_to(root).with_suffix("").parts
+        if package and not any("." in part for part in (*package, stem)):
+            spec = importlib.util.find_spec(package[0])
+            if spec and str(root / package[0]) in (spec.submodule_search_locations or ()):
+                return ".".join([*package, stem])
+    loose = sys.modules.setdefault(_LOOSE, ModuleType(_LOOSE))
+    loose.__path__ = [str(path.parent), *getattr(loose, "__path__", ())]
+    return f"{_LOOSE}.{path.stem.replace('.', '_')}"
+
+
 def jobs_in(path: Path) -> list[type[Job]]:
     if not path.is_file():
         raise UsageError(f"there is no file {path}")
-    # Last on the path, so that a spider called `json.py` hides nothing.
-    sys.path += [p for p in (str(Path.cwd()), str(path.parent.resolve())) if p not in sys.path]
-    name = f"crawler_jobs.{path.stem}"
-    with contextlib.suppress(ValueError):
-        if (parts := path.resolve().relative_to(Path.cwd()).with_suffix("").parts)[1:]:
-            name = ".".join(parts)  # its real name, so that relative imports work
+    name = _module_name(path.resolve())
+    try:
+        importlib.import_module(name.rpartition(".")[0])  # first, since it may import this file
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"cannot load the package of {path}:\n{explain(error)[1]}") from None
     module = sys.modules.get(name)
     if module is None or module.__file__ != str(path.resolve()):
         spec = importlib.util.spec_from_file_location(name, path.resolve())

@@ -35,6 +35,7 @@ class Definition:
     stages: tuple[str, ...]
     has_step: Callable[[str], bool]
     settings: Settings
+    overrides: Mapping[str, Any]  # the settings to remember, with secrets hidden
     input: Path | None
     code: int | None  # a hash of the class's file, if it has one
     fresh: bool = False
@@ -80,7 +81,10 @@ def begin(db: Database, tx: Transaction, wanted: Definition) -> tuple[JobRow, bo
         tx.insert(jobs, [new], ignore=True)
     job = locked(tx, get(tx, name).id)
     running = membership.reap_dead(db, tx, job.id)
-    changes: dict[str, Any] = {"commands": job.commands + 1}
+    changes: dict[str, Any] = {
+        "commands": job.commands + 1,
+        "overrides": json.dumps(wanted.overrides),
+    }
     if source and source != job.input:
         changes |= {"input": source, "seeded": 0}
     if fresh:

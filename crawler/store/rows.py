@@ -16,6 +16,7 @@ class JobRow(NamedTuple):
     name: str
     spider: str
     arguments: str
+    overrides: str | None
     stages: str
     input: str | None
     code: int | None

@@ -60,6 +60,7 @@ jobs = _table(
     sa.Column("name", Name, nullable=False, unique=True),
     _required("spider", Text),
     _required("arguments", Text),  # JSON, with secrets hidden
+    sa.Column("overrides", Text),  # JSON: the settings given by `-s`, with secrets hidden
     _required("stages", Text),  # JSON
     sa.Column("input", Text),  # the path of the latest input file
     sa.Column("code", sa.BigInteger),  # a hash of the source that parsed its first pages

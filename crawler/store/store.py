@@ -8,7 +8,7 @@ from typing import Self, TypeVar, TypeVarTuple
 from crawler.errors import UsageError
 from crawler.records.summary import Totals
 from crawler.records.work import State
-from crawler.store import jobs, membership, redo, reports, runs, steering, walks
+from crawler.store import jobs, membership, redo, reports, runs, steering, waits, walks
 from crawler.store.database import Database
 from crawler.store.outputs import Outputs
 from crawler.store.overview import Overview, overview
@@ -72,6 +72,9 @@ class Store:
 
     def paused_hosts(self) -> int:
         return self._read(reports.paused_hosts)
+
+    def waits(self, delay: float, *, has_room: bool) -> set[str]:
+        return self._read(waits.current, delay, has_room)
 
     def stranded_hosts(self, patience: float) -> list[str]:
         return self._read(reports.stranded_hosts, patience)

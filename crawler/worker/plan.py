@@ -17,6 +17,7 @@ class Plan(Definition):
     db: str
     largest_value: int
     limit: int | None = None
+    max_time: float | None = None  # seconds
     workers: int = 1
     broker: str | None = None
     transport: "httpx.AsyncBaseTransport | None" = None

@@ -37,6 +37,8 @@ from crawler.worker.yields import Seen
 
 log = logging.getLogger("crawler")
 
+_SAMPLE = 0.5  # seconds between looks at what a worker waits for
+
 
 @dataclass
 class Part:
@@ -45,6 +47,7 @@ class Part:
     is_first: bool
     begun: Begun | None
     on_begin: Callable[[Begun], None]
+    on_wait: Callable[[frozenset[str]], None]
 
 
 async def work(plan: Plan, part: Part, stop: Stop) -> bool:
@@ -110,6 +113,7 @@ async def _run(plan: Plan, part: Part, stop: Stop, hooks: Hooks) -> bool:
         scheduler = Scheduler(
             settings, plan.stages, clock, call_later, wakeups.start.set, wakeups.round.set
         )
+        parts.callback(asyncio.create_task(_report_waits(scheduler, part)).cancel)
         has_cookies = await frontier.has_cookies()
         session = Session(
             settings, frontier, hooks, clock, has_cookies=has_cookies, offline=plan.reparse
@@ -126,3 +130,10 @@ async def _run(plan: Plan, part: Part, stop: Stop, hooks: Hooks) -> bool:
         if broker:
             parts.push_async_callback(Relay(plan, broker, worker, encoder, frontier).close)
         return await worker.run(begun)
+
+
+async def _report_waits(scheduler: Scheduler, part: Part) -> None:
+    """Sampled on a timer, so that no page pays for it."""
+    while True:
+        await asyncio.sleep(_SAMPLE)
+        part.on_wait(scheduler.waits())

@@ -153,7 +153,7 @@ def test_a_lost_message_is_sent_again_and_a_long_stage_runs_once(project, broker
     while broker.take():
         pass
     broker.send(task("long", "three", sleep=7))
-    broker.worker(), broker.worker()
+    broker.worker("-s", "rate_limit="), broker.worker("-s", "rate_limit=")
     until(project, done=3)
     assert len(calls(project, "long")) == 1
 

@@ -83,9 +83,12 @@ def test_a_broken_spider_shows_its_line_and_stops_no_other(project, site):
     assert 'broken.py", line 2' in project.crawl("broken", code=2).stderr
     assert 'typo.py", line 1' in project.crawl("spiders/typo.py", code=2).stderr
     listed = project.crawl("list")
-    assert listed.stdout.split() == ["job", "spider", "spiders/job.py"]
+    rows = [line.split() for line in listed.stdout.splitlines()]
+    assert rows[0] == ["job", "spider", "spiders/job.py"]
+    assert ["site", "spider", "(example)"] in rows
     assert "broken.py" in listed.stderr
     project.crawl("spiders/job.py")
+    assert project.crawl("list").stdout.split()[-3:] == ["job", "stored", ".crawl/job.db"]
     assert project.urls() == [site.url()]
 
 
@@ -115,7 +118,7 @@ def test_arguments_are_remembered_and_jobs_are_kept_apart(project, site):
     assert (project.urls(), len(project.items("--job", "leaf"))) == (urls, 1)
     again = project.crawl().stderr
     assert "already finished" in again
-    assert "crawl job --fresh" in again
+    assert f"crawl job -a url={site.url('/0')} --fresh" in again
     assert site.hits.total() == 7
 
 

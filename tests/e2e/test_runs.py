@@ -278,7 +278,7 @@ def test_a_refresh_is_refused_while_workers_run(project, shop):
     shop.pages["/"] = lambda hit: release.wait(60) and listing(a=1)
     worker = project.start("job", "-s", "read_timeout=60")
     wait_until(lambda: shop.hits)
-    assert "running" in project.refusal("job", "--refresh")
+    assert "running" in project.refusal("job", "--refresh", "-s", "read_timeout=60")
     release.set()
     assert (worker.wait(), prices()) == (0, {"a": 1})
 
