@@ -34,7 +34,7 @@ from website import in_turn, links, reply, slowly
         (["job", "--fresh", "-a", "start_urls=example.com"], "has no scheme"),
         (["job", "--fresh", "-a", "start_urls=localhost:80"], "scheme"),
         (["job", "--fresh", "--input", "none.txt"], "cannot read none.txt"),
-        (["job", "-o", "out.xml"], ".jsonl, .json, .csv"),
+        (["job", "-o", "out.xml"], ".json, .csv"),
         (["job", "-o", "none/out.csv"], "no folder none"),
         (["job", "--job", "../up"], "cannot name a job"),
         (["job", "--db", "spiders"], "cannot open spiders"),
