@@ -21,7 +21,7 @@ _LAST_RESORT = 20  # seconds, for code that nothing else can end
 _displaced: dict[int, Any] = {}  # the handlers that ours stand in for
 
 
-class Stop:
+class StopSignal:
     """May be asked for from any thread, or from a signal handler."""
 
     def __init__(self) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from crawler.errors import Halted, UsageError
 from crawler.launch import eventloop
 from crawler.records.summary import Begun, Summary, Totals
-from crawler.stop import TIME_UP, Stop
+from crawler.stop import TIME_UP, StopSignal
 from crawler.store.rows import RunRow
 from crawler.store.runs import HELD, RUNNING
 from crawler.store.store import Store
@@ -38,7 +38,7 @@ class Launch:
         watch_after: int = WATCH_PROGRAM,
     ) -> None:
         self._plan, self._progress, self._watch_after = plan, progress, watch_after
-        self._stop = Stop()
+        self._stop = StopSignal()
         self._begun: Begun | None = None
         self._waits: frozenset[str] = frozenset()
         self._started = self._reported = time.monotonic()

@@ -20,7 +20,7 @@ from typing import TextIO
 from crawler.errors import CrawlerError, Halted
 from crawler.launch import eventloop
 from crawler.records.summary import Begun
-from crawler.stop import GRACE, Stop
+from crawler.stop import GRACE, StopSignal
 from crawler.worker.plan import Plan
 from crawler.worker.wiring import Part, work
 
@@ -43,7 +43,7 @@ class Supervisor:
     def __init__(
         self,
         plan: Plan,
-        stop: Stop,
+        stop: StopSignal,
         on_begin: Callable[[Begun], None],
         on_wait: Callable[[frozenset[str]], None],
     ) -> None:
@@ -132,7 +132,7 @@ class Supervisor:
 
 
 def _serve(plan: Plan, part: Part, pipe: Connection, stdin: TextIO | None) -> None:
-    sys.stdin, stop = stdin, Stop()
+    sys.stdin, stop = stdin, StopSignal()
     if not part.is_first:  # two readers would each get parts of its lines
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     threading.Thread(target=_die_with_parent, daemon=True).start()

@@ -21,7 +21,7 @@ from types import FrameType
 from typing import Any, Self, TypeVar
 
 from crawler.errors import LIBRARIES, CrawlerError, UsageError, explain
-from crawler.stop import Stop
+from crawler.stop import StopSignal
 from crawler.threads import ordinary, raise_in
 
 T = TypeVar("T")
@@ -51,7 +51,7 @@ class _Interrupt(BaseException):
 
 
 class SpiderThread:
-    def __init__(self, timeout: float, stop: Stop, *, advises: bool = True) -> None:
+    def __init__(self, timeout: float, stop: StopSignal, *, advises: bool = True) -> None:
         self.is_stoppable = True
         self._timeout, self._stop, self._advises = timeout, stop, advises
         self._loop, self._thread = asyncio.get_running_loop(), threading.current_thread()

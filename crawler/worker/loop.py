@@ -17,7 +17,7 @@ from crawler.hosts.scheduler import Slot
 from crawler.records.rounds import Reply, Round
 from crawler.records.summary import Begun
 from crawler.records.work import Claim, Mode, Outcome, State
-from crawler.stop import GRACE, Stop
+from crawler.stop import GRACE, StopSignal
 from crawler.store.frontier import Frontier
 from crawler.text import presentable
 from crawler.worker.pages import Pages
@@ -43,7 +43,7 @@ class Worker:
     def __init__(
         self,
         plan: Plan,
-        stop: Stop,
+        stop: StopSignal,
         wakeups: Wakeups,
         frontier: Frontier,
         context: Context,

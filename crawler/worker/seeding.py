@@ -20,7 +20,7 @@ from crawler.spider.inputs import read_input
 from crawler.spider.jobs import Spider, hook
 from crawler.spider.request import Download, Request, Task
 from crawler.spider.thread import outside_loop, stopping_on_error
-from crawler.stop import Stop
+from crawler.stop import StopSignal
 from crawler.store.intake import STRAY_STARTS
 from crawler.text import redact
 from crawler.threads import Threads
@@ -61,7 +61,7 @@ class Seeder:
         self._task = asyncio.create_task(run() if has_source else asyncio.sleep(0))
         self._task.add_done_callback(lambda _: on_end())
 
-    async def prime(self, is_needed: asyncio.Event, stop: Stop) -> None:
+    async def prime(self, is_needed: asyncio.Event, stop: StopSignal) -> None:
         """Wait for the first batch, so that a bad start is refused before anything is stored.
 
         `is_needed` is set if `start()` cannot go on until the engine runs.

@@ -22,7 +22,7 @@ from crawler.spider.hooks import Hooks
 from crawler.spider.jobs import instantiate
 from crawler.spider.rules import Rules
 from crawler.spider.thread import SpiderThread, stopping_on_error
-from crawler.stop import GRACE, Stop
+from crawler.stop import GRACE, StopSignal
 from crawler.store.frontier import Frontier
 from crawler.worker.direct import DirectFetch
 from crawler.worker.encoding import Encoder
@@ -50,7 +50,7 @@ class Part:
     on_wait: Callable[[frozenset[str]], None]
 
 
-async def work(plan: Plan, part: Part, stop: Stop) -> bool:
+async def work(plan: Plan, part: Part, stop: StopSignal) -> bool:
     """Returns whether the job has ended."""
     with stopping_on_error(f"{plan.cls.__name__}()"):
         job = instantiate(plan.cls, plan.args)
@@ -68,7 +68,7 @@ async def work(plan: Plan, part: Part, stop: Stop) -> bool:
                 await thread.call(job.on_close, patient=True)
 
 
-async def _until_stopped(plan: Plan, part: Part, stop: Stop, hooks: Hooks) -> bool:
+async def _until_stopped(plan: Plan, part: Part, stop: StopSignal, hooks: Hooks) -> bool:
     while True:
         task = asyncio.create_task(_run(plan, part, stop, hooks))
         await asyncio.wait({task, stop.asked()}, return_when=asyncio.FIRST_COMPLETED)
@@ -82,7 +82,7 @@ async def _until_stopped(plan: Plan, part: Part, stop: Stop, hooks: Hooks) -> bo
         log.warning("this worker was silent past its lease and lost its claims; rejoining")
 
 
-async def _run(plan: Plan, part: Part, stop: Stop, hooks: Hooks) -> bool:
+async def _run(plan: Plan, part: Part, stop: StopSignal, hooks: Hooks) -> bool:
     settings, wakeups = plan.settings, Wakeups()
     async with AsyncExitStack() as parts:
         # Whatever can be refused comes before anything is stored, `start()` included.
