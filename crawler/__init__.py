@@ -1,7 +1,7 @@
 """A web crawler and batch engine that can be killed at any instant and resumed."""
 
 from crawler.api import arun, arun_tasks, items, run, run_tasks
-from crawler.errors import CrawlerError, Fail, Retry, UsageError
+from crawler.errors import Blocked, CrawlerError, Fail, Gone, Retry, Stop, UsageError
 from crawler.extract.elements import Element
 from crawler.records.summary import Summary
 from crawler.spider.jobs import Batch, Spider
@@ -11,15 +11,18 @@ from crawler.testing import parse_html
 
 __all__ = [
     "Batch",
+    "Blocked",
     "CrawlerError",
     "Download",
     "Element",
     "Fail",
     "Failure",
+    "Gone",
     "Request",
     "Response",
     "Retry",
     "Spider",
+    "Stop",
     "Summary",
     "Task",
     "UsageError",

@@ -2,12 +2,15 @@
 
 Setback            ends an attempt; stored with the work
   Retry            try again with backoff
+    Blocked        the site turned us away
   Fail             give up now
   Skip             must not be fetched
+    Gone           a soft 404
   Postponed        not this work's fault: wait, and use no attempt
 CrawlerError       ends the run with one message
   UsageError       the user's mistake; nothing was lost
   Halted           could not go on; the same command resumes
+    Stop           the spider asked for that
 """
 
 import importlib
@@ -48,6 +51,10 @@ class Retry(Setback):
             raise ValueError(f"Retry(after=...) takes a number of seconds, not {after!r}")
 
 
+class Blocked(Retry):
+    """The site has turned us away: rest the proxy or pause the host, and use no attempt."""
+
+
 class Fail(Setback):
     """Fail this page or task now, with this reason and no traceback."""
 
@@ -68,11 +75,22 @@ class Skip(Setback):
         self.url = url
 
 
+class Gone(Skip):
+    """This page is not there, whatever its status says: skip it, and remove its items."""
+
+    def __init__(self, reason: object = "") -> None:
+        Setback.__init__(self, cause=f"gone: {reason}" if reason else "gone")
+        self.url = ""
+
+
 class Wait(StrEnum):
     """Every reason for which work is put off."""
 
     PAUSED = "its host was paused"
     DOWN = "its host was down"
+    BANNED = "its host had banned us"
+    PROXY = "its proxy was resting"
+    NETWORK = "our network was down"
     ROBOTS = "robots.txt came first"
     LOGIN = "a login began meanwhile"
     BLOCKED = "the spider's code blocked its request"
@@ -101,6 +119,10 @@ class UsageError(CrawlerError, ValueError):
 
 class Halted(CrawlerError):
     """The run could not go on. What it had committed is safe."""
+
+
+class Stop(Halted):
+    """Stop the run cleanly, with this work and the rest pending."""
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -59,7 +59,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     lease: Annotated[float, Meta(ge=1, le=86400)] = 30
     user_agent: Line = "crawler/0.1"
     headers: dict[Line, Line] = {}
-    proxy: str | list[str] = []
+    proxy: str | list[str] | dict[str, str | list[str]] = []
     ca_file: str | None = None
     private_hosts: str | list[str] = []
     download_dir: str = "downloads"

@@ -11,6 +11,7 @@ from crawler import jsontext
 from crawler.cli.wording import Commands, count, duration, size
 from crawler.records.summary import Summary
 from crawler.store.reach import CONFLICTS
+from crawler.text import presentable
 
 Facts = dict[str, Any]
 
@@ -80,11 +81,14 @@ def summary(
     totals = f"{', '.join(counts)}, {count(result.items, 'item')}."
     lines = [opening + (" " if len(opening + totals) < 80 else "\n  ") + totals]
     lines += _run(facts["run"]) + _groups(facts) + empty
+    lines += _proxies([proxy for proxy in facts["proxies"] if proxy["state"] != "ok"])
+    if result.stopped is not None:
+        lines.append(f"The spider stopped the run: {presentable(result.stopped)}")
     steps = [("To accept it:", commands.of("accept"))] if result.held else []
     if result.stranded:
         hosts = ", ".join(result.stranded[:5]) + ", ..." * (len(result.stranded) > 5)
         lines += textwrap.wrap(
-            f"Gave up waiting for {hosts}: down or paused for longer than outage_patience. "
+            f"Gave up waiting for {hosts}: down, banned or paused for longer than outage_patience. "
             "The pages there stay pending."
         )
     if not result.total and not unfinished:
@@ -175,6 +179,7 @@ def status(facts: Facts) -> list[str]:
     lines += table(rows)
     if more := facts["host_count"] - len(facts["hosts"]):
         lines.append(f"  and {count(more, 'more host')}")
+    lines += _proxies(facts["proxies"])
     if workers := facts["workers"]:
         described = [
             (w["name"], w["processing"], f"held, since {_moment(w['since'])}") for w in workers
@@ -183,6 +188,14 @@ def status(facts: Facts) -> list[str]:
     if facts["skip_patterns"]:
         lines += ["Skipping:", *table([(pattern,) for pattern in facts["skip_patterns"]])]
     return lines + _run(facts["run"]) + _groups(facts)
+
+
+def _proxies(proxies: list[Facts]) -> list[str]:
+    rows = [
+        (one["proxy"], one["state"] + f" by {one['host']}" * bool(one["host"]), one["cause"] or "")
+        for one in proxies
+    ]
+    return ["Proxies:", *table(rows)] if rows else []
 
 
 def _clip(name: str) -> str:

@@ -35,6 +35,7 @@ class Fetch:
     redirects: list[Hop] = field(default_factory=list)  # those that led here
     # The layers fill these in.
     epoch: int = 0  # the login under which it began
+    proxy: str | None = None
     cookie: str | None = None
     sent_at: float = 0
     final_url: str | None = None  # where its redirects ended

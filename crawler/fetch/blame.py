@@ -13,8 +13,9 @@ from crawler import urls
 from crawler.cache import Recent
 from crawler.errors import Fail, Postponed, Retry, Setback, Skip, Wait
 from crawler.fetch.backends.base import Fault, NetworkError
-from crawler.fetch.base import Fetch, Purpose, Send
+from crawler.fetch.base import Fetch, Purpose
 from crawler.fetch.context import Context
+from crawler.fetch.network import Network
 from crawler.fetch.pacing import retry_after
 from crawler.hosts.health import Unreachable, has_answered, is_passing
 from crawler.records.page import Page
@@ -24,7 +25,7 @@ from crawler.spider.request import Request
 log = logging.getLogger("crawler")
 
 _MANY = 8
-_FROM_A_GATEWAY = (429, 502, 503, 504)  # which may still serve robots.txt by itself
+_FROM_A_GATEWAY = (502, 503, 504)  # which may still serve robots.txt by itself
 _EXCUSES = 3  # failures of one URL that may be put down to the spider's blocking
 _TIMEOUTS = (Fault.CONNECT_TIMEOUT, Fault.READ_TIMEOUT, Fault.REQUEST_TIMEOUT)
 
@@ -46,8 +47,9 @@ class _Evidence:
 
 
 class Blame:
-    def __init__(self, below: Send, context: Context) -> None:
-        self._below, self._settings, self._hooks = below, context.settings, context.hooks
+    def __init__(self, network: Network, context: Context) -> None:
+        self._network = network
+        self._below, self._settings, self._hooks = network.send, context.settings, context.hooks
         self._scheduler, self._clock = context.scheduler, context.scheduler.clock
         self._tallies = context.tallies
         self._evidence: Recent[str, _Evidence] = Recent(10_000)
@@ -61,7 +63,7 @@ class Blame:
         except NetworkError as error:
             if fetch.purpose is Purpose.DIRECT:
                 raise
-            setback = self.judge(error, fetch)
+            setback = await self.judge(error, fetch)
             if isinstance(setback, Retry) and error.kind in (Fault.CONNECT, Fault.CONNECT_TIMEOUT):
                 raise self.strike(fetch, setback) from None
             if not (claim and isinstance(setback, Retry)):
@@ -79,9 +81,13 @@ class Blame:
             wait = retry_after(page, self._clock())
             setback = Retry(cause=f"HTTP {page.status}", status=page.status, after=wait)
             setback.page = page
-        raise await self._whose(fetch, claim, setback)
+            if page.status == 429 and self._settings.outages == "wait":
+                raise setback  # for the layer that knows bans
+        verdict = await self._whose(fetch, claim, setback)
+        verdict.page = setback.page
+        raise verdict
 
-    def judge(self, error: NetworkError, fetch: Fetch) -> Setback:
+    async def judge(self, error: NetworkError, fetch: Fetch) -> Setback:
         setback, url = setback_of(error, fetch.request.url), fetch.request.url
         excuses = self._excuses.get(url) or 0
         # A server hangs up on a client that neither writes nor reads.
@@ -90,7 +96,21 @@ class Blame:
             self._excuses.put(url, excuses + 1)
             return Postponed(Wait.BLOCKED)
         self._tallies["total", "timeouts"] += error.kind in _TIMEOUTS
+        if error.kind is Fault.PROXY_DOWN:
+            return self._our_fault(fetch, Wait.PROXY)
+        # A host that has answered is waited for, whoever is at fault.
+        answered = self._scheduler.queue(urls.site(url)).health.answered
+        is_at_risk = isinstance(setback, Retry) and (
+            not answered or self._settings.outages == "fail"
+        )
+        if is_at_risk and await self._network.is_to_blame(fetch, error):
+            return self._our_fault(fetch, Wait.NETWORK)
         return setback
+
+    def _our_fault(self, fetch: Fetch, reason: Wait) -> Postponed:
+        url, sent_at = fetch.request.url, fetch.sent_at or self._clock()
+        event = Unreachable(urls.endpoint(url), sent_at, is_our_fault=True)
+        return Postponed(reason, self._scheduler.report(urls.site(url), event).paused_until)
 
     def strike(self, fetch: Fetch, setback: Setback) -> Setback:
         """The host itself failed a request. Returns what that means for the work."""
@@ -99,7 +119,7 @@ class Blame:
         health = self._scheduler.report(host, Unreachable(endpoint, fetch.sent_at))
         if not has_answered(health, endpoint) or self._settings.outages == "fail":
             return setback
-        if not was_down:
+        if not (was_down or self._network.is_lost):
             log.warning("%s is down (%s); its pages wait", host, setback.cause)
         return Postponed(Wait.DOWN, health.paused_until)
 
@@ -134,7 +154,8 @@ class Blame:
         return Postponed(Wait.DOWN) if fetch.sent_at < queue.health.back_at else setback
 
     async def _answers(self, url: str, failed: Fetch) -> bool:
-        probe = Fetch(Request(url), Purpose.PROBE, failed.slot, epoch=failed.epoch)
+        request = Request(url, session=failed.request.session)
+        probe = Fetch(request, Purpose.PROBE, failed.slot, epoch=failed.epoch)
         probe.local, probe.strayed = failed.local, failed.strayed
         try:
             return not is_passing((await self._below(probe)).status)

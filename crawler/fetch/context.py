@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from crawler.fetch.proxies import Proxies
 from crawler.fetch.session import Session
 from crawler.hosts.scheduler import Scheduler
 from crawler.records.work import Tallies
@@ -16,3 +17,5 @@ class Context:
     scheduler: Scheduler
     session: Session
     tallies: Tallies  # counted since the last round
+    proxies: Proxies
+    revived: list[int]  # rows to put back in the next round

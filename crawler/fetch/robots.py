@@ -94,12 +94,13 @@ class Robots:
         """A file that is missing bars nothing. One that is unreachable makes its host wait."""
         # Keep any user name and password, for a site that is wholly behind them.
         url = "/".join(asker.request.url.split("/", 3)[:3]) + "/robots.txt"
-        fetch = Fetch(Request(url), Purpose.ROBOTS, asker.slot, epoch=asker.epoch)
+        request = Request(url, session=asker.request.session)
+        fetch = Fetch(request, Purpose.ROBOTS, asker.slot, epoch=asker.epoch)
         fetch.local, fetch.strayed = asker.local, asker.strayed
         try:
             page = await self._files(fetch)
         except NetworkError as error:
-            setback = self._below.judge(error, fetch)
+            setback = await self._below.judge(error, fetch)
             if fetch.redirects and isinstance(setback, Skip | Fail):
                 return b""
         except (Fail, Skip) as error:

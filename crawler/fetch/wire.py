@@ -1,4 +1,4 @@
-"""The last layer: a request's headers, proxy and address guard, as the backend takes them."""
+"""The last layer: a request's headers and address guard, as the backend takes them."""
 
 import base64
 from urllib.parse import unquote_to_bytes
@@ -7,7 +7,6 @@ from crawler import urls
 from crawler.fetch import bodies, robots_txt
 from crawler.fetch.backends.base import Backend, Fault, NetworkError, Outgoing
 from crawler.fetch.base import Fetch, Purpose
-from crawler.fetch.proxies import Proxies
 from crawler.records.page import Page
 from crawler.settings import Settings, as_list
 from crawler.spider.hooks import Hooks
@@ -22,7 +21,6 @@ class Wire:
     ) -> None:
         self._backend, self._hooks, self._start_sites = backend, hooks, start_sites
         self._max_body = settings.max_body
-        self._proxies = Proxies(as_list(settings.proxy))
         self._private = urls.hostnames(as_list(settings.private_hosts), "private_hosts")
         self._headers = {
             "User-Agent": settings.user_agent,
@@ -47,10 +45,11 @@ class Wire:
         limit = self._max_body
         if fetch.purpose is Purpose.ROBOTS:
             limit = max(limit, 16 * robots_txt.MAX_SIZE)
-        proxy = self._proxies.pick(request.url)
         reading = limit, fetch.sink, request.body_types
-        outgoing = Outgoing(method, url, headers, body, proxy, guarded, *reading)
+        outgoing = Outgoing(method, url, headers, body, fetch.proxy, guarded, *reading)
         page = await self._backend.send(outgoing)
+        if page.status == 407 and fetch.proxy:
+            raise NetworkError(Fault.PROXY_DOWN, "it wants a password (HTTP 407)")
         page.url = request.url
         return page
 

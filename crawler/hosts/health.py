@@ -4,11 +4,13 @@ A host that answers 429 or 503 is *paused* and slowed. One that stops answering 
 a longer pause, for each try. It is then *down* if it had ever answered, and after enough strikes
 *dead* if it had not. One good answer clears its strikes. With `outages = "fail"` no host is ever
 down: each is treated as one that had not answered.
+
+One that has *banned* us is down too, but only a page that the spider accepts ends that.
 """
 
 from typing import NamedTuple
 
-from crawler.hosts.retries import backoff
+from crawler.hosts.retries import backoff, long_backoff
 from crawler.records.rounds import Health
 from crawler.settings import Settings
 
@@ -26,13 +28,22 @@ class Answered(NamedTuple):
 class Unreachable(NamedTuple):
     endpoint: str
     sent_at: float
+    is_our_fault: bool = False  # our network or our proxies are down
+
+
+class Refused(NamedTuple):
+    sent_at: float
+
+
+class Served(NamedTuple):
+    sent_at: float
 
 
 class CrawlDelay(NamedTuple):
     seconds: float
 
 
-Event = Answered | Unreachable | CrawlDelay
+Event = Answered | Unreachable | Refused | Served | CrawlDelay
 
 
 def is_passing(status: int) -> bool:
@@ -45,6 +56,12 @@ def after(health: Health, event: Event, now: float, settings: Settings) -> Healt
         return _answered(health, event, now, settings)
     if isinstance(event, Unreachable):
         return _unreachable(health, event, now, settings)
+    if isinstance(event, Refused):
+        health = _struck(health, event.sent_at, now, long_backoff(settings, health.strikes + 1))
+        return health._replace(banned=True, down_since=health.down_since or now)
+    if isinstance(event, Served):
+        is_news = event.sent_at >= health.struck_at
+        return _recovered(health._replace(banned=False), now, settings) if is_news else health
     return health._replace(crawl_delay=event.seconds)
 
 
@@ -54,7 +71,7 @@ def has_answered(health: Health, endpoint: str) -> bool:
 
 def is_dead(health: Health, now: float, settings: Settings) -> bool:
     """It is not one to wait for, and we have stopped asking for a while."""
-    is_awaited = health.answered and settings.outages == "wait"
+    is_awaited = health.down_since or (health.answered and settings.outages == "wait")
     given_up = not is_awaited and health.strikes >= max(3, settings.max_attempts)
     return given_up and now < health.paused_until + _DEAD_FOR
 
@@ -69,7 +86,8 @@ def _answered(health: Health, event: Answered, now: float, settings: Settings) -
     if not has_answered(health, event.endpoint):
         health = health._replace(answered=f"{health.answered} {event.endpoint}".strip(), strikes=0)
     if not is_passing(event.status):
-        return _recovered(health, now, settings) if health.strikes or health.slowdown else health
+        is_troubled = health.strikes or health.slowdown or health.down_since
+        return _recovered(health, now, settings) if is_troubled and not health.banned else health
     if not event.retry_after and event.status not in (429, 503):
         return health
     if health.paused_until <= now:  # requests that were in flight together slow it once
@@ -90,6 +108,11 @@ def _recovered(health: Health, now: float, settings: Settings) -> Health:
 
 
 def _unreachable(health: Health, event: Unreachable, now: float, settings: Settings) -> Health:
+    if event.is_our_fault:
+        health = _struck(health, event.sent_at, now, backoff(settings, health.strikes + 1))
+        return health._replace(down_since=health.down_since or now)
+    if health.down_since and (not health.answered or settings.outages == "fail"):
+        health = health._replace(down_since=None, strikes=0)  # those strikes were our own fault
     worked = has_answered(health, event.endpoint)
     if health.answered and not worked:
         return health  # it serves only another endpoint
@@ -100,6 +123,14 @@ def _unreachable(health: Health, event: Unreachable, now: float, settings: Setti
     if worked and not health.down_since and settings.outages == "wait":
         health = health._replace(down_since=now, strikes=health.strikes or 1)
     return health
+
+
+def _struck(health: Health, sent_at: float, now: float, pause: float) -> Health:
+    if sent_at < health.struck_at:
+        return health
+    return _paused(
+        health._replace(strikes=health.strikes + 1, struck_at=now), now + max(0.05, pause)
+    )
 
 
 def _paused(health: Health, until: float) -> Health:

@@ -49,7 +49,7 @@ class Queue:
 
     @property
     def limit(self) -> int:
-        return min(self.slots, 1) if self.health.down_since else self.slots
+        return min(self.slots, 1) if self.health.down_since or self.health.banned else self.slots
 
     @property
     def least_gap(self) -> float:

@@ -28,6 +28,12 @@ def backoff(settings: Settings, attempt: int) -> float:
     return state.retry_object.wait(state)
 
 
+def long_backoff(settings: Settings, strikes: int) -> float:
+    """For a ban, which lasts longer than a hiccup and may be renewed by each try."""
+    most = max(settings.backoff_cap, settings.outage_patience / 10)
+    return max(0.05, min(most, settings.backoff_base * 2.0 ** min(strikes - 1, 50)))
+
+
 def _state(settings: Settings, attempt: int) -> tenacity.RetryCallState:
     policy = tenacity.Retrying(
         retry=tenacity.retry_if_not_exception_type(Fail),

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from crawler.errors import Halted, UsageError
+from crawler.errors import Halted, Stop, UsageError
 from crawler.launch import eventloop
 from crawler.records.summary import Begun, Summary, Totals
 from crawler.stop import TIME_UP, StopSignal
@@ -48,7 +48,10 @@ class Launch:
             asyncio.get_running_loop()
             raise UsageError("an event loop is running, as in a notebook: use `await crawler.arun`")
         with self._stop.on_signals():
-            ended = self._supervise() if self._is_supervised() else eventloop.run(self._work())
+            try:
+                ended = self._supervise() if self._is_supervised() else eventloop.run(self._work())
+            except Stop as reason:
+                return self._summary(False, reason)
             return self._summary(ended)
 
     async def arun(self) -> Summary:
@@ -59,6 +62,8 @@ class Launch:
         )
         try:
             return self._summary(await asyncio.shield(task))
+        except Stop as reason:
+            return self._summary(False, reason)
         except asyncio.CancelledError:
             self._stop.ask()
             await asyncio.wait([task])
@@ -122,7 +127,7 @@ class Launch:
             done.set()
             thread.join(2)
 
-    def _summary(self, ended: bool) -> Summary:
+    def _summary(self, ended: bool, stopped: Stop | None = None) -> Summary:
         plan, signal = self._plan, None if self._stop.signal == TIME_UP else self._stop.signal
         before = totals = Totals()
         stranded: list[str] = []
@@ -151,6 +156,7 @@ class Launch:
             stranded=stranded,
             already_finished=ended and not totals.unfinished and totals == before and any(totals),
             signal=signal,
+            stopped=str(stopped) if stopped else None,
             run=run.run,
             new=run.new,
             changed=run.changed,

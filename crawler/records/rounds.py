@@ -10,6 +10,7 @@ from typing import NamedTuple
 from crawler.records.work import Claim, Entry, Outcome, Tallies
 
 HORIZON = 0.5  # work is claimed at most this many seconds before its host is due
+PROXIES = "proxies"  # the scope of the notes on their health
 COOKIES = "cookies "  # how the scope of a cookie's note begins
 
 
@@ -22,6 +23,7 @@ class Health(NamedTuple):
     strikes: int = 0  # failed probes in a row
     slowdown: float = 0  # the gap between requests since it pushed back
     crawl_delay: float = 0
+    banned: bool = False
     # These two date a worker's own requests, and are not stored.
     struck_at: float = 0
     back_at: float = 0  # when its last outage ended
@@ -53,7 +55,7 @@ class Share(NamedTuple):
 
 
 class Note(NamedTuple):
-    """A cookie or a robots.txt: something a site told us, kept with the job."""
+    """A cookie, a robots.txt or a proxy's health: something learnt, and kept with the job."""
 
     scope: str
     name: str
@@ -65,6 +67,7 @@ class Note(NamedTuple):
 class Round:
     outcomes: list[Outcome] = field(default_factory=list)
     seeds: list[Entry] = field(default_factory=list)
+    revived: list[int] = field(default_factory=list)  # rows that failed as a ban began
     seeded: bool = False  # these are the last seeds
     notes: list[Note] = field(default_factory=list)
     logins: int = 0  # the login under which the notes were taken

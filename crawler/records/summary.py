@@ -48,6 +48,7 @@ class Summary:
     stranded: list[str] = field(default_factory=list)  # hosts that stayed down or paused
     already_finished: bool = False  # this run found nothing to do
     signal: int | None = None  # the one that interrupted the run
+    stopped: str | None = None  # why the spider raised `Stop`
     run: int = 1
     new: int | None = None  # these three are known once the run has ended
     changed: int | None = None

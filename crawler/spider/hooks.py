@@ -19,6 +19,7 @@ class Hooks:
         self.signs_in = hook(job, "login") is not None
         self.prepares = hook(job, "prepare_request") is not None
         self._logged_out = hook(job, "logged_out")
+        self._check = hook(job, "check_response")
         self.checks_login = self._logged_out is not None
 
     def respond(self, page: Page, request: Request) -> Response:
@@ -26,6 +27,10 @@ class Hooks:
 
     async def login(self) -> None:
         await self.thread.call(partial(outside_loop, self.job.login))
+
+    async def check(self, response: Response) -> None:
+        if self._check:
+            await self.thread.call(partial(outside_loop, self._check, response))
 
     async def logged_out(self, page: Page, request: Request) -> bool:
         if self._logged_out is None or page.status == 304:

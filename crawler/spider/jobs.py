@@ -74,6 +74,9 @@ class Spider(Job):
         """The default callback."""
         raise NotImplementedError(f"{type(self).__name__} has no parse method")
 
+    def check_response(self, response: Response) -> Any:
+        """Sees each response, of any status, before its callback. May raise what a callback may."""
+
     def logged_out(self, response: Response) -> Any:
         """Whether this response shows that the session has ended."""
         return False

@@ -45,6 +45,7 @@ class Request:
         meta: Mapping[str, Any] | None = None,
         priority: int = 0,
         key: str | None = None,
+        session: str | None = None,
         body_types: str | Sequence[str] | None = None,
         render: bool = False,
         wait_for: str | None = None,
@@ -74,6 +75,7 @@ class Request:
         self.meta = dict(meta or {})
         self.priority = int(priority)
         self.key = None if key is None else str(key)
+        self.session = None if session is None else str(session)
         self.body_types = None if body_types is None else [*map(str.lower, as_list(body_types))]
         self.render = render or wait_for is not None or actions is not None
         self.wait_for = wait_for

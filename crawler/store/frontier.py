@@ -26,6 +26,7 @@ from crawler.store import (
     reports,
     responses,
     results,
+    served,
     sessions,
     steering,
     walks,
@@ -127,6 +128,12 @@ class Frontier:
 
     def notes(self, scope: str) -> Awaitable[list[Note]]:
         return self._read(lambda tx: sessions.load(tx, self._job, scope))
+
+    def served_pages(self, host: str) -> Awaitable[list[Claim]]:
+        return self._read(lambda tx: served.pages(tx, self._job, host))
+
+    def served_origins(self) -> Awaitable[list[str]]:
+        return self._read(lambda tx: served.origins(tx, self._job))
 
     def has_cookies(self) -> Awaitable[bool]:
         return self._read(lambda tx: sessions.has_cookies(tx, self._job))

@@ -44,7 +44,7 @@ class Queue:
         counts = row.ready, row.unfinished, row.done, row.failed, row.skipped
         holders = dict(json.loads(row.holders)) if row.holders else {}
         trouble = row.paused_until, row.down_since, row.strikes, row.slowdown
-        health = Health(row.answered or "", *trouble, row.crawl_delay)
+        health = Health(row.answered or "", *trouble, row.crawl_delay, bool(row.banned))
         named = bool(row.named)
         return cls(row.id, row.name, named, *counts, row.due, row.next_at, holders, health, row)
 
@@ -56,7 +56,9 @@ class Queue:
         holders = json.dumps([*self.holders.items()]) if self.holders else None
         trouble = health.paused_until, health.down_since, health.strikes, health.slowdown
         place = self.id, self.name, int(self.named), *counts, due, self.next_at, holders
-        return QueueRow(*place, health.answered or None, *trouble, health.crawl_delay)
+        return QueueRow(
+            *place, health.answered or None, *trouble, health.crawl_delay, int(health.banned)
+        )
 
 
 class _NewQueue(NamedTuple):

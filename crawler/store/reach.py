@@ -116,9 +116,7 @@ def as_request(ledger: Ledger, id_: int, entry: Entry) -> _Request:
 
 def _of_page(row: KnownRow, was: State, entry: Entry, walk: Walk) -> tuple[State, int]:
     is_current = row.run == walk.run and row.mode != Mode.REVISIT
-    was_parsed = (
-        was == State.DONE or row.mode == Mode.REPLAY or (was == State.FAILED and is_current)
-    )
+    was_parsed = was == State.DONE or row.mode == Mode.REPLAY or (was > State.DONE and is_current)
     asks_the_same = is_same(row, entry) or (
         (row.key is None or row.url == entry.url) and _sent(row.spec) == _sent(entry.spec)
     )

@@ -6,9 +6,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from crawler.records.rounds import PROXIES
 from crawler.records.summary import Totals
 from crawler.records.work import State, stage_of, stage_queue
-from crawler.store import jobs, membership, runs, steering
+from crawler.store import jobs, membership, runs, sessions, steering
 from crawler.store.database import Database
 from crawler.store.rows import JobRow
 from crawler.store.schema import history, items, queues, tallies, work
@@ -85,6 +86,7 @@ def status(db: Database, tx: Transaction, job: JobRow) -> Record:
             {"host": row.name, **_counts(row, claimed), "state": _condition(row, tx.now)}
             for row in tx.execute(largest.limit(_TOP))
         ],
+        "proxies": _proxies(tx, job.id),
         "stages": _stages(tx, job, by_stage, claimed),
         "failures": tally(tx, job.id, "failed", _TOP),
         "skips": tally(tx, job.id, "skipped", _TOP),
@@ -94,6 +96,18 @@ def status(db: Database, tx: Transaction, job: JobRow) -> Record:
         "skip_patterns": steering.skips(job),
         "warnings": tally(tx, job.id, "warning"),
     }
+
+
+def _proxies(tx: Transaction, job: int) -> list[Record]:
+    found = []
+    for note in sorted(sessions.load(tx, job, PROXIES)):
+        if health := json.loads(note.value or "null"):
+            state = "ok" if not health["strikes"] else "banned" if health["host"] else "down"
+            host = health["host"] if state == "banned" else None
+            found.append(
+                {"proxy": note.name, "state": state, "host": host, "cause": health["cause"]}
+            )
+    return found
 
 
 def _stages(
@@ -116,6 +130,8 @@ def _counts(queue: Any, claimed: dict[int, int]) -> dict[str, int]:
 
 
 def _condition(queue: Any, now: float) -> str:
+    if queue.banned:
+        return "banned"
     if queue.down_since:
         return "down"
     if queue.paused_until > now:

@@ -72,6 +72,7 @@ class QueueRow(NamedTuple):
     strikes: int
     slowdown: float
     crawl_delay: float
+    banned: int
 
 
 class WorkRow(NamedTuple):

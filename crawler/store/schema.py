@@ -120,6 +120,7 @@ queues = _table(
     _zero("strikes"),
     _zero("slowdown", Time),
     _zero("crawl_delay", Time),
+    _zero("banned"),
     sa.Index("crawler_queues_due", "job", "due"),
 )
 

@@ -38,6 +38,7 @@ class Callbacks:
     async def parse(self, claim: Claim, started: float, request: Request, page: Page) -> Outcome:
         """Raises what the callback does."""
         yields, response = self.yields(claim, page.url), self._respond(page, request)
+        await self._hooks.check(response)
         await self._call(claim.step, response, yields)
         outcome = self._outcomes.success(claim, started, page.status)
         self._credit(outcome, yields, response)

@@ -54,6 +54,7 @@ class Worker:
         self._plan, self._stop, self._wakeups, self._frontier = plan, stop, wakeups, frontier
         self._scheduler, self._session, self._seeder = context.scheduler, context.session, seeder
         self._pages, self._stages, self._tallies = pages, stages, context.tallies
+        self._revived = context.revived
         self._concurrency = plan.settings.concurrency
         self._left = plan.limit or float("inf")
         self._loop = asyncio.get_running_loop()
@@ -153,6 +154,7 @@ class Worker:
                 self.stop(error)
         round_.tallies.add(self._tallies)
         self._tallies.clear()
+        round_.revived, self._revived[:] = [*self._revived], []
         self._session.describe(round_)
 
         held = len(self._running) + scheduler.buffered + len(self._replays)

@@ -7,6 +7,7 @@ from pathlib import Path
 from crawler import urls
 from crawler.errors import (
     BadResult,
+    Blocked,
     CrawlerError,
     Fail,
     Halted,
@@ -17,8 +18,9 @@ from crawler.errors import (
     Wait,
 )
 from crawler.fetch.backends import network_error_in
-from crawler.fetch.base import Fetch, Purpose, Send
+from crawler.fetch.base import Fetch, Purpose
 from crawler.fetch.blame import setback_of
+from crawler.fetch.chain import Chain
 from crawler.fetch.context import Context
 from crawler.fetch.downloads import FileDownload
 from crawler.hosts.scheduler import Slot
@@ -37,7 +39,7 @@ from crawler.records.work import (
 from crawler.spider.request import Request
 from crawler.spider.thread import Overdue
 from crawler.store.frontier import Frontier
-from crawler.text import without_secrets
+from crawler.text import presentable, without_secrets
 from crawler.worker.callbacks import ERRBACK_FAILED, Callbacks
 from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.outcomes import Outcomes
@@ -52,13 +54,13 @@ class Pages:
         context: Context,
         encoder: Encoder,
         outcomes: Outcomes,
-        send: Send,
+        chain: Chain,
         frontier: Frontier,
         seen: Seen,
     ) -> None:
         self._settings, self._hooks, self._job = context.settings, context.hooks, context.hooks.job
         self._encoder, self._outcomes, self._offline = encoder, outcomes, plan.reparse
-        self._send, self._frontier = send, frontier
+        self._chain, self._bans, self._frontier = chain.send, chain.bans, frontier
         self._callbacks = Callbacks(context, encoder, outcomes, seen)
 
     async def do(self, claim: Claim, slot: Slot) -> Outcome:
@@ -66,6 +68,8 @@ class Pages:
         started, request = self._outcomes.clock(), decode_request(claim, self._job)
         fetch = Fetch(request, Purpose.PAGE, slot, claim, local=claim.local)
         outcome = await self._attempt(claim, started, fetch)
+        if outcome.state == State.DONE and outcome.fetched:
+            self._bans.served(fetch, claim)
         if request.errback and self._offline and outcome.state < State.DONE:
             outcome = await self._past_failure(claim, started) or outcome
         if outcome.state == State.FAILED:
@@ -90,6 +94,11 @@ class Pages:
             return await do(claim, started, fetch)
         except CrawlerError:
             raise
+        except Blocked as error:
+            wait = Postponed(Wait.REPLAY_FAILED)
+            if claim.mode != Mode.REPLAY:
+                wait = self._bans.block(fetch, claim, presentable(str(error)))
+            return self._outcomes.setback(claim, started, wait)
         except Exception as error:
             # Whatever a strange page provokes, in page actions or in a library, is its own failure.
             return self._outcomes.setback(claim, started, error, final=not isinstance(error, Retry))
@@ -99,7 +108,7 @@ class Pages:
         if claim.mode == Mode.REPLAY:
             page = await self._whole(stored)
             page.history = stored.history if stored else ()
-            if ending := self._unparsed(claim, started, request, page):
+            if ending := await self._unparsed(claim, started, request, page):
                 return ending
             is_own = stored and stored.work == claim.id
             final_url = request.url if page.rendered and is_own else page.url
@@ -110,7 +119,7 @@ class Pages:
         page = await self._send(fetch)
         if from_store := _confirms(page, fetch.previous):
             page = replace(await self._whole(stored), history=page.history)
-        elif ending := self._unparsed(claim, started, request, page):
+        elif ending := await self._unparsed(claim, started, request, page):
             return ending
         final_url = fetch.final_url or request.url
         return await self._parse(claim, started, request, page, final_url, from_store=from_store)
@@ -122,13 +131,30 @@ class Pages:
             return page
         raise Postponed(Wait.NOT_STORED)
 
-    def _unparsed(
+    async def _send(self, fetch: Fetch) -> Page:
+        try:
+            return await self._chain(fetch)
+        except (Retry, Postponed) as setback:
+            if setback.page:
+                await self._check(setback.page, fetch.request)
+            raise
+
+    async def _check(self, page: Page, request: Request) -> None:
+        """For a response that has no callback to come."""
+        try:
+            await self._hooks.check(self._hooks.respond(page, request))
+        except Setback as setback:
+            setback.page, setback.status = page, setback.status or page.status
+            raise
+
+    async def _unparsed(
         self, claim: Claim, started: float, request: Request, page: Page
     ) -> Outcome | None:
         """The outcome of a response that reaches no callback."""
         status, is_ours = page.status, claim.step in (SITEMAP, DOWNLOAD)
         if 200 <= status < 300 or (self._hooks.rules.accepts(status) and not is_ours):
             return None
+        await self._check(page, request)
         error: Setback = Fail(cause=f"HTTP {status}", status=status)
         if status in NOT_THERE and claim.mode == Mode.REVISIT and not request.errback:
             error = Skip(f"gone (HTTP {status})", page.url)
@@ -152,11 +178,11 @@ class Pages:
         try:
             outcome = await self._callbacks.parse(claim, started, request, page)
             outcome.target = target
-        except Halted:
+        except (Halted, Blocked):
             raise
         except Exception as error:
             outcome = self._callback_failed(claim, started, page, error)
-            if outcome.state != State.FAILED:
+            if outcome.state < State.DONE:
                 return outcome
             outcome.refused = page
         outcome.fetched, outcome.from_store = claim.mode != Mode.REPLAY, from_store
@@ -169,7 +195,7 @@ class Pages:
     def _callback_failed(
         self, claim: Claim, started: float, page: Page, error: Exception
     ) -> Outcome:
-        if claim.mode == Mode.REPLAY and not self._offline:
+        if claim.mode == Mode.REPLAY and not (self._offline or isinstance(error, Skip)):
             return self._outcomes.setback(claim, started, Postponed(Wait.REPLAY_FAILED))
         if isinstance(error, Overdue):
             error = BadResult(f"the callback {error}", cause="task_timeout")
@@ -210,9 +236,10 @@ class Pages:
             raise Postponed(Wait.NOT_STORED)
         if saved and (page is saved or _confirms(page, saved)):
             page = saved
-        elif ending := self._unparsed(claim, started, request, page):
+        elif ending := await self._unparsed(claim, started, request, page):
             return ending
         else:
+            await self._check(page, request)
             await file.publish(page)
         record = {**request.meta, "url": urls.without_userinfo(request.url)}
         record |= await file.describe(page)

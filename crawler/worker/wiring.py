@@ -12,20 +12,22 @@ from crawler.errors import Halted
 from crawler.fetch import chain
 from crawler.fetch.backends import open_backend
 from crawler.fetch.context import Context
+from crawler.fetch.proxies import Proxies, configured
 from crawler.fetch.session import Session
 from crawler.fetch.wire import Wire
 from crawler.hosts.scheduler import Scheduler
-from crawler.records.rounds import Evicted
+from crawler.records.rounds import PROXIES, Evicted
 from crawler.records.summary import Begun
 from crawler.records.work import Tallies
 from crawler.spider.hooks import Hooks
 from crawler.spider.jobs import instantiate
+from crawler.spider.request import Request
 from crawler.spider.rules import Rules
 from crawler.spider.thread import SpiderThread, stopping_on_error
 from crawler.stop import GRACE, StopSignal
 from crawler.store.frontier import Frontier
 from crawler.worker.direct import DirectFetch
-from crawler.worker.encoding import Encoder
+from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.loop import Wakeups, Worker
 from crawler.worker.outcomes import Outcomes
 from crawler.worker.pages import Pages
@@ -92,6 +94,7 @@ async def _run(plan: Plan, part: Part, stop: StopSignal, hooks: Hooks) -> bool:
         await parts.enter_context(closing(seeder)).prime(direct.is_needed, stop)
         if stop.signal:
             return False
+        configured(settings)  # refuses a bad proxy
         backend = open_backend(settings, plan.transport, hooks.thread.clock)
         parts.push_async_callback(backend.close)
         sites = part.begun.start_sites if part.begun else seeder.sites
@@ -119,12 +122,19 @@ async def _run(plan: Plan, part: Part, stop: StopSignal, hooks: Hooks) -> bool:
             settings, frontier, hooks, clock, has_cookies=has_cookies, offline=plan.reparse
         )
         parts.callback(session.close)
-        context = Context(settings, hooks, scheduler, session, Tallies())
-        send = chain.build(wire.send, context, parts, has_worked=begun.totals.done > 0)
-        direct.open(send, scheduler)
+        proxies = Proxies(settings, clock, session.save)
+        proxies.recall(await session.load(PROXIES))
+        context = Context(settings, hooks, scheduler, session, Tallies(), proxies, [])
+
+        async def served(host: str) -> list[Request]:
+            return [decode_request(row, hooks.job) for row in await frontier.served_pages(host)]
+
+        past = chain.Past(begun.totals.done > 0, frontier.served_origins, served)
+        layers = chain.build(wire.send, context, parts, past)
+        direct.open(layers.send, scheduler)
 
         outcomes = Outcomes(plan.name, settings, clock, brokered=bool(broker))
-        pages = Pages(plan, context, encoder, outcomes, send, frontier, Seen(begun.command > 1))
+        pages = Pages(plan, context, encoder, outcomes, layers, frontier, Seen(begun.command > 1))
         stages = Stages(plan, context, encoder, outcomes)
         worker = Worker(plan, stop, wakeups, frontier, context, seeder, pages, stages)
         if broker:

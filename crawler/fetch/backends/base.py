@@ -44,6 +44,7 @@ class Fault(StrEnum):
     REQUEST_TIMEOUT = "request timeout"
     CONNECT = "cannot connect"
     PROXY = "proxy error"
+    PROXY_DOWN = "proxy down"
     LOST = "connection lost"
     BROKEN = "short or broken response"
     CERTIFICATE = "bad certificate"
@@ -55,6 +56,7 @@ class NetworkError(Exception):
     def __init__(self, kind: Fault, detail: str) -> None:
         super().__init__(detail)
         self.kind = kind
+        self.was_refused = False  # something was there to refuse the connection
 
     def as_httpx(self) -> "httpx.HTTPError":
         import httpx
@@ -64,6 +66,7 @@ class NetworkError(Exception):
             Fault.READ_TIMEOUT: httpx.ReadTimeout,
             Fault.REQUEST_TIMEOUT: httpx.TimeoutException,
             Fault.PROXY: httpx.ProxyError,
+            Fault.PROXY_DOWN: httpx.ProxyError,
             Fault.LOST: httpx.ReadError,
             Fault.BROKEN: httpx.RemoteProtocolError,
             Fault.UNSENDABLE: httpx.LocalProtocolError,

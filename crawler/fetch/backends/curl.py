@@ -6,6 +6,7 @@ import socket
 import ssl
 import tempfile
 from collections.abc import Callable
+from errno import ECONNREFUSED
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,8 @@ _FAULTS = {
     pycurl.E_RECV_ERROR: Fault.LOST,
     97: Fault.PROXY,  # CURLE_PROXY, which pycurl does not name
 }
+_NO_PROXY = (pycurl.E_COULDNT_RESOLVE_PROXY, pycurl.E_COULDNT_CONNECT)
+_SOCKS_REFUSAL = re.compile(r"(?i)user was rejected|no authentication method")
 _NO_GOODBYE = re.compile(r"(?i)unexpected (TLS )?EOF")
 _NAME_AND_PORT = re.compile(r"(?![\d.]+(?::|$))([^\[:]+)(?::(\d+))?")  # and not an IP address
 _is_private = lru_cache(maxsize=4096)(urls.is_private)
@@ -180,8 +183,12 @@ class _CurlTransfer(Transfer):
             if _NO_GOODBYE.search(detail) and self._lines[0].startswith(b"HTTP/1") and not framed:
                 return
         elif self._lines and b" 200" not in self._lines[0]:  # the answer to CONNECT
-            kind = Fault.PROXY
-        raise NetworkError(kind, detail) from None
+            kind = Fault.PROXY_DOWN if b" 407" in self._lines[0] else Fault.PROXY
+        elif self.request.proxy and (code in _NO_PROXY or _SOCKS_REFUSAL.search(detail)):
+            kind = Fault.PROXY_DOWN
+        error = NetworkError(kind, detail)
+        error.was_refused = bool(self._curl and self._curl.getinfo(pycurl.OS_ERRNO) == ECONNREFUSED)
+        raise error from None
 
     def _open_socket(self, _purpose: int, address: Any) -> object:
         """The guard sits here, where the address is the very one that will be connected to."""
