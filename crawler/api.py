@@ -75,7 +75,7 @@ def _launch(job_class: type[Job], options: "Options") -> "Launch":
     from crawler.launch.launcher import Launch
     from crawler.launch.planning import make_plan
 
-    return Launch(make_plan(job_class, options))
+    return Launch(make_plan(job_class, options, amends="settings" not in options))
 
 
 def _batch(function: Callable[[Task], Any], tasks: Tasks, options: "Options") -> type[Batch]:

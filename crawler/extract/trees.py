@@ -22,7 +22,7 @@ def mend_ampersands(xml: bytes) -> bytes:
         if cdata or name.startswith("#"):
             return match[0]
         known = html.entities.html5.get(name, "")
-        return "".join(f"&#{ord(c)};" for c in known).encode() or f"&amp;{name}".encode()
+        return "".join(f"&#{ord(c)};" for c in known).encode() or (match[0] if name else b"&amp;")
 
     return _AMPERSAND.sub(mend, xml)
 

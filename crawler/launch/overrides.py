@@ -39,7 +39,8 @@ def recall(
 
 def announce(stored: str | None, given: Mapping[str, Any], remembered: Mapping[str, Any]) -> None:
     before, named = json.loads(stored or "{}"), {str(name).strip().lower() for name in given}
-    if kept := [shlex.quote(as_word(*pair)) for pair in before.items() if pair[0] not in named]:
+    kept = [shlex.quote(as_word(*pair)) for pair in remembered.items() if pair[0] not in named]
+    if kept:
         log.warning("using the job's remembered -s %s", " -s ".join(kept))
     for name in sorted(before.keys() - remembered.keys()):
         log.warning("forgetting -s %s", name)

@@ -52,7 +52,8 @@ class Options(TypedDict, total=False):
     transport: "httpx.AsyncBaseTransport | None"
 
 
-def make_plan(cls: type[Job], options: Options) -> Plan:
+def make_plan(cls: type[Job], options: Options, *, amends: bool = True) -> Plan:
+    """With `amends`, its settings go on top of the remembered ones, and else in their place."""
     if not (isinstance(cls, type) and issubclass(cls, Job)):
         raise UsageError(f"expected a subclass of Spider or Batch, not {cls!r}")
     name = options.get("job") or name_of(cls)
@@ -63,7 +64,10 @@ def make_plan(cls: type[Job], options: Options) -> Plan:
         job = store.job() if options.get("reparse") else store.find()
         stored = job.overrides if job and not options.get("fresh") else None
         settings, remembered = overrides.recall(
-            cls, stored, options.get("settings", {}), offline=bool(options.get("reparse"))
+            cls,
+            stored if amends else None,
+            options.get("settings", {}),
+            offline=bool(options.get("reparse")),
         )
         settings = _within_open_files(settings)
         _check(cls, options, settings, stages)

@@ -25,7 +25,7 @@ def test_settings_are_remembered_and_secrets_asked_for(project, site):
     project.crawl("job", *secret, "-s", "proxy=ftp://h", code=2)
     assert "-s user_agent=mine" in project.crawl("job", "--limit", 1, *secret).stderr
     assert (site.log[-1].headers["user-agent"], site.log[-1].headers["x-shop"]) == ("mine", "hush")
-    project.run(limit=1, settings={"headers": ""})
+    project.crawl("job", "--limit", 1, "-s", "headers=")
     assert (site.log[-1].headers["user-agent"], site.log[-1].headers["x-shop"]) == ("mine", None)
     project.run(limit=1, fresh=True)
     project.run(limit=1)

@@ -126,7 +126,7 @@ def test_a_crawl_goes_through_a_socks5_proxy(site, serve, monkeypatch, scheme, l
     assert set(seen) == {"127.0.0.9"}
     if login:
         wrong = outgoing(urls[0], proxy=f"{scheme}://me:no@127.0.0.1:{port}")
-        assert exchange(wrong) == [Fault.PROXY]
+        assert exchange(wrong) == [Fault.PROXY_DOWN]
 
 
 def test_a_tunnel_gives_the_sites_head_and_its_refusal_is_a_proxy_error(new_site):

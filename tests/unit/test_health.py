@@ -1,6 +1,6 @@
 import random
 
-from crawler.hosts.health import Answered, Unreachable, after, is_dead, is_stranded
+from crawler.hosts.health import Answered, Refused, Served, Unreachable, after, is_dead, is_stranded
 from crawler.records.rounds import Health
 from crawler.settings import Settings
 
@@ -64,3 +64,22 @@ def test_whatever_happens_a_pause_never_shortens_and_a_good_answer_ends_an_outag
         assert health.paused_until >= before.paused_until
         assert 0 <= health.slowdown <= 2
         assert not (event is answer and status in (200, 404) and health.down_since)
+
+
+def test_only_a_page_that_is_accepted_after_a_ban_ends_it():
+    settings, known = Settings(), Health(answered="http")
+    banned = after(known, Refused(sent_at=9), 10, settings)
+    assert after(banned, Refused(sent_at=9.5), 10.1, settings) == banned
+    assert after(banned, Answered("http", 200), 11, settings) == banned
+    assert after(banned, Served(sent_at=9), 11, settings) == banned
+    served = after(banned, Served(sent_at=11), 12, settings)
+    assert (served.banned, served.down_since, served.strikes) == (False, None, 0)
+
+
+def test_strikes_while_our_network_is_down_kill_no_host():
+    settings, health = Settings(), Health()
+    for now in range(1, 20):
+        health = after(health, Unreachable("http", now, is_our_fault=True), now, settings)
+    assert not is_dead(health, 19, settings)
+    health = after(health, Unreachable("http", 30), 30, settings)
+    assert (health.strikes, health.down_since) == (1, None)
