@@ -34,11 +34,12 @@ class IgnoredParams:
         """The URL without them, in its query or after a `;` in its path."""
         if "?" not in url and ";" not in url:
             return url
-        path, mark, query = url.partition("?")
+        address, hash_mark, view = url.partition("#")
+        path, mark, query = address.partition("?")
         if ";" in path:
             path = re.sub(";([^/;=]+)=[^/;]*", lambda m: m[0] * (not self._matches(m[1])), path)
         kept = [pair for pair in query.split("&") if not self._matches(pair.partition("=")[0])]
-        return f"{path}{mark}{'&'.join(kept)}" if kept else path
+        return (f"{path}{mark}{'&'.join(kept)}" if kept else path) + hash_mark + view
 
     def identity(self, url: str) -> str:
         return urls.canonical(self.strip(url))

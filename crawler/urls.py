@@ -1,6 +1,6 @@
 """URLs as a browser resolves them, and the rules for which are the same or not worth a visit.
 
-Every function but `resolve` takes a URL that `resolve` returned.
+Every function but `resolve` takes a URL that `resolve` returned, with at most a `view` added.
 """
 
 import ipaddress
@@ -47,6 +47,14 @@ def resolve(href: str, base: str | None = None, encoding: str = "utf-8") -> str:
         href = path + mark + _NOT_ASCII.sub(lambda m: _encode_query(m[0], encoding), query)
     url = ada_url.URL(href).href if base is None else ada_url.join_url(base, href)
     return url.partition("#")[0]
+
+
+def view(href: str) -> str:
+    """The fragment, if it names a view of an application (`#/pears`, `#!plums`) and no section."""
+    fragment = href.strip().partition("#")[2]
+    if fragment.startswith(("/", "!")) and fragment.strip("/!"):
+        return ada_url.URL(f"http://blank/#{fragment}").hash
+    return ""
 
 
 def _encode_query(text: str, encoding: str) -> str:

@@ -11,6 +11,8 @@ from crawler.extract import pdf
 
 TEXT_TYPES = ("text/plain", "text/markdown", "text/x-markdown")
 TEXT_SUFFIXES = (".txt", ".md", ".markdown")
+SCRIPTS = "script:not([type]), script[type=module], script[type*=javascript]"
+VIEWS = "a[href*='#/'], a[href*='#!']"
 
 
 class Site(Spider):
@@ -41,7 +43,14 @@ class Site(Spider):
         elif kind in TEXT_TYPES or (is_untyped and has_text_name):
             yield from self._file(response, response.text)
         elif "html" in kind or not kind:
-            yield from self._page(response)
+            if response.request.render:
+                yield from self._page(response)
+                views = response.follow_all(VIEWS, render="optional")
+                yield from (view for view in views if "#" in view.url)
+            elif response.css_first(SCRIPTS) and not response.markdown().strip():
+                yield Request(response.url, render="optional", key=f"rendered {response.url}")
+            else:
+                yield from self._page(response)
             yield from response.follow_all(pdfs=True)
         else:
             response.dropped["not HTML, PDF or text"] += 1

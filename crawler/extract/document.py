@@ -123,7 +123,7 @@ class Document:
 
     @lazy
     def base(self) -> Base:
-        base = Base(self._page.url, self.encoding)
+        base = Base(self._page.url.partition("#")[0], self.encoding)
         for declared in self.tree.tags("base") if self.kind in ("html", "text") else ():
             if "href" in declared.attrs:
                 link = base.link(declared.attrs.sget("href"))

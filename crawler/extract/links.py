@@ -65,9 +65,11 @@ def _resolve(href: str, base: str, encoding: str) -> Link:
         return Link(href, "", urls.INVALID, False)
     if flaw := urls.flaw(url):
         return Link(url, "", flaw, False)
-    return Link(
-        url, urls.site(url), urls.trap(url), urls.is_media(url), bool(_LEAVING_URL.search(url, 8))
-    )
+    return Link(url, urls.site(url), urls.trap(url), urls.is_media(url), signs_out(url))
+
+
+def signs_out(url: str) -> bool:
+    return bool(_LEAVING_URL.search(url, 8))
 
 
 _cached = lru_cache(maxsize=16384)(_resolve)

@@ -43,6 +43,6 @@ def build(wire: Send, context: Context, closing: AsyncExitStack, past: Past) -> 
     redirects = Redirects(robots.send, context)
     login = Login(redirects.send, context, past.has_worked)
     bans = Bans(login.send, context, past.requests)
-    rendering = Rendering(bans.send, redirects.send, context)
+    rendering = Rendering(bans.send, robots.send, context)
     closing.push_async_callback(rendering.close)
     return Chain(rendering.send, bans)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from io import BytesIO
 from itertools import repeat
 from typing import Any, NamedTuple, Self
 
@@ -27,11 +28,30 @@ class SavedFile(NamedTuple):
     sha256: str
 
 
+class Captured(NamedTuple):
+    """The answer to one of a rendered page's own requests."""
+
+    method: str
+    page: "Page"
+
+
+class _Enclosure(NamedTuple):
+    """A `Captured` as it is stored. Its content follows the page's, to be compressed with it."""
+
+    method: str
+    url: str
+    status: int
+    headers: list[tuple[str, str]]
+    size: int
+
+
 class _Extras(msgspec.Struct, omit_defaults=True, frozen=True):
     """What few pages have. Each is a field of `Page` too, and a new one needs a default."""
 
     history: Sequence[Hop] = ()
     file: SavedFile | None = None
+    captured: Sequence[_Enclosure] = ()
+    screenshot: str | None = None
 
 
 class _Head(NamedTuple):
@@ -74,6 +94,8 @@ class Page:
     rendered: bool = False  # the content is a browser's DOM in UTF-8, whatever it declares
     history: Sequence[Hop] = ()
     file: SavedFile | None = None  # holds a download's content
+    captured: Sequence[Captured] = ()
+    screenshot: str | None = None  # a path
 
     @classmethod
     def trail(cls, history: Sequence[Hop]) -> Self:
@@ -95,15 +117,28 @@ class Page:
 
     def head(self) -> str:
         head: list[object] = [self.url, self.status, _without_cookies(self.headers), self.rendered]
-        if self.history or self.file:
-            head.append(_Extras(self.history, self.file))
+        if self.history or self.file or self.captured or self.screenshot:
+            enclosures = [
+                _Enclosure(method, p.url, p.status, _without_cookies(p.headers), len(p.content))
+                for method, p in self.captured
+            ]
+            head.append(_Extras(self.history, self.file, enclosures or (), self.screenshot))
         return msgspec.json.encode(head).decode()
 
     @classmethod
     def unpack(cls, packed: PackedPage | StoredPage) -> Self:
         url, status, headers, rendered, extras = _decode_head(packed.head)
         content = packed.body and zstd.decompress(packed.body)
-        return cls(url, status, headers, content, rendered, extras.history, extras.file)
+        page = cls(url, status, headers, content, rendered, extras.history, extras.file)
+        page.screenshot = extras.screenshot
+        if extras.captured:
+            body = BytesIO(content)
+            page.content = body.read(len(content) - sum(one.size for one in extras.captured))
+            page.captured = [
+                Captured(one.method, Page(one.url, one.status, one.headers, body.read(one.size)))
+                for one in extras.captured
+            ]
+        return page
 
 
 def is_trail(head: str) -> bool:
@@ -123,6 +158,6 @@ def _without_cookies(headers: list[tuple[str, str]]) -> list[tuple[str, str]]:
 def pack(pages: list[Page]) -> Iterator[PackedPage]:
     """Compressing frees the GIL. With no Python between bodies, it is hardly taken back."""
     compressor: Any = zstd.ZstdCompressor(level=1)
-    contents = [page.content for page in pages]
+    contents = [page.content + b"".join(c.page.content for c in page.captured) for page in pages]
     bodies = [*map(compressor.compress, contents, repeat(compressor.FLUSH_FRAME))]
     return map(PackedPage, map(Page.head, pages), bodies)

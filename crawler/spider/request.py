@@ -4,10 +4,10 @@ import hashlib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn, Self
+from typing import Any, Literal, NoReturn, Self
 from urllib.parse import urlencode
 
-from crawler import jsontext, scrapy, urls
+from crawler import jsontext, patterns, scrapy, urls
 from crawler.errors import UsageError
 from crawler.settings import as_list
 from crawler.text import redact
@@ -25,6 +25,7 @@ class Request:
     `data` is a form (a mapping or pairs) or a raw body. `meta` must be JSON. Of one host's pages,
     higher `priority` goes first. `render` loads the page in a browser, which waits for the
     selector `wait_for` and runs the spider's async method `actions` on the Playwright page.
+    It keeps the responses to URLs that match `capture`, and can take a `screenshot`.
     The method `errback` gets a `Failure` if the page fails for good. With `body_types`, a body of
     any other media type is not downloaded, and the response has none.
     """
@@ -47,9 +48,11 @@ class Request:
         key: str | None = None,
         session: str | None = None,
         body_types: str | Sequence[str] | None = None,
-        render: bool = False,
+        render: bool | Literal["optional"] = False,
         wait_for: str | None = None,
         actions: Callback = None,
+        capture: str | Sequence[str] = (),
+        screenshot: bool = False,
         **unknown: NoReturn,
     ) -> None:
         for name in unknown:
@@ -77,7 +80,11 @@ class Request:
         self.key = None if key is None else str(key)
         self.session = None if session is None else str(session)
         self.body_types = None if body_types is None else [*map(str.lower, as_list(body_types))]
-        self.render = render or wait_for is not None or actions is not None
+        self.capture = [*map(patterns.checked, [capture] if isinstance(capture, str) else capture)]
+        self.screenshot = screenshot
+        self.render = render or wait_for is not None or bool(actions or capture or screenshot)
+        if self.render and not self.flaw:
+            self.url += urls.view(str(url))
         self.wait_for = wait_for
         self.actions = actions
 

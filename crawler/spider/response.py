@@ -63,6 +63,19 @@ class Response(Searchable):
         """The redirects that led here, from the first."""
         return [Redirect(urls.without_userinfo(hop.url), hop.status) for hop in self._page.history]
 
+    @lazy
+    def captured(self) -> "list[Response]":
+        """The answers to the page's own requests that match `capture`, in the order of asking."""
+        return [
+            Response(page, Request(page.url, method=method), domains=self._domains)
+            for method, page in self._page.captured
+        ]
+
+    @property
+    def screenshot(self) -> str | None:
+        """The path of the PNG, if the request asked for one."""
+        return self._page.screenshot
+
     @property
     def encoding(self) -> str:
         return self._document.encoding
@@ -99,7 +112,7 @@ class Response(Searchable):
             href = href.attrs.get("href")
         if href is None:
             return request.at("", urls.INVALID)
-        link = self._document.base.link(str(href))
+        link = (self._view if request.render else self._document.base.link)(str(href))
         if self._visitor is not links.Visitor.ANONYMOUS and self._signs_out(link):
             return request.at(link.url, urls.SIGN_OUT)
         # An API's cursor can be long without being a trap.
@@ -123,7 +136,8 @@ class Response(Searchable):
         hrefs: Any = dict.fromkeys(found)
         hrefs.pop(None, None)
         is_anonymous = self._visitor is links.Visitor.ANONYMOUS
-        for link in dict.fromkeys(map(self._document.base.link, hrefs)):
+        resolve = self._view if template.render else self._document.base.link
+        for link in dict.fromkeys(map(resolve, hrefs)):
             url, link_site, flaw, is_media, _ = link
             if flaw:
                 self.dropped[flaw] += 1
@@ -136,6 +150,16 @@ class Response(Searchable):
             else:
                 requests.append(template.at(url))
         return requests
+
+    def _view(self, href: str) -> links.Link:
+        """A link for a browser, in which a fragment may name a view."""
+        link = self._document.base.link(href)
+        if link.flaw:
+            return link
+        if view := urls.view(href):
+            return link._replace(url=link.url + view, signs_out=links.signs_out(link.url + view))
+        is_section = href.lstrip().startswith("#") and href.strip() not in ("#/", "#!", "#!/")
+        return link._replace(url=link.url + urls.view(self.url)) if is_section else link
 
     def _signs_out(self, link: links.Link) -> bool:
         """Cookies alone may not be a session, so then both its URL and its label must say so."""

@@ -85,7 +85,11 @@ class Encoder:
             spec["body_types"] = request.body_types
         if request.render:
             actions = request.actions and self._method_name(request.actions)
-            spec |= {"render": True, "wait_for": request.wait_for, "actions": actions}
+            spec |= {"render": request.render, "wait_for": request.wait_for, "actions": actions}
+        if request.capture:
+            spec["capture"] = request.capture
+        if request.screenshot:
+            spec["screenshot"] = True
         if isinstance(request, Download):
             step, spec["name"] = DOWNLOAD, request.name
         else:

@@ -41,7 +41,7 @@ class Seen:
 def _in_full(request: Request) -> str:
     methods = [getattr(one, "__name__", one) for one in (request.callback, request.errback)]
     parts = request.url, methods, request.meta, request.headers, request.render, request.wait_for
-    return f"{request.identity} {parts} {request.body_types}"
+    return f"{request.identity} {parts} {request.body_types} {request.capture} {request.screenshot}"
 
 
 class Yields:
@@ -118,6 +118,7 @@ class Yields:
                 or request.errback
                 or request.meta
                 or request.headers
+                or request.render
                 or name != request.url
             ):
                 name = _in_full(request)

@@ -1,0 +1,58 @@
+"""What a tab shows, as HTML and as a picture."""
+
+import asyncio
+import os
+import re
+import uuid
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from crawler.errors import Halted
+
+if TYPE_CHECKING:
+    from playwright import async_api as playwright
+
+# The copy is made in an inert document, where no element loads or runs anything.
+_FLAT_HTML = """() => {
+  const inert = document.implementation.createHTMLDocument();
+  const copy = (node, parent) => {
+    if (node instanceof HTMLSlotElement && node.getRootNode() instanceof ShadowRoot) {
+      const assigned = node.assignedNodes();
+      for (const child of assigned.length ? assigned : node.childNodes) copy(child, parent);
+    } else {
+      const twin = parent.appendChild(inert.importNode(node, node instanceof HTMLTemplateElement));
+      for (const child of (node.shadowRoot ?? node).childNodes) copy(child, twin);
+    }
+  };
+  if (![...document.querySelectorAll("*")].some(element => element.shadowRoot)) return null;
+  copy(document.documentElement, inert.body);
+  const doctype = document.doctype ? new XMLSerializer().serializeToString(document.doctype) : "";
+  return doctype + inert.body.innerHTML;
+}"""
+
+
+async def html(tab: "playwright.Page") -> bytes:
+    """Each open shadow root stands in its host, with its slots filled."""
+    text: str = await tab.evaluate(_FLAT_HTML) or await tab.content()
+    return text.encode(errors="replace")
+
+
+async def has_text(tab: "playwright.Page") -> bool:
+    return await tab.get_by_text(re.compile(r"\S")).count() > 0
+
+
+async def save(png: bytes, path: Path) -> None:
+    try:
+        await asyncio.to_thread(_write_whole, png, path)
+    except OSError as error:
+        raise Halted(f"cannot write in {path.parent}: {error.strerror}") from None
+
+
+def _write_whole(content: bytes, path: Path) -> None:
+    part = path.parent / ".partial" / uuid.uuid4().hex
+    part.parent.mkdir(parents=True, exist_ok=True)
+    with part.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    part.replace(path)

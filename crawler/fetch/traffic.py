@@ -1,0 +1,230 @@
+"""A tab's requests, answered by the crawl's client.
+
+This speaks the DevTools protocol, since Playwright's routes never see the hop after a redirect.
+The browser follows each redirect itself, and so knows the URL at which it ended.
+"""
+
+import asyncio
+import base64
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from crawler import patterns, urls
+from crawler.errors import DeadHost, Fail, Retry, Setback, Skip
+from crawler.extract import charsets
+from crawler.extract.document import Document
+from crawler.fetch import bodies
+from crawler.fetch.base import Fetch, Send
+from crawler.fetch.context import Context
+from crawler.fetch.cookies import scope_of
+from crawler.fetch.pacing import retry_after
+from crawler.fetch.tab_cookies import TabCookies
+from crawler.records.page import Captured, Page
+from crawler.spider.request import Request
+
+if TYPE_CHECKING:
+    from playwright import async_api as playwright
+
+_OURS = {"content-encoding", "content-length", "transfer-encoding", "set-cookie", "cookie"}
+_PICTURES = ("Image", "Font")
+_DATA = ("XHR", "Fetch")
+_CONTENT = ("Document", "Script", *_DATA)
+_QUIET = 0.25  # a page that has asked for nothing this long has settled
+_LONG_POLL = 5  # seconds for which a server may hold a request for data before it seems to be one
+
+
+@dataclass(eq=False)
+class _Call:
+    fetch: Fetch
+    kind: str
+    is_captured: bool
+    held: float = 0  # by the server, while the page was settling
+    page: Page | None = None
+
+
+class Traffic:
+    """`document` has been fetched already. `prepare` readies each later request for `send`."""
+
+    def __init__(
+        self,
+        request: Request,
+        document: Page,
+        cookies: TabCookies,
+        prepare: Callable[[Request], Fetch],
+        send: Send,
+        context: Context,
+    ) -> None:
+        self.document = document  # the last that the tab navigated to
+        self._first: Page | None = document
+        self._cookies, self._prepare, self._send = cookies, prepare, send
+        self._settings, self._encoding = context.settings, context.hooks.rules.encoding
+        self._clock = context.scheduler.clock
+        self._matches = patterns.matcher(request.capture)
+        self._unseen = ("Media",) if request.screenshot else ("Media", *_PICTURES)
+        self._long_poll = min(_LONG_POLL, self._settings.read_timeout / 2)
+        self._open: set[_Call] = set()
+        self._captured: list[_Call] = []
+        self._redirected: set[str] = set()  # the browser's ids of hops that led on from a match
+        self._lost: dict[tuple[str, str, bytes], Exception] = {}
+        self._events = self._captured_size = 0
+        self._top_frame = ""
+
+    @contextlib.asynccontextmanager
+    async def relaying(self, tab: "playwright.Page") -> AsyncIterator[None]:
+        devtools = await tab.context.new_cdp_session(tab)
+        tasks: set[asyncio.Task[None]] = set()
+
+        def on_request(event: Any) -> None:
+            tasks.add(task := asyncio.create_task(self._serve(devtools, event)))
+            task.add_done_callback(tasks.discard)
+
+        devtools.on("Fetch.requestPaused", on_request)
+        await devtools.send("Fetch.enable")
+        try:
+            yield
+        finally:
+            devtools.remove_listener("Fetch.requestPaused", on_request)
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def settle(self, *, patient: bool = False) -> None:
+        """Some pages poll for ever, so this gives up quietly. `patient` waits for long polls."""
+        for _ in range(int(self._settings.read_timeout / _QUIET) + 1):
+            events = self._events
+            await asyncio.sleep(_QUIET)
+            for call in self._open:
+                call.held += _QUIET * bool(call.fetch.sent_at)
+            if events == self._events and all(not patient and self._polls(c) for c in self._open):
+                return
+
+    @property
+    def is_polling(self) -> bool:
+        return any(map(self._polls, self._open))
+
+    def check(self) -> None:
+        """Raises if the page lacks something that it asked of its own site."""
+        for error in self._lost.values():
+            raise error
+        for call in self._open:
+            if self._is_needed(call) and (call.is_captured or call.kind not in _DATA):
+                raise _incomplete(call, "no answer")
+
+    def captured(self) -> list[Captured]:
+        return [Captured(c.fetch.request.method, c.page) for c in self._captured if c.page]
+
+    def _polls(self, call: _Call) -> bool:
+        return call.kind in _DATA and not call.is_captured and call.held >= self._long_poll
+
+    def _is_needed(self, call: _Call) -> bool:
+        """Other sites' scripts are mostly adverts. The site's own are the page's content."""
+        theirs, ours = map(urls.hostname, (call.fetch.request.url, self.document.url))
+        return call.is_captured or (call.kind in _CONTENT and scope_of(theirs) == scope_of(ours))
+
+    async def _serve(self, devtools: "playwright.CDPSession", event: Any) -> None:
+        if "text/event-stream" in map(str.lower, event["request"]["headers"].values()):
+            return  # our client reads bodies whole, so the stream is left connecting
+        try:
+            page = await self._answer(event)
+        except Exception as error:  # which `check` raises where the page's caller can see it
+            self._lost["", "", b""] = error
+            page = None
+        paused = {"requestId": event["requestId"]}
+        with contextlib.suppress(Exception):  # the tab has moved on, or gone
+            if page is None:
+                await devtools.send("Fetch.failRequest", paused | {"errorReason": "Aborted"})
+            else:
+                await devtools.send("Fetch.fulfillRequest", paused | self._reply(event, page))
+
+    def _reply(self, event: Any, page: Page) -> dict[str, Any]:
+        headers = [pair for pair in page.headers if pair[0] not in _OURS]
+        if event["resourceType"] == "Document" and page.content:
+            headers = _with_charset(headers, page, self._encoding)
+        lines = "\0".join(f"{name}: {value}" for name, value in headers).encode("latin-1")
+        return {
+            "responseCode": page.status,
+            "responsePhrase": "OK" if page.status == 200 else "-",  # odd statuses need one
+            "binaryResponseHeaders": base64.b64encode(lines).decode(),
+            "body": base64.b64encode(page.content).decode(),
+        }
+
+    async def _answer(self, event: Any) -> Page | None:
+        if self._first:
+            first, self._first, self._top_frame = self._first, None, event["frameId"]
+            return first
+        kind, request = event["resourceType"], _request(event["request"])
+        is_captured = request.method != "OPTIONS" and bool(
+            event.get("redirectedRequestId") in self._redirected
+            or (self._matches and self._matches(request.url))
+        )
+        if request.flaw or (kind in self._unseen and not is_captured):
+            return None
+        call = _Call(self._prepare(request), kind, is_captured)
+        if is_captured:
+            self._captured.append(call)
+        self._open.add(call)
+        self._events += 1
+        try:
+            page = await self._fetch(call)
+        finally:
+            self._open.remove(call)
+            self._events += 1
+        if page and page.is_redirect:
+            if is_captured:
+                self._redirected.add(event["requestId"])
+        elif page and kind == "Document" and event["frameId"] == self._top_frame:
+            self.document = page if page.content else self.document
+        return page
+
+    async def _fetch(self, call: _Call) -> Page | None:
+        request = call.fetch.request
+        key = request.method, request.url, request.body
+        await self._cookies.exchange()
+        try:
+            page = await self._send(call.fetch)
+        except Setback as error:
+            is_final = isinstance(error, Skip | Fail) and not isinstance(error, DeadHost)
+            if is_final and call.is_captured and isinstance(error, Fail):
+                self._lost[key] = error
+            elif not is_final and self._is_needed(call) and not self._polls(call):
+                self._lost[key] = _incomplete(call, error)
+            return None
+        await self._cookies.exchange()
+        if page.status < 500 and page.status != 429:
+            self._lost.pop(key, None)  # the page has tried again by itself
+        elif self._is_needed(call) and not self._polls(call):
+            wait = retry_after(page, self._clock())
+            self._lost[key] = _incomplete(call, f"HTTP {page.status}", wait)
+            return page
+        if call.is_captured and not page.is_redirect:
+            self._captured_size += len(page.content)
+            if self._captured_size > self._settings.max_body:
+                raise bodies.too_large(self._settings.max_body)
+            call.page = page
+        return page
+
+
+def _request(asked: Any) -> Request:
+    headers = {name: value for name, value in asked["headers"].items() if name.lower() not in _OURS}
+    parts = (base64.b64decode(part.get("bytes", "")) for part in asked.get("postDataEntries", ()))
+    return Request(asked["url"], method=asked["method"], headers=headers, data=b"".join(parts))
+
+
+def _incomplete(call: _Call, why: object, after: float | None = None) -> Retry:
+    address = call.fetch.request.url.partition("?")[0]
+    reason = f"a request of the page failed: {urls.without_userinfo(address)}: {why}"
+    return Retry(reason, cause="incomplete render", after=after)
+
+
+def _with_charset(
+    headers: list[tuple[str, str]], page: Page, encoding: str | None
+) -> list[tuple[str, str]]:
+    """Left to guess, Chromium would not decode the page as a `Response` does."""
+    document = Document(page, encoding)
+    media = (page.header("content-type") or "").partition(";")[0]
+    if not (media := media or "text/html" * (document.kind == "html")):
+        return headers
+    others = [pair for pair in headers if pair[0] != "content-type"]
+    return [*others, ("content-type", f"{media}; charset={charsets.name(document.encoding)}")]
