@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from crawler.errors import UsageError
-from crawler.text import HIDDEN, is_secret, redact
+from crawler.secrets import HIDDEN, is_secret, redact
 
 START_OVER = "use --job NAME for a separate job, or --fresh to erase this one with its history"
 

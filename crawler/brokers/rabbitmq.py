@@ -16,7 +16,7 @@ from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractIncomingMe
 from aiormq.exceptions import AMQPError, ChannelInvalidStateError
 
 from crawler.brokers.base import BrokerDown, Delivery, Letter, attempt_of
-from crawler.text import redact
+from crawler.secrets import redact
 
 _TIMEOUT = 10
 _EXACT_DELAYS = 16  # longer waits are made of powers of two, to keep the queues few

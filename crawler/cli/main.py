@@ -9,7 +9,8 @@ from typing import NoReturn
 
 from crawler import scrapy
 from crawler.errors import CrawlerError, UsageError
-from crawler.text import FILL_IN, presentable, printable
+from crawler.secrets import FILL_IN
+from crawler.text import presentable, printable
 
 _EPILOG = """\
 JOB is the `name` of a spider or batch job under ./spiders/, or the path of

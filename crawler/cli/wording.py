@@ -6,8 +6,8 @@ import shlex
 from argparse import Namespace
 
 from crawler import arguments
+from crawler.secrets import FILL_IN, HIDDEN, is_secret, redact, redact_address
 from crawler.store.rows import JobRow
-from crawler.text import FILL_IN, HIDDEN, is_secret, redact, redact_address
 
 _PAIR = re.compile(r"(?:-[as])?([\w.-]+)=")
 # Unlike a web address's, the user of a database or broker is no token.

@@ -9,8 +9,8 @@ from crawler.errors import Halted, UsageError, import_extra
 from crawler.export import drafts, folder, formats, parquet, tables
 from crawler.export.source import Source
 from crawler.export.views import View
+from crawler.secrets import redact_address
 from crawler.store.store import Store
-from crawler.text import redact_address
 
 __all__ = ["STDOUT", "View", "check", "describe", "export"]
 

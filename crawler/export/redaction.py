@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import unquote_plus
 
-from crawler.text import HIDDEN, is_secret, redact
+from crawler.secrets import HIDDEN, is_secret, redact
 
 Headers = list[tuple[str, str]]
 

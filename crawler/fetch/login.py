@@ -12,8 +12,8 @@ from crawler.fetch.base import Fetch, Purpose, Send
 from crawler.fetch.context import Context
 from crawler.hosts.scheduler import Slot
 from crawler.records.page import Page
+from crawler.secrets import redact
 from crawler.spider.request import Request
-from crawler.text import redact
 
 _FRESH_LOGINS = 2  # for one page, before it is given up on
 _PROBES = 3

@@ -19,8 +19,8 @@ from crawler.errors import UsageError
 from crawler.hosts.retries import long_backoff
 from crawler.records.rounds import PROXIES, Note
 from crawler.records.work import number
+from crawler.secrets import redact
 from crawler.settings import Settings, as_list
-from crawler.text import redact
 
 log = logging.getLogger("crawler")
 

@@ -10,7 +10,7 @@ from crawler.fetch.base import Fetch, Send
 from crawler.fetch.context import Context
 from crawler.hosts.health import is_stranded
 from crawler.records.page import Page, turns_to_get
-from crawler.text import without_secrets
+from crawler.secrets import without_secrets
 
 _MAX_REDIRECTS = 20
 

@@ -8,9 +8,9 @@ from crawler.fetch import bodies, robots_txt
 from crawler.fetch.backends.base import Backend, Fault, NetworkError, Outgoing
 from crawler.fetch.base import Fetch, Purpose
 from crawler.records.page import Page
+from crawler.secrets import without_secrets
 from crawler.settings import Settings, as_list
 from crawler.spider.hooks import Hooks
-from crawler.text import without_secrets
 
 _VALIDATORS = {"If-None-Match": "etag", "If-Modified-Since": "last-modified"}
 

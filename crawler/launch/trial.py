@@ -16,6 +16,7 @@ from crawler.launch.launcher import Launch
 from crawler.launch.planning import Options, make_plan
 from crawler.records.page import Page
 from crawler.records.work import DOWNLOAD, SITEMAP, Claim
+from crawler.secrets import without_secrets
 from crawler.spider import sitemaps
 from crawler.spider.jobs import Job, Spider, hook, name_of
 from crawler.spider.request import Request
@@ -24,7 +25,6 @@ from crawler.spider.rules import Rules
 from crawler.spider.thread import outside_loop, stopping_on_error
 from crawler.store import trials
 from crawler.store.store import locate
-from crawler.text import without_secrets
 from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.plan import Plan
 from crawler.worker.yields import Seen, Yields

@@ -6,8 +6,8 @@ from crawler.errors import Halted, UsageError
 from crawler.export import drafts
 from crawler.report.page import page
 from crawler.report.verdict import Command
+from crawler.secrets import redact_address
 from crawler.store.store import Store
-from crawler.text import redact_address
 
 
 def write(store: Store, target: str, command: Command) -> None:

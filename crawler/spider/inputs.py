@@ -15,8 +15,8 @@ from w3lib.encoding import html_encoding
 from crawler.errors import Fail, UsageError
 from crawler.jsontext import dump
 from crawler.records.work import digest
+from crawler.secrets import redact
 from crawler.spider.request import Request, Task
-from crawler.text import redact
 
 Row = tuple[int, Any, dict[str, str]]  # its line, its value, and how its columns were spelt
 

@@ -9,8 +9,8 @@ from urllib.parse import urlencode
 
 from crawler import jsontext, patterns, scrapy, urls
 from crawler.errors import UsageError
+from crawler.secrets import redact
 from crawler.settings import as_list
-from crawler.text import redact
 
 Callback = Callable[..., Any] | str | None
 FormData = Mapping[str, Any] | Sequence[tuple[str, Any]]

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from crawler import jsontext
+from crawler.secrets import redact
 from crawler.store import changes, versions
 from crawler.store.schema import work
 from crawler.store.transaction import Transaction
-from crawler.text import redact
 
 _FEWEST = 20  # smaller counts are not checked
 _EXAMPLES = 3

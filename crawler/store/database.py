@@ -13,9 +13,9 @@ import sqlalchemy as sa
 import tenacity
 
 from crawler.errors import Halted, UsageError
+from crawler.secrets import redact, redact_address
 from crawler.store import dialects, migrations, schema
 from crawler.store.transaction import Transaction
-from crawler.text import redact, redact_address
 
 T = TypeVar("T")
 

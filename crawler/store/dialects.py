@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from crawler.errors import UsageError, import_extra
-from crawler.text import redact_address
+from crawler.secrets import redact_address
 
 _SERVERS = {
     "postgresql": ("postgresql+psycopg", "psycopg", "postgres"),

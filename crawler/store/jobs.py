@@ -13,6 +13,7 @@ from crawler.arguments import START_OVER
 from crawler.errors import UsageError
 from crawler.records.work import State, digest, stage_of, task_digest
 from crawler.scope import IgnoredParams
+from crawler.secrets import redact
 from crawler.settings import TRACKING_PARAMS, Settings, as_list
 from crawler.store import membership, rows
 from crawler.store.database import Database
@@ -22,7 +23,6 @@ from crawler.store.reach import CONFLICTS
 from crawler.store.rows import JobRow, RunRow
 from crawler.store.schema import jobs, metadata, queues, runs, tallies, work
 from crawler.store.transaction import Transaction
-from crawler.text import redact
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,13 +9,13 @@ import sqlalchemy as sa
 from crawler import patterns
 from crawler.errors import UsageError
 from crawler.records.work import Mode, State, stage_queue
+from crawler.secrets import redact
 from crawler.store import steering
 from crawler.store.jobs import lookup
 from crawler.store.ledger import Ledger
 from crawler.store.rows import JobRow
 from crawler.store.schema import history, work
 from crawler.store.transaction import Transaction
-from crawler.text import redact
 
 _ENDED = [int(State.DONE), int(State.FAILED), int(State.SKIPPED)]
 _AFRESH = {"attempts": 0, "crashes": 0}

@@ -9,12 +9,12 @@ import sqlalchemy as sa
 from crawler.records.rounds import PROXIES
 from crawler.records.summary import Totals
 from crawler.records.work import State, stage_of, stage_queue
+from crawler.secrets import redact
 from crawler.store import jobs, membership, runs, sessions, steering
 from crawler.store.database import Database
 from crawler.store.rows import JobRow
 from crawler.store.schema import history, items, queues, tallies, work
 from crawler.store.transaction import Transaction
-from crawler.text import redact
 
 Record = dict[str, Any]
 

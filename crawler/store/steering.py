@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from crawler import patterns, urls
 from crawler.records.work import DOWNLOAD, SITEMAP, Mode, State
 from crawler.scope import EXCLUDED, NOT_INCLUDED, Scope
+from crawler.secrets import redact
 from crawler.settings import Settings
 from crawler.shapes import Shapes
 from crawler.store.ledger import Ledger
@@ -16,7 +17,6 @@ from crawler.store.reach import BY_HAND
 from crawler.store.rows import JobRow
 from crawler.store.schema import jobs, queues, work
 from crawler.store.transaction import Transaction
-from crawler.text import redact
 
 _QUEUED = work.c.state.in_([int(State.READY), int(State.WAITING), int(State.SUSPECT)])
 _UNFINISHED = work.c.state.in_([int(state) for state in State if state < State.DONE])

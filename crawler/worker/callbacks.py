@@ -10,10 +10,10 @@ from crawler.extract.links import Visitor
 from crawler.fetch.context import Context
 from crawler.records.page import Page
 from crawler.records.work import SITEMAP, Claim, Mode, Outcome, State, Tallies
+from crawler.secrets import without_secrets
 from crawler.spider.request import Request
 from crawler.spider.response import Failure, Response
 from crawler.spider.thread import outside_loop
-from crawler.text import without_secrets
 from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.outcomes import Outcomes, abridged
 from crawler.worker.yields import Seen, Yields

@@ -6,10 +6,10 @@ from crawler.errors import Fail, Postponed, UsageError
 from crawler.fetch.backends.base import NetworkError
 from crawler.fetch.base import Fetch, Purpose, Send
 from crawler.hosts.scheduler import Scheduler, Slot
+from crawler.secrets import redact
 from crawler.spider.hooks import Hooks
 from crawler.spider.request import Request
 from crawler.spider.response import Response
-from crawler.text import redact
 
 
 class DirectFetch:

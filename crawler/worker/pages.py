@@ -36,10 +36,11 @@ from crawler.records.work import (
     State,
     digest,
 )
+from crawler.secrets import without_secrets
 from crawler.spider.request import Request
 from crawler.spider.thread import Overdue
 from crawler.store.frontier import Frontier
-from crawler.text import presentable, without_secrets
+from crawler.text import presentable
 from crawler.worker.callbacks import ERRBACK_FAILED, Callbacks
 from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.outcomes import Outcomes

@@ -15,6 +15,7 @@ from crawler import urls
 from crawler.errors import CrawlerError, UsageError
 from crawler.records.rounds import Round
 from crawler.records.work import SITEMAP, Entry
+from crawler.secrets import redact
 from crawler.spider.hooks import Hooks
 from crawler.spider.inputs import read_input
 from crawler.spider.jobs import Spider, hook
@@ -22,7 +23,6 @@ from crawler.spider.request import Download, Request, Task
 from crawler.spider.thread import outside_loop, stopping_on_error
 from crawler.stop import StopSignal
 from crawler.store.intake import STRAY_STARTS
-from crawler.text import redact
 from crawler.threads import Threads
 from crawler.worker.encoding import Encoder
 from crawler.worker.plan import Plan
