@@ -127,6 +127,15 @@ def site(url: str) -> str:
     return host(url).removeprefix("www.")
 
 
+def is_downgrade(source: str, target: str) -> bool:
+    return scheme(source) == "https" and scheme(target) == "http"
+
+
+def leaves_site(source: str, target: str) -> bool:
+    """Whether what was meant for the first would reach another site, or travel in the clear."""
+    return site(source) != site(target) or is_downgrade(source, target)
+
+
 def without_userinfo(url: str) -> str:
     return f"{origin(url)}/{url.split('/', 3)[3]}" if "@" in url else url
 

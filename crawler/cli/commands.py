@@ -220,7 +220,7 @@ def describe(options: Namespace) -> int:
     cls = loader.load(options.target)
     about = inspect.cleandoc(cls.__doc__ or sys.modules[cls.__module__].__doc__ or "")
     defaults = parameters.declared(cls)
-    shown = arguments.storable({k: v for k, v in defaults.items() if v is not parameters.REQUIRED})
+    shown = arguments.shown({k: v for k, v in defaults.items() if v is not parameters.REQUIRED})
     rows = [
         (f"-a {name}=...", f"default: {shown[name]!r:.60}" if name in shown else "no default")
         for name in defaults

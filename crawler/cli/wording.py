@@ -6,7 +6,7 @@ import shlex
 from argparse import Namespace
 
 from crawler import arguments
-from crawler.secrets import FILL_IN, HIDDEN, is_secret, redact, redact_address
+from crawler.secrets import FILL_IN, HIDDEN, is_secret, redact, redact_address, redact_value
 from crawler.store.rows import JobRow
 
 _PAIR = re.compile(r"(?:-[as])?([\w.-]+)=")
@@ -96,6 +96,8 @@ def _hide(word: str) -> str:
             return pair[0] + HIDDEN
     if pair and value and is_secret(pair[1]):
         return pair[0] + HIDDEN
+    if pair:
+        word = pair[0] + redact_value(value)
     if name == "proxy":  # it may lack the scheme by which a password is found
         return re.sub(r"[^=,/]*@", "***@", word)
     if "http" in word.partition("://")[0]:

@@ -6,11 +6,10 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import unquote_plus
 
-from crawler.secrets import HIDDEN, is_secret, redact
+from crawler.secrets import HIDDEN, is_harmless, is_secret, redact
 
 Headers = list[tuple[str, str]]
 
-_HARMLESS = ("Accept", "Accept-Language", "Content-Type", "Origin", "Referer", "User-Agent")
 _USERINFO = re.compile(r"(?<=//)[^\s/?#]*@")
 _PARAMETER = re.compile(r"(?<=[?&;#])([^\s=?&;#]+)=[^\s&#>\"]+")
 _FIELD = re.compile(r"(?:^|(?<=[&\n]))([^=&\n]+)=[^&\r\n]*")
@@ -24,7 +23,7 @@ def url(text: str) -> str:
 
 
 def request_headers(headers: dict[str, str]) -> Headers:
-    return [(name, url(value)) for name, value in headers.items() if name in _HARMLESS]
+    return [(name, url(value)) for name, value in headers.items() if is_harmless(name)]
 
 
 def response_headers(headers: Iterable[tuple[str, str]]) -> Headers:

@@ -33,7 +33,9 @@ _TIMEOUTS = (Fault.CONNECT_TIMEOUT, Fault.READ_TIMEOUT, Fault.REQUEST_TIMEOUT)
 def setback_of(error: NetworkError, url: str) -> Setback:
     if error.kind is Fault.PRIVATE:
         return Skip(error.kind.value, url)
-    kind = Fail if error.kind in (Fault.CERTIFICATE, Fault.UNSENDABLE) else Retry
+    kind = (
+        Fail if error.kind in (Fault.CERTIFICATE, Fault.OBSOLETE_TLS, Fault.UNSENDABLE) else Retry
+    )
     return kind(f"{error.kind}: {error}", cause=error.kind.value)
 
 
@@ -155,6 +157,7 @@ class Blame:
 
     async def _answers(self, url: str, failed: Fetch) -> bool:
         request = Request(url, session=failed.request.session)
+        request.referrer = failed.request.referrer
         probe = Fetch(request, Purpose.PROBE, failed.slot, epoch=failed.epoch)
         probe.local, probe.strayed = failed.local, failed.strayed
         try:

@@ -6,11 +6,11 @@ from urllib.parse import quote
 
 from crawler import urls
 from crawler.errors import Fail, Postponed, Retry, Setback, Skip
-from crawler.fetch.base import Fetch, Send
+from crawler.fetch.base import Fetch, Purpose, Send
 from crawler.fetch.context import Context
 from crawler.hosts.health import is_stranded
 from crawler.records.page import Page, turns_to_get
-from crawler.secrets import without_secrets
+from crawler.secrets import harmless
 
 _MAX_REDIRECTS = 20
 
@@ -92,8 +92,11 @@ def _follow(fetch: Fetch, page: Page) -> Fetch:
     if turns_to_get(before.method, page.status):
         request.method, request.body = "GET", b""
         request.headers = {n: v for n, v in before.headers.items() if not n.startswith("Content-")}
-    downgraded = (urls.scheme(before.url), urls.scheme(url)) == ("https", "http")
-    if downgraded or urls.host(url) != urls.host(before.url):
-        request.headers = without_secrets(request.headers)
-    strayed = fetch.strayed or downgraded or urls.site(url) != urls.site(before.url)
+    leaves = urls.leaves_site(before.url, url)
+    if leaves and fetch.purpose is Purpose.ASSET:  # the page's script set them: as a browser does
+        request.headers.pop("Authorization", None)
+    elif leaves:
+        request.headers = harmless(request.headers)
+    request.referrer = before.referrer and before.referrer.redirected(before.url, page.headers)
+    strayed = fetch.strayed or leaves
     return replace(fetch, request=request, local=urls.is_local(before.url), strayed=strayed)

@@ -95,6 +95,7 @@ class Robots:
         # Keep any user name and password, for a site that is wholly behind them.
         url = "/".join(asker.request.url.split("/", 3)[:3]) + "/robots.txt"
         request = Request(url, session=asker.request.session)
+        request.referrer = asker.request.referrer  # not sent, but it tells of a step down to http
         fetch = Fetch(request, Purpose.ROBOTS, asker.slot, epoch=asker.epoch)
         fetch.local, fetch.strayed = asker.local, asker.strayed
         try:

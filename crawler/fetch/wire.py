@@ -1,6 +1,8 @@
 """The last layer: a request's headers and address guard, as the backend takes them."""
 
 import base64
+from collections.abc import Iterator
+from contextlib import suppress
 from urllib.parse import unquote_to_bytes
 
 from crawler import urls
@@ -8,7 +10,7 @@ from crawler.fetch import bodies, robots_txt
 from crawler.fetch.backends.base import Backend, Fault, NetworkError, Outgoing
 from crawler.fetch.base import Fetch, Purpose
 from crawler.records.page import Page
-from crawler.secrets import without_secrets
+from crawler.secrets import harmless
 from crawler.settings import Settings, as_list
 from crawler.spider.hooks import Hooks
 
@@ -28,7 +30,10 @@ class Wire:
             "Accept-Encoding": bodies.ENCODINGS,
             **{name.title(): value for name, value in settings.headers.items()},
         }
-        self._public_headers = without_secrets(self._headers)
+        self._public_headers = harmless(self._headers)
+        starts = [*_start_urls(hooks)]
+        self._secure = {urls.hostname(url) for url in starts if urls.scheme(url) == "https"}
+        self._plain = {urls.site(url) for url in starts if urls.scheme(url) == "http"}
 
     async def send(self, fetch: Fetch) -> Page:
         request, domains = fetch.request, self._hooks.rules.domains
@@ -38,20 +43,42 @@ class Wire:
         if guarded and urls.is_local(url):
             raise NetworkError(Fault.PRIVATE, url)
         trusted = not fetch.strayed and (named or (bool(domains) and urls.within(url, domains)))
+        trusted = trusted and not self._is_downgraded(fetch)
         headers = _headers(fetch, self._headers if trusted else self._public_headers)
         # The hook is where tokens are added, so it does not see where a redirect strays to.
         if self._hooks.prepares and not fetch.strayed:
+            given = headers
             method, url, headers, body = await self._hooks.prepare(method, url, headers, body)
+            # A hook that sends the request elsewhere, as to a gateway, has named that site.
+            if not trusted and url.split("/")[2:3] == [urls.host(request.url)]:
+                kept = {name.title() for name in headers}
+                headers = {n: v for n, v in given.items() if n in kept} | {
+                    name.title(): value for name, value in harmless(headers).items()
+                }
+        referer = None
+        is_link = fetch.purpose not in (Purpose.ROBOTS, Purpose.PROBE)
+        if is_link and request.referrer and "referer" not in map(str.lower, headers):
+            referer = request.referrer.header(request.url)
         limit = self._max_body
         if fetch.purpose is Purpose.ROBOTS:
             limit = max(limit, 16 * robots_txt.MAX_SIZE)
         reading = limit, fetch.sink, request.body_types
-        outgoing = Outgoing(method, url, headers, body, fetch.proxy, guarded, *reading)
+        outgoing = Outgoing(method, url, headers, body, fetch.proxy, guarded, *reading, referer)
         page = await self._backend.send(outgoing)
         if page.status == 407 and fetch.proxy:
             raise NetworkError(Fault.PROXY_DOWN, "it wants a password (HTTP 407)")
         page.url = request.url
         return page
+
+    def _is_downgraded(self, fetch: Fetch) -> bool:
+        """Whether it goes in the clear to a site that was reached by https."""
+        url, referrer = fetch.request.url, fetch.request.referrer
+        if urls.scheme(url) == "https" or urls.site(url) in self._plain:
+            return False
+        if fetch.purpose is Purpose.DIRECT or (fetch.claim and not fetch.claim.depth):
+            return False  # the spider wrote this URL
+        is_from_https = referrer is not None and urls.is_downgrade(referrer.url, url)
+        return is_from_https or urls.hostname(url) in self._secure
 
     def _is_listed(self, name: str) -> bool:
         return name in self._hooks.rules.domains or name in self._private
@@ -62,6 +89,14 @@ class Wire:
             return True
         is_direct = fetch.purpose is Purpose.DIRECT and not fetch.strayed
         return is_direct or urls.site(fetch.request.url) in self._start_sites
+
+
+def _start_urls(hooks: Hooks) -> Iterator[str]:
+    listed = vars(hooks.job).get("start_urls", getattr(type(hooks.job), "start_urls", ()))
+    for written in listed if isinstance(listed, list | tuple) else [listed]:
+        with suppress(ValueError):  # seeding refuses it
+            if not urls.flaw(url := urls.resolve(str(written))):
+                yield url
 
 
 def _headers(fetch: Fetch, defaults: dict[str, str]) -> dict[str, str]:

@@ -16,7 +16,7 @@ from crawler.launch.launcher import Launch
 from crawler.launch.planning import Options, make_plan
 from crawler.records.page import Page
 from crawler.records.work import DOWNLOAD, SITEMAP, Claim
-from crawler.secrets import without_secrets
+from crawler.secrets import has_credentials
 from crawler.spider import sitemaps
 from crawler.spider.jobs import Job, Spider, hook, name_of
 from crawler.spider.request import Request
@@ -110,7 +110,7 @@ async def _call(
     if not rules.accepts(response.status):
         raise CrawlerError(f"{url} gave HTTP {response.status}, which reaches no callback")
     headers = plan.settings.headers | request.headers
-    if hook(job, "login") or hook(job, "prepare_request") or without_secrets(headers) != headers:
+    if hook(job, "login") or hook(job, "prepare_request") or has_credentials(headers):
         response._visitor = Visitor.SIGNED_IN
     encoder = Encoder(job, rules, plan.stages, plan.largest_value)
     depth, local = (claim.depth if claim else 0) + (step != SITEMAP), urls.is_local(response.url)

@@ -125,6 +125,7 @@ class Claim(NamedTuple):
     run: int = 0  # in which it was last fetched
     landing: int | None = None  # the row that it last redirected to
     stored: StoredPage | None = None
+    found_on: str | None = None  # the URL of the page that led to it
 
 
 class Trouble(NamedTuple):

@@ -181,6 +181,7 @@ def _request(row: Any) -> Request:
     if not url:
         raise UsageError("it has no url")
     request = Request(url, meta=meta)
+    request.meta_is_data = True
     if request.flaw:
         raise UsageError(f"{redact(str(url))[:200]!r} is {request.flaw}")
     return request

@@ -111,6 +111,8 @@ def instantiate(cls: type[Job], arguments: Mapping[str, Any]) -> Job:
     for name, instead in scrapy.ATTRIBUTES.items():
         if hasattr(cls, name):
             raise UsageError(f"{cls.__name__} has Scrapy's `{name}`, which is {instead} here")
+    if scrapy.has_closed(cls):
+        raise UsageError(f"{cls.__name__} has Scrapy's `closed`, which is `on_close` here")
     asked = inspect.signature(cls.__init__).parameters
     rest = {name: value for name, value in arguments.items() if name not in asked}
     job = cls.__new__(cls)

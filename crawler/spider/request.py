@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 
 from crawler import jsontext, patterns, scrapy, urls
 from crawler.errors import UsageError
+from crawler.referrers import Referrer
 from crawler.secrets import redact
 from crawler.settings import as_list
 
@@ -32,6 +33,8 @@ class Request:
 
     flaw: str | None = None  # why this request will be dropped and counted
     confined = False  # its redirects must stay on its site
+    referrer: Referrer | None = None
+    meta_is_data = False  # it holds an input file's columns, or a download's fields
 
     def __init__(
         self,
@@ -111,6 +114,10 @@ class Request:
             return url
         return f"{self.method} {url} {hashlib.blake2b(self.body, digest_size=16).hexdigest()}"
 
+    def check_meta(self, inherited: Mapping[str, Any]) -> None:
+        if not self.meta_is_data and (refusal := scrapy.meta_refusal(self.meta, inherited)):
+            raise UsageError(refusal)
+
     @staticmethod
     def template(callback: Callback, options: Mapping[str, Any]) -> "Request":
         """A request that is yet to be given its URL with `at`."""
@@ -135,6 +142,8 @@ _BLANK = Request("http://blank/")
 
 class Download(Request):
     """A file to save. Its item has `url`, `path`, `size`, `sha256` and the fields of `meta`."""
+
+    meta_is_data = True
 
     def __init__(
         self,

@@ -1,6 +1,7 @@
 """What a callback receives, and what an errback does."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,10 +15,15 @@ from crawler.extract import forms, json_ld, links
 from crawler.extract.document import Document
 from crawler.extract.elements import Element, Searchable
 from crawler.records.page import Page
+from crawler.referrers import Referrer, policy_of
+from crawler.secrets import harmless
 from crawler.spider.request import Callback, Request
 
 if TYPE_CHECKING:
     import httpx
+
+
+_NAMES_REFERRER = re.compile(rb"""=\s*["']?(?i:referrer)""")  # far quicker than a selector
 
 
 class Redirect(NamedTuple):
@@ -116,9 +122,8 @@ class Response(Searchable):
         if self._visitor is not links.Visitor.ANONYMOUS and self._signs_out(link):
             return request.at(link.url, urls.SIGN_OUT)
         # An API's cursor can be long without being a trap.
-        return request.at(
-            link.url, urls.flaw(link.url) if link.flaw == urls.TOO_LONG else link.flaw
-        )
+        flaw = urls.flaw(link.url) if link.flaw == urls.TOO_LONG else link.flaw
+        return self._from_here(request.at(link.url, flaw))
 
     def follow_all(
         self,
@@ -149,7 +154,20 @@ class Response(Searchable):
                 self.dropped[urls.MEDIA] += 1
             else:
                 requests.append(template.at(url))
-        return requests
+        return [*map(self._from_here, requests)] if template.headers else requests
+
+    def _from_here(self, request: Request) -> Request:
+        """The page chose where it goes, so the user's headers may not be meant for there."""
+        if request.headers and not request.flaw and urls.leaves_site(self.url, request.url):
+            request.headers = harmless(request.headers)
+        return request
+
+    @lazy
+    def _referrer(self) -> Referrer:
+        metas = []
+        if _NAMES_REFERRER.search(self.content) and self._document.kind == "html":
+            metas = self.get_all("meta[name=referrer i]", attr="content")
+        return Referrer(self.url, policy_of(self._page.headers, metas))
 
     def _view(self, href: str) -> links.Link:
         """A link for a browser, in which a fragment may name a view."""
@@ -189,10 +207,12 @@ class Response(Searchable):
         form = forms.Form(self._document.tree, css, click)
         action = self.urljoin(form.action) if form.action.strip() else self._page.url
         url, method, body, headers = form.encode(action, fields or {}, self.encoding)
-        headers |= {"Referer": self.url, **(options.pop("headers", None) or {})}
+        headers |= options.pop("headers", None) or {}
         if method == "POST":
             headers.setdefault("Origin", urls.origin(self.url))
-        return Request(url, callback, method=method, data=body, headers=headers, **options)
+        request = Request(url, callback, method=method, data=body, headers=headers, **options)
+        request.referrer = self._referrer  # it may go to `self.fetch`, which has no page
+        return self._from_here(request)
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from crawler.records.rounds import HORIZON, Demand, Share
-from crawler.records.work import LAST, Claim, State, stage_of
+from crawler.records.work import LAST, SITEMAP, Claim, State, stage_of
 from crawler.settings import Settings
 from crawler.store import rows
 from crawler.store.ledger import Ledger, Queue
 from crawler.store.rows import QueueRow
 from crawler.store.schema import queues, work
-from crawler.store.transaction import chunks
+from crawler.store.transaction import Transaction, chunks
 
 _ROTATION = 1.0
 
@@ -39,6 +39,7 @@ class _ClaimRow(NamedTuple):
     mode: int
     run: int
     landing: int | None
+    parent: int | None
 
 
 class _Claimed(NamedTuple):
@@ -149,15 +150,28 @@ class Sharing:
 
 def _take(ledger: Ledger, worker: int, found: Sequence[_ClaimRow], state: State) -> list[Claim]:
     """Mark rows, which are in `state`, as this worker's."""
-    claims = []
+    claims, pages = [], _final_urls(ledger.tx, {row.parent for row in found if row.url})
     for row in found:
         queue = ledger.queue(row.queue)
         queue.ready -= state == State.READY
         facts = row.depth, -row.place, bool(row.confined), bool(row.local), row.attempts, row.mode
         fields = row.id, queue.name, row.key, row.url, row.step, row.spec, *facts
-        claims.append(Claim(*fields, row.run, row.landing))
+        claims.append(Claim(*fields, row.run, row.landing, found_on=pages.get(row.parent)))
     ledger.tx.update(work, [_Claimed(claim.id, worker) for claim in claims])
     return claims
+
+
+def _final_urls(tx: Transaction, ids: set[int | None]) -> dict[int | None, str | None]:
+    """Where these pages ended, after redirects. A sitemap's pages are start pages."""
+    found: dict[int | None, str | None] = {}
+    for chunk in chunks(filter(None, ids)):
+        query = (
+            f"SELECT p.id, COALESCE(l.url, p.url) FROM {work.name} p "
+            f"LEFT JOIN {work.name} l ON l.id=p.landing "
+            f"WHERE p.id IN ({','.join([tx.mark] * len(chunk))}) AND p.step<>{tx.mark}"
+        )
+        found.update(tx.sql(query, [*chunk, SITEMAP]).fetchall())
+    return found
 
 
 def take_any(ledger: Ledger, worker: int, state: State, most: int, *conditions: Any) -> list[Claim]:

@@ -100,6 +100,7 @@ def begin(db: Database, tx: Transaction, wanted: Definition) -> tuple[JobRow, bo
         changes |= new._asdict() | {"code": wanted.code}
     else:
         _check(tx, job, wanted)
+        changes["arguments"] = arguments.renewed(job.arguments, wanted.args)
     if not running:
         # A new run signs in anew, and has all its patience for hosts that were down.
         changes |= {"logins": 0, "login_worker": None}

@@ -68,7 +68,14 @@ def is_dormant(row: KnownRow, walk: Walk) -> bool:
 def is_same(row: KnownRow, entry: Entry) -> bool:
     if row.url is None:
         return row.checksum == entry.checksum
-    return row.url == entry.url and row.step == entry.step and row.spec == entry.spec
+    if row.url != entry.url or row.step != entry.step:
+        return False
+    return row.spec == entry.spec or _asked(row.spec) == _asked(entry.spec)
+
+
+def _asked(spec: str | None) -> dict[str, object]:
+    """A request is the same from whichever page it comes."""
+    return {**json.loads(spec or "{}"), "referrer": None}
 
 
 def conflict(ledger: Ledger, entry: Entry) -> None:
@@ -134,7 +141,7 @@ def _of_page(row: KnownRow, was: State, entry: Entry, walk: Walk) -> tuple[State
 
 def _sent(spec: str | None) -> dict[str, object]:
     """The part of a request that the site sees."""
-    return {**json.loads(spec or "{}"), "meta": None, "via": None, "errback": None}
+    return {**_asked(spec), "meta": None, "via": None, "errback": None}
 
 
 def _of_task(ledger: Ledger, row: KnownRow, was: State, entry: Entry, walk: Walk) -> State | None:

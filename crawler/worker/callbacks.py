@@ -10,7 +10,7 @@ from crawler.extract.links import Visitor
 from crawler.fetch.context import Context
 from crawler.records.page import Page
 from crawler.records.work import SITEMAP, Claim, Mode, Outcome, State, Tallies
-from crawler.secrets import without_secrets
+from crawler.secrets import has_credentials
 from crawler.spider.request import Request
 from crawler.spider.response import Failure, Response
 from crawler.spider.thread import outside_loop
@@ -28,7 +28,7 @@ class Callbacks:
         self._encoder, self._outcomes, self._seen = encoder, outcomes, seen
         self._session, headers = context.session, self._settings.headers
         has_hook = self._hooks.signs_in or self._hooks.prepares
-        self._signs_in = has_hook or without_secrets(headers) != headers
+        self._signs_in = has_hook or has_credentials(headers)
 
     def yields(self, claim: Claim, url: str) -> Yields:
         depth = claim.depth + (claim.step != SITEMAP)  # a sitemap's pages are start pages
@@ -81,9 +81,7 @@ class Callbacks:
 
     def _respond(self, page: Page, request: Request) -> Response:
         response = self._hooks.respond(page, request)
-        if self._signs_in or (
-            request.headers and without_secrets(request.headers) != request.headers
-        ):
+        if self._signs_in or (has_credentials(request.headers)):
             response._visitor = Visitor.SIGNED_IN
         elif self._session.has_cookies:
             response._visitor = Visitor.WITH_COOKIES

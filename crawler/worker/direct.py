@@ -28,6 +28,7 @@ class DirectFetch:
             raise Fail("self.fetch needs the network, which reparse does not use")
         if request.flaw:
             raise UsageError(f"cannot fetch {redact(request.url)[:200]!r}: {request.flaw}")
+        request.check_meta({})
         if asyncio.get_running_loop() is not self._chain.get_loop():
             raise UsageError("await self.fetch in an `async def`, and not through asyncio.run")
         self.is_needed.set()

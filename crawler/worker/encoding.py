@@ -23,6 +23,7 @@ from crawler.records.work import (
     stage_queue,
     task_digest,
 )
+from crawler.referrers import DEFAULT, Referrer
 from crawler.spider.jobs import Job, hook
 from crawler.spider.request import Callback, Download, Request, Task
 from crawler.spider.rules import Rules
@@ -67,10 +68,18 @@ class Encoder:
         return name
 
     def request(
-        self, request: Request, depth: int = 0, local: bool = False, via: str | None = None
+        self,
+        request: Request,
+        depth: int = 0,
+        local: bool = False,
+        via: str | None = None,
+        referrer: Referrer | None = None,
+        parent_url: str | None = None,
     ) -> Entry:
-        """`via` is the URL that redirects to it."""
+        """`via` is the URL that redirects to it. `parent_url` is what its claim will know."""
         spec: dict[str, Any] = {"via": via} if via else {}
+        if referrer and referrer != (parent_url, DEFAULT):
+            spec["referrer"] = [referrer.policy] + [referrer.url] * (referrer.url != parent_url)
         if request.method != "GET":
             spec["method"] = request.method
         if request.headers:
@@ -157,9 +166,13 @@ def decode_request(claim: Claim, job: Job) -> Request:
     request.url = claim.url
     request.key, request.confined = claim.key, claim.confined
     request.priority = 0 if claim.priority == LAST else claim.priority
+    policy, found_on = DEFAULT, claim.found_on
     if claim.spec:
         spec = json.loads(claim.spec)
+        policy, *elsewhere = spec.pop("referrer", [DEFAULT])
+        found_on = elsewhere[0] if elsewhere else found_on
         vars(request).update(spec, body=base64.b64decode(spec.get("body", "")))
+    request.referrer = Referrer(found_on, policy) if found_on else None
     return request
 
 

@@ -36,7 +36,7 @@ from crawler.records.work import (
     State,
     digest,
 )
-from crawler.secrets import without_secrets
+from crawler.secrets import harmless
 from crawler.spider.request import Request
 from crawler.spider.thread import Overdue
 from crawler.store.frontier import Frontier
@@ -216,8 +216,8 @@ class Pages:
             return None
         request = decode_request(claim, self._job).at(url)
         request.key, request.callback = None, claim.step
-        if urls.host(url) != urls.host(claim.url or ""):
-            request.headers = without_secrets(request.headers)
+        if urls.leaves_site(claim.url or url, url):
+            request.headers = harmless(request.headers)
         local = claim.local or urls.is_local(claim.url or "")
         return self._encoder.request(request, claim.depth, local, via=claim.url)
 

@@ -194,6 +194,7 @@ class Seeder:
         elif not (value.callback or isinstance(value, Download) or hook(self._job, "parse")):
             raise UsageError(f"{type(self._job).__name__} has no parse method for its start URLs")
         else:
-            entry = self._encoder.request(value)
+            value.check_meta({})
+            entry = self._encoder.request(value, referrer=value.referrer)
         self.waiting.append(entry)
         self._bytes += len(entry.spec or "")

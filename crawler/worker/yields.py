@@ -57,6 +57,8 @@ class Yields:
         self.tallies = Tallies()
         self._encoder, self._seen, self._local = encoder, seen, local
         self._depth = depth
+        self._source: Response | None = None
+        self._meta: dict[str, Any] = {}
         self._too_deep = max_depth is not None and depth > max_depth
         # Under a depth limit, a shorter road to a known page is news.
         self._known_within = depth if max_depth is not None else 2**31
@@ -65,6 +67,8 @@ class Yields:
         self, callback: Callable[[Any], Any], argument: Response | Failure
     ) -> Coroutine[Any, Any, None] | None:
         """Run a callback of any kind. If it is `async`, the rest is for the caller to await."""
+        self._source = argument if isinstance(argument, Response) else argument.response
+        self._meta = argument.request.meta.copy()
         result = callback(argument)
         if inspect.iscoroutine(result) or inspect.isasyncgen(result):
             return self._gather_async(result)
@@ -127,13 +131,24 @@ class Yields:
                 self.links[known[1]] = None
                 return
             if not (flaw := self._bar(request)):
-                entry = self._encoder.request(request, self._depth, self._local)
+                entry = self._encode(request)
                 if entry.digest not in self.links:
                     self.entries.append(self._demoted(entry))
                     self.links[entry.digest], self.found[name] = None, (self._depth, entry.digest)
                     self._check_size()
                 return
         self.tallies["dropped", flaw] += 1
+
+    def _encode(self, request: Request) -> Entry:
+        if request.meta:
+            request.check_meta(self._meta)
+        referrer, parent_url = request.referrer, None
+        if (page := self._source) and page.request.callback != SITEMAP:
+            referrer = referrer or page._referrer
+            # A redirected POST, or a request with a key, has no row for where it ended.
+            parent_url = page.request.url if page.request.key else page.url
+        place = self._depth, self._local
+        return self._encoder.request(request, *place, referrer=referrer, parent_url=parent_url)
 
     def _bar(self, request: Request) -> str | None:
         rules, is_file = self._encoder.rules, isinstance(request, Download)

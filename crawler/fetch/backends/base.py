@@ -29,6 +29,7 @@ class Outgoing(NamedTuple):
     limit: int  # of the body, in bytes, after decompression
     sink: Sink | None
     body_types: list[str] | None = None  # the only media types whose bodies are read
+    referer: str | None = None  # apart from `headers`, which seldom change between requests
 
 
 class Backend(Protocol):
@@ -48,6 +49,7 @@ class Fault(StrEnum):
     LOST = "connection lost"
     BROKEN = "short or broken response"
     CERTIFICATE = "bad certificate"
+    OBSOLETE_TLS = "obsolete TLS"
     PRIVATE = "private address"
     UNSENDABLE = "bad request"
 

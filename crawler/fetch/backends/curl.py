@@ -44,6 +44,16 @@ _FAULTS = {
 }
 _NO_PROXY = (pycurl.E_COULDNT_RESOLVE_PROXY, pycurl.E_COULDNT_CONNECT)
 _SOCKS_REFUSAL = re.compile(r"(?i)user was rejected|no authentication method")
+_NO_ISSUER = "unable to get local issuer certificate"
+_ADD_ISSUER = (
+    "; the server omits its intermediate certificate, or its authority is a private one. Save the "
+    "issuer's certificate as PEM, and give -s ca_file=FILE (see docs/secrets.md)"
+)
+_OLD_RENEGOTIATION = "unsafe legacy renegotiation"
+_ALLOW_IT = (
+    "the server lacks secure renegotiation (RFC 5746). To accept that risk, point OPENSSL_CONF at "
+    "a file that sets Options = UnsafeLegacyServerConnect (see docs/secrets.md)"
+)
 _NO_GOODBYE = re.compile(r"(?i)unexpected (TLS )?EOF")
 _NAME_AND_PORT = re.compile(r"(?![\d.]+(?::|$))([^\[:]+)(?::(\d+))?")  # and not an IP address
 _is_private = lru_cache(maxsize=4096)(urls.is_private)
@@ -101,13 +111,15 @@ class _Handle:
 
     def prepare(self, transfer: "_CurlTransfer", addresses: str | None) -> None:
         request, setopt = transfer.request, self.curl.setopt
-        if self._asked != (request.method, request.headers, request.proxy):
+        if self._asked != (request.method, request.headers, request.proxy, not request.referer):
             check(request)
-            self._asked = request.method, dict(request.headers), request.proxy
+            self._asked = request.method, dict(request.headers), request.proxy, not request.referer
             lines = [
                 (f"{name}: {value}" if value.strip(" \t") else f"{name};").encode()
                 for name, value in request.headers.items()
             ]
+            if not request.referer:  # pycurl cannot unset an earlier one
+                lines.append(b"Referer:")
             setopt(pycurl.HTTPHEADER, lines + _UNASKED)
             setopt(pycurl.PROXY, request.proxy or "")  # or it reads http_proxy
             setopt(pycurl.CUSTOMREQUEST, request.method)
@@ -117,6 +129,8 @@ class _Handle:
             setopt(pycurl.POSTFIELDS, request.body)
         if addresses:
             setopt(pycurl.RESOLVE, [addresses])
+        if request.referer:
+            setopt(pycurl.REFERER, request.referer)
         setopt(pycurl.URL, request.url.encode())
         # libcurl would respell the path's dots and escapes. A forwarding proxy gets the whole URL.
         forwarded = urls.scheme(request.url) == "http" and (request.proxy or "").startswith("http")
@@ -186,6 +200,10 @@ class _CurlTransfer(Transfer):
             kind = Fault.PROXY_DOWN if b" 407" in self._lines[0] else Fault.PROXY
         elif self.request.proxy and (code in _NO_PROXY or _SOCKS_REFUSAL.search(detail)):
             kind = Fault.PROXY_DOWN
+        elif _OLD_RENEGOTIATION in detail:
+            kind, detail = Fault.OBSOLETE_TLS, _ALLOW_IT
+        if _NO_ISSUER in detail:
+            detail += _ADD_ISSUER
         error = NetworkError(kind, detail)
         error.was_refused = bool(self._curl and self._curl.getinfo(pycurl.OS_ERRNO) == ECONNREFUSED)
         raise error from None

@@ -76,6 +76,8 @@ class TransportBackend:
             content=request.body,
             extensions={"timeout": self._timeout.as_dict()},
         )
+        if request.referer:
+            built.headers["Referer"] = request.referer
         target = f"/{request.url.split('/', 3)[3]}".encode()
         if target != built.url.raw_path:  # httpx has respelled it
             built.extensions["target"] = target
