@@ -1,7 +1,6 @@
 """What a callback receives, and what an errback does."""
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,9 +20,6 @@ from crawler.spider.request import Callback, Request
 
 if TYPE_CHECKING:
     import httpx
-
-
-_NAMES_REFERRER = re.compile(rb"""=\s*["']?(?i:referrer)""")  # far quicker than a selector
 
 
 class Redirect(NamedTuple):
@@ -165,7 +161,8 @@ class Response(Searchable):
     @lazy
     def _referrer(self) -> Referrer:
         metas = []
-        if _NAMES_REFERRER.search(self.content) and self._document.kind == "html":
+        may_have_meta = b"eferrer" in self.content or b"EFERRER" in self.content
+        if may_have_meta and self._document.kind == "html":
             metas = self.get_all("meta[name=referrer i]", attr="content")
         return Referrer(self.url, policy_of(self._page.headers, metas))
 

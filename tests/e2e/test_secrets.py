@@ -8,6 +8,7 @@ import socket
 import sqlite3
 import ssl
 import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -213,7 +214,8 @@ def test_a_server_without_secure_renegotiation(project):
     project.spider(url := f"https://127.0.0.1:{address[1]}/", settings={"ca_file": "ca.pem"})
     project.crawl(code=None)
     assert [(f["cause"], f["attempts"]) for f in project.failed()] == [("obsolete TLS", 1)]
-    advice = (ROOT / "docs/secrets.md").read_text().split("```ini")[1].split("```")[0]
-    env = os.environ | {"OPENSSL_CONF": str(project.write("old.cnf", advice))}
-    project.crawl("job", "--fresh", env=env)
+    advice = (ROOT / "docs/secrets.md").read_text().split("```python")[1].split("```")[0]
+    script = project.write("go.py", advice.replace("(Job,", "(Job, fresh=True,"))
+    env = os.environ | {"SSL_CERT_FILE": "ca.pem"}
+    subprocess.run([sys.executable, script], env=env, check=True, timeout=60)
     assert project.urls() == [url]

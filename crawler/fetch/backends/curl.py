@@ -51,8 +51,8 @@ _ADD_ISSUER = (
 )
 _OLD_RENEGOTIATION = "unsafe legacy renegotiation"
 _ALLOW_IT = (
-    "the server lacks secure renegotiation (RFC 5746). To accept that risk, point OPENSSL_CONF at "
-    "a file that sets Options = UnsafeLegacyServerConnect (see docs/secrets.md)"
+    "the server lacks secure renegotiation (RFC 5746). To accept that risk, give "
+    "crawler.run a transport that sets ssl.OP_LEGACY_SERVER_CONNECT (see docs/secrets.md)"
 )
 _NO_GOODBYE = re.compile(r"(?i)unexpected (TLS )?EOF")
 _NAME_AND_PORT = re.compile(r"(?![\d.]+(?::|$))([^\[:]+)(?::(\d+))?")  # and not an IP address
