@@ -32,7 +32,7 @@ _PICTURES = ("Image", "Font")
 _DATA = ("XHR", "Fetch")
 _CONTENT = ("Document", "Script", *_DATA)
 _QUIET = 0.25  # a page that has asked for nothing this long has settled
-_LONG_POLL = 5  # seconds for which a server may hold a request for data before it seems to be one
+_LONG_POLL = 0.8  # of `read_timeout`: a request for data that is held so long seems to be one
 
 
 @dataclass(eq=False)
@@ -63,7 +63,7 @@ class Traffic:
         self._clock = context.scheduler.clock
         self._matches = patterns.matcher(request.capture)
         self._unseen = ("Media",) if request.screenshot else ("Media", *_PICTURES)
-        self._long_poll = min(_LONG_POLL, self._settings.read_timeout / 2)
+        self._long_poll = _LONG_POLL * self._settings.read_timeout
         self._open: set[_Call] = set()
         self._captured: list[_Call] = []
         self._redirected: set[str] = set()  # the browser's ids of hops that led on from a match
