@@ -3,11 +3,11 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote_plus
 
-from selectolax.lexbor import LexborHTMLParser
+from selectolax.lexbor import LexborHTMLParser, LexborNode
 from w3lib.encoding import resolve_encoding
 
 from crawler.extract import charsets, values
@@ -18,15 +18,36 @@ _NEWLINE = re.compile(r"\r\n|\r|\n")
 _NO_DIRNAME = {"checkbox", "radio", "file", "number", "range", "color"} | values.MOMENTS.keys()
 
 
+def _choose(
+    page: LexborHTMLParser, css: str, click: str | None, wanted: set[str]
+) -> tuple[LexborNode, list[Control]]:
+    """The first matching form that has the most of the wanted fields, and its controls."""
+    forms = {form.mem_id: form for form in map(_enclosing, page.css(css)) if form is not None}
+    if not forms:
+        raise ValueError(f"no form on the page matches {css!r}")
+    first, *others = forms.values()
+    owned = controls(page, first)
+    best, most = first, len(wanted.intersection(control.name for control in owned))
+    for form in others if most < len(wanted) else ():
+        # `controls` reads the whole page, which is too much to do for each of its forms.
+        found = len(wanted.intersection(node.attrs.sget("name") for node in form.css("[name]")))
+        if found > most and (click is None or form.css_first(click) is not None):
+            best, most = form, found
+    return best, owned if best is first else controls(page, best)
+
+
+def _enclosing(node: LexborNode | None) -> LexborNode | None:
+    while node is not None and node.tag != "form":
+        node = node.parent
+    return node
+
+
 class Form:
-    def __init__(self, page: LexborHTMLParser, css: str, click: str | None) -> None:
-        form = page.css_first(css)
-        while form is not None and form.tag != "form":
-            form = form.parent
-        if form is None:
-            raise ValueError(f"no form on the page matches {css!r}")
-        self._form = form
-        owned = controls(page, form)
+    def __init__(
+        self, page: LexborHTMLParser, css: str, click: str | None, fields: Collection[str]
+    ) -> None:
+        self._form, owned = _choose(page, css, click, set(fields))
+        self.names = {control.name for control in owned}
         # Checking a radio button unchecks those written before it, even if it is disabled.
         self._radios = {
             control.name: control
@@ -44,6 +65,12 @@ class Form:
         if self._option("method").lower() == "dialog":
             raise ValueError(f"the form {css!r} has the method 'dialog', which sends no request")
         self.action = self._option("action")
+
+    @property
+    def label(self) -> str:
+        """What its button says."""
+        button = self._button
+        return (button.node.text() or button.node.attrs.sget("value")) if button else ""
 
     def _option(self, name: str) -> str:
         if self._button and f"form{name}" in self._button.node.attrs:

@@ -86,7 +86,11 @@ def reachable(page: LexborHTMLParser) -> Iterator[str | None]:
             yield target[target.lastindex or 0]
 
 
+def says_sign_out(label: str) -> bool:
+    return bool(_LEAVING_TEXT.fullmatch(label.strip()[:80]))
+
+
 def labelled_sign_out(page: LexborHTMLParser, base: Base) -> set[str]:
-    anchors = (a for a in page.css("a[href]") if _LEAVING_TEXT.fullmatch(a.text().strip()[:80]))
+    anchors = (a for a in page.css("a[href]") if says_sign_out(a.text()))
     hrefs = (anchor.attrs.sget("href") for anchor in anchors)
     return {base.link(href).url for href in hrefs if href[:1] not in ("", "#")}

@@ -34,7 +34,7 @@ class Chain(NamedTuple):
 
 def build(wire: Send, context: Context, closing: AsyncExitStack, past: Past) -> Chain:
     """Read it from the last line up, to follow a request."""
-    cookies = CookieLayer(wire, context.session.cookies)
+    cookies = CookieLayer(wire, lambda name: context.sessions[name].cookies)
     pacing = Pacing(cookies.send, context)
     proxying = Proxying(pacing.send, context)
     network = Network(proxying.send, context, past.origins)

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from crawler.fetch.notes import Notes
 from crawler.fetch.proxies import Proxies
-from crawler.fetch.session import Session
+from crawler.fetch.session import Sessions
 from crawler.hosts.scheduler import Scheduler
 from crawler.records.work import Tallies
 from crawler.settings import Settings
@@ -15,7 +16,8 @@ class Context:
     settings: Settings
     hooks: Hooks
     scheduler: Scheduler
-    session: Session
+    sessions: Sessions
+    notes: Notes
     tallies: Tallies  # counted since the last round
     proxies: Proxies
     revived: list[int]  # rows to put back in the next round

@@ -1,7 +1,7 @@
 """Cookies by domain and path, kept with the job.
 
-There is one jar for each registrable domain, loaded on first use. So a site with no cookies costs
-nothing, a broad crawl's jars need not fit in memory, and no cookie reaches another owner's site.
+A session has one jar for each registrable domain, loaded on first use. So a site with no cookies
+costs nothing, the jars need not all fit in memory, and no cookie reaches another owner's site.
 """
 
 import json
@@ -9,29 +9,22 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from http.cookiejar import Cookie, CookieJar, DefaultCookiePolicy
-from typing import Any, Protocol
+from typing import Any
 from urllib.request import Request
 
 from crawler import urls
 from crawler.cache import Recent
 from crawler.errors import Postponed, Wait
 from crawler.fetch.base import Fetch, Send
+from crawler.fetch.notes import Notes
 from crawler.records.page import Page
-from crawler.records.rounds import COOKIES, Note
+from crawler.records.rounds import COOKIES, Note, cookie_scope
 
 _JARS = 5000
 _MAX_COOKIE = 4096 + 1024  # browsers' limits: name and value, then attributes
 _MAX_PER_SITE = 180
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _POLICY = DefaultCookiePolicy(strict_ns_domain=DefaultCookiePolicy.DomainStrictNonDomain)
-
-
-class Notes(Protocol):
-    has_cookies: bool
-
-    async def load(self, scope: str) -> list[Note]: ...
-
-    def save(self, note: Note) -> None: ...
 
 
 @cache
@@ -47,14 +40,30 @@ def scope_of(hostname: str) -> str:
     return COOKIES + (hostname if is_address else _suffixes().privatesuffix(hostname) or hostname)
 
 
+class Jars:
+    """The jars in memory, of all sessions."""
+
+    def __init__(self, notes: Notes, clock: Callable[[], float], *, has_cookies: bool) -> None:
+        self.has_cookies = has_cookies  # the job has some, in memory or not
+        self.recent: Recent[tuple[object, str], Jar] = Recent(_JARS)
+        self.clock, self._notes = clock, notes
+
+    async def load(self, scope: str) -> list[Note]:
+        return await self._notes.load(scope) if self.has_cookies else []
+
+    def save(self, note: Note) -> None:
+        self.has_cookies = True
+        self._notes.save(note)
+
+
 class Jar(CookieJar):
     """Saves each change as a note."""
 
-    def __init__(self, scope: str, notes: Notes, clock: Callable[[], float]) -> None:
+    def __init__(self, scope: str, jars: Jars) -> None:
         super().__init__(_POLICY)
         self.stale = True
         self.used = False
-        self._scope, self._notes, self._clock = scope, notes, clock
+        self._scope, self._jars = scope, jars
         self._known: dict[str, Note] = {}
 
     def set_cookie(self, cookie: Cookie) -> None:
@@ -73,14 +82,14 @@ class Jar(CookieJar):
         self._record(domain, path, name, None)
 
     def _record(self, domain: Any, path: Any, name: Any, value: str | None) -> None:
-        note = Note(self._scope, json.dumps([domain, path, name]), value, self._clock())
+        note = Note(self._scope, json.dumps([domain, path, name]), value, self._jars.clock())
         if note.name not in self._known or self._known[note.name].value != value:
             self._known[note.name] = note
-            self._notes.save(note)
+            self._jars.save(note)
         self.used = True
 
     async def refresh(self) -> None:
-        for note in await self._notes.load(self._scope):
+        for note in await self._jars.load(self._scope):
             known = self._known.get(note.name)
             if known and known.changed >= note.changed:
                 continue
@@ -108,23 +117,25 @@ class _Reply:
 
 
 class Cookies:
-    def __init__(self, notes: Notes, clock: Callable[[], float]) -> None:
+    """Those of one session."""
+
+    def __init__(self, session: str, jars: Jars) -> None:
         self.received = 0  # responses that set a cookie
         self.epoch = 0  # rises with each login, after which older responses are out of date
-        self._notes, self._clock = notes, clock
-        self._jars: Recent[str, Jar] = Recent(_JARS)
+        self._session, self._jars = session, jars
+        self._owner = object()  # of its jars; those of an earlier one are left to age out
 
     async def jar(self, url: str) -> Jar:
-        scope = scope_of(urls.hostname(url))
-        jar = self._jars.get(scope)
+        scope = cookie_scope(scope_of(urls.hostname(url)), self._session)
+        jar = self._jars.recent.get((self._owner, scope))
         if jar is None:
-            jar = self._jars.put(scope, Jar(scope, self._notes, self._clock))
+            jar = self._jars.recent.put((self._owner, scope), Jar(scope, self._jars))
         if jar.stale:
             await jar.refresh()
         return jar
 
     async def header(self, url: str) -> str | None:
-        if not self._notes.has_cookies:
+        if not self._jars.has_cookies:
             return None
         jar = await self.jar(url)
         if not jar.used:
@@ -140,27 +151,28 @@ class Cookies:
             (await self.jar(page.url)).extract_cookies(_Reply(lines), request)  # type: ignore[arg-type]
 
     def mark_stale(self, scope: str) -> None:
-        if (jar := self._jars.get(scope)) is not None:
+        if (jar := self._jars.recent.get((self._owner, scope))) is not None:
             jar.stale = True
 
     def forget(self) -> None:
-        self._jars = Recent(_JARS)
+        self._owner = object()
 
 
 class CookieLayer:
-    def __init__(self, below: Send, cookies: Cookies) -> None:
-        self._below, self._cookies = below, cookies
+    def __init__(self, below: Send, cookies_of: Callable[[str | None], Cookies]) -> None:
+        self._below, self._cookies_of = below, cookies_of
 
     async def send(self, fetch: Fetch) -> Page:
         url, scope = fetch.request.url, fetch.cookie_scope
+        cookies = self._cookies_of(fetch.request.session)
         is_welcome = not scope or scope == scope_of(urls.hostname(url))
-        fetch.cookie = await self._cookies.header(url) if is_welcome else None
+        fetch.cookie = await cookies.header(url) if is_welcome else None
         page = await self._below(fetch)
-        if fetch.epoch != self._cookies.epoch:
+        if fetch.epoch != cookies.epoch:
             if page.is_redirect:  # likely to a sign-in page, whose cookies would undo the login
                 raise Postponed(Wait.LOGIN)
         elif is_welcome:
-            await self._cookies.absorb(page)
+            await cookies.absorb(page)
         return page
 
 

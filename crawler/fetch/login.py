@@ -3,13 +3,15 @@
 import asyncio
 import contextlib
 from collections import deque
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from weakref import WeakKeyDictionary
 
 from crawler import urls
 from crawler.errors import Fail, Halted, Retry, Setback, Skip
 from crawler.fetch.backends.base import NetworkError
 from crawler.fetch.base import Fetch, Purpose, Send
 from crawler.fetch.context import Context
+from crawler.fetch.session import Session
 from crawler.hosts.scheduler import Slot
 from crawler.records.page import Page
 from crawler.secrets import redact
@@ -20,19 +22,27 @@ _PROBES = 3
 _HOPELESS_PAGES = 3  # in a row, before the login is
 
 
+@dataclass(slots=True)
+class _Evidence:
+    """Of whether one session's login works."""
+
+    has_worked: bool
+    hopeless: set[str] = field(default_factory=set)
+    passed: deque[Request] = field(default_factory=lambda: deque(maxlen=_PROBES))
+    proven: int | None = None  # the epoch in which it was last seen to work
+    checking: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
 class Login:
     """`has_worked` says whether any page of this job has ever come through."""
 
     def __init__(self, below: Send, context: Context, has_worked: bool) -> None:
-        self._below, self._scheduler, self._session = below, context.scheduler, context.session
+        self._below, self._scheduler, self._sessions = below, context.scheduler, context.sessions
         self._hooks, self._has_worked = context.hooks, has_worked
-        self._hopeless: set[str] = set()
-        self._passed: deque[Request] = deque(maxlen=_PROBES)
-        self._proven: int | None = None  # the epoch in which the login was last seen to work
-        self._checking = asyncio.Lock()
+        self._evidence = WeakKeyDictionary[Session, _Evidence]()
 
     async def send(self, fetch: Fetch) -> Page:
-        session, request = self._session, fetch.request
+        session, request = self._sessions[fetch.request.session], fetch.request
         for logins in range(_FRESH_LOGINS + 1):
             if not session.is_ready:
                 fetch.slot.release()
@@ -51,51 +61,57 @@ class Login:
                     raise
             else:
                 if not await self._hooks.logged_out(page, request):
-                    self._note_success(fetch)
+                    self._note_success(fetch, self._evidence_of(session))
                     return page
             fetch.redirects.clear()
             if fetch.sink:
                 fetch.sink.discard()
             if logins < _FRESH_LOGINS:
-                async with self._checking:
+                async with self._evidence_of(session).checking:
                     session.expire(fetch.epoch)
-        raise await self._give_up(fetch, page.status)
+        raise await self._give_up(fetch, session, page.status)
 
-    def _note_success(self, fetch: Fetch) -> None:
+    def _evidence_of(self, session: Session) -> _Evidence:
+        if session not in self._evidence:
+            self._evidence[session] = _Evidence(self._has_worked)
+        return self._evidence[session]
+
+    def _note_success(self, fetch: Fetch, evidence: _Evidence) -> None:
         if fetch.claim:
-            self._has_worked = True
-            self._hopeless.clear()
+            evidence.has_worked = True
+            evidence.hopeless.clear()
             if fetch.request.method == "GET" and not fetch.sink:
-                self._passed.append(fetch.request)
+                evidence.passed.append(fetch.request)
 
-    async def _give_up(self, fetch: Fetch, status: int) -> Exception:
-        self._hopeless.add(url := fetch.request.url)
-        if not self._has_worked or len(self._hopeless) >= _HOPELESS_PAGES:
-            if await self._login_works():
+    async def _give_up(self, fetch: Fetch, session: Session, status: int) -> Exception:
+        evidence = self._evidence_of(session)
+        evidence.hopeless.add(url := fetch.request.url)
+        if not evidence.has_worked or len(evidence.hopeless) >= _HOPELESS_PAGES:
+            if await self._login_works(session, evidence):
                 return Fail(cause="logged out, though the login works", status=status)
             return Halted(
-                f"the login keeps failing: {redact(url)} is still logged_out() after "
-                f"{_FRESH_LOGINS} fresh logins. Check the credentials."
+                f"the login{session.label} keeps failing: {redact(url)} is still logged_out() "
+                f"after {_FRESH_LOGINS} fresh logins. Check the credentials."
             )
         # Leave it pending for now: if others follow, the login is at fault and not the page.
         kind = Fail if fetch.claim and fetch.claim.attempts else Retry
         return kind(cause="logged out after a fresh login", status=status)
 
-    async def _login_works(self) -> bool:
+    async def _login_works(self, session: Session, evidence: _Evidence) -> bool:
         """Whether some page opens with the session, and not without it."""
 
         async def bounces(probe: Fetch) -> bool:
             return await self._hooks.logged_out(await self._below(probe), probe.request)
 
-        async with self._checking:
-            await self._session.ready()
-            if self._proven == (epoch := self._session.cookies.epoch):
+        async with evidence.checking:
+            await session.ready()
+            if evidence.proven == (epoch := session.cookies.epoch):
                 return True
-            for request in [*self._passed]:
+            for request in [*evidence.passed]:
                 probe = Fetch(request, Purpose.DIRECT, Slot(self._scheduler), epoch=epoch)
                 with contextlib.suppress(Setback, NetworkError):
                     anonymous = replace(probe, cookie_scope="no site", redirects=[])
                     if await bounces(anonymous) and not await bounces(probe):
-                        self._proven = epoch
+                        evidence.proven = epoch
                         return True
         return False

@@ -59,7 +59,8 @@ class Rendering:
     async def _render(
         self, tab: "playwright.Page", request: Request, document: Page, view: str
     ) -> Page:
-        jars, hostname = self._context.session.cookies, urls.hostname(document.url)
+        session = self._context.sessions[request.session]
+        jars, hostname = session.cookies, urls.hostname(document.url)
 
         def prepare(asset: Request) -> Fetch:
             asset.session = request.session

@@ -27,7 +27,7 @@ class Robots:
     """`files` fetches a robots.txt."""
 
     def __init__(self, below: Blame, files: Send, context: Context) -> None:
-        self._below, self._files, self._session = below, files, context.session
+        self._below, self._files, self._notes = below, files, context.notes
         self._scheduler, self._clock = context.scheduler, context.scheduler.clock
         settings = context.settings
         self._obeyed, self._token = settings.robots, robots_txt.product_token(settings.user_agent)
@@ -75,11 +75,11 @@ class Robots:
     async def _find(self, origin: str, asker: Fetch) -> RobotsTxt:
         host, scope = urls.site(origin), f"robots {origin}"
         if self._scheduler.queue(host).health.answered:
-            for note in await self._session.load(scope):
+            for note in await self._notes.load(scope):
                 self._remember(origin, note)
         if (rules := self._current(origin)) is None:
             text = robots_txt.decode(await self._download(asker))
-            self._session.save(note := Note(scope, "robots.txt", text, self._clock()))
+            self._notes.save(note := Note(scope, "robots.txt", text, self._clock()))
             rules = self._remember(origin, note)
         scheme, _, name = origin.partition("://")
         twin = self._current(f"{scheme}://{'www.' * (name == host)}{host}") or rules

@@ -18,6 +18,7 @@ from crawler.records.page import Page
 from crawler.records.work import DOWNLOAD, SITEMAP, Claim
 from crawler.secrets import has_credentials
 from crawler.spider import sitemaps
+from crawler.spider.hooks import current_session
 from crawler.spider.jobs import Job, Spider, hook, name_of
 from crawler.spider.request import Request
 from crawler.spider.response import Response
@@ -99,6 +100,7 @@ async def _call(
         request = decode_request(claim._replace(step=step), job)
     else:
         request = Request(url, getattr(job, step))
+    current_session.set(request.session)
     try:
         response = (
             Response(page, request, rules.encoding, rules.domains)
@@ -114,7 +116,7 @@ async def _call(
         response._visitor = Visitor.SIGNED_IN
     encoder = Encoder(job, rules, plan.stages, plan.largest_value)
     depth, local = (claim.depth if claim else 0) + (step != SITEMAP), urls.is_local(response.url)
-    yields = Yields(encoder, Seen(), depth, plan.settings.max_depth, local)
+    yields = Yields(encoder, Seen(), depth, plan.settings.max_depth, local, request.session)
     callback = sitemaps.parse if step == SITEMAP else getattr(job, step)
     with stopping_on_error(f"{step}()", CrawlerError):
         if rest := outside_loop(yields.gather, callback, response):

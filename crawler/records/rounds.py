@@ -14,6 +14,16 @@ PROXIES = "proxies"  # the scope of the notes on their health
 COOKIES = "cookies "  # how the scope of a cookie's note begins
 
 
+def cookie_scope(site: str, session: str) -> str:
+    """`site` is the scope of the default session, whose name is empty."""
+    return f"{site} {session}" if session else site
+
+
+def session_of(scope: str) -> str | None:
+    """Whose cookies a scope holds, if it holds any."""
+    return scope[len(COOKIES) :].partition(" ")[2] if scope.startswith(COOKIES) else None
+
+
 class Health(NamedTuple):
     """What is known of a host. Times are on the database's clock."""
 
@@ -70,7 +80,8 @@ class Round:
     revived: list[int] = field(default_factory=list)  # rows that failed as a ban began
     seeded: bool = False  # these are the last seeds
     notes: list[Note] = field(default_factory=list)
-    logins: int = 0  # the login under which the notes were taken
+    logins: dict[str, int] = field(default_factory=dict)  # under which each session took its notes
+    last_login: int = 0  # that it has heard of; a job numbers those of all its sessions in turn
     tallies: Tallies = field(default_factory=Tallies)
     demands: dict[str, Demand] = field(default_factory=dict)
     host_room: int = 0  # how many more hosts it can use
@@ -85,7 +96,7 @@ class Reply:
     shares: list[Share] = field(default_factory=list)
     claims: list[Claim] = field(default_factory=list)
     alone: bool = False  # the one claim is a suspect, and nothing may run beside it
-    logins: int = 0
+    logins: dict[str, int] = field(default_factory=dict)  # since `last_login`, by session
     stale_scopes: list[str] = field(default_factory=list)  # notes that peers changed
     ended: bool = False  # no work is left that could run, and none is being seeded
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from crawler.records.page import Page, StoredPage
 
 # Steps that the framework supplies. No method can have these names.
+IN_SESSION = " session="  # joins an identity to the name of its session
 SITEMAP = "<sitemap>"
 DOWNLOAD = "<download>"
 

@@ -1,6 +1,8 @@
 """The methods of a job that the fetch chain calls, each on the spider's thread."""
 
+import inspect
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -12,11 +14,23 @@ from crawler.spider.response import Response
 from crawler.spider.rules import Rules
 from crawler.spider.thread import SpiderThread, outside_loop
 
+# That of the login or the page which the spider's code is running for.
+current_session: ContextVar[str | None] = ContextVar("session", default=None)
+
+
+def _takes_argument(method: Callable[..., Any]) -> bool:
+    """One with a default is the spider's own business, unless it is called `session`."""
+    first = next(iter(inspect.signature(method).parameters.values()), None)
+    if first is None or first.kind > first.POSITIONAL_OR_KEYWORD:
+        return False
+    return first.name == "session" or first.default is first.empty
+
 
 class Hooks:
     def __init__(self, job: Job, rules: Rules, thread: SpiderThread) -> None:
         self.job, self.rules, self.thread = job, rules, thread
         self.signs_in = hook(job, "login") is not None
+        self.login_takes_name = self.signs_in and _takes_argument(job.login)
         self.prepares = hook(job, "prepare_request") is not None
         self._logged_out = hook(job, "logged_out")
         self._check = hook(job, "check_response")
@@ -25,8 +39,10 @@ class Hooks:
     def respond(self, page: Page, request: Request) -> Response:
         return Response(page, request, self.rules.encoding, self.rules.domains)
 
-    async def login(self) -> None:
-        await self.thread.call(partial(outside_loop, self.job.login))
+    async def login(self, session: str | None) -> None:
+        current_session.set(session)
+        login = partial(self.job.login, *[session] * self.login_takes_name)
+        await self.thread.call(partial(outside_loop, login))
 
     async def check(self, response: Response) -> None:
         if self._check:

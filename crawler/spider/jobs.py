@@ -34,7 +34,7 @@ class Job:
         return ()
 
     async def fetch(self, request: str | Request) -> Response:
-        """Fetch with the job's cookies and limits, whatever the status. Stores nothing."""
+        """Fetch with the session's cookies and the limits, whatever the status. Stores nothing."""
         if self._fetch is None:
             raise UsageError("self.fetch works only while the job is running")
         return await self._fetch(request if isinstance(request, Request) else Request(request))
@@ -45,8 +45,11 @@ class Job:
     def on_close(self) -> Any:
         """Runs last in each worker process, unless that is killed."""
 
-    def login(self) -> Any:
-        """Sign in with `self.fetch`. Runs before queued work, and again after `logged_out`."""
+    def login(self, *session: Any, **_: Any) -> Any:
+        """Sign in with `self.fetch`: before a session's first page, and after `logged_out`.
+
+        Write `login(self)`, or `login(self, session)` to get its name (None for the default one).
+        """
 
     def prepare_request(self, request: "httpx.Request") -> Any:
         """Change a request in place just before it is sent. The changes are not stored."""

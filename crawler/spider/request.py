@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 
 from crawler import jsontext, patterns, scrapy, urls
 from crawler.errors import UsageError
+from crawler.records.work import IN_SESSION
 from crawler.referrers import Referrer
 from crawler.secrets import redact
 from crawler.settings import as_list
@@ -28,7 +29,8 @@ class Request:
     selector `wait_for` and runs the spider's async method `actions` on the Playwright page.
     It keeps the responses to URLs that match `capture`, and can take a `screenshot`.
     The method `errback` gets a `Failure` if the page fails for good. With `body_types`, a body of
-    any other media type is not downloaded, and the response has none.
+    any other media type is not downloaded, and the response has none. `session` names its cookies
+    and login: None is that of the page at hand, and "" is the default one.
     """
 
     flaw: str | None = None  # why this request will be dropped and counted
@@ -82,6 +84,8 @@ class Request:
         self.priority = int(priority)
         self.key = None if key is None else str(key)
         self.session = None if session is None else str(session)
+        if self.session and not self.session.isprintable():
+            raise UsageError(f"a session's name must be printable, not {session!r}")
         self.body_types = None if body_types is None else [*map(str.lower, as_list(body_types))]
         self.capture = [*map(patterns.checked, [capture] if isinstance(capture, str) else capture)]
         self.screenshot = screenshot
@@ -107,6 +111,9 @@ class Request:
     @property
     def identity(self) -> str:
         """Requests with equal identities are one piece of work."""
+        return self._subject() + IN_SESSION + self.session if self.session else self._subject()
+
+    def _subject(self) -> str:
         if self.key is not None:
             return self.key
         url = urls.canonical(self.url)
@@ -133,6 +140,14 @@ class Request:
         fields["meta"], fields["headers"] = fields["meta"].copy(), fields["headers"].copy()
         return twin
 
+    def inheriting(self, session: str | None) -> Self:
+        """Itself if it names a session, or else a copy in this one."""
+        if self.session is not None or session is None:
+            return self
+        twin = self.at(self.url, self.flaw)
+        twin.session = session
+        return twin
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.method} {redact(self.url)}>"
 
@@ -154,8 +169,11 @@ class Download(Request):
         headers: Mapping[str, str] | None = None,
         meta: Mapping[str, Any] | None = None,
         priority: int = 0,
+        session: str | None = None,
     ) -> None:
-        super().__init__(url, errback=errback, headers=headers, meta=meta, priority=priority)
+        super().__init__(
+            url, errback=errback, headers=headers, meta=meta, priority=priority, session=session
+        )
         self.name = name
 
     @property

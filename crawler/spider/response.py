@@ -69,7 +69,11 @@ class Response(Searchable):
     def captured(self) -> "list[Response]":
         """The answers to the page's own requests that match `capture`, in the order of asking."""
         return [
-            Response(page, Request(page.url, method=method), domains=self._domains)
+            Response(
+                page,
+                Request(page.url, method=method, session=self.request.session),
+                domains=self._domains,
+            )
             for method, page in self._page.captured
         ]
 
@@ -107,7 +111,7 @@ class Response(Searchable):
         self, href: str | Element | LexborNode | None, callback: Callback = None, **options: Any
     ) -> Request:
         """A request for a link, on any host. One that leads nowhere is dropped and counted."""
-        request = Request.template(callback, options)
+        request = Request.template(callback, options).inheriting(self.request.session)
         if isinstance(href, Element):
             href = href.attrs.get("href") or href.get("a[href]", attr="href")
         elif isinstance(href, LexborNode):
@@ -130,7 +134,7 @@ class Response(Searchable):
         **options: Any,
     ) -> list[Request]:
         """Requests for the matching links that are in scope, other than media and archives."""
-        template = Request.template(callback, options)
+        template = Request.template(callback, options).inheriting(self.request.session)
         template.confined = not self._domains
         site, domains, requests = urls.site(self.url), self._domains, []
         found = links.reachable(self._document.tree) if css is None else self._values(css, "href")
@@ -197,19 +201,25 @@ class Response(Searchable):
     ) -> Request:
         """The request that a browser sends for a form, with `fields` filled in (None removes one).
 
-        `click` selects the button, which is otherwise the form's first.
+        `click` selects the button, which is otherwise the form's first. Of the forms that match,
+        it takes the first that has the most of `fields`.
         """
         for selector in filter(None, (css, click)):
             self._matches(selector)  # a malformed one names itself
-        form = forms.Form(self._document.tree, css, click)
+        form = forms.Form(self._document.tree, css, click, fields or ())
         action = self.urljoin(form.action) if form.action.strip() else self._page.url
+        is_stray = fields and form.names.isdisjoint(fields)
+        if is_stray and (
+            self._document.base.link(action).signs_out or links.says_sign_out(form.label)
+        ):
+            raise ValueError(f"the form {css!r} signs out, and has none of the fields given")
         url, method, body, headers = form.encode(action, fields or {}, self.encoding)
         headers |= options.pop("headers", None) or {}
         if method == "POST":
             headers.setdefault("Origin", urls.origin(self.url))
         request = Request(url, callback, method=method, data=body, headers=headers, **options)
         request.referrer = self._referrer  # it may go to `self.fetch`, which has no page
-        return self._from_here(request)
+        return self._from_here(request).inheriting(self.request.session)
 
 
 @dataclass(frozen=True)

@@ -178,9 +178,7 @@ class Exchange:
     def _share_notes(self, tx: Transaction, round_: Round, reply: Reply, chores: bool) -> None:
         notes = round_.notes
         if self.has_peers and (notes or chores):
-            reply.logins, busy = sessions.login_state(tx, self._job, lock=bool(notes))
-            if reply.logins > round_.logins or busy not in (None, self._worker):
-                notes = []  # a sign-in page's cookies must not replace a peer's new session
+            notes, reply.logins = sessions.reconcile(tx, self._job, self._worker, round_)
         sessions.save(tx, self._job, self._worker, notes)
         # A link that a peer found may need the cookie that came with it.
         if chores or (self.has_peers and reply.claims):

@@ -138,12 +138,16 @@ class Frontier:
     def has_cookies(self) -> Awaitable[bool]:
         return self._read(lambda tx: sessions.has_cookies(tx, self._job))
 
-    def begin_login(self, known: int) -> Awaitable[tuple[int, bool]]:
-        return self._write(lambda tx: sessions.begin_login(tx, self._job, self._member.id, known))
+    def clear_cookies(self, session: str) -> Awaitable[None]:
+        return self._write(lambda tx: sessions.clear_cookies(tx, self._job, session))
 
-    def end_login(self, logins: int, notes: list[Note]) -> Awaitable[None]:
-        worker = self._member.id
-        return self._write(lambda tx: sessions.end_login(tx, self._job, worker, logins, notes))
+    def begin_login(self, session: str, known: int) -> Awaitable[tuple[int, bool]]:
+        who = self._job, self._member.id, session
+        return self._write(lambda tx: sessions.begin_login(tx, *who, known))
+
+    def end_login(self, session: str, notes: list[Note], *, shared: bool) -> Awaitable[int]:
+        who = self._job, self._member.id, session
+        return self._write(lambda tx: sessions.end_login(tx, *who, notes, shared=shared))
 
     def unsent(self, stages: tuple[str, ...]) -> Awaitable[list[Message]]:
         return self._write(lambda tx: deliveries.unsent(tx, self._job, stages))

@@ -1,5 +1,6 @@
 """Operations on a whole job: finding it, beginning a run of it, and starting it over."""
 
+import contextlib
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import sqlalchemy as sa
 from crawler import arguments, urls
 from crawler.arguments import START_OVER
 from crawler.errors import UsageError
-from crawler.records.work import State, digest, stage_of, task_digest
+from crawler.records.work import IN_SESSION, State, digest, stage_of, task_digest
 from crawler.scope import IgnoredParams
 from crawler.secrets import redact
 from crawler.settings import TRACKING_PARAMS, Settings, as_list
@@ -21,8 +22,9 @@ from crawler.store.intake import STRAY_STARTS
 from crawler.store.ledger import Ledger
 from crawler.store.reach import CONFLICTS
 from crawler.store.rows import JobRow, RunRow
-from crawler.store.schema import jobs, metadata, queues, runs, tallies, work
+from crawler.store.schema import jobs, logins, metadata, queues, runs, tallies, work
 from crawler.store.transaction import Transaction
+from crawler.text import printable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,7 +105,8 @@ def begin(db: Database, tx: Transaction, wanted: Definition) -> tuple[JobRow, bo
         changes["arguments"] = arguments.renewed(job.arguments, wanted.args)
     if not running:
         # A new run signs in anew, and has all its patience for hosts that were down.
-        changes |= {"logins": 0, "login_worker": None}
+        changes |= {"logins": 0}
+        tx.execute(sa.delete(logins).where(logins.c.job == job.id))
         troubled = sa.update(queues).where(queues.c.job == job.id, queues.c.strikes > 0)
         tx.execute(troubled.values(strikes=0, down_since=None))
         _shorten_gaps(Ledger(tx, job.id), wanted.settings)
@@ -169,16 +172,33 @@ def ignored_params(job: JobRow) -> IgnoredParams:
     )
 
 
+def matching(tx: Transaction, job: JobRow, key: str) -> list[Any]:
+    """The row of a key, or of a URL in any spelling. Failing that, its row in each session."""
+    names = [key]
+    with contextlib.suppress(ValueError):
+        base, mark, session = key.partition(IN_SESSION)
+        url = ignored_params(job).identity(urls.resolve(base)) + mark + session
+        names += [url, f"download {url}"]
+    query = sa.select(work).where(work.c.job == job.id)
+    for candidate in [task_digest(key), *map(digest, names)]:
+        if row := tx.execute(query.where(work.c.digest == candidate)).first():
+            return [row]
+    starts = [printable(name) + IN_SESSION for name in names]
+    theirs = sa.or_(*(sa.func.substr(work.c.key, 1, len(start)) == start for start in starts))
+    return [*tx.execute(query.where(theirs).order_by(work.c.key))]
+
+
+def find_one(tx: Transaction, job: JobRow, key: str) -> Any:
+    """The row that a key stands for, if any."""
+    rows = matching(tx, job, key)
+    if len(rows) > 1:
+        raise UsageError(
+            f"{redact(key)!r} is in {len(rows):,} sessions; name one, as in {redact(rows[0].key)!r}"
+        )
+    return rows[0] if rows else None
+
+
 def lookup(tx: Transaction, job: JobRow, key: str) -> Any:
-    """The row of a task's key, a request's key, or a URL in any of its spellings."""
-    digests = [task_digest(key), digest(key)]
-    try:
-        url = ignored_params(job).identity(urls.resolve(key))
-        digests += [digest(url), digest(f"download {url}")]
-    except ValueError:
-        pass
-    for candidate in digests:
-        query = sa.select(work).where(work.c.job == job.id, work.c.digest == candidate)
-        if row := tx.execute(query).first():
-            return row
+    if row := find_one(tx, job, key):
+        return row
     raise UsageError(f"nothing in this job has the key or URL {redact(key)!r}")

@@ -74,7 +74,7 @@ def _arrive(ledger: Ledger, walk: Walk, outcome: Outcome, entry: Entry) -> Landi
 
 def _find(ledger: Ledger, source: int, entry: Entry) -> tuple[KnownRow | None, Entry]:
     """Another callback makes something else of the same page, and so has a row of its own."""
-    key = f"{entry.step} {entry.url}"
+    key = f"{entry.step} {entry.key or entry.url}"
     variant = entry._replace(digest=digest(key), key=key)
     rows = intake.known(ledger, [entry.digest, variant.digest])
     row, other = rows.get(entry.digest), rows.get(variant.digest)

@@ -11,7 +11,7 @@ from crawler.errors import UsageError
 from crawler.records.work import Mode, State, stage_queue
 from crawler.secrets import redact
 from crawler.store import steering
-from crawler.store.jobs import lookup
+from crawler.store.jobs import lookup, matching
 from crawler.store.ledger import Ledger
 from crawler.store.rows import JobRow
 from crawler.store.schema import history, work
@@ -49,7 +49,7 @@ def retry(tx: Transaction, job: JobRow, which: Selection) -> int:
         lifted = patterns.as_glob(f"*{patterns.spelled(pattern or '')}*")
         steering.set_skips(tx, job, (s for s in steering.skips(job) if not fnmatchcase(s, lifted)))
     states = _ENDED if which.finished_too else [int(which.state)]
-    keyed = {_ended_row(tx, job, key, stage): key for key in which.keys}
+    keyed = {id_: key for key in which.keys for id_ in _ended_rows(tx, job, key, which)}
     total = 0
     for id_ in keyed or [None]:
         chosen = [*filters, work.c.id == id_ if id_ else work.c.state.in_(states)]
@@ -63,8 +63,14 @@ def retry(tx: Transaction, job: JobRow, which: Selection) -> int:
     return total
 
 
-def _ended_row(tx: Transaction, job: JobRow, key: str, stage: str | None) -> int:
-    row = lookup(tx, job, key)
+def _ended_rows(tx: Transaction, job: JobRow, key: str, which: Selection) -> list[int]:
+    """Of one URL in several sessions, those that failed, or else all."""
+    rows = matching(tx, job, key) or [lookup(tx, job, key)]
+    rows = [row for row in rows if row.state == which.state] or rows
+    return [_ended_row(row, key, which.stage) for row in rows]
+
+
+def _ended_row(row: Any, key: str, stage: str | None) -> int:
     if row.state not in _ENDED or (row.state == State.DONE and not row.url and not stage):
         hint = "; add --from STAGE to run it again" if row.state == State.DONE else ""
         raise UsageError(f"{redact(key)!r} is {State(row.state).label}, not failed{hint}")

@@ -72,8 +72,18 @@ jobs = _table(
     _zero("commands"),
     sa.Column("scope", Text),  # JSON: the settings by which its queue was last trimmed
     sa.Column("skips", Text),  # JSON: the patterns of `crawl skip`
-    _zero("logins"),
-    sa.Column("login_worker", sa.BigInteger),  # who is signing in now
+    _zero("logins"),  # of all sessions, since the job last had no worker
+)
+
+# The job's row is their lock.
+logins = _table(
+    "logins",
+    _key("job", sa.Integer),
+    _key("digest", Digest),
+    _required("session", Text),  # empty for the default one
+    _zero("number"),  # of its latest login, among the job's
+    sa.Column("worker", sa.BigInteger),  # who is signing in now
+    sa.Index("crawler_logins_number", "job", "number"),
 )
 
 runs = _table(
@@ -233,6 +243,8 @@ notes = _table(
     _required("changed", Time),
     _required("stored", Time),
     _required("worker", sa.BigInteger),
+    sa.Column("session", Digest),  # of a cookie, unless it is the default session's
+    sa.Index("crawler_notes_session", "job", "session"),
     sa.Index("crawler_notes_stored", "job", "stored"),
 )
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from crawler.errors import UsageError
 from crawler.records.page import Page
 from crawler.records.work import Claim, Mode
 from crawler.store import jobs, responses
@@ -19,10 +18,7 @@ def stored(db: str, name: str, url: str) -> tuple[Claim | None, Page | None]:
 
     def read(tx: Transaction) -> tuple[Claim | None, Page | None]:
         job = jobs.find(tx, name)
-        try:
-            row = job and jobs.lookup(tx, job, url)
-        except UsageError:
-            row = None
+        row = job and jobs.find_one(tx, job, url)
         if not (row and row.url):
             return None, None
         known = {field: getattr(row, field) for field in Claim._fields if field in row._fields}

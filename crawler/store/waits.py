@@ -12,7 +12,7 @@ _ENOUGH = 100
 
 def current(tx: Transaction, job: int, delay: float, has_room: bool) -> set[str]:
     """Workers give back a queue that has long to wait, so only the store knows of it."""
-    if sessions.login_state(tx, job)[1]:
+    if sessions.is_signing_in(tx, job):
         return {waits.LOGIN}
     if not has_room:
         return set()

@@ -26,18 +26,21 @@ class Callbacks:
     def __init__(self, context: Context, encoder: Encoder, outcomes: Outcomes, seen: Seen) -> None:
         self._settings, self._hooks, self._job = context.settings, context.hooks, context.hooks.job
         self._encoder, self._outcomes, self._seen = encoder, outcomes, seen
-        self._session, headers = context.session, self._settings.headers
+        self._jars, headers = context.sessions.jars, self._settings.headers
         has_hook = self._hooks.signs_in or self._hooks.prepares
         self._signs_in = has_hook or has_credentials(headers)
 
-    def yields(self, claim: Claim, url: str) -> Yields:
+    def yields(self, claim: Claim, url: str, session: str | None = None) -> Yields:
         depth = claim.depth + (claim.step != SITEMAP)  # a sitemap's pages are start pages
         local = urls.is_local(url)
-        return Yields(self._encoder, self._seen, depth, self._settings.max_depth, local)
+        return Yields(self._encoder, self._seen, depth, self._settings.max_depth, local, session)
 
     async def parse(self, claim: Claim, started: float, request: Request, page: Page) -> Outcome:
         """Raises what the callback does."""
-        yields, response = self.yields(claim, page.url), self._respond(page, request)
+        yields, response = (
+            self.yields(claim, page.url, request.session),
+            self._respond(page, request),
+        )
         await self._hooks.check(response)
         await self._call(claim.step, response, yields)
         outcome = self._outcomes.success(claim, started, page.status)
@@ -48,7 +51,7 @@ class Callbacks:
         """Run its errback. If that ends well the page is done, and keeps its cause."""
         claim, page = failed.claim, failed.refused
         request = decode_request(claim, self._job)  # as stored, whatever the attempt did to it
-        yields = self.yields(claim, page.url if page else request.url)
+        yields = self.yields(claim, page.url if page else request.url, request.session)
         response = self._respond(page, request) if page else None
         failure = Failure(request, failed.status, failed.cause or "", failed.error or "", response)
         try:
@@ -83,7 +86,7 @@ class Callbacks:
         response = self._hooks.respond(page, request)
         if self._signs_in or (has_credentials(request.headers)):
             response._visitor = Visitor.SIGNED_IN
-        elif self._session.has_cookies:
+        elif self._jars.has_cookies:
             response._visitor = Visitor.WITH_COOKIES
         return response
 

@@ -7,7 +7,7 @@ from crawler.fetch.backends.base import NetworkError
 from crawler.fetch.base import Fetch, Purpose, Send
 from crawler.hosts.scheduler import Scheduler, Slot
 from crawler.secrets import redact
-from crawler.spider.hooks import Hooks
+from crawler.spider.hooks import Hooks, current_session
 from crawler.spider.request import Request
 from crawler.spider.response import Response
 
@@ -33,9 +33,12 @@ class DirectFetch:
             raise UsageError("await self.fetch in an `async def`, and not through asyncio.run")
         self.is_needed.set()
         send, scheduler = await asyncio.shield(self._chain)
+        request = request.inheriting(current_session.get())
+        sent = request.at(request.url)
+        sent.session = request.session or None
         while True:
             try:
-                page = await send(Fetch(request, Purpose.DIRECT, Slot(scheduler)))
+                page = await send(Fetch(sent, Purpose.DIRECT, Slot(scheduler)))
             except Postponed:  # a login began in mid-redirect
                 continue
             except NetworkError as error:

@@ -11,6 +11,7 @@ from crawler import jsontext, urls
 from crawler.errors import BadResult, Fail, UsageError
 from crawler.records.work import (
     DOWNLOAD,
+    IN_SESSION,
     LAST,
     SITEMAP,
     Claim,
@@ -105,6 +106,10 @@ class Encoder:
             step = self._method_name(request.callback) if request.callback else "parse"
         identity, url = self.rules.identity(request), request.url
         key = None if identity == self.rules.scope.ignored.identity(url) else printable(identity)
+        if request.session:  # the row's key names the session, so the request's own goes here
+            own = identity.removesuffix(IN_SESSION + request.session)
+            is_plain = own == self.rules.scope.ignored.identity(url)
+            spec |= {"session": request.session, "key": None if is_plain else printable(own)}
         stored = self._dump(spec, "the request") if spec else None
         place = (depth, request.priority, request.confined, local)
         return Entry(digest(identity), urls.site(url), key, url, step, stored, *place)

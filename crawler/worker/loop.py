@@ -52,7 +52,7 @@ class Worker:
         stages: Stages,
     ) -> None:
         self._plan, self._stop, self._wakeups, self._frontier = plan, stop, wakeups, frontier
-        self._scheduler, self._session, self._seeder = context.scheduler, context.session, seeder
+        self._scheduler, self._sessions, self._seeder = context.scheduler, context.sessions, seeder
         self._pages, self._stages, self._tallies = pages, stages, context.tallies
         self._revived = context.revived
         self._concurrency = plan.settings.concurrency
@@ -155,7 +155,7 @@ class Worker:
         round_.tallies.add(self._tallies)
         self._tallies.clear()
         round_.revived, self._revived[:] = [*self._revived], []
-        self._session.describe(round_)
+        self._sessions.describe(round_)
 
         held = len(self._running) + scheduler.buffered + len(self._replays)
         self._alone = self._alone and held > 0
@@ -172,7 +172,7 @@ class Worker:
         if reply.alone:
             self._alone, what = True, reply.claims[0].url or reply.claims[0].key or ""
             log.warning("running %s alone: processes have died on it", presentable(what))
-        self._session.accept(reply)
+        self._sessions.accept(reply)
         self.adopt(reply.claims)
         self._scheduler.accept(reply.shares)
         self._start_work()

@@ -27,6 +27,7 @@ from crawler.hosts.scheduler import Slot
 from crawler.records.page import Page, StoredPage
 from crawler.records.work import (
     DOWNLOAD,
+    IN_SESSION,
     NOT_THERE,
     SITEMAP,
     Claim,
@@ -37,6 +38,7 @@ from crawler.records.work import (
     digest,
 )
 from crawler.secrets import harmless
+from crawler.spider.hooks import current_session
 from crawler.spider.request import Request
 from crawler.spider.thread import Overdue
 from crawler.store.frontier import Frontier
@@ -67,6 +69,7 @@ class Pages:
     async def do(self, claim: Claim, slot: Slot) -> Outcome:
         """The outcome must join the outbox before anything else runs, since `Seen` counts on it."""
         started, request = self._outcomes.clock(), decode_request(claim, self._job)
+        current_session.set(request.session)
         fetch = Fetch(request, Purpose.PAGE, slot, claim, local=claim.local)
         outcome = await self._attempt(claim, started, fetch)
         if outcome.state == State.DONE and outcome.fetched:
@@ -212,10 +215,12 @@ class Pages:
     def _target(self, claim: Claim, url: str) -> Entry | None:
         """The row for where a redirect led. A POST or a custom key keeps its own results."""
         identity = self._hooks.rules.scope.ignored.identity
-        if url == claim.url or claim.key or identity(url) == identity(claim.url or ""):
+        if url == claim.url or identity(url) == identity(claim.url or ""):
             return None
         request = decode_request(claim, self._job).at(url)
-        request.key, request.callback = None, claim.step
+        if request.key:
+            return None
+        request.callback = claim.step
         if urls.leaves_site(claim.url or url, url):
             request.headers = harmless(request.headers)
         local = claim.local or urls.is_local(claim.url or "")
@@ -223,7 +228,8 @@ class Pages:
 
     async def _download(self, claim: Claim, started: float, fetch: Fetch) -> Outcome:
         request = fetch.request
-        tag = digest(f"{self._outcomes.job} {request.url}").hex()[:16]
+        owner = IN_SESSION + request.session if request.session else ""
+        tag = digest(f"{self._outcomes.job} {request.url}{owner}").hex()[:16]
         folder, name = Path(self._settings.download_dir), vars(request)["name"]
         fetch.sink = file = FileDownload(folder, tag, name, self._settings.max_body)
         saved = claim.stored and _head(claim.stored)

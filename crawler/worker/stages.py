@@ -7,6 +7,7 @@ from functools import partial
 from crawler.errors import Halted, Retry
 from crawler.fetch.context import Context
 from crawler.records.work import Claim, Outcome, State, Tallies
+from crawler.spider.hooks import current_session
 from crawler.spider.thread import Overdue
 from crawler.threads import Threads
 from crawler.worker.encoding import Encoder, decode_task, is_item
@@ -16,14 +17,18 @@ from crawler.worker.plan import Plan
 
 class Stages:
     def __init__(self, plan: Plan, context: Context, encoder: Encoder, outcomes: Outcomes) -> None:
-        self._encoder, self._outcomes, self._session = encoder, outcomes, context.session
+        self._encoder, self._outcomes, self._session = encoder, outcomes, context.sessions[None]
+        # A login that takes a name is left until `self.fetch` shows which session is needed.
+        self._signs_in_first = not context.hooks.login_takes_name
         self._thread, self._threads = context.hooks.thread, Threads(asyncio.get_running_loop())
         self._next = dict(zip(plan.stages, plan.stages[1:], strict=False))
         self._methods = {stage: getattr(context.hooks.job, stage) for stage in plan.stages}
         self._are_async = {s for s, m in self._methods.items() if inspect.iscoroutinefunction(m)}
 
     async def do(self, claim: Claim) -> Outcome:
-        await self._session.ready()
+        current_session.set(None)  # a page may have begun this task
+        if self._signs_in_first:
+            await self._session.ready()
         started = self._outcomes.clock()
         try:
             outcome: Outcome = await self._thread.call(partial(self._run, claim, started))

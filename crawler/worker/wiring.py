@@ -12,8 +12,9 @@ from crawler.errors import Halted
 from crawler.fetch import chain
 from crawler.fetch.backends import open_backend
 from crawler.fetch.context import Context
+from crawler.fetch.notes import Notes
 from crawler.fetch.proxies import Proxies, configured
-from crawler.fetch.session import Session
+from crawler.fetch.session import Sessions
 from crawler.fetch.wire import Wire
 from crawler.hosts.scheduler import Scheduler
 from crawler.records.rounds import PROXIES, Evicted
@@ -117,14 +118,14 @@ async def _run(plan: Plan, part: Part, stop: StopSignal, hooks: Hooks) -> bool:
             settings, plan.stages, clock, call_later, wakeups.start.set, wakeups.round.set
         )
         parts.callback(asyncio.create_task(_report_waits(scheduler, part)).cancel)
-        has_cookies = await frontier.has_cookies()
-        session = Session(
-            settings, frontier, hooks, clock, has_cookies=has_cookies, offline=plan.reparse
+        notes, has_cookies = Notes(frontier.notes), await frontier.has_cookies()
+        sessions = Sessions(
+            settings, frontier, notes, hooks, clock, has_cookies=has_cookies, offline=plan.reparse
         )
-        parts.callback(session.close)
-        proxies = Proxies(settings, clock, session.save)
-        proxies.recall(await session.load(PROXIES))
-        context = Context(settings, hooks, scheduler, session, Tallies(), proxies, [])
+        parts.callback(sessions.close)
+        proxies = Proxies(settings, clock, notes.save)
+        proxies.recall(await notes.load(PROXIES))
+        context = Context(settings, hooks, scheduler, sessions, notes, Tallies(), proxies, [])
 
         async def served(host: str) -> list[Request]:
             return [decode_request(row, hooks.job) for row in await frontier.served_pages(host)]

@@ -45,10 +45,16 @@ def _in_full(request: Request) -> str:
 
 
 class Yields:
-    """`depth` and `local` are those of the requests found."""
+    """`depth`, `local` and `session` are those of the requests found."""
 
     def __init__(
-        self, encoder: Encoder, seen: Seen, depth: int, max_depth: int | None, local: bool
+        self,
+        encoder: Encoder,
+        seen: Seen,
+        depth: int,
+        max_depth: int | None,
+        local: bool,
+        session: str | None,
     ) -> None:
         self.items: list[Item] = []
         self.entries: list[Entry] = []
@@ -56,7 +62,7 @@ class Yields:
         self.links: dict[bytes, None] = {}  # the digests of all that it leads to, known or new
         self.tallies = Tallies()
         self._encoder, self._seen, self._local = encoder, seen, local
-        self._depth = depth
+        self._depth, self._session = depth, session
         self._source: Response | None = None
         self._meta: dict[str, Any] = {}
         self._too_deep = max_depth is not None and depth > max_depth
@@ -98,7 +104,7 @@ class Yields:
 
     def add(self, value: Any) -> None:
         if isinstance(value, Request):
-            return self._add_request(value)
+            return self._add_request(value.inheriting(self._session))
         if isinstance(value, Task):
             self.entries.append(entry := self._encoder.task(value))
             self.links[entry.digest] = None

@@ -21,7 +21,10 @@ _BATCH = 5000
 
 def alter(tx: Transaction) -> None:
     found, run = sa.inspect(tx.connection), tx.connection.exec_driver_sql
-    if "generation" in {column["name"] for column in found.get_columns(jobs.name)}:
+    columns = {column["name"] for column in found.get_columns(jobs.name)}
+    if "login_worker" in columns:
+        run(f"ALTER TABLE {jobs.name} DROP COLUMN login_worker")
+    if "generation" in columns:
         run(f"ALTER TABLE {jobs.name} RENAME COLUMN generation TO run")
     if (index := "crawler_items_key") in {one["name"] for one in found.get_indexes(items.name)}:
         run(f"DROP INDEX {index}" + f" ON {items.name}" * (tx.dialect == "mysql"))
