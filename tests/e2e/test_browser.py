@@ -108,3 +108,24 @@ def test_with_no_chromium_it_says_what_to_install(project, site, app):
     bare = {**os.environ, "PATH": "", "PLAYWRIGHT_BROWSERS_PATH": str(project.folder)}
     assert "playwright install chromium" in project.crawl(code=2, env=bare).stderr
     assert project.status()["pending"] == 1
+
+
+def test_a_rendered_page_sees_only_its_own_session(project, site):
+    users = ["alice", "bob"]
+    site.pages = {f"/as/{user}": reply("", set_cookie=f"u={user}; Path=/") for user in users}
+    site.pages["/api"] = lambda hit: hit.headers["cookie"]
+    site.pages["/"] = """<body><script>fetch("/api").then(r => r.text()).then(sent => {
+      document.body.innerHTML = `<h1>${sent} ${document.cookie} ${localStorage.seen}</h1>`
+      localStorage.seen = sent
+    })</script>"""
+    body = """
+    def start(self):
+        return [Request(self.home, wait_for="h1", session=user) for user in self.users]
+    async def login(self, session):
+        await self.fetch(f"{self.home}as/{session}")
+    def parse(self, response):
+        yield {response.request.session: response.get("h1")}
+    """
+    project.spider(body=body, settings={"browser_pages": 1}, users=users, home=site.url())
+    project.crawl()
+    assert sorted(project.items(), key=str) == [{u: f"u={u} u={u} undefined"} for u in users]

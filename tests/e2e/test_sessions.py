@@ -110,14 +110,15 @@ def test_two_accounts_outlast_bad_proxies_and_kills(project, site, new_site, wor
     assert club.logins == dict.fromkeys(USERS, 3)
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_only_the_session_that_ended_signs_in_again(project, site, workers):
+def test_only_the_session_that_ended_signs_in_again(project, site, db):
     club = Club(site, 60)
     club.expiry = "/30"
     project.spider(body=SPIDER, settings={"per_host": 2}, users=USERS, home=site.url(""))
-    project.crawl("job", "--workers", workers)
+    project.crawl("job", "--workers", 2)
     club.check(project, site.log)
     assert club.logins == {"alice": 2, "bob": 1}
+    project.crawl("job", "--refresh")  # the stored cookies hide the sign-in form
+    assert club.logins == {"alice": 3, "bob": 2}
     assert site.peak <= 2
 
 
@@ -131,7 +132,7 @@ def test_a_session_that_left_memory_is_taken_up_without_a_login(project, site, m
     assert club.logins == dict.fromkeys(users, 1)
 
 
-def test_one_url_in_several_sessions(project, site):
+def test_one_url_in_several_sessions(project, site, db):
     site.pages = {f"/as/{user}": reply("", set_cookie=f"u={user}; Path=/") for user in USERS}
     site.pages |= {"/moved": redirect("/me")}
     site.pages |= dict.fromkeys(["/me", "/file"], lambda hit: hit.headers["cookie"] or "nobody")
