@@ -25,6 +25,7 @@ from harness import (
     synthetic_site,
 )
 from markdown_quality import WCXB, markdown
+from memory import memory
 from steering import steering
 
 PEERS = ("Scrapy", "Scrapling", "Silkworm")
@@ -281,6 +282,7 @@ BENCHMARKS = (
     refresh,
     linear,
     frontier,
+    memory,
     steering,
     startup,
     tasks,

@@ -75,15 +75,16 @@ def signs_out(url: str) -> bool:
 _cached = lru_cache(maxsize=16384)(_resolve)
 
 
-def reachable(page: LexborHTMLParser) -> Iterator[str | None]:
+def reachable(page: LexborHTMLParser) -> Iterator[str]:
     """Where a visitor can go, or is taken."""
     for tag, name in (("a", "href"), ("area", "href"), ("iframe", "src"), ("frame", "src")):
         for node in page.tags(tag):
-            yield node.attrs.get(name)
+            if (target := node.attrs.get(name)) is not None:
+                yield target
     for meta in page.tags("meta"):
         is_refresh = meta.attrs.sget("http-equiv").lower() == "refresh"
-        if is_refresh and (target := _REFRESH.match(meta.attrs.sget("content"))):
-            yield target[target.lastindex or 0]
+        if is_refresh and (match := _REFRESH.match(meta.attrs.sget("content"))):
+            yield match[match.lastindex or 0]
 
 
 def says_sign_out(label: str) -> bool:

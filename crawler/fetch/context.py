@@ -1,7 +1,8 @@
 """What the layers of one worker's chain share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from crawler.budget import Budget
 from crawler.fetch.notes import Notes
 from crawler.fetch.proxies import Proxies
 from crawler.fetch.session import Sessions
@@ -18,6 +19,7 @@ class Context:
     scheduler: Scheduler
     sessions: Sessions
     notes: Notes
-    tallies: Tallies  # counted since the last round
     proxies: Proxies
-    revived: list[int]  # rows to put back in the next round
+    budget: Budget = field(default_factory=Budget)
+    tallies: Tallies = field(default_factory=Tallies)  # counted since the last round
+    revived: list[int] = field(default_factory=list)  # rows to put back in the next round

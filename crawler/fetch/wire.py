@@ -3,24 +3,25 @@
 import base64
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from urllib.parse import unquote_to_bytes
 
 from crawler import urls
 from crawler.fetch import bodies, robots_txt
 from crawler.fetch.backends.base import Backend, Fault, NetworkError, Outgoing
 from crawler.fetch.base import Fetch, Purpose
+from crawler.fetch.context import Context
 from crawler.records.page import Page
 from crawler.secrets import harmless
-from crawler.settings import Settings, as_list
+from crawler.settings import as_list
 from crawler.spider.hooks import Hooks
 
 _VALIDATORS = {"If-None-Match": "etag", "If-Modified-Since": "last-modified"}
 
 
 class Wire:
-    def __init__(
-        self, backend: Backend, settings: Settings, hooks: Hooks, start_sites: frozenset[str]
-    ) -> None:
+    def __init__(self, backend: Backend, context: Context, start_sites: frozenset[str]) -> None:
+        settings, hooks, self._budget = context.settings, context.hooks, context.budget
         self._backend, self._hooks, self._start_sites = backend, hooks, start_sites
         self._max_body = settings.max_body
         self._private = urls.hostnames(as_list(settings.private_hosts), "private_hosts")
@@ -62,9 +63,13 @@ class Wire:
         limit = self._max_body
         if fetch.purpose is Purpose.ROBOTS:
             limit = max(limit, 16 * robots_txt.MAX_SIZE)
-        reading = limit, fetch.sink, request.body_types
-        outgoing = Outgoing(method, url, headers, body, fetch.proxy, guarded, *reading, referer)
+        # Only a page waits for room. Any other request may be made by one that holds some.
+        room = fetch.claim and partial(self._budget.room_for_body, fetch.claim.id)
+        reading = limit, fetch.sink, request.body_types, referer, room
+        outgoing = Outgoing(method, url, headers, body, fetch.proxy, guarded, *reading)
         page = await self._backend.send(outgoing)
+        if fetch.claim:
+            self._budget.hold_body(fetch.claim.id, len(page.content))
         if page.status == 407 and fetch.proxy:
             raise NetworkError(Fault.PROXY_DOWN, "it wants a password (HTTP 407)")
         page.url = request.url

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 import msgspec
 
-from crawler import arguments
+from crawler import arguments, urls
 from crawler.errors import UsageError
+from crawler.fetch import proxies
 from crawler.launch import overrides
 from crawler.records.work import DOWNLOAD, SITEMAP, number
 from crawler.scope import Scope
-from crawler.settings import Settings
+from crawler.settings import Settings, as_list
 from crawler.spider import parameters
 from crawler.spider.jobs import Job, Spider, name_of, stages_of
 from crawler.store.store import Store, locate
@@ -113,7 +114,9 @@ def _check(cls: type[Job], options: Options, settings: Settings, stages: tuple[s
         raise UsageError(f"workers must be between 1 and {_MAX_WORKERS}")
     if (limit := options.get("limit")) is not None and limit < 1:
         raise UsageError("the limit must be at least 1")
-    Scope(settings)  # refuses a bad pattern
+    Scope(settings)  # each of these refuses a bad value
+    proxies.configured(settings)
+    urls.hostnames(as_list(settings.private_hosts), "private_hosts")
     if options.get("fresh") and options.get("refresh"):
         raise UsageError("--fresh starts over and --refresh revisits: choose one")
     if options.get("broker") and options.get("refresh"):

@@ -17,6 +17,7 @@ LAST = -(2**30)  # the priority of a URL whose shape multiplies
 NOT_THERE = (404, 410)
 LATENCY_BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)  # tallied by index
 
+_OVERHEAD = 600  # what a row costs on its way into the database
 _STAGE = "stage "  # no host has a space in it
 
 
@@ -182,6 +183,16 @@ class Outcome:
     def is_in_doubt(self) -> bool:
         """Its errback made it done, but what the page itself leads to is unknown."""
         return self.state == State.DONE and bool(self.cause) and self.status not in NOT_THERE
+
+    def size(self) -> int:
+        """Roughly, in bytes of memory."""
+        size = len(self.page.content) if self.page else 0
+        size += len(self.links) + (len(self.handover[1]) if self.handover else 0)
+        for entry in self.entries:
+            size += _OVERHEAD + len(entry.url or "") + len(entry.spec or "")
+        for item in self.items or ():
+            size += _OVERHEAD + len(item.data)
+        return size
 
     @classmethod
     def unstarted(cls, claim: Claim, reason: str) -> "Outcome":

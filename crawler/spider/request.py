@@ -37,6 +37,19 @@ class Request:
     confined = False  # its redirects must stay on its site
     referrer: Referrer | None = None
     meta_is_data = False  # it holds an input file's columns, or a download's fields
+    # A page's links leave these defaults to the class, which makes each a third of the size.
+    errback: Callback = None
+    method = "GET"
+    body = b""
+    priority = 0
+    key: str | None = None
+    session: str | None = None
+    body_types: list[str] | None = None
+    capture: Sequence[str] = []
+    screenshot = False
+    render: bool | Literal["optional"] = False
+    wait_for: str | None = None
+    actions: Callback = None
 
     def __init__(
         self,
@@ -128,7 +141,7 @@ class Request:
     @staticmethod
     def template(callback: Callback, options: Mapping[str, Any]) -> "Request":
         """A request that is yet to be given its URL with `at`."""
-        request = Request(_BLANK.url, **options) if options else _BLANK.at("")
+        request = _lean(Request(_BLANK.url, **options)) if options else _BLANK.at("")
         request.callback = callback
         return request
 
@@ -136,7 +149,9 @@ class Request:
         """A copy for another resolved URL, at a fraction of the constructor's cost."""
         twin = object.__new__(type(self))
         twin.__dict__ = fields = self.__dict__.copy()
-        fields["url"], fields["flaw"] = url, flaw
+        fields["url"] = url
+        if flaw or self.flaw:
+            fields["flaw"] = flaw
         fields["meta"], fields["headers"] = fields["meta"].copy(), fields["headers"].copy()
         return twin
 
@@ -152,7 +167,13 @@ class Request:
         return f"<{type(self).__name__} {self.method} {redact(self.url)}>"
 
 
-_BLANK = Request("http://blank/")
+def _lean(request: Request) -> Request:
+    defaults = vars(Request)
+    request.__dict__ = {k: v for k, v in vars(request).items() if defaults.get(k, ...) != v}
+    return request
+
+
+_BLANK = _lean(Request("http://blank/"))
 
 
 class Download(Request):

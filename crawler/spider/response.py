@@ -136,14 +136,17 @@ class Response(Searchable):
         """Requests for the matching links that are in scope, other than media and archives."""
         template = Request.template(callback, options).inheriting(self.request.session)
         template.confined = not self._domains
-        site, domains, requests = urls.site(self.url), self._domains, []
+        site, domains = urls.site(self.url), self._domains
+        requests: list[Request] = []
         found = links.reachable(self._document.tree) if css is None else self._values(css, "href")
-        hrefs: Any = dict.fromkeys(found)
-        hrefs.pop(None, None)
+        met = set()
         is_anonymous = self._visitor is links.Visitor.ANONYMOUS
         resolve = self._view if template.render else self._document.base.link
-        for link in dict.fromkeys(map(resolve, hrefs)):
+        for link in map(resolve, found):
             url, link_site, flaw, is_media, _ = link
+            if url in met:
+                continue
+            met.add(url)
             if flaw:
                 self.dropped[flaw] += 1
             elif not is_anonymous and self._signs_out(link):

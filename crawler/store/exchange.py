@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 
 import sqlalchemy as sa
 
@@ -26,7 +27,7 @@ from crawler.store.ledger import Ledger, Queue
 from crawler.store.reach import Walk
 from crawler.store.schema import jobs, queues, work, workers
 from crawler.store.sweep import Sweep
-from crawler.store.transaction import Transaction
+from crawler.store.transaction import Transaction, chunks
 
 Result = tuple[Reply, Ledger]
 
@@ -35,6 +36,7 @@ log = logging.getLogger("crawler")
 _CHORES = 0.08  # how often to look for what other workers, or the clock, have changed
 _NOTE_OVERLAP = 2.0  # a peer's transaction may commit this long after it read the clock
 _CONFLICTS_SHOWN = 5
+_INTAKE = 10_000  # entries at a time
 
 
 class Exchange:
@@ -91,12 +93,13 @@ class Exchange:
             ledger.move_all(*refused, to=State.READY, attempts=0)
         landings = redirects.settle(ledger, walk, outcomes)
         owners = {source: one.id for source, one in landings.items() if one.takes_items}
-        found = [(e, owners.get(o.claim.id, o.claim.id)) for o in outcomes for e in o.entries]
+        found = ((e, owners.get(o.claim.id, o.claim.id)) for o in outcomes for e in o.entries)
         seeds = round_.seeds
         if self._reparse:  # it has nothing stored for a start that is new
             known = intake.known(ledger, [entry.digest for entry in seeds])
             seeds = [entry for entry in seeds if entry.digest in known]
-        intake.add(ledger, walk, [*((entry, None) for entry in seeds), *found])
+        for batch in chunks(chain(((entry, None) for entry in seeds), found), _INTAKE):
+            intake.add(ledger, walk, batch)
         for entry in seeds:
             ledger.queues[entry.queue].named = True
 

@@ -14,6 +14,7 @@ from crawler.secrets import has_credentials
 from crawler.spider.request import Request
 from crawler.spider.response import Failure, Response
 from crawler.spider.thread import outside_loop
+from crawler.store.transaction import chunks
 from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.outcomes import Outcomes, abridged
 from crawler.worker.yields import Seen, Yields
@@ -26,6 +27,7 @@ class Callbacks:
     def __init__(self, context: Context, encoder: Encoder, outcomes: Outcomes, seen: Seen) -> None:
         self._settings, self._hooks, self._job = context.settings, context.hooks, context.hooks.job
         self._encoder, self._outcomes, self._seen = encoder, outcomes, seen
+        self._budget = context.budget
         self._jars, headers = context.sessions.jars, self._settings.headers
         has_hook = self._hooks.signs_in or self._hooks.prepares
         self._signs_in = has_hook or has_credentials(headers)
@@ -41,6 +43,7 @@ class Callbacks:
             self.yields(claim, page.url, request.session),
             self._respond(page, request),
         )
+        await self._budget.room_for_results()
         await self._hooks.check(response)
         await self._call(claim.step, response, yields)
         outcome = self._outcomes.success(claim, started, page.status)
@@ -93,7 +96,8 @@ class Callbacks:
     def _credit(self, outcome: Outcome, yields: Yields, response: Response | None) -> None:
         claim = outcome.claim
         outcome.items, outcome.entries = yields.items, yields.entries
-        outcome.links = b"".join(yields.links)
+        # One join would take five times the memory of what it joins.
+        outcome.links = b"".join(map(b"".join, chunks(yields.links, 10_000)))
         if not (claim.mode == Mode.REPLAY and claim.attempts):  # or this walk has counted them
             outcome.tallies = yields.tallies
             for reason, count in response.dropped.items() if response else ():

@@ -3,6 +3,7 @@
 import base64
 import inspect
 import json
+import sys
 from collections.abc import Mapping
 from dataclasses import is_dataclass
 from typing import Any
@@ -112,7 +113,7 @@ class Encoder:
             spec |= {"session": request.session, "key": None if is_plain else printable(own)}
         stored = self._dump(spec, "the request") if spec else None
         place = (depth, request.priority, request.confined, local)
-        return Entry(digest(identity), urls.site(url), key, url, step, stored, *place)
+        return Entry(digest(identity), sys.intern(urls.site(url)), key, url, step, stored, *place)
 
     def task(self, task: Task) -> Entry:
         """A payload that cannot be stored fails its task alone."""

@@ -54,7 +54,8 @@ class Worker:
         self._plan, self._stop, self._wakeups, self._frontier = plan, stop, wakeups, frontier
         self._scheduler, self._sessions, self._seeder = context.scheduler, context.sessions, seeder
         self._pages, self._stages, self._tallies = pages, stages, context.tallies
-        self._revived = context.revived
+        self._revived, self._budget = context.revived, context.budget
+        self._outbox_size = self._committing_size = 0
         self._concurrency = plan.settings.concurrency
         self._left = plan.limit or float("inf")
         self._loop = asyncio.get_running_loop()
@@ -108,6 +109,7 @@ class Worker:
                 if over:
                     break
                 self._apply(round_, reply)
+                round_.outcomes.clear()  # or they stay in memory through the next wait
                 if reply.ended:
                     return True
                 has_room = len(self._running) < self._concurrency
@@ -146,6 +148,7 @@ class Worker:
             round_.outcomes = [Outcome.unstarted(o.claim, Wait.SIGNAL) for o in self._outbox]
         round_.outcomes += [Outcome.unstarted(claim, Wait.PAUSED) for claim in scheduler.returned]
         self._outbox, scheduler.returned, self._committing = [], [], len(round_.outcomes)
+        self._outbox_size, self._committing_size = 0, self._outbox_size
         self._tasks_held -= sum(outcome.claim.url is None for outcome in round_.outcomes)
         if seeding and not self._seeder.finished and not self._stop_by:
             try:
@@ -169,6 +172,7 @@ class Worker:
 
     def _apply(self, round_: Round, reply: Reply) -> None:
         self._committing = 0
+        self._budget.commit(self._committing_size)
         if reply.alone:
             self._alone, what = True, reply.claims[0].url or reply.claims[0].key or ""
             log.warning("running %s alone: processes have died on it", presentable(what))
@@ -203,6 +207,8 @@ class Worker:
             self.stop(error)
         else:
             self._outbox.append(outcome)
+            self._outbox_size += (size := outcome.size())
+            self._budget.hold_result(claim.id, size)
             self._left -= outcome.state in (State.DONE, State.FAILED)
             if not self._left:
                 self.stop()

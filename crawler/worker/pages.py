@@ -1,5 +1,6 @@
 """Doing one page: get its response, by whichever road, and run its callback."""
 
+import asyncio
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -64,6 +65,7 @@ class Pages:
         self._settings, self._hooks, self._job = context.settings, context.hooks, context.hooks.job
         self._encoder, self._outcomes, self._offline = encoder, outcomes, plan.reparse
         self._chain, self._bans, self._frontier = chain.send, chain.bans, frontier
+        self._budget, self._loading = context.budget, asyncio.Lock()
         self._callbacks = Callbacks(context, encoder, outcomes, seen)
 
     async def do(self, claim: Claim, slot: Slot) -> Outcome:
@@ -110,7 +112,7 @@ class Pages:
     async def _visit(self, claim: Claim, started: float, fetch: Fetch) -> Outcome:
         request, stored = fetch.request, claim.stored
         if claim.mode == Mode.REPLAY:
-            page = await self._whole(stored)
+            page = await self._whole(claim)
             page.history = stored.history if stored else ()
             if ending := await self._unparsed(claim, started, request, page):
                 return ending
@@ -122,18 +124,27 @@ class Pages:
             fetch.previous = _head(stored)
         page = await self._send(fetch)
         if from_store := _confirms(page, fetch.previous):
-            page = replace(await self._whole(stored), history=page.history)
+            page = replace(await self._whole(claim), history=page.history)
         elif ending := await self._unparsed(claim, started, request, page):
             return ending
         final_url = fetch.final_url or request.url
         return await self._parse(claim, started, request, page, final_url, from_store=from_store)
 
-    async def _whole(self, stored: StoredPage | None) -> Page:
-        if stored and stored.body:
-            return Page.unpack(stored)
-        if page := stored and await self._frontier.stored_page(stored.work):
-            return page
-        raise Postponed(Wait.NOT_STORED)
+    async def _whole(self, claim: Claim) -> Page:
+        """Its stored response."""
+        if not (stored := claim.stored):
+            raise Postponed(Wait.NOT_STORED)
+        async with self._loading:
+            await self._budget.room_for_body(claim.id)
+            page = (
+                Page.unpack(stored)
+                if stored.body
+                else await self._frontier.stored_page(stored.work)
+            )
+        if not page:
+            raise Postponed(Wait.NOT_STORED)
+        self._budget.hold_body(claim.id, len(page.content))
+        return page
 
     async def _send(self, fetch: Fetch) -> Page:
         try:

@@ -13,13 +13,12 @@ from crawler.fetch import chain
 from crawler.fetch.backends import open_backend
 from crawler.fetch.context import Context
 from crawler.fetch.notes import Notes
-from crawler.fetch.proxies import Proxies, configured
+from crawler.fetch.proxies import Proxies
 from crawler.fetch.session import Sessions
 from crawler.fetch.wire import Wire
 from crawler.hosts.scheduler import Scheduler
 from crawler.records.rounds import PROXIES, Evicted
 from crawler.records.summary import Begun
-from crawler.records.work import Tallies
 from crawler.spider.hooks import Hooks
 from crawler.spider.jobs import instantiate
 from crawler.spider.request import Request
@@ -95,11 +94,8 @@ async def _run(plan: Plan, part: Part, stop: StopSignal, hooks: Hooks) -> bool:
         await parts.enter_context(closing(seeder)).prime(direct.is_needed, stop)
         if stop.signal:
             return False
-        configured(settings)  # refuses a bad proxy
         backend = open_backend(settings, plan.transport, hooks.thread.clock)
         parts.push_async_callback(backend.close)
-        sites = part.begun.start_sites if part.begun else seeder.sites
-        wire = Wire(backend, settings, hooks, sites)
         broker = plan.broker and await brokers.connect(plan.broker, plan.name, settings)
         if broker:
             parts.push_async_callback(broker.close)
@@ -125,13 +121,13 @@ async def _run(plan: Plan, part: Part, stop: StopSignal, hooks: Hooks) -> bool:
         parts.callback(sessions.close)
         proxies = Proxies(settings, clock, notes.save)
         proxies.recall(await notes.load(PROXIES))
-        context = Context(settings, hooks, scheduler, sessions, notes, Tallies(), proxies, [])
+        context = Context(settings, hooks, scheduler, sessions, notes, proxies)
 
         async def served(host: str) -> list[Request]:
             return [decode_request(row, hooks.job) for row in await frontier.served_pages(host)]
 
         past = chain.Past(begun.totals.done > 0, frontier.served_origins, served)
-        layers = chain.build(wire.send, context, parts, past)
+        layers = chain.build(Wire(backend, context, begun.start_sites).send, context, parts, past)
         direct.open(layers.send, scheduler)
 
         outcomes = Outcomes(plan.name, settings, clock, brokered=bool(broker))

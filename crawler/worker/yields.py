@@ -140,7 +140,9 @@ class Yields:
                 entry = self._encode(request)
                 if entry.digest not in self.links:
                     self.entries.append(self._demoted(entry))
-                    self.links[entry.digest], self.found[name] = None, (self._depth, entry.digest)
+                    self.links[entry.digest] = None
+                    if len(self.found) < _SEEN_BYTES // _ENTRY_BYTES:
+                        self.found[name] = self._depth, entry.digest
                     self._check_size()
                 return
         self.tallies["dropped", flaw] += 1

@@ -1,5 +1,6 @@
 """What a backend is given, and how it fails."""
 
+from collections.abc import Awaitable, Callable
 from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -30,6 +31,7 @@ class Outgoing(NamedTuple):
     sink: Sink | None
     body_types: list[str] | None = None  # the only media types whose bodies are read
     referer: str | None = None  # apart from `headers`, which seldom change between requests
+    room: Callable[[], Awaitable[None]] | None = None  # waits until the body may be in memory
 
 
 class Backend(Protocol):

@@ -1,9 +1,14 @@
 """What every backend does alike: check the request, collect the body, keep the deadlines."""
 
 import asyncio
+import contextlib
 import re
+import tempfile
 from collections.abc import Awaitable, Callable
+from typing import BinaryIO
 
+from crawler import budget
+from crawler.errors import Halted
 from crawler.fetch import bodies
 from crawler.fetch.backends.base import Fault, NetworkError, Outgoing, Sink
 from crawler.records.page import Page
@@ -37,6 +42,8 @@ class Transfer:
     sink: Sink | None = None  # the request's, once it is open
     is_wanted = True  # its body
     timeout: NetworkError | None = None
+    most_in_memory = 0  # a longer body waits in a temporary file
+    _file: BinaryIO | None = None
     _heard: tuple[object, float] = (None, 0)  # its latest progress, and when
 
     def __init__(self, request: Outgoing) -> None:
@@ -84,14 +91,31 @@ class Transfer:
             raise bodies.too_large(self.request.limit)
         else:
             self._chunks.append(chunk)
+            if self.size > self.most_in_memory:
+                self._spill()
+
+    def _spill(self) -> None:
+        try:
+            self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
+            self._file.writelines(self._chunks)
+            self._file.flush()
+        except OSError as error:
+            raise Halted(f"cannot keep a large body in a temporary file: {error}") from None
+        self._chunks.clear()
 
     def page(self) -> Page:
         assert self.head
-        self.head.content = bodies.decode(self.head, b"".join(self._chunks), self.request.limit)
+        if self._file:
+            self._file.seek(0)
+        body = self._file.read() if self._file else b"".join(self._chunks)
+        self.head.content = bodies.decode(self.head, body, self.request.limit)
         return self.head
 
     def close(self, *, whole: bool) -> None:
         self.head, self._chunks = None, []  # a backend may hold on to the transfer
+        if self._file:
+            with contextlib.suppress(OSError):  # it has what a full disk refused
+                self._file.close()
         if self.sink:
             self.sink.close(whole=whole)
 
@@ -110,9 +134,13 @@ class Transfers:
     async def run(self, transfer: Transfer, exchange: Awaitable[None]) -> Page:
         """`exchange` feeds `transfer` until the response is whole."""
         self._open[transfer], whole = self._clock(), False
+        transfer.most_in_memory = budget.LIMIT // self._settings.concurrency
         try:
             await exchange
             whole = True
+            del self._open[transfer]
+            if transfer.request.room:
+                await transfer.request.room()
             return transfer.page()
         except _Unwanted:
             return transfer.page()
@@ -124,7 +152,7 @@ class Transfers:
                 return head  # browsers do not read a redirect's body
             raise failure from None
         finally:
-            del self._open[transfer]
+            self._open.pop(transfer, None)
             transfer.close(whole=whole)
 
     def _sweep(self) -> None:
