@@ -85,7 +85,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
         add("--log-level", type=str.lower, choices=levels, default="warning")
         add("--log-format", choices=("text", "json"), default="text")
     add = run.add_argument
-    add("--input", metavar="FILE", help="tasks or start URLs, from .txt, .csv or .jsonl")
+    add("--input", metavar="FILE", help="tasks or start URLs: .txt, .csv, .xlsx, .json or .jsonl")
     add("--limit", type=int, metavar="N", help="stop after N pages or tasks")
     add("--max-time", metavar="TIME", help="stop after this long, as in 90, 30m or 2h")
     add("--fresh", action="store_true", help="erase the stored job and start over")

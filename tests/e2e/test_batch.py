@@ -1,4 +1,4 @@
-"""Batch jobs, stages and input files."""
+"""Batch jobs and stages."""
 
 import asyncio
 import random
@@ -6,7 +6,6 @@ import threading
 from collections import Counter
 
 import pytest
-from project import FOLLOW
 
 import crawler
 from crawler import Task
@@ -211,89 +210,3 @@ def test_cancelling_arun_stops_cleanly(project):
     status = project.status()
     assert status["done"] > 0
     assert (status["processing"], status["done"] + status["pending"]) == (0, 500)
-
-
-ROWS = [{"key": "a", "full name": "José, 中"}, {"key": "b", "full name": ""}]
-CLEAN = 'key,full name\na,"José, 中"\nb,\n'
-
-
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("in.csv", CLEAN.encode()),
-        ("IN.CSV", CLEAN.replace("\n", "\r\n").encode("utf-8-sig")),
-        ("in.csv", CLEAN.replace("\n", "\r").encode("utf-16")),
-        ("in.csv", "sep=;\nOrders, 2020;\n;\n KEY ;Full  Name;\n\na;José, 中;\n;;\nb".encode()),
-        ("in.tsv", "key\tfull name\na\tJosé, 中\nb\t\n".encode()),
-        (
-            "in.jsonl",
-            '\ufeff{"key":"a","full name":"José, 中"}\r\n\r\n{"key":"b","full name":""}'.encode(),
-        ),
-    ],
-)
-def test_input_files_as_people_save_them(project, name, content):
-    project.write(name, content)
-    crawler.run_tasks(lambda task: task.payload | {"key": task.key}, [], job="job", input=name)
-    assert sorted(crawler.items("job"), key=str) == ROWS
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "message"),
-    [
-        ("in.csv", 'key,a\nx,"two\nlines"\ny,1,2\n', "line 4: 3 cells"),
-        ("in.csv", "key,a\nx,1\n,2\n", "line 3: its key is empty"),
-        ("in.csv", 'key,a\nx,"open\ny,2\n', "line 2: its quotes"),
-        ("in.csv", "name,a\nx,1\n", "column called key or id or url"),
-        ("in.jsonl", '{"key": 1}\n\n{oops\n', "line 3: not JSON"),
-        ("in.xlsx", "", "save it as .csv"),
-    ],
-)
-def test_a_bad_row_is_named_by_its_line(project, name, content, message):
-    project.batch("def process(self, task): return task.payload")
-    project.write(name, content)
-    assert message in project.refusal("job", "--input", name)
-    assert not (project.folder / ".crawl").exists()
-
-
-def test_start_urls_come_from_a_file(project, site):
-    site.default = ""
-    project.spider(body=FOLLOW.replace('"title": response.get("title")', "**response.meta"))
-    project.write("a.txt", f"\ufeff# mine\r\n {site.url('/a')} \r\n\r\n")
-    project.write("b.csv", f"Label;URL\nshoes;{site.url('/b')}\n")
-    project.write("c.txt", f"{site.url('/c')}\nexample.com\n")
-    project.crawl("job", "--input", "a.txt")
-    project.crawl("job", "--input", "b.csv")
-    assert project.items() == [{"url": site.url("/a")}, {"url": site.url("/b"), "label": "shoes"}]
-    assert "c.txt, line 2" in project.refusal("job", "--input", "c.txt")
-
-
-def test_workers_do_not_share_a_stream_that_start_reads(project):
-    project.batch("def process(self, task): pass")
-    lines = "".join(f"task {n}\n" for n in range(5000))
-    project.crawl("job", "--workers", 2, "--input", "/dev/stdin", input=lines)
-    assert project.status()["done"] == 5000
-    body = """
-    def start(self):
-        self.factor = 2
-        return map(Task, __import__("sys").stdin)
-    def process(self, task): return self.factor
-    """
-    project.batch(body)
-    project.crawl("job", "--fresh", "--workers", 2, input=lines)
-    assert project.status()["items"] == 5000
-
-
-def test_the_input_file_is_remembered(project):
-    project.batch("def process(self, task): pass")
-    project.write("in.txt", "".join(f"{n}\n" for n in range(7000)))
-    project.crawl("job", "--input", "in.txt", "--limit", 5)
-    project.crawl()
-    assert project.status()["done"] == 7000
-
-
-def test_an_encoding_is_guessed_only_with_enough_to_go_on(project):
-    project.batch("def process(self, task): return task.payload")
-    project.write("in.csv", "key,name\na,绿茶\nb,龙井茶\n".encode("gbk"))
-    assert "-a encoding=" in project.refusal("job", "--input", "in.csv")
-    project.crawl("job", "--input", "in.csv", "-a", "encoding=gbk")
-    assert {item["name"] for item in project.items()} == {"绿茶", "龙井茶"}

@@ -1,0 +1,121 @@
+"""The one table of an .xlsx workbook, streamed, with each cell as text."""
+
+import re
+import warnings
+import zlib
+from collections.abc import Iterator
+from datetime import date, datetime, time
+from typing import IO, Any
+from zipfile import BadZipFile, ZipFile
+
+from lxml import etree
+from openpyxl import load_workbook
+from openpyxl.packaging.relationship import get_dependents, get_rels_path
+from openpyxl.utils import range_boundaries
+from openpyxl.xml.constants import REL_NS
+
+from crawler.spider.inputs.rows import BadInput, Row, log
+from crawler.spider.inputs.tables import Link, Record, table_rows
+
+_MAX_UNZIPPED = 500_000_000  # its distinct texts and its links are held in memory
+_HYPERLINK = re.compile(r'HYPERLINK\("([^"]+)"\s*[,)]', re.I)
+_DAMAGE = (BadZipFile, zlib.error, EOFError, LookupError, SyntaxError, TypeError, ValueError)
+
+# It warns of the styles and extensions that it would lose on saving.
+warnings.filterwarnings("ignore", module="openpyxl")
+
+
+def workbook_rows(file: IO[bytes], keys: tuple[str, ...]) -> Iterator[Row]:
+    try:
+        archive = ZipFile(file)
+        if sum(part.file_size for part in archive.infolist()) > _MAX_UNZIPPED:
+            raise BadInput(f"it is over {_MAX_UNZIPPED:,} bytes unzipped; save it as .csv")
+        book = load_workbook(file, read_only=True, data_only=True, keep_links=False)
+        sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+        sheet = _choose(sheets, keys)
+        if len(sheets) > 1:
+            log.info("reading only the sheet %r of the input", sheet.title)
+        yield from table_rows(_records(sheet, _links(archive, sheet)), keys)
+    except _DAMAGE as error:
+        raise BadInput(f"it is not a whole .xlsx workbook ({error}); save it as .csv") from None
+
+
+def _choose(sheets: list[Any], keys: tuple[str, ...]) -> Any:
+    """The sheet that holds a table with a key column. Others may be empty, or hold notes."""
+    tables, errors = [], []
+    for sheet in sheets:
+        if any(any(cells) for _, cells in _records(sheet, {})):
+            try:
+                table_rows(_records(sheet, {}), keys)
+                tables.append(sheet)
+            except BadInput as error:
+                errors.append(error)
+    if len(tables) > 1:
+        titles = " and ".join(repr(sheet.title) for sheet in tables)
+        raise BadInput(f"the sheets {titles} each hold a table; hide or delete all but one")
+    if errors and not tables:
+        raise errors[-1]
+    return (tables or sheets)[0]
+
+
+def _records(sheet: Any, links: dict[tuple[int, int], str]) -> Iterator[Record]:
+    sheet.reset_dimensions()  # some programs state too few rows
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        cells = [_text(cell) for cell in row]
+        for index, text in enumerate(cells):
+            if target := links.get((number, index + 1)):
+                cells[index] = link = Link(text)
+                link.target = target
+        yield f"sheet {sheet.title!r}, row {number}", cells
+
+
+def _text(cell: Any) -> str:
+    match value := cell.value:
+        case None:
+            return ""
+        case bool():
+            return str(value).upper()
+        case int() | float() if value == int(value):
+            is_padded = re.fullmatch("0+", cell.number_format)  # as for a postcode
+            return str(int(value)).zfill(len(cell.number_format) if is_padded else 0)
+        case float():
+            return f"{value:.15g}"  # the digits that Excel keeps
+        case datetime() if value.time() == time():
+            return value.date().isoformat()
+        case datetime() | date() | time():
+            return str(value)
+    return str(value).strip()
+
+
+def _links(archive: ZipFile, sheet: Any) -> dict[tuple[int, int], str]:
+    """The target of each linked cell, by row and column. Refuses a formula with no value.
+
+    openpyxl tells of neither unless it holds every cell in memory.
+    """
+    path = sheet._worksheet_path
+    rels = get_rels_path(path)  # type: ignore[no-untyped-call]
+    related = get_dependents(archive, rels) if rels in archive.namelist() else ()
+    targets = {relation.Id: relation.Target for relation in related}
+    links: dict[tuple[int, int], str] = {}
+
+    def link(cells: str, target: str) -> None:
+        left, top, _, bottom = range_boundaries(cells)
+        if left and top and bottom:
+            links.update({(row, left): target for row in range(top, bottom + 1)})
+
+    with archive.open(path) as part:
+        for _, element in etree.iterparse(part, tag=("{*}row", "{*}hyperlink")):
+            for formula in element.iterfind("{*}c/{*}f"):
+                cell = next(formula.iterancestors())
+                if found := _HYPERLINK.match(formula.text or ""):
+                    link(cell.get("r", ""), found[1])
+                if not cell.findtext("{*}v") and cell.get("t") not in ("str", "inlineStr"):
+                    raise BadInput(
+                        "its formula has no saved value; save the file from a spreadsheet",
+                        f"sheet {sheet.title!r}, cell {cell.get('r')}",
+                    )
+            if target := targets.get(element.get(f"{{{REL_NS}}}id")):
+                fragment = element.get("location")
+                link(element.get("ref", ""), f"{target}#{fragment}" if fragment else target)
+            element.clear()
+    return links
