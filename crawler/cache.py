@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -45,3 +45,7 @@ class lazy(Generic[V]):
             raise AttributeError(self._compute.__name__)
         value = instance.__dict__[self._compute.__name__] = self._compute(instance)
         return value
+
+    if TYPE_CHECKING:  # an assignment goes to the instance
+
+        def __set__(self, instance: Any, value: V) -> None: ...

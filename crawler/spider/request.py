@@ -8,6 +8,7 @@ from typing import Any, Literal, NoReturn, Self
 from urllib.parse import urlencode
 
 from crawler import jsontext, patterns, scrapy, urls
+from crawler.cache import lazy
 from crawler.errors import UsageError
 from crawler.records.work import IN_SESSION
 from crawler.referrers import Referrer
@@ -38,6 +39,7 @@ class Request:
     referrer: Referrer | None = None
     meta_is_data = False  # it holds an input file's columns, or a download's fields
     # A page's links leave these defaults to the class, which makes each a third of the size.
+    callback: Callback = None
     errback: Callback = None
     method = "GET"
     body = b""
@@ -108,6 +110,14 @@ class Request:
         self.wait_for = wait_for
         self.actions = actions
 
+    @lazy
+    def meta(self) -> dict[str, Any]:
+        return {}
+
+    @lazy
+    def headers(self) -> dict[str, str]:
+        return {}
+
     def _encode_body(self, data: FormData | str | bytes | None, json: Any) -> bytes:
         if json is not None:
             if data is not None:
@@ -142,7 +152,8 @@ class Request:
     def template(callback: Callback, options: Mapping[str, Any]) -> "Request":
         """A request that is yet to be given its URL with `at`."""
         request = _lean(Request(_BLANK.url, **options)) if options else _BLANK.at("")
-        request.callback = callback
+        if callback:
+            request.callback = callback
         return request
 
     def at(self, url: str, flaw: str | None = None) -> Self:
@@ -152,7 +163,10 @@ class Request:
         fields["url"] = url
         if flaw or self.flaw:
             fields["flaw"] = flaw
-        fields["meta"], fields["headers"] = fields["meta"].copy(), fields["headers"].copy()
+        if "meta" in fields:
+            fields["meta"] = fields["meta"].copy()
+        if "headers" in fields:
+            fields["headers"] = fields["headers"].copy()
         return twin
 
     def inheriting(self, session: str | None) -> Self:
@@ -168,7 +182,7 @@ class Request:
 
 
 def _lean(request: Request) -> Request:
-    defaults = vars(Request)
+    defaults = {**vars(Request), "meta": {}, "headers": {}}
     request.__dict__ = {k: v for k, v in vars(request).items() if defaults.get(k, ...) != v}
     return request
 

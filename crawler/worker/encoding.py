@@ -84,12 +84,12 @@ class Encoder:
             spec["referrer"] = [referrer.policy] + [referrer.url] * (referrer.url != parent_url)
         if request.method != "GET":
             spec["method"] = request.method
-        if request.headers:
-            spec["headers"] = request.headers
+        if headers := vars(request).get("headers"):  # a plain link has none until it is asked
+            spec["headers"] = headers
         if request.body:
             spec["body"] = base64.b64encode(request.body).decode()
-        if request.meta:
-            spec["meta"] = request.meta
+        if meta := vars(request).get("meta"):
+            spec["meta"] = meta
         if request.errback:
             spec["errback"] = self._method_name(request.errback)
         if request.body_types is not None:

@@ -16,6 +16,7 @@ from crawler.worker.traps import Traps
 MAX_YIELDS = 1_000_000
 _SEEN_BYTES = 10 * 2**20
 _ENTRY_BYTES = 200
+_PLAIN = frozenset({"url", "confined"})  # the fields of a link that was given no options
 
 
 class Seen:
@@ -123,14 +124,7 @@ class Yields:
         if not (flaw := request.flaw):
             seen, rules = self._seen, self._encoder.rules
             name = rules.identity(request)
-            if seen.in_full and (
-                request.callback
-                or request.errback
-                or request.meta
-                or request.headers
-                or request.render
-                or name != request.url
-            ):
+            if seen.in_full and (name != request.url or not vars(request).keys() <= _PLAIN):
                 name = _in_full(request)
             known = seen.newer.get(name) or seen.older.get(name) or self.found.get(name)
             if known and known[0] <= self._known_within:
@@ -148,7 +142,7 @@ class Yields:
         self.tallies["dropped", flaw] += 1
 
     def _encode(self, request: Request) -> Entry:
-        if request.meta:
+        if vars(request).get("meta"):
             request.check_meta(self._meta)
         referrer, parent_url = request.referrer, None
         if (page := self._source) and page.request.callback != SITEMAP:
