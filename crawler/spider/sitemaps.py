@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 
@@ -19,6 +20,8 @@ from crawler.text import plain_text
 MAX_SIZE = 50 * 2**20  # the protocol's limit, uncompressed
 
 _ROOTS = ("urlset", "sitemapindex", "feed", "rss")
+_ROOT_TAG = re.compile(rb"<((?:[\w.-]+:)?(?:%b))(?:\s[^<>]*)?(?<!/)>" % "|".join(_ROOTS).encode())
+_URL = re.compile("https?://", re.IGNORECASE)
 
 
 def parse(response: Response) -> Iterator[Request]:
@@ -51,10 +54,33 @@ def _entries(url: str, body: bytes) -> Iterator[tuple[str, bool]]:
         yield from ((href, True) for href in listed)
     else:
         lines = (line.strip() for line in io.StringIO(plain_text(body), newline=None))
-        yield from ((line, False) for line in lines if line.lower().startswith("http"))
+        pages = [*filter(_URL.match, lines)]
+        if not pages:
+            raise Fail("this is not a sitemap: it is text with no URL", cause="bad sitemap")
+        yield from ((href, False) for href in pages)
+
+
+def _is_cut_off(xml: bytes) -> bool:
+    """A recovering parser closes what is open, and would pass half a URL for a whole one."""
+    xml = xml.replace(b"\0", b"")  # the tags of UTF-16
+    root = _ROOT_TAG.search(xml)
+    return root is not None and not re.search(rb"</%b\s*>" % re.escape(root[1]), xml)
+
+
+def _href(entry: etree._Element, kind: str) -> str | None:
+    if kind in ("url", "sitemap"):
+        loc: str | None = entry.findtext("{*}loc") or entry.text
+        return loc
+    # RSS has the address as text. Atom has an attribute, also where RSS borrows its element.
+    links = entry.findall("{*}link")
+    texts = [link.text for link in links if kind == "item" and (link.text or "").strip()]
+    hrefs = [link.get("href") for link in links if link.get("rel", "alternate") == "alternate"]
+    return next(filter(None, texts + hrefs), None)
 
 
 def _xml_entries(body: bytes) -> Iterator[tuple[str, bool]]:
+    if _is_cut_off(body):
+        raise Fail("the sitemap is cut off before its closing tag", cause="bad sitemap")
     elements = etree.iterparse(
         io.BytesIO(mend_ampersands(body)),
         events=("end",),
@@ -66,12 +92,7 @@ def _xml_entries(body: bytes) -> Iterator[tuple[str, bool]]:
     try:
         for _, element in elements:
             kind = etree.QName(element).localname
-            if kind == "entry":
-                links = element.iterfind("{*}link")
-                pages = (a.get("href") for a in links if a.get("rel", "alternate") == "alternate")
-                href = next(pages, None)
-            else:
-                href = element.findtext("{*}link" if kind == "item" else "{*}loc") or element.text
+            href = _href(element, kind)
             parent = element.getparent()
             if parent is None or etree.QName(parent).localname not in (*_ROOTS, "channel"):
                 continue

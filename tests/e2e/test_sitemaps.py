@@ -1,0 +1,30 @@
+"""Sitemaps that are broken or odd."""
+
+import pytest
+from website import reply
+
+MAP = "<urlset><url><loc>/a</loc></url><url><loc>/book</loc></url></urlset>"
+RSS = '<rss xmlns:atom="http://www.w3.org/2005/Atom"><channel><item>{}</item></channel></rss>'
+
+
+@pytest.mark.parametrize(
+    ("body", "pages"),
+    [
+        (MAP[: MAP.index("ok<")], None),
+        (MAP.removesuffix("</urlset>"), None),
+        (MAP[: MAP.index("ok<")].encode("utf-16"), None),
+        ("Not found", None),
+        ("HTTP 404", None),
+        ("", None),
+        (f"{MAP}<!-- cached -->", ["/a", "/book"]),
+        (MAP.encode("utf-16"), ["/a", "/book"]),
+        ('<urlset xmlns="http://a.test/" />', []),
+        (RSS.format('<atom:link rel="self" href="/feed"/><link>/a</link>'), ["/a"]),
+        (RSS.format('<atom:link href="/a"/>'), ["/a"]),
+    ],
+)
+def test_a_sitemap_gives_all_its_pages_or_fails(project, site, body, pages):
+    site.pages, site.default = {"/map": reply(body)}, "<title>page</title>"
+    project.spider(sitemap_urls=[site.url("/map")])
+    assert project.run(code=3 if pages is None else 0).failed == (pages is None)
+    assert sorted(site.hits) == [*(pages or []), "/map"]
