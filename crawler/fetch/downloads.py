@@ -12,27 +12,22 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from email.message import Message
 from pathlib import Path
 from typing import Any, BinaryIO
-from urllib.parse import unquote
 
-from pathvalidate import sanitize_filename
-
-from crawler.errors import Halted, Postponed, Retry, Wait
-from crawler.fetch import bodies
+from crawler.errors import Fail, Halted, Postponed, Retry, Wait
+from crawler.fetch import bodies, file_names
 from crawler.fetch.backends.base import Fault, NetworkError
 from crawler.records.page import Page, SavedFile
-from crawler.text import printable
 
-_MAX_STEM = 150  # bytes
-_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+|\*)")
+_RANGE = re.compile(r"bytes (\d{1,19})-(\d{1,19})/(\d{1,19}|\*)")
+# Against bombs: past this many bytes, a file may be only so many times what was sent.
+_FREELY_DECODED, _MAX_RATIO = 2**30, 100
 
 
 class FileDownload:
     """A `Sink`. `tag` is unique to the download, and in the file's name, so no two collide."""
 
-    _head: Page
     _file: BinaryIO
 
     def __init__(self, folder: Path, tag: str, name: str | None, max_body: int) -> None:
@@ -42,24 +37,28 @@ class FileDownload:
         self._validator = self._part.with_suffix(".validator")
         self._offset = 0
         self._opened = ExitStack()
-        self._total = "*"
-        self._encoded: bytearray | None = None  # a compressed body, which cannot be continued
+        self._size: int | None = None  # of the whole file, or the least that it may have
+        self._decoder: bodies.Decoder | None = None  # of a body that cannot be continued
+        self._received = 0
+        self._continues = False  # a range, which a later attempt could follow with the next
 
     def headers(self) -> dict[str, str]:
         headers = {"Accept": "*/*", "Accept-Encoding": "identity"}
-        if self._part.exists() and self._validator.exists():
+        if self._part.exists() and (validator := self._stored_validator()):
             # Asking for the last byte again keeps the range valid when the part is whole.
             self._offset = max(0, self._part.stat().st_size - 1)
-            if validator := self._validator.read_text("latin-1"):
-                headers |= {"Range": f"bytes={self._offset}-", "If-Range": validator}
+            headers |= {"Range": f"bytes={self._offset}-", "If-Range": validator}
         return headers
+
+    def _stored_validator(self) -> str:
+        return self._validator.read_text("latin-1") if self._validator.exists() else ""
 
     def discard(self) -> None:
         self._validator.unlink(missing_ok=True)
         self._part.unlink(missing_ok=True)
 
     def open(self, head: Page) -> None:
-        self._head, self._total, self._encoded = head, "*", None
+        self._size, self._decoder, self._received = None, None, 0
         with self._writing():
             self._part.parent.mkdir(parents=True, exist_ok=True)
             self._file = self._opened.enter_context(self._part.open("ab"))
@@ -67,23 +66,29 @@ class FileDownload:
             self._begin(self._file, head)
 
     def write(self, chunk: bytes) -> None:
-        if self._encoded is None:
-            with self._writing():
+        with self._writing():
+            if self._decoder:
+                self._decode(self._decoder, chunk)
+            else:
                 self._file.write(chunk)
-                self.grew = self._head.status == 206 and self._file.tell() > self._offset + 1
-        elif len(self._encoded) + len(chunk) > self._max_body:
-            raise bodies.too_large(self._max_body)
-        else:
-            self._encoded += chunk
+                self.grew = self._continues and self._file.tell() > self._offset + 1
+
+    def _decode(self, decoder: bodies.Decoder, chunk: bytes) -> None:
+        self._received += len(chunk)
+        limit = max(self._max_body, _FREELY_DECODED, _MAX_RATIO * self._received)
+        for piece in decoder.feed(chunk):
+            if self._file.tell() + len(piece) > limit:
+                self.discard()
+                why = f"the file unpacks to over {_MAX_RATIO} times its size, past {limit:,} bytes"
+                raise Fail(why, cause="compression bomb")
+            self._file.write(piece)
 
     def close(self, *, whole: bool) -> None:
         with self._writing(), self._opened:
-            if whole and self._encoded is not None:
-                self._file.write(bodies.decode(self._head, bytes(self._encoded), self._max_body))
-            elif whole and self._total != "*":
-                self._file.flush()
-                if self._part.stat().st_size != int(self._total):
-                    raise NetworkError(Fault.BROKEN, "the range ended before the file did")
+            if whole and self._decoder:
+                self._decoder.finish()
+            elif whole and self._size not in (None, self._file.tell()):
+                raise NetworkError(Fault.BROKEN, "the range ended before the file did")
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -95,25 +100,31 @@ class FileDownload:
             raise Halted(f"cannot write in {self._folder}: {error.strerror}") from None
 
     def _begin(self, file: BinaryIO, page: Page) -> None:
-        validator = _validator(page)
+        validator, decoder = _validator(page), bodies.Decoder(page)
+        self._decoder = decoder if decoder.layers and not _is_archive(page) else None
+        start = 0
         if page.status == 206:
             span = _RANGE.fullmatch(page.header("content-range") or "")
-            same = self._validator.exists() and self._validator.read_text("latin-1")
-            if not span or int(span[1]) != self._offset or validator not in ("", same):
+            fits = not self._decoder and validator in ("", self._stored_validator())
+            if not span or int(span[1]) != self._offset or (self._offset and not fits):
                 self.discard()
                 raise Retry(cause="wrong range", status=page.status)
-            file.truncate(self._offset)
-            self._total = span[2]
-        else:
-            file.truncate(0)
+            start, self._size = self._offset, _least_size(span)
+        file.truncate(start)
+        file.seek(start)
+        if not start:
             os.fsync(file.fileno())  # old bytes must be gone before a new validator vouches
-            self._validator.write_text(validator, "latin-1")
-        if (page.header("content-encoding") or "identity") != "identity" and not _is_archive(page):
-            self._validator.unlink()
-            self._encoded = bytearray()
+            self._validator.write_text("" if self._decoder else validator, "latin-1")
+        self._continues = page.status == 206 and bool(self._stored_validator())
 
     def path(self, page: Page) -> Path:
-        return self._folder / self._file_name(page)
+        """A file that is already saved keeps its name."""
+        saved = self._folder / file_names.literal(page, self._tag, self._name)
+        return (
+            saved
+            if saved.exists()
+            else saved.with_name(file_names.best(page, self._tag, self._name))
+        )
 
     async def publish(self, page: Page) -> None:
         with self._writing():
@@ -132,15 +143,11 @@ class FileDownload:
         page.file = SavedFile(str(path.absolute()), checksum.hexdigest())
         return {"path": str(path), "size": path.stat().st_size, "sha256": checksum.hexdigest()}
 
-    def _file_name(self, page: Page) -> str:
-        offer = Message()
-        disposition = page.header("content-disposition") or ""
-        offer["content-disposition"] = disposition.encode("latin-1").decode(errors="replace")
-        name = self._name or offer.get_filename() or unquote(page.url.partition("?")[0])
-        last = printable(re.split(r"[/\\]", name)[-1])
-        stem, suffix = os.path.splitext(sanitize_filename(last, max_len=1000).lstrip(".- "))
-        stem = stem.encode()[:_MAX_STEM].decode(errors="ignore")
-        return f"{stem or 'file'}-{self._tag}{suffix[:16]}"
+
+def _least_size(span: re.Match[str]) -> int:
+    """With no total, the end is known only when a range holds nothing but the last byte again."""
+    first, last, total = span.groups()
+    return int(last) + 1 + (first != last) if total == "*" else int(total)
 
 
 def _sync(path: Path) -> None:

@@ -1,13 +1,18 @@
+import gzip
 import hashlib
 import os
+import zlib
 from pathlib import Path
 
+import brotli
 import pytest
 from conftest import Follow, crawl
 from project import wait_until
 from website import Raw, in_turn, reply
 
 import crawler
+from crawler.fetch import bodies, downloads
+from crawler.records.page import Page, zstd
 
 DATA = os.urandom(4_000_000)
 HALF = len(DATA) // 2
@@ -82,3 +87,82 @@ def test_names_from_the_web_stay_in_the_folder_and_never_collide(site):
     assert {path.resolve().parent for path in paths} == {Path("downloads").resolve()}
     assert {path.read_bytes() for path in paths} == {DATA, *(b"%d" % n for n in range(9))}
     assert not any(path.name.startswith(".") for path in paths)
+
+
+SAVE = "def start(self): return map(Download, self.start_urls)"
+
+
+def saved(project, site, code=0):
+    project.spider(*map(site.url, site.pages), body=SAVE, settings={"max_body": 1000})
+    project.run(code)
+    return {item["url"].removeprefix(site.url("")): Path(item["path"]) for item in project.items()}
+
+
+def test_short_ranges_of_an_unknown_total_end_in_the_whole_file(project, site):
+    def short(hit, **validator):
+        start = int(hit.headers.get("range", "bytes=0-")[6:-1])
+        part = DATA[start : start + 1_500_000]
+        return reply(
+            part, 206, content_range=f"bytes {start}-{start + len(part) - 1}/*", **validator
+        )
+
+    tagged = lambda hit: short(hit, etag='"1"')
+    site.pages = {"/broken": in_turn(half_then(), tagged), "/unasked": tagged, "/untagged": short}
+    files = saved(project, site, code=3)
+    assert sorted(files) == ["/broken", "/unasked"]
+    assert all(path.read_bytes() == DATA for path in files.values())
+
+
+def test_an_encoded_file_is_saved_unless_it_is_cut_or_a_bomb(project, site, monkeypatch):
+    monkeypatch.setattr(downloads, "_FREELY_DECODED", 2**20)
+    packed = gzip.compress(DATA, 1)
+    sent = {"/whole": packed, "/cut": packed[:-9], "/bomb": gzip.compress(bytes(2**23))}
+    site.pages = {path: reply(body, content_encoding="gzip") for path, body in sent.items()}
+    files = saved(project, site, code=3)
+    assert list(files) == ["/whole"]
+    assert files["/whole"].read_bytes() == DATA
+    assert (site.hits["/bomb"], site.hits["/cut"] > 1) == (1, True)
+
+
+@pytest.mark.parametrize("step", [1, 7, 10**6])
+def test_decoding_does_not_depend_on_where_chunks_end(step):
+    text = DATA[:500] + bytes(3_000_000)
+    for encoding, packed in {
+        "gzip": gzip.compress(text[:9]) + gzip.compress(text[9:]) + b"\0junk\x1f\x8b",
+        "zstd": zstd.compress(text[:9]) + zstd.compress(text[9:]),
+        "deflate": zlib.compress(text, wbits=-15),
+        "br": brotli.compress(text, quality=4),
+        "deflate, BR": brotli.compress(zlib.compress(text)),
+    }.items():
+        decoder = bodies.Decoder(Page("http://a.test/", 200, [("content-encoding", encoding)], b""))
+        chunks = (packed[at : at + step] for at in range(0, len(packed), step))
+        pieces = [piece for chunk in chunks for piece in decoder.feed(chunk)]
+        decoder.finish()
+        assert b"".join(pieces) == text, encoding
+        assert max(map(len, pieces)) <= 2**21
+
+
+BOTH = "attachment; filename=tea.txt; filename*=UTF-8''%E8%8C%B6.txt"
+NAMED = {
+    "/both": reply("x", content_disposition=BOTH),
+    "/x.ashx?id=1": reply("x", content_type="application/PDF; a=b"),
+    "/bare": reply("x", content_type="image/png"),
+    "/data.csv": reply("x", content_type="application/vnd.ms-excel"),
+    "/y.php": reply("x", content_type="application/octet-stream"),
+}
+
+
+def test_a_file_is_named_as_its_server_means(project, site):
+    site.pages = NAMED
+    names = {path.stem[:-17] + path.suffix for path in saved(project, site).values()}
+    assert names == {"茶.txt", "x.pdf", "bare.png", "data.csv", "y.php"}
+
+
+def test_files_that_the_released_version_saved_keep_their_names(project, released, site):
+    site.pages = NAMED
+    released.spider(*map(site.url, NAMED), body=SAVE)
+    released.crawl()
+    before = {*Path("downloads").glob("*-*")}
+    project.crawl("job", "--refresh")
+    assert {Path(item["path"]) for item in project.items()} == before
+    assert {*Path("downloads").glob("*-*")} == before
