@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import re
+from collections.abc import Iterator
 from typing import Any, BinaryIO, cast
 
 from crawler.errors import UsageError
@@ -75,12 +76,13 @@ def _csv_cell(value: Any) -> str:
 def write_xlsx(source: Source, file: BinaryIO) -> int:
     import xlsxwriter
 
-    widths = {name: width or 0 for name, width in source.columns(_widest).items()}
+    sizes = {name: size or (0, 1) for name, size in source.columns(_largest).items()}
+    widths = {name: width for name, (width, _) in sizes.items()}
     # Text too long for one cell runs on in further columns.
-    columns = [(n, at) for n, width in widths.items() for at in range(0, width or 1, _EXCEL_CELL)]
+    columns = [(name, at) for name, (_, cells) in sizes.items() for at in range(cells)]
     if len(columns) > _EXCEL_COLUMNS:
         raise UsageError(f"Excel holds {_EXCEL_COLUMNS:,} columns, and these items have more")
-    titles = [f"{n} ({at // _EXCEL_CELL + 1})" if at else n for n, at in columns]
+    titles = [f"{n} ({at + 1})" if at else n for n, at in columns]
 
     book = xlsxwriter.Workbook(file, {"constant_memory": True, "use_zip64": True})
     book.set_properties({"created": datetime.datetime(2000, 1, 1)})  # the same bytes each time
@@ -99,8 +101,10 @@ def write_xlsx(source: Source, file: BinaryIO) -> int:
         row = (count - 1) % (_EXCEL_ROWS - 1) + 1
         if row == 1 and count > 1:
             sheet = add_sheet()
-        for column, (name, at) in enumerate(columns):
-            _write_cell(sheet, row, column, item.get(name), at)
+        column = 0
+        for name, (_, cells) in sizes.items():
+            _write_value(sheet, row, column, item.get(name))
+            column += cells
     try:
         book.close()
     except xlsxwriter.exceptions.FileCreateError as error:
@@ -108,16 +112,28 @@ def write_xlsx(source: Source, file: BinaryIO) -> int:
     return count
 
 
-def _widest(width: int | None, value: Any) -> int:
-    return max(width or 0, len(as_text(value)) if isinstance(value, str | list | dict) else 0)
+def _largest(size: tuple[int, int] | None, value: Any) -> tuple[int, int]:
+    """The most characters, and the most cells, that a field's values take."""
+    width, cells = size or (0, 1)
+    text = as_text(value) if isinstance(value, str | list | dict) else ""
+    return max(width, len(text)), max(cells, len([*_cells(text)]))
 
 
-def _write_cell(sheet: Any, row: int, column: int, value: Any, at: int) -> None:
+def _cells(text: str) -> Iterator[str]:
+    """Excel counts UTF-16 units. A pair that would be split goes whole to the next cell."""
+    at = 0
+    while at < len(text):
+        units = text[at : at + _EXCEL_CELL].encode("utf-16-le")[: 2 * _EXCEL_CELL]
+        yield (cell := units.decode("utf-16-le", "ignore"))
+        at += len(cell)
+
+
+def _write_value(sheet: Any, row: int, first: int, value: Any) -> None:
     if isinstance(value, float) or (isinstance(value, int) and abs(value) < _EXCEL_EXACT):
-        if not at:
-            sheet.write(row, column, value)
-    elif value is not None and (text := as_text(value)[at : at + _EXCEL_CELL]):
-        if text.startswith("<r>") and text.endswith("</r>"):  # XlsxWriter takes this for markup
-            sheet.write_rich_string(row, column, text[0], text[1], text[2:])
-        else:
-            sheet.write_string(row, column, text)
+        sheet.write(row, first, value)
+    elif value is not None:
+        for column, text in enumerate(_cells(as_text(value)), first):
+            if text.startswith("<r>") and text.endswith("</r>"):  # XlsxWriter takes this for markup
+                sheet.write_rich_string(row, column, text[0], text[1], text[2:])
+            else:
+                sheet.write_string(row, column, text)
