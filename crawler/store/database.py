@@ -15,6 +15,7 @@ import tenacity
 from crawler.errors import Halted, UsageError
 from crawler.secrets import redact, redact_address
 from crawler.store import dialects, migrations, schema
+from crawler.store.read_only import ReadOnly, is_unwritable
 from crawler.store.transaction import Transaction
 
 T = TypeVar("T")
@@ -43,6 +44,7 @@ class Database:
         self.troubled_at = float("-inf")  # when it was last out of reach, on the monotonic clock
         self._url, self._patience = db, patience
         self._locked_at: float | None = None
+        self._read_only: ReadOnly | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -70,11 +72,27 @@ class Database:
         """Whether our tables are here. Upgrades an older format, and refuses a newer one."""
         found = self._format()
         if found is not None and found < schema.FORMAT:
+            self._upgrade(found)
+            return self.exists()
+        return found is not None
+
+    def _upgrade(self, found: int) -> None:
+        try:
+            self._check_writable()
             # Another command may be upgrading it, which takes a while if it is large.
             with Database(self._url, patience=_UPGRADE_PATIENCE) as patient:
                 patient.write(lambda tx: migrations.upgrade(tx, found, self.name, self.lock_folder))
-            return self.exists()
-        return found is not None
+        except Halted as error:
+            if is_unwritable(error):
+                error.add_note(
+                    f"It has format {found}, and must be upgraded before it is read. Free some "
+                    "space, or copy it with any -wal file to a writable disk, and give --db."
+                )
+            raise
+
+    def _check_writable(self) -> None:
+        if self._read_only:
+            raise self._read_only.refusal
 
     def _format(self) -> int | None:
         if self.path and not self.path.exists():
@@ -85,7 +103,12 @@ class Database:
             if self.path and "not a database" in str(error):
                 raise UsageError(f"{self.name} is not a crawl database") from None
             if self.path and self.path.is_file():
-                raise
+                if self._read_only or not is_unwritable(error):
+                    raise
+                self.engine.dispose()
+                self._read_only = ReadOnly(self.path, error)
+                self.engine = self._read_only.engine
+                return self._format()
             raise UsageError(f"cannot open {self.name}: {_reason(error.__cause__)}") from None
 
     def _check(self, tx: Transaction) -> int | None:
@@ -134,6 +157,7 @@ class Database:
 
     def write(self, operation: Callable[[Transaction], T]) -> T:
         """Commit `operation`, which is run again from the top if the transaction is lost."""
+        self._check_writable()
 
         def attempt() -> T:
             with self.engine.begin() as connection:
@@ -165,6 +189,8 @@ class Database:
             else:
                 connection.execution_options(isolation_level="REPEATABLE READ")
             yield Transaction(connection)
+        if self._read_only:
+            self._read_only.check_unchanged()
 
     def _retry(self, attempt: Callable[[], T]) -> T:
         lost_at: list[float] = []
@@ -211,6 +237,8 @@ class Database:
             reason = _LOCKED if dialects.is_locked(error) else _reason(error)
             if "disk I/O error" in reason:
                 reason += " (is the disk full?)"
+            elif self.path and "unable to open" in reason and self.path.is_file():
+                reason += " (is it, or its disk, read-only?)"
             raise Halted(f"the database {self.name} failed: {reason}") from error
 
 
