@@ -1,0 +1,52 @@
+"""Running a page of the manual against a bookshop on loopback."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from website import reply
+
+BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.M | re.S)
+
+
+def open_bookshop(site):
+    def listing(numbers, more=""):
+        card = '<li class=card><a class=book href="/book/{0}">Book {0}</a><p class=price>9.99</li>'
+        return "".join(map(card.format, numbers)) + more
+
+    def sign_in(hit):
+        if b"password=secret" in hit.body:
+            return reply("", set_cookie="sid=1")
+        return "<form method=post><input name=user><input name=password></form>"
+
+    book = "<h1>Book {0}</h1><p id=isbn>{0}<p class=price>9.99</p><img class=cover src=/cover.png>"
+    site.pages = {f"/book/{n}": book.format(n) for n in range(6)}
+    site.pages |= {"/": listing(range(3), '<a class=next href="/2">'), "/2": listing(range(3, 6))}
+    site.pages |= {
+        "/signin": sign_in,
+        "/cover.png": "png",
+        "/?post=post-1": "",
+        "/?post=post-2": "",
+    }
+    site.pages["/account"] = lambda hit: "<h1>Welcome" if hit.headers["cookie"] else reply("", 403)
+
+
+def run_examples(project, site, page):
+    open_bookshop(site)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = {**os.environ, "PATH": path, "CRAWL_DELAY": "0"}
+    for language, text in BLOCK.findall(page.replace("https://books.example", site.url(""))):
+        if language == "python":
+            project.write(re.match(r"# (\S+\.py)\n", text)[1], text)
+            continue
+        for example in re.split(r"^\$ ", text, flags=re.M)[1:]:
+            command, *expected = example.splitlines()
+            result = subprocess.run(
+                command, shell=True, env=environment, capture_output=True, text=True
+            )
+            output = result.stdout + result.stderr
+            assert result.returncode == 0, (command, output)
+            assert all(line.strip(".") in output for line in expected), (command, output)
+    assert "cannot load" not in project.crawl("list").stderr
