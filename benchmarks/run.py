@@ -112,15 +112,6 @@ def broad(_: argparse.Namespace) -> None:
     print(f"10,000 hosts, 30,000 pages: {cost.seconds:.1f} s, {cost.megabytes:.0f} MB, none failed")
 
 
-def growth(_: argparse.Namespace) -> None:
-    costs = []
-    with synthetic_site() as site:
-        for pages in (100_000, 1_000_000):
-            costs.append(run_tree(tree(site.port, "per_host=32", pages=pages), pages))
-            print(f"{pages:>9,} pages: {costs[-1].seconds:.1f} s, {costs[-1].megabytes:.0f} MB")
-    print(f"{costs[1].seconds / costs[0].seconds:.1f} x the time")
-
-
 def refresh(options: argparse.Namespace) -> None:
     times = []
     with synthetic_site() as site:
@@ -278,7 +269,6 @@ BENCHMARKS = (
     cores,
     hosts,
     broad,
-    growth,
     refresh,
     linear,
     frontier,

@@ -16,6 +16,8 @@ import crawler
 
 SHARED = ROOT.parent / "shared" / "data"
 NO_SHARED = f"needs the public test files in {Path('..', 'shared', 'data')}"
+NO_MOUNT = "needs the right to mount a tmpfs"
+EXCUSED = (NO_SHARED, NO_MOUNT)  # CI cannot install these
 
 
 def pytest_addoption(parser):
@@ -54,7 +56,7 @@ def pytest_sessionfinish(session):
     reporter = config.pluginmanager.get_plugin("terminalreporter")
     if not config.getoption("rest"):
         config.cache.set("crawler/passed", [r.nodeid for r in reporter.stats.get("passed", [])])
-    skipped = [r for r in reporter.stats.get("skipped", []) if NO_SHARED not in r.longrepr[2]]
+    skipped = [r for r in reporter.stats.get("skipped", []) if not r.longrepr[2].endswith(EXCUSED)]
     if skipped and os.environ.get("TEST_ALL"):
         reporter.write_line(f"\nTEST_ALL allows no skips: {[r.nodeid for r in skipped]}", red=True)
         session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED

@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import need
+from conftest import NO_MOUNT
 
 import crawler
 
@@ -25,7 +25,7 @@ def disk(project):
     (folder := project.folder / "a disk?").mkdir()
     command = ["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", folder]
     if not shutil.which("mount") or subprocess.run(command, capture_output=True).returncode:
-        need(False, "the right to mount a tmpfs")
+        pytest.skip(NO_MOUNT)
     project.where = ["--db", str(folder / "job.db")]
     project.batch(TASKS, {"concurrency": 1})
     yield folder
