@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Iterator
 
 from lxml import etree
-from protego import Protego
 
 from crawler.errors import Fail
 from crawler.extract.links import Base
@@ -48,7 +47,8 @@ def _entries(url: str, body: bytes) -> Iterator[tuple[str, bool]]:
     if plain_text(body[:1024]).lstrip().startswith("<"):
         yield from _xml_entries(body.removeprefix(b"\xef\xbb\xbf").lstrip())
     elif url.endswith("/robots.txt"):
-        listed = [*Protego.parse(plain_text(body)).sitemaps]
+        line = r"(?i)(?<![^\r\n])[ \t]*site-?maps?[ \t]*:[ \t]*([^\s#][^\r\n#]*)"
+        listed = re.findall(line, plain_text(body))
         if not listed:
             raise Fail("robots.txt has no Sitemap line", cause="bad sitemap")
         yield from ((href, True) for href in listed)
