@@ -36,6 +36,7 @@ _MEDIA = re.compile(
 )
 _ESCAPE = re.compile(r"%([0-9a-fA-F]{2})")
 _UNRESERVED = re.compile(r"[A-Za-z0-9._~-]")
+_LOOPBACK = re.compile(r"(?:.*\.)?localhost|127(?:\.\d+){3}|::1")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 
@@ -114,6 +115,10 @@ def scheme(url: str) -> str:
     return "https" if url[4] == "s" else "http"
 
 
+def path(url: str) -> str:
+    return "/" + url.partition("#")[0].partition("?")[0].split("/", 3)[3]
+
+
 def endpoint(url: str) -> str:
     """Which of its site's servers a URL is on. One may answer while another does not."""
     return scheme(url) + "+www" * host(url).startswith("www.")
@@ -157,6 +162,11 @@ def is_local(url: str) -> bool:
 @lru_cache(maxsize=4096)
 def _is_local_name(name: str) -> bool:
     return name == "localhost" or name.endswith(".localhost") or is_private(name)
+
+
+def is_trustworthy(url: str) -> bool:
+    """Whether browsers hold it to be secure: it is https, or on this machine."""
+    return scheme(url) == "https" or _LOOPBACK.fullmatch(hostname(url)) is not None
 
 
 def hostnames(written: Iterable[str], what: str) -> frozenset[str]:

@@ -5,26 +5,22 @@ costs nothing, the jars need not all fit in memory, and no cookie reaches anothe
 """
 
 import json
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache, lru_cache
-from http.cookiejar import Cookie, CookieJar, DefaultCookiePolicy
 from typing import Any
-from urllib.request import Request
 
 from crawler import urls
 from crawler.cache import Recent
 from crawler.errors import Postponed, Wait
 from crawler.fetch.base import Fetch, Send
 from crawler.fetch.notes import Notes
+from crawler.records.cookie import Cookie, CookieKey
 from crawler.records.page import Page
 from crawler.records.rounds import COOKIES, Note, cookie_scope
 
 _JARS = 5000
-_MAX_COOKIE = 4096 + 1024  # browsers' limits: name and value, then attributes
 _MAX_PER_SITE = 180
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
-_POLICY = DefaultCookiePolicy(strict_ns_domain=DefaultCookiePolicy.DomainStrictNonDomain)
+_TICK = 1e-6  # seconds; it keeps the cookies of one response in order
 
 
 @cache
@@ -35,9 +31,13 @@ def _suffixes() -> Any:
 
 
 @lru_cache(maxsize=_JARS)
+def _registrable(hostname: str) -> str | None:
+    is_address = ":" in hostname or hostname.rpartition(".")[2].isdigit()
+    return None if is_address else _suffixes().privatesuffix(hostname)
+
+
 def scope_of(hostname: str) -> str:
-    is_address = ":" in hostname or hostname[-1:].isdigit()
-    return COOKIES + (hostname if is_address else _suffixes().privatesuffix(hostname) or hostname)
+    return COOKIES + (_registrable(hostname) or hostname)
 
 
 class Jars:
@@ -56,64 +56,86 @@ class Jars:
         self._notes.save(note)
 
 
-class Jar(CookieJar):
+class Jar:
     """Saves each change as a note."""
 
     def __init__(self, scope: str, jars: Jars) -> None:
-        super().__init__(_POLICY)
         self.stale = True
-        self.used = False
         self._scope, self._jars = scope, jars
-        self._known: dict[str, Note] = {}
+        self._cookies: dict[CookieKey, Cookie] = {}
+        self._changed: dict[CookieKey, float] = {}  # deleted ones too, lest a refresh revive them
 
-    def set_cookie(self, cookie: Cookie) -> None:
-        super().set_cookie(cookie)
-        self._record(cookie.domain, cookie.path, cookie.name, json.dumps(vars(cookie)))
-        if len(self._known) > _MAX_PER_SITE and len(self) > _MAX_PER_SITE:
-            oldest = min((n for n in self._known.values() if n.value), key=lambda n: n.changed)
-            self.clear(*json.loads(oldest.name))
-        if len(self._known) > 2 * _MAX_PER_SITE:
-            self._known = {name: note for name, note in self._known.items() if note.value}
+    def cookies(self) -> list[Cookie]:
+        now = self._jars.clock()
+        return [cookie for cookie in self._cookies.values() if not cookie.is_expired(now)]
 
-    def clear(
-        self, domain: str | None = None, path: str | None = None, name: str | None = None
-    ) -> None:
-        super().clear(domain, path, name)
-        self._record(domain, path, name, None)
+    def header(self, url: str) -> str | None:
+        if not self._cookies:
+            return None
+        hostname, path, is_safe = urls.hostname(url), urls.path(url), urls.is_trustworthy(url)
+        sent = [
+            c for c in self.cookies() if c.matches(hostname, path) and (is_safe or not c.secure)
+        ]
+        sent.sort(key=lambda cookie: (-len(cookie.path), cookie.created))
+        return "; ".join(f"{c.name}={c.value}" if c.name else c.value for c in sent) or None
 
-    def _record(self, domain: Any, path: Any, name: Any, value: str | None) -> None:
-        note = Note(self._scope, json.dumps([domain, path, name]), value, self._jars.clock())
-        if note.name not in self._known or self._known[note.name].value != value:
-            self._known[note.name] = note
-            self._jars.save(note)
-        self.used = True
+    def receive(self, line: str, url: str) -> None:
+        from crawler.fetch.set_cookie import parse
+
+        cookie = parse(line, url, _registrable(urls.hostname(url)), self._jars.clock())
+        if cookie and (urls.is_trustworthy(url) or not self._shadows_secure(cookie)):
+            self.set(cookie)
+
+    def set(self, cookie: Cookie) -> None:
+        now, old = self._jars.clock(), self._cookies.get(cookie.key)
+        if cookie.is_expired(now):
+            self.delete(cookie.key)
+            return
+        if old and not old.is_expired(now):
+            created = old.created
+        else:
+            created = max([now, *(other.created + _TICK for other in self._cookies.values())])
+        if (cookie := cookie._replace(created=created)) != old:
+            self._cookies[cookie.key] = cookie
+            self._record(cookie.key, cookie.pack())
+            self._trim(now)
+
+    def delete(self, key: CookieKey) -> None:
+        if self._cookies.pop(key, None):
+            self._record(key, None)
 
     async def refresh(self) -> None:
         for note in await self._jars.load(self._scope):
-            known = self._known.get(note.name)
-            if known and known.changed >= note.changed:
+            key = tuple(json.loads(note.name))
+            if key in self._changed and self._changed[key] >= note.changed:
                 continue
-            self._known[note.name] = note
-            self.used = True
+            self._changed[key] = note.changed
             if note.value:
-                fields = json.loads(note.value)
-                super().set_cookie(Cookie(rest=fields.pop("_rest"), **fields))
-            elif known and known.value:
-                super().clear(*json.loads(note.name))
+                self._cookies[key] = Cookie.unpack(note.value)
+            else:
+                self._cookies.pop(key, None)
         self.stale = False
 
+    def _shadows_secure(self, new: Cookie) -> bool:
+        for old in self.cookies():
+            if old.secure and old.name == new.name and old.covers(new.path):
+                wide, narrow = sorted(("." + c.domain.lstrip(".") for c in (old, new)), key=len)
+                if narrow.endswith(wide):
+                    return True
+        return False
 
-class _Reply:
-    """The shape in which `http.cookiejar` wants a response."""
+    def _record(self, key: CookieKey, value: str | None) -> None:
+        self._changed[key] = now = self._jars.clock()
+        self._jars.save(Note(self._scope, json.dumps(key), value, now))
 
-    def __init__(self, lines: list[str]) -> None:
-        self._lines = lines
+    def _trim(self, now: float) -> None:
+        def worth(cookie: Cookie) -> tuple[bool, float]:
+            return not cookie.is_expired(now), self._changed[cookie.key]
 
-    def info(self) -> "_Reply":
-        return self
-
-    def get_all(self, name: str, default: list[str]) -> list[str]:
-        return self._lines if name == "Set-Cookie" else default
+        while len(self._cookies) > _MAX_PER_SITE:
+            self.delete(min(self._cookies.values(), key=worth).key)
+        if len(self._changed) > 2 * _MAX_PER_SITE:
+            self._changed = {key: self._changed[key] for key in self._cookies}
 
 
 class Cookies:
@@ -135,20 +157,14 @@ class Cookies:
         return jar
 
     async def header(self, url: str) -> str | None:
-        if not self._jars.has_cookies:
-            return None
-        jar = await self.jar(url)
-        if not jar.used:
-            return None
-        request = Request(urls.without_userinfo(url))
-        jar.add_cookie_header(request)
-        return request.get_header("Cookie")
+        return (await self.jar(url)).header(url) if self._jars.has_cookies else None
 
     async def absorb(self, page: Page) -> None:
-        if lines := [*_set_cookies(page)]:
+        if lines := [value for name, value in page.headers if name == "set-cookie"]:
             self.received += 1
-            request = Request(urls.without_userinfo(page.url))
-            (await self.jar(page.url)).extract_cookies(_Reply(lines), request)  # type: ignore[arg-type]
+            jar = await self.jar(page.url)
+            for line in lines:
+                jar.receive(line, page.url)
 
     def mark_stale(self, scope: str) -> None:
         if (jar := self._jars.recent.get((self._owner, scope))) is not None:
@@ -174,12 +190,3 @@ class CookieLayer:
         elif is_welcome:
             await cookies.absorb(page)
         return page
-
-
-def _set_cookies(page: Page) -> Iterator[str]:
-    for name, value in page.headers:
-        if name == "set-cookie" and len(value) <= _MAX_COOKIE and not _CONTROL.search(value):
-            if "." not in (host := urls.hostname(page.url)):
-                # `http.cookiejar` would never send back a cookie with `Domain=localhost`.
-                value = re.sub(rf"(?i);\s*domain=\.?{re.escape(host)}\s*(?=;|$)", "", value)
-            yield value.encode("latin-1").decode(errors="replace")

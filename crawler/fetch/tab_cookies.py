@@ -2,22 +2,20 @@
 
 import asyncio
 import contextlib
-from http.cookiejar import Cookie
 from typing import TYPE_CHECKING, Any
 
 from crawler.fetch.cookies import Jar, scope_of
+from crawler.records.cookie import Cookie, CookieKey
 
 if TYPE_CHECKING:
     from playwright import async_api as playwright
-
-_Key = tuple[str, str, str]  # domain, path and name, as Chromium spells them
 
 
 class TabCookies:
     def __init__(self, context: "playwright.BrowserContext", jar: Jar, hostname: str) -> None:
         self._context, self._jar, self._hostname = context, jar, hostname
-        self._lent: dict[_Key, str] = {}  # the jar's, at the last exchange
-        self._held: dict[_Key, str] = {}  # the tab's, which lacks those that Chromium refused
+        self._lent: dict[CookieKey, str] = {}  # the jar's, at the last exchange
+        self._held: dict[CookieKey, str] = {}  # the tab's, which lacks those that Chromium refused
         self._lock = asyncio.Lock()
 
     async def exchange(self) -> None:
@@ -29,18 +27,18 @@ class TabCookies:
     async def _collect(self) -> None:
         found, ours = await self._in_tab(), self._in_jar()
         for key in self._held.keys() - found.keys():
-            if (cookie := ours.get(key)) and cookie.value == self._held[key]:
-                self._jar.clear(cookie.domain, cookie.path, cookie.name)
+            if key in ours and ours[key].value == self._lent.get(key):
+                self._jar.delete(key)
                 self._lent.pop(key, None)
         for key, fields in found.items():
-            if self._held.get(key) != fields["value"] and not (key in ours and _hidden(ours[key])):
-                self._jar.set_cookie(_cookie(fields))
+            if self._held.get(key) != fields["value"] and not (key in ours and ours[key].http_only):
+                self._jar.set(_cookie(fields))
                 self._lent[key] = fields["value"]
         self._held = {key: fields["value"] for key, fields in found.items()}
 
     async def _lend(self) -> None:
-        ours = {key: c for key, c in self._in_jar().items() if not (_hidden(c) or c.is_expired())}
-        lent, self._lent = self._lent, {key: c.value or "" for key, c in ours.items()}
+        ours = {key: c for key, c in self._in_jar().items() if _is_lendable(c)}
+        lent, self._lent = self._lent, {key: c.value for key, c in ours.items()}
         for domain, path, name in lent.keys() - ours.keys():
             await self._context.clear_cookies(domain=domain, path=path, name=name)
             self._held.pop((domain, path, name), None)
@@ -49,12 +47,12 @@ class TabCookies:
             fields: Any = dict(zip(("domain", "path", "name"), key, strict=True))
             with contextlib.suppress(Exception):  # Chromium is stricter about cookies than we are
                 await self._context.add_cookies(
-                    [fields | {"value": value, "secure": ours[key].secure}]
+                    [fields | {"value": _readable(value), "secure": ours[key].secure}]
                 )
         if fresh:
-            self._held |= {key: fresh[key] for key in await self._in_tab() if key in fresh}
+            self._held |= {k: f["value"] for k, f in (await self._in_tab()).items() if k in fresh}
 
-    async def _in_tab(self) -> dict[_Key, Any]:
+    async def _in_tab(self) -> dict[CookieKey, Any]:
         scope = scope_of(self._hostname)
         return {
             (found["domain"], found["path"], found["name"]): found
@@ -62,18 +60,20 @@ class TabCookies:
             if scope_of(found["domain"].lstrip(".")) == scope
         }
 
-    def _in_jar(self) -> dict[_Key, Cookie]:
-        suffix = "" if "." in self._hostname else ".local"
-        return {(c.domain.removesuffix(suffix), c.path, c.name): c for c in self._jar}
+    def _in_jar(self) -> dict[CookieKey, Cookie]:
+        return {cookie.key: cookie for cookie in self._jar.cookies()}
 
 
-def _hidden(cookie: Cookie) -> bool:
-    return "httponly" in map(str.lower, vars(cookie)["_rest"])
+def _readable(text: str) -> str:
+    """Chromium takes only Unicode. The jar keeps the bytes, unless a script changes the value."""
+    return text.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def _is_lendable(cookie: Cookie) -> bool:
+    return not cookie.http_only and all(_readable(part) == part for part in cookie.key)
 
 
 def _cookie(fields: Any) -> Cookie:
-    domain, expires = fields["domain"], max(0, int(fields["expires"])) or None
-    wide, stored = domain.startswith("."), domain if "." in domain else f"{domain}.local"
-    place: Any = (stored, wide, wide, fields["path"], True)
-    life: Any = (fields["secure"], expires, not expires, None, None, {})
-    return Cookie(0, fields["name"], fields["value"], None, False, *place, *life)
+    expires = fields["expires"] if fields["expires"] > 0 else None
+    domain, path, name, value = (fields[part] for part in ("domain", "path", "name", "value"))
+    return Cookie(domain, path, name, value, fields["secure"], expires=expires)

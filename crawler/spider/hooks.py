@@ -64,7 +64,7 @@ class Hooks:
         import httpx
 
         try:
-            fields = httpx.Headers(headers, encoding="utf-8")
+            fields = [(n.encode(), v.encode(errors="surrogateescape")) for n, v in headers.items()]
             request = httpx.Request(method, url, headers=fields, content=body)
         except (httpx.InvalidURL, ValueError) as error:
             raise Fail(f"the request cannot be sent: {error}", cause="bad request") from None
@@ -79,7 +79,7 @@ class Hooks:
         except Exception as error:
             raise Halted(f"prepare_request() failed:\n{explain(error)[1]}") from None
         url = url if request.url == parsed else str(request.url)  # httpx respells URLs
-        headers = {name.decode(): value.decode() for name, value in request.headers.raw}
+        headers = {n.decode(): v.decode(errors="surrogateescape") for n, v in request.headers.raw}
         return request.method, url, headers, request.content
 
     def actions(self, request: Request) -> Callable[[Any], Awaitable[Any]] | None:

@@ -18,6 +18,7 @@ _SWEEP = 0.1  # seconds
 _DRAINED = 2**16  # bytes; an unwanted body this short costs less than a new connection
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _NOT_IN_VALUE = re.compile(r"[\r\n\x00\ud800-\udfff]")
+_NOT_IN_COOKIE = re.compile(r"[\r\n\x00\ud800-\udc7f\udd00-\udfff]")  # the rest stand for bytes
 
 
 def check(request: Outgoing) -> None:
@@ -25,8 +26,14 @@ def check(request: Outgoing) -> None:
     if not _TOKEN.fullmatch(request.method):
         raise NetworkError(Fault.UNSENDABLE, f"{request.method!r} is not an HTTP method")
     for name, value in request.headers.items():
-        if not _TOKEN.fullmatch(name) or _NOT_IN_VALUE.search(value):
+        forbidden = _NOT_IN_COOKIE if name.lower() == "cookie" else _NOT_IN_VALUE
+        if not _TOKEN.fullmatch(name) or forbidden.search(value):
             raise NetworkError(Fault.UNSENDABLE, f"a forbidden character in the header {name!r}")
+
+
+def header_bytes(text: str) -> bytes:
+    """UTF-8, except that a cookie goes back as the bytes that came."""
+    return text.encode(errors="surrogateescape")
 
 
 class _Unwanted(Exception):

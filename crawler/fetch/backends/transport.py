@@ -7,7 +7,7 @@ from typing import cast
 import httpx
 
 from crawler.fetch.backends.base import Fault, NetworkError, Outgoing
-from crawler.fetch.backends.transfer import Transfer, Transfers, check
+from crawler.fetch.backends.transfer import Transfer, Transfers, check, header_bytes
 from crawler.records.page import Page
 from crawler.settings import Settings
 
@@ -72,7 +72,7 @@ class TransportBackend:
         built = httpx.Request(
             request.method,
             request.url,
-            headers=httpx.Headers(request.headers, encoding="utf-8"),
+            headers=[(name.encode(), header_bytes(text)) for name, text in request.headers.items()],
             content=request.body,
             extensions={"timeout": self._timeout.as_dict()},
         )

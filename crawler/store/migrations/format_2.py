@@ -4,15 +4,18 @@ Format 1 counted refreshes from 0, and kept only the latest one's difference. Th
 run before it become accepted runs. Of a page's links, it knew those that the page found first.
 """
 
+import json
 from collections import defaultdict
 
 import sqlalchemy as sa
 
 from crawler import urls
+from crawler.records.cookie import Cookie
+from crawler.records.rounds import COOKIES
 from crawler.records.work import digest, number
 from crawler.scope import IgnoredParams
 from crawler.settings import TRACKING_PARAMS, as_list
-from crawler.store.schema import items, jobs, links, queues, responses, runs, work
+from crawler.store.schema import items, jobs, links, notes, queues, responses, runs, work
 from crawler.store.transaction import Transaction
 
 _DONE, _FAILED, _REVISIT = 5, 6, 2
@@ -48,6 +51,7 @@ def rewrite(tx: Transaction) -> None:
     _drop_tracking(tx)
     _join_www(tx)
     _add_links(tx)
+    _convert_cookies(tx)
 
 
 def _add_runs(tx: Transaction, job: int, run: int) -> None:
@@ -121,3 +125,30 @@ def _add_links(tx: Transaction) -> None:
         parts = [{"job": j, "work": w, "digests": b"".join(d)} for (j, w), d in found.items()]
         if parts:
             tx.execute(sa.insert(links).values(added=1), parts)
+
+
+def _convert_cookies(tx: Transaction) -> None:
+    sites = sa.select(notes.c.job, notes.c.scope_digest).where(notes.c.scope.startswith(COOKIES))
+    for job, scope in tx.execute(sites.distinct()).all():
+        theirs = (notes.c.job == job, notes.c.scope_digest == scope)
+        query = sa.select(notes).where(*theirs, notes.c.value.is_not(None))
+        rows = {}
+        for old in tx.execute(query.order_by(notes.c.changed)).all():
+            cookie = _cookie(old.value, old.scope.removeprefix(COOKIES), old.changed)
+            name = json.dumps(cookie.key)
+            new = {"name": name, "name_digest": digest(name), "value": cookie.pack()}
+            rows[name] = old._asdict() | new
+        tx.execute(sa.delete(notes).where(*theirs))
+        if rows:
+            tx.execute(sa.insert(notes), [*rows.values()])
+
+
+def _cookie(stored: str, site: str, created: float) -> Cookie:
+    """Format 1 held the fields of `http.cookiejar`, which adds `.local` to a host with no dot."""
+    old = json.loads(stored)
+    is_one_host = "." not in site or site.replace(".", "").isdigit()
+    domain = site if is_one_host else old["domain"]
+    name, value = ("", old["name"]) if old["value"] is None else (old["name"], old["value"])
+    http_only = "httponly" in map(str.lower, old["_rest"])
+    flags = bool(old["secure"]), http_only
+    return Cookie(domain, old["path"], name, value, *flags, old["expires"], created)
