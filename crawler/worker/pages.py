@@ -1,9 +1,6 @@
 """Doing one page: get its response, by whichever road, and run its callback."""
 
-import asyncio
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 
 from crawler import urls
 from crawler.errors import (
@@ -23,20 +20,15 @@ from crawler.fetch.base import Fetch, Purpose
 from crawler.fetch.blame import setback_of
 from crawler.fetch.chain import Chain
 from crawler.fetch.context import Context
-from crawler.fetch.downloads import FileDownload
 from crawler.hosts.scheduler import Slot
-from crawler.records.page import Page, StoredPage
+from crawler.records.page import Page
 from crawler.records.work import (
     DOWNLOAD,
-    IN_SESSION,
-    NOT_THERE,
-    SITEMAP,
     Claim,
     Entry,
     Mode,
     Outcome,
     State,
-    digest,
 )
 from crawler.secrets import harmless
 from crawler.spider.hooks import current_session
@@ -46,8 +38,10 @@ from crawler.store.frontier import Frontier
 from crawler.text import presentable
 from crawler.worker.callbacks import ERRBACK_FAILED, Callbacks
 from crawler.worker.encoding import Encoder, decode_request
+from crawler.worker.files import Files
 from crawler.worker.outcomes import Outcomes
 from crawler.worker.plan import Plan
+from crawler.worker.responses import Responses, confirms, head_of
 from crawler.worker.yields import Seen
 
 
@@ -64,9 +58,10 @@ class Pages:
     ) -> None:
         self._settings, self._hooks, self._job = context.settings, context.hooks, context.hooks.job
         self._encoder, self._outcomes, self._offline = encoder, outcomes, plan.reparse
-        self._chain, self._bans, self._frontier = chain.send, chain.bans, frontier
-        self._budget, self._loading = context.budget, asyncio.Lock()
+        self._bans, self._frontier = chain.bans, frontier
+        self._responses = Responses(context, outcomes, chain.send, frontier)
         self._callbacks = Callbacks(context, encoder, outcomes, seen)
+        self._files = Files(context, outcomes, self._responses, self._callbacks)
 
     async def do(self, claim: Claim, slot: Slot) -> Outcome:
         """The outcome must join the outbox before anything else runs, since `Seen` counts on it."""
@@ -96,7 +91,7 @@ class Pages:
 
     async def _attempt(self, claim: Claim, started: float, fetch: Fetch) -> Outcome:
         try:
-            do = self._download if claim.step == DOWNLOAD else self._visit
+            do = self._files.download if claim.step == DOWNLOAD else self._visit
             return await do(claim, started, fetch)
         except CrawlerError:
             raise
@@ -112,72 +107,23 @@ class Pages:
     async def _visit(self, claim: Claim, started: float, fetch: Fetch) -> Outcome:
         request, stored = fetch.request, claim.stored
         if claim.mode == Mode.REPLAY:
-            page = await self._whole(claim)
+            page = await self._responses.stored(claim)
             page.history = stored.history if stored else ()
-            if ending := await self._unparsed(claim, started, request, page):
+            if ending := await self._responses.ending(claim, started, request, page):
                 return ending
             is_own = stored and stored.work == claim.id
             final_url = request.url if page.rendered and is_own else page.url
             return await self._parse(claim, started, request, page, final_url, from_store=True)
         # What a script builds may change while its document does not.
         if stored and claim.mode == Mode.REVISIT and request.method == "GET" and not request.render:
-            fetch.previous = _head(stored)
-        page = await self._send(fetch)
-        if from_store := _confirms(page, fetch.previous):
-            page = replace(await self._whole(claim), history=page.history)
-        elif ending := await self._unparsed(claim, started, request, page):
+            fetch.previous = head_of(stored)
+        page = await self._responses.fetch(fetch)
+        if from_store := confirms(page, fetch.previous):
+            page = replace(await self._responses.stored(claim), history=page.history)
+        elif ending := await self._responses.ending(claim, started, request, page):
             return ending
         final_url = fetch.final_url or request.url
         return await self._parse(claim, started, request, page, final_url, from_store=from_store)
-
-    async def _whole(self, claim: Claim) -> Page:
-        """Its stored response."""
-        if not (stored := claim.stored):
-            raise Postponed(Wait.NOT_STORED)
-        async with self._loading:
-            await self._budget.room_for_body(claim.id)
-            page = (
-                Page.unpack(stored)
-                if stored.body
-                else await self._frontier.stored_page(stored.work)
-            )
-        if not page:
-            raise Postponed(Wait.NOT_STORED)
-        self._budget.hold_body(claim.id, len(page.content))
-        return page
-
-    async def _send(self, fetch: Fetch) -> Page:
-        try:
-            return await self._chain(fetch)
-        except (Retry, Postponed) as setback:
-            if setback.page:
-                await self._check(setback.page, fetch.request)
-            raise
-
-    async def _check(self, page: Page, request: Request) -> None:
-        """For a response that has no callback to come."""
-        try:
-            await self._hooks.check(self._hooks.respond(page, request))
-        except Setback as setback:
-            setback.page, setback.status = page, setback.status or page.status
-            raise
-
-    async def _unparsed(
-        self, claim: Claim, started: float, request: Request, page: Page
-    ) -> Outcome | None:
-        """The outcome of a response that reaches no callback."""
-        status, is_ours = page.status, claim.step in (SITEMAP, DOWNLOAD)
-        if 200 <= status < 300 or (self._hooks.rules.accepts(status) and not is_ours):
-            return None
-        await self._check(page, request)
-        error: Setback = Fail(cause=f"HTTP {status}", status=status)
-        if status in NOT_THERE and claim.mode == Mode.REVISIT and not request.errback:
-            error = Skip(f"gone (HTTP {status})", page.url)
-        error.page = page
-        outcome = self._outcomes.setback(claim, started, error, status=status)
-        if status in NOT_THERE:
-            outcome.items = []
-        return outcome
 
     async def _parse(
         self,
@@ -236,55 +182,3 @@ class Pages:
             request.headers = harmless(request.headers)
         local = claim.local or urls.is_local(claim.url or "")
         return self._encoder.request(request, claim.depth, local, via=claim.url)
-
-    async def _download(self, claim: Claim, started: float, fetch: Fetch) -> Outcome:
-        request = fetch.request
-        owner = IN_SESSION + request.session if request.session else ""
-        tag = digest(f"{self._outcomes.job} {request.url}{owner}").hex()[:16]
-        folder, name = Path(self._settings.download_dir), vars(request)["name"]
-        fetch.sink = file = FileDownload(folder, tag, name, self._settings.max_body)
-        saved = claim.stored and _head(claim.stored)
-        saved = saved if saved and file.path(saved).exists() else None
-        if claim.mode != Mode.REPLAY:
-            fetch.previous = saved if claim.mode == Mode.REVISIT else None
-            page = await self._transfer(fetch, file)
-        elif saved:
-            page = saved
-        else:
-            raise Postponed(Wait.NOT_STORED)
-        if saved and (page is saved or _confirms(page, saved)):
-            page = saved
-        elif ending := await self._unparsed(claim, started, request, page):
-            return ending
-        else:
-            await self._check(page, request)
-            await file.publish(page)
-        record = {**request.meta, "url": urls.without_userinfo(request.url)}
-        record |= await file.describe(page)
-        yields = self._callbacks.yields(claim, page.url)
-        await self._hooks.thread.call(partial(yields.add, record))
-        outcome = self._outcomes.success(claim, started, page.status)
-        outcome.items, outcome.page, outcome.fetched = yields.items, page, claim.mode != Mode.REPLAY
-        return outcome
-
-    async def _transfer(self, fetch: Fetch, file: FileDownload) -> Page:
-        fetch.request.headers |= file.headers()
-        try:
-            page = await self._send(fetch)
-        except Retry as setback:
-            # A long file over a poor line may break more often than `max_attempts` allows.
-            raise Postponed(Wait.PARTIAL) if file.grew else setback from None
-        if page.status == 416:
-            file.discard()
-            raise Retry(cause="wrong range", status=page.status)
-        return page
-
-
-def _head(stored: StoredPage) -> Page | None:
-    """The response without its body, if a 304 could stand for it."""
-    page = Page.unpack(stored._replace(body=b""))
-    return page if page.status in (200, 206) and not page.rendered else None
-
-
-def _confirms(page: Page, previous: Page | None) -> bool:
-    return page.status == 304 and previous is not None and previous.url == page.url

@@ -1,0 +1,92 @@
+"""Getting a claim's response, from the site or from the store."""
+
+import asyncio
+
+from crawler.errors import (
+    Fail,
+    Postponed,
+    Retry,
+    Setback,
+    Skip,
+    Wait,
+)
+from crawler.fetch.base import Fetch, Send
+from crawler.fetch.context import Context
+from crawler.records.page import Page, StoredPage
+from crawler.records.work import (
+    DOWNLOAD,
+    NOT_THERE,
+    SITEMAP,
+    Claim,
+    Mode,
+    Outcome,
+)
+from crawler.spider.request import Request
+from crawler.store.frontier import Frontier
+from crawler.worker.outcomes import Outcomes
+
+
+class Responses:
+    def __init__(
+        self, context: Context, outcomes: Outcomes, send: Send, frontier: Frontier
+    ) -> None:
+        self._hooks, self._budget, self._outcomes = context.hooks, context.budget, outcomes
+        self._chain, self._frontier, self._loading = send, frontier, asyncio.Lock()
+
+    async def stored(self, claim: Claim) -> Page:
+        if not (stored := claim.stored):
+            raise Postponed(Wait.NOT_STORED)
+        async with self._loading:
+            await self._budget.room_for_body(claim.id)
+            page = (
+                Page.unpack(stored)
+                if stored.body
+                else await self._frontier.stored_page(stored.work)
+            )
+        if not page:
+            raise Postponed(Wait.NOT_STORED)
+        self._budget.hold_body(claim.id, len(page.content))
+        return page
+
+    async def fetch(self, fetch: Fetch) -> Page:
+        try:
+            return await self._chain(fetch)
+        except (Retry, Postponed) as setback:
+            if setback.page:
+                await self.check(setback.page, fetch.request)
+            raise
+
+    async def check(self, page: Page, request: Request) -> None:
+        """For a response that has no callback to come."""
+        try:
+            await self._hooks.check(self._hooks.respond(page, request))
+        except Setback as setback:
+            setback.page, setback.status = page, setback.status or page.status
+            raise
+
+    async def ending(
+        self, claim: Claim, started: float, request: Request, page: Page
+    ) -> Outcome | None:
+        """The outcome of a response that reaches no callback."""
+        status, is_ours = page.status, claim.step in (SITEMAP, DOWNLOAD)
+        if 200 <= status < 300 or (self._hooks.rules.accepts(status) and not is_ours):
+            return None
+        await self.check(page, request)
+        error: Setback = Fail(cause=f"HTTP {status}", status=status)
+        if status in NOT_THERE and claim.mode == Mode.REVISIT and not request.errback:
+            error = Skip(f"gone (HTTP {status})", page.url)
+        error.page = page
+        outcome = self._outcomes.setback(claim, started, error, status=status)
+        if status in NOT_THERE:
+            outcome.items = []
+        return outcome
+
+
+def head_of(stored: StoredPage) -> Page | None:
+    """The response without its body, if a 304 could stand for it."""
+    page = Page.unpack(stored._replace(body=b""))
+    return page if page.status in (200, 206) and not page.rendered else None
+
+
+def confirms(page: Page, previous: Page | None) -> bool:
+    return page.status == 304 and previous is not None and previous.url == page.url
