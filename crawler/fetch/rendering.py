@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING
 
 from crawler import urls
 from crawler.errors import Retry, Skip
-from crawler.fetch import bodies, snapshots
+from crawler.fetch import bodies
 from crawler.fetch.base import Fetch, Purpose, Send
-from crawler.fetch.browser import Browser, NoBrowser
+from crawler.fetch.browser import snapshots
+from crawler.fetch.browser.chromium import Browser, NoBrowser
+from crawler.fetch.browser.cookies import TabCookies
+from crawler.fetch.browser.traffic import Traffic
 from crawler.fetch.context import Context
 from crawler.fetch.cookies import scope_of
-from crawler.fetch.tab_cookies import TabCookies
-from crawler.fetch.traffic import Traffic
 from crawler.hosts.scheduler import Slot
 from crawler.records.page import Page
 from crawler.records.work import digest

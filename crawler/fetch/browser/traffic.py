@@ -17,10 +17,10 @@ from crawler.extract import charsets
 from crawler.extract.document import Document
 from crawler.fetch import bodies
 from crawler.fetch.base import Fetch, Send
+from crawler.fetch.browser.cookies import TabCookies
 from crawler.fetch.context import Context
 from crawler.fetch.cookies import scope_of
 from crawler.fetch.pacing import retry_after
-from crawler.fetch.tab_cookies import TabCookies
 from crawler.records.page import Captured, Page
 from crawler.spider.request import Request
 

@@ -1,0 +1,1 @@
+"""Chromium, with the crawl's own client as its only network."""
