@@ -12,9 +12,10 @@ from typing import Any
 
 from crawler import arguments, patterns
 from crawler import export as exports
+from crawler.amounts import count, size
 from crawler.cli import display, logs, scaffold
 from crawler.cli.progress import Progress
-from crawler.cli.wording import Commands, count, size
+from crawler.cli.wording import Commands
 from crawler.errors import Halted, UsageError
 from crawler.records.work import State
 from crawler.spider import loader, parameters

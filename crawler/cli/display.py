@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from crawler import jsontext
-from crawler.cli.wording import Commands, count, duration, size
+from crawler.amounts import count, duration, size
+from crawler.cli.wording import Commands
 from crawler.records.summary import Summary
 from crawler.store.reach import CONFLICTS
 from crawler.text import presentable

@@ -6,8 +6,8 @@ import time
 from collections import deque
 from typing import Any, Self
 
+from crawler.amounts import count, duration
 from crawler.cli import logs
-from crawler.cli.wording import count, duration
 from crawler.records.summary import Totals
 from crawler.settings import Settings
 from crawler.store.store import Store

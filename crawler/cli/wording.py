@@ -1,4 +1,4 @@
-"""Phrases that the reports share."""
+"""The commands that reports suggest."""
 
 import json
 import re
@@ -12,21 +12,6 @@ from crawler.store.rows import JobRow
 _PAIR = re.compile(r"(?:-[as])?([\w.-]+)=")
 # Unlike a web address's, the user of a database or broker is no token.
 _BARE_USER = re.compile(r"(?:--\w+=)?(?:postgres|mysql|mariadb|amqp)[\w+]*://[^:/@]*@(?!.*@)")
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.1f} s"
-    hours, minutes = divmod(int(seconds // 60), 60)
-    return f"{hours} h {minutes} min" if hours else f"{minutes} min {int(seconds % 60)} s"
-
-
-def size(number: float) -> str:
-    return f"{number / 1e9:,.1f} GB" if number >= 1e9 else f"{number / 1e6:.1f} MB"
 
 
 class Commands:

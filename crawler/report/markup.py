@@ -42,10 +42,6 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[Content]], kind: str = "
     return tag("div", whole, class_="scroll")
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def percent(part: int, whole: int) -> str:
     """Only all is 100%, and only none is 0%."""
     if not whole:

@@ -3,9 +3,10 @@
 from datetime import datetime
 from itertools import accumulate, pairwise
 
+from crawler.amounts import count, duration
 from crawler.records.work import LATENCY_BUCKETS
 from crawler.report.charts import Column, bar, columns
-from crawler.report.markup import Content, Html, count, join, minute, note, percent, table, tag
+from crawler.report.markup import Content, Html, join, minute, note, percent, table, tag
 from crawler.report.verdict import Command, advice
 from crawler.store.overview import Example, Fill, Overview
 from crawler.store.reports import Record
@@ -70,8 +71,7 @@ def timing(run: Record) -> str:
     if not run["ended"]:
         return started
     took = datetime.fromisoformat(run["ended"]) - datetime.fromisoformat(run["started"])
-    minutes, seconds = divmod(took.total_seconds(), 60)
-    return f"{started}, took " + (f"{minutes:,.0f} min" if minutes else f"{seconds:.1f} s")
+    return f"{started}, took {duration(took.total_seconds())}"
 
 
 def _fields(accepted: Fill, held: Fill | None) -> Html | None:
