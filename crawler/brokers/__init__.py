@@ -1,6 +1,6 @@
 """RabbitMQ and SQS behind one small interface."""
 
-from crawler.brokers.base import Broker, BrokerDown, Delivery, Letter
+from crawler.brokers.base import Broker, BrokerDown, BrokerRefused, Delivery, Letter
 from crawler.errors import UsageError, import_extra
 from crawler.secrets import redact_address
 from crawler.settings import Settings
@@ -24,7 +24,7 @@ async def connect(url: str, job: str, settings: Settings) -> Broker:
         raise UsageError(f"unknown broker {redact_address(url)}: use amqp://, amqps:// or sqs://")
     try:
         await broker.open()
-    except BrokerDown as error:
+    except (BrokerDown, BrokerRefused) as error:
         await broker.close()
         raise UsageError(f"cannot use the broker {redact_address(url)}: {error}") from None
     return broker

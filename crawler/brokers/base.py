@@ -3,9 +3,15 @@
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, Protocol
 
+from crawler.errors import Halted
+
 
 class BrokerDown(Exception):
     """The broker is out of reach. The next call connects again."""
+
+
+class BrokerRefused(Halted):
+    """The broker answered, and said no. Waiting would not change that."""
 
 
 class Letter(NamedTuple):

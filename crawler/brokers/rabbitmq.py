@@ -12,10 +12,21 @@ from functools import partial
 from typing import Any
 
 import aio_pika
-from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractIncomingMessage
-from aiormq.exceptions import AMQPError, ChannelInvalidStateError
+from aio_pika.abc import AbstractChannel, AbstractConnection
+from aiormq.abc import DeliveredMessage
+from aiormq.exceptions import (
+    AMQPError,
+    ChannelAccessRefused,
+    ChannelInvalidStateError,
+    ChannelNotFoundEntity,
+    ChannelPreconditionFailed,
+    ProbableAuthenticationError,
+)
+from pamqp.commands import Queue
 
-from crawler.brokers.base import BrokerDown, Delivery, Letter, attempt_of
+from crawler.brokers import decoding
+from crawler.brokers.base import BrokerDown, BrokerRefused, Delivery, Letter, attempt_of
+from crawler.errors import UsageError
 from crawler.secrets import redact
 
 _TIMEOUT = 10
@@ -25,16 +36,24 @@ _MAX_DELAY = 4096
 # They log every lost connection with a traceback. We report it in a line.
 for _library in ("aio_pika", "aiormq"):
     logging.getLogger(_library).setLevel(logging.CRITICAL)
+decoding.be_lenient()
 
 
 class RabbitMQ:
     def __init__(self, url: str, job: str, prefetch: int) -> None:
         self._url, self._name, self._prefetch = url, f"crawler.{job}", min(prefetch, 65535)
+        try:
+            Queue.Declare(queue=f"{self._name}.delay.{_MAX_DELAY}")
+        except ValueError:
+            raise UsageError(
+                f"{job!r} cannot name a RabbitMQ queue: give --job a name of ASCII letters, "
+                "digits and -_."
+            ) from None
         self._connection: AbstractConnection | None = None
         self._channel: AbstractChannel | None = None
         self._connecting = asyncio.Lock()
         self._declared: set[str] = set()
-        self._inbox: asyncio.Queue[AbstractIncomingMessage] = asyncio.Queue()
+        self._inbox: asyncio.Queue[DeliveredMessage] = asyncio.Queue()
 
     @contextlib.asynccontextmanager
     async def _using(self) -> AsyncIterator[AbstractChannel]:
@@ -47,6 +66,8 @@ class RabbitMQ:
             assert channel
             async with asyncio.timeout(6 * _TIMEOUT):
                 yield channel
+        except (ChannelAccessRefused, ProbableAuthenticationError) as error:
+            raise _refusal(error) from None
         except (
             AMQPError,
             ChannelInvalidStateError,
@@ -68,15 +89,18 @@ class RabbitMQ:
         while not self._inbox.empty():  # the broker has taken these back
             self._inbox.get_nowait()
         self._connection = await aio_pika.connect(self._url)
+        for name in (self._name, f"{self._name}.dead"):
+            await _find_or_create(self._connection, name)
         # Without `on_return_raises`, a message that reaches no queue is still confirmed.
         channel = await self._connection.channel(publisher_confirms=True, on_return_raises=True)
         await channel.set_qos(prefetch_count=self._prefetch)
-        await channel.declare_queue(f"{self._name}.dead", durable=True)
-        await (await channel.declare_queue(self._name, durable=True)).consume(self._inbox.put)
+        # Below aio-pika, which drops a message whose properties it finds out of range.
+        await (await channel.get_underlay_channel()).basic_consume(self._name, self._inbox.put)
         self._channel = channel
 
     async def open(self) -> None:
-        await self.backlog()
+        async with self._using() as channel:  # it reaches no queue, but shows that we may publish
+            await channel.default_exchange.publish(aio_pika.Message(b""), "", mandatory=False)
 
     async def close(self) -> None:
         connection, self._connection, self._channel = self._connection, None, None
@@ -104,7 +128,10 @@ class RabbitMQ:
         if name not in self._declared:
             route = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": self._name}
             arguments: dict[str, Any] = {"x-message-ttl": seconds * 1000, **route}
-            await channel.declare_queue(name, durable=True, arguments=arguments)
+            try:
+                await channel.declare_queue(name, durable=True, arguments=arguments)
+            except ChannelPreconditionFailed as error:  # it exists, and is no such delay
+                raise _refusal(error) from None
             self._declared.add(name)
         return name
 
@@ -120,19 +147,33 @@ class RabbitMQ:
                     messages.append(await self._inbox.get())
         while len(messages) < most and not self._inbox.empty():
             messages.append(self._inbox.get_nowait())
-        return [
-            Delivery(
-                m.body, attempt_of(m.headers.get("attempt")), bool(m.redelivered), partial(_ack, m)
-            )
-            for m in messages
-        ]
+        return [*map(_delivery, messages)]
 
     async def backlog(self) -> int:
         async with self._using() as channel:
-            found = (await channel.declare_queue(self._name, durable=True)).declaration_result
+            found = (await channel.declare_queue(self._name, passive=True)).declaration_result
         if not found.consumer_count:  # the queue was deleted under us
             self._channel = None
         return found.message_count or 0
+
+
+def _refusal(error: AMQPError) -> BrokerRefused:
+    return BrokerRefused(f"RabbitMQ refused: {redact(str(error))}")
+
+
+async def _find_or_create(connection: AbstractConnection, name: str) -> None:
+    """A queue that exists is used as it is, whatever its type and arguments."""
+    try:
+        async with connection.channel() as channel:
+            await channel.declare_queue(name, passive=True)
+    except ChannelNotFoundEntity:  # which closes the channel
+        async with connection.channel() as channel:
+            await channel.declare_queue(name, durable=True)
+
+
+def _delivery(message: DeliveredMessage) -> Delivery:
+    attempt = attempt_of((message.header.properties.headers or {}).get("attempt"))
+    return Delivery(message.body, attempt, bool(message.redelivered), partial(_ack, message))
 
 
 async def _send(channel: AbstractChannel, queue: str, body: bytes, headers: dict[str, Any]) -> None:
@@ -145,8 +186,9 @@ async def _send(channel: AbstractChannel, queue: str, body: bytes, headers: dict
     await channel.default_exchange.publish(message, queue, mandatory=True)
 
 
-async def _ack(message: AbstractIncomingMessage) -> None:
+async def _ack(message: DeliveredMessage) -> None:
+    assert message.delivery_tag
     try:
-        await message.ack()
+        await message.channel.basic_ack(message.delivery_tag)
     except (AMQPError, OSError, RuntimeError) as error:
         raise BrokerDown(str(error)) from None

@@ -5,6 +5,7 @@ Credentials, region and endpoint come from boto3's usual sources.
 
 import asyncio
 import contextlib
+import hashlib
 import math
 import re
 from functools import partial
@@ -14,7 +15,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from crawler.brokers.base import BrokerDown, Delivery, Letter, attempt_of
+from crawler.brokers.base import BrokerDown, BrokerRefused, Delivery, Letter, attempt_of
 from crawler.errors import UsageError
 from crawler.threads import Threads
 
@@ -24,14 +25,35 @@ _BATCH = 10
 _BATCH_BYTES = 250_000
 _LONG_POLL = 10
 _CALLS = 16
+_MAX_NAME = 75  # of 80, with room for "-dead"
+_PASSING = re.compile("Throttl|OverLimit|Expired|Timeout")
+_ON_RECEIPTS = ("DeleteMessage", "ChangeMessageVisibility")
+
+
+def _queue_name(job: str) -> str:
+    """A name that SQS cannot take gets a digest, to keep it apart from those that look alike."""
+    name = f"crawler-{job}"
+    valid = re.sub(r"[^\w-]", "-", name, flags=re.A)[:_MAX_NAME]
+    if valid == name:
+        return name
+    return f"{valid[: _MAX_NAME - 13]}-{hashlib.sha256(job.encode()).hexdigest()[:12]}"
+
+
+def _trouble(operation: str, queue: str, status: int, code: str, message: str) -> Exception:
+    """A refusal or an outage, which names the action as a policy does."""
+    action = operation.removesuffix("_batch").title().replace("_", "")
+    what = f"sqs:{action} on {queue.rpartition('/')[2]}: {code} ({message})"
+    is_denied = status == 403 or "AccessDenied" in code
+    is_wrong = 400 <= status < 500 and action not in _ON_RECEIPTS  # a receipt may have run out
+    if (is_denied or is_wrong) and status != 429 and not _PASSING.search(code):
+        return BrokerRefused(f"SQS refused {what}")
+    return BrokerDown(what)
 
 
 class SQS:
     def __init__(self, url: str, job: str, lease: float) -> None:
-        self._name = url.removeprefix("sqs://") or re.sub(
-            r"[^\w-]", "-", f"crawler-{job}", flags=re.A
-        )
-        if not re.fullmatch(r"[\w-]{1,75}", self._name, re.A):
+        self._name = url.removeprefix("sqs://") or _queue_name(job)
+        if not re.fullmatch(rf"[\w-]{{1,{_MAX_NAME}}}", self._name, re.A):
             raise UsageError(
                 "write the broker as sqs://QUEUE-NAME, a standard queue; set the region and any "
                 "endpoint with AWS_DEFAULT_REGION and AWS_ENDPOINT_URL"
@@ -52,18 +74,30 @@ class SQS:
 
         try:
             return await self._threads.submit(call)
-        except (BotoCoreError, ClientError) as error:
+        except ClientError as error:
+            queue = arguments.get("QueueUrl") or arguments["QueueName"]
+            status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+            code, message = (error.response["Error"].get(key) or "" for key in ("Code", "Message"))
+            raise _trouble(operation, queue, status, code, message) from error
+        except BotoCoreError as error:
             raise BrokerDown(str(error)) from error
 
     async def open(self) -> None:
         self._queue = await self._find_or_create(self._name)
         self._dead = await self._find_or_create(f"{self._name}-dead")
+        await self.backlog()
+        # A denial should come before any work is done. Given the right, these fail on the receipt.
+        with contextlib.suppress(BrokerDown):
+            await self._delete("none")
+        with contextlib.suppress(BrokerDown):
+            entry = {"ReceiptHandle": "none", "VisibilityTimeout": 0}
+            await self._batch("change_message_visibility_batch", [entry])
         self._extending = asyncio.create_task(self._extend())
 
     async def _find_or_create(self, name: str) -> str:
         try:
             found = await self._call("get_queue_url", QueueName=name)
-        except BrokerDown as error:
+        except BrokerRefused as error:
             if type(error.__cause__).__name__ != "QueueDoesNotExist":
                 raise
             fortnight = {"MessageRetentionPeriod": "1209600"}
@@ -73,7 +107,7 @@ class SQS:
     async def close(self) -> None:
         if self._extending:
             self._extending.cancel()
-        with contextlib.suppress(TimeoutError):
+        with contextlib.suppress(TimeoutError, BrokerRefused):
             await asyncio.wait_for(self._set_visibility(0), 2)
 
     async def _extend(self) -> None:
@@ -94,7 +128,9 @@ class SQS:
         numbered = [{"Id": str(index), **entry} for index, entry in enumerate(entries)]
         reply = await self._call(operation, QueueUrl=self._queue, Entries=numbered)
         if failed := reply.get("Failed"):  # under HTTP 200
-            raise BrokerDown(failed[0].get("Message") or failed[0]["Code"])
+            first = failed[0]
+            status = 400 if first["SenderFault"] else 500
+            raise _trouble(operation, self._queue, status, first["Code"], first.get("Message", ""))
 
     async def publish(self, letters: list[Letter]) -> None:
         batch: list[dict[str, Any]] = []
@@ -121,10 +157,11 @@ class SQS:
                 "StringValue": reason.encode("ascii", "replace").decode(),
             }
         }
-        text = body[:_BATCH_BYTES].decode(errors="ignore")
-        await self._call(
-            "send_message", QueueUrl=self._dead, MessageBody=text, MessageAttributes=why
-        )
+        send = partial(self._call, "send_message", QueueUrl=self._dead, MessageBody=body.decode())
+        try:
+            await send(MessageAttributes=why)
+        except BrokerRefused:  # the reason counts toward the size, and the body may leave no room
+            await send()
 
     async def receive(self, most: int) -> list[Delivery]:
         reply = await self._call(
@@ -151,6 +188,8 @@ class SQS:
         await self._call("delete_message", QueueUrl=self._queue, ReceiptHandle=receipt)
 
     async def backlog(self) -> int:
+        if self._extending and self._extending.done():
+            self._extending.result()  # raises the refusal that ended it
         name = "ApproximateNumberOfMessages"
         reply = await self._call(
             "get_queue_attributes", QueueUrl=self._queue, AttributeNames=[name]

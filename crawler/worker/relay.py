@@ -66,11 +66,11 @@ class Relay:
         return task
 
     async def _persist(self, action: Callable[[], Awaitable[T]]) -> T:
-        """Wait out a restart of the broker."""
+        """Wait out a restart of the broker. A refusal ends the run at once."""
 
         def warn(state: tenacity.RetryCallState) -> None:
             if state.attempt_number == 1 and state.outcome:
-                log.info("waiting for the broker: %s", state.outcome.exception())
+                log.warning("waiting for the broker: %s", state.outcome.exception())
 
         async def attempt() -> T:
             return await action()
