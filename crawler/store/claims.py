@@ -52,7 +52,8 @@ class _Claimed(NamedTuple):
 _DUE = (
     rows.select(QueueRow, queues)
     .where(queues.c.job == sa.bindparam("job"), queues.c.due <= sa.bindparam("by"))
-    .where(queues.c.id.not_in(sa.bindparam("held", expanding=True)))
+    # As literals, since one page can link to more hosts than a statement can have parameters.
+    .where(queues.c.id.not_in(sa.bindparam("held", expanding=True, literal_execute=True)))
     .order_by(queues.c.due)
     .limit(sa.bindparam("most"))
     .with_for_update(skip_locked=True)

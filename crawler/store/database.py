@@ -27,6 +27,7 @@ _LOCK_WARNING = 4
 _LEAST_LOCK_PATIENCE = 8
 _UPGRADE_PATIENCE = 3600
 _LOCKED = "another program holds its write lock"
+_NO_WAL = "SQLite cannot keep a write-ahead log (WAL) there; give --db a path on a local disk"
 
 
 class Raced(Exception):
@@ -126,16 +127,30 @@ class Database:
         return found
 
     def create(self) -> None:
-        if self.exists():
-            return
+        exists = self.exists()
         if self.path:
             dialects.create_private_file(self.path)
-            self._retry(self._enable_wal)
-        self.write(migrations.create)
+            self._retry(self._enable_wal)  # a restored copy may have lost it
+        if not exists:
+            self._check_encoding()
+            self.write(migrations.create)
 
     def _enable_wal(self) -> None:
+        """Without it, any reader would hold up the crawl."""
         with self.engine.connect() as connection:
-            connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+            if connection.exec_driver_sql("PRAGMA journal_mode=WAL").scalar() != "wal":
+                raise UsageError(f"cannot use {self.name}: {_NO_WAL}")
+
+    def _check_encoding(self) -> None:
+        """Only PostgreSQL has one for the whole database. SQL_ASCII keeps any bytes."""
+        if self.engine.name != "postgresql":
+            return
+        encoding = self.read(lambda tx: tx.value("SHOW server_encoding"))
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            raise UsageError(
+                f"{self.name} has the encoding {encoding}, which cannot hold all text: "
+                "use a database created with ENCODING 'UTF8'"
+            )
 
     def compact(self) -> None:
         """Give the space of deleted rows back to the file system."""
@@ -179,6 +194,8 @@ class Database:
     def snapshot(self) -> Iterator[Transaction]:
         """For a long read, which cannot be tried again."""
         with self._reporting(), self._snapshot() as tx:
+            if not self.path:
+                tx.sql(dialects.UNHURRIED[tx.dialect])
             yield tx
 
     @contextmanager
@@ -203,7 +220,7 @@ class Database:
             if dialects.is_collision(error):
                 return True
             is_outage = error.connection_invalidated or error.statement is None
-            if self.path or not is_outage or not self._patience:
+            if self.path or not is_outage or not self._patience or dialects.is_refusal(error):
                 return False
             self.troubled_at = time.monotonic()
             if not lost_at:
@@ -235,7 +252,9 @@ class Database:
             yield
         except sa.exc.DBAPIError as error:
             reason = _LOCKED if dialects.is_locked(error) else _reason(error)
-            if "disk I/O error" in reason:
+            if getattr(error.orig, "sqlite_errorname", "") == "SQLITE_IOERR_SHMMAP":
+                reason = _NO_WAL
+            elif "disk I/O error" in reason:
                 reason += " (is the disk full?)"
             elif self.path and "unable to open" in reason and self.path.is_file():
                 reason += " (is it, or its disk, read-only?)"

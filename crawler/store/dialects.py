@@ -1,6 +1,8 @@
 """How each kind of database is named, connected to and set up."""
 
 import os
+import re
+import sqlite3
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,7 @@ import sqlalchemy as sa
 
 from crawler.errors import UsageError, import_extra
 from crawler.secrets import redact_address
+from crawler.store.options import check_postgresql, for_mysql
 
 _SERVERS = {
     "postgresql": ("postgresql+psycopg", "psycopg", "postgres"),
@@ -16,6 +19,19 @@ _SERVERS = {
     "mariadb": ("mysql+pymysql", "pymysql", "mysql"),
 }
 _CONNECT_TIMEOUT = 5
+_OLDEST_SQLITE = (3, 35)  # for DROP COLUMN
+# No right to the database or the account, no such database, a host that is barred, no TLS.
+_MYSQL_REFUSALS = (1044, 1045, 1049, 1130, 1698, 2026)
+# libpq gives no SQLSTATE for a connection that fails.
+_POSTGRESQL_REFUSALS = re.compile(
+    "authentication failed|does not exist|pg_hba.conf|permission denied for|not permitted to log"
+    "|SSL was required|certificate verify failed"
+)
+# A reader may take its time over each row, and servers cut off a client that does.
+UNHURRIED = {
+    "postgresql": "SET LOCAL idle_in_transaction_session_timeout=0",
+    "mysql": "SET net_write_timeout=2000000, wait_timeout=2000000",
+}
 
 
 def parse_url(db: str) -> sa.URL:
@@ -30,6 +46,8 @@ def parse_url(db: str) -> sa.URL:
     if kind == "sqlite":
         if url.database in (None, "", ":memory:"):
             raise UsageError("a job cannot resume from memory: give the database a path")
+        if url.query:
+            raise UsageError(f"a SQLite URL takes no options: remove {', '.join(url.query)}")
         return sa.URL.create("sqlite", database=os.path.abspath(os.path.expanduser(url.database)))
     if kind not in _SERVERS:
         raise UsageError(f"unknown database '{kind}': use a path, postgresql:// or mysql://")
@@ -46,6 +64,11 @@ def create_engine(url: sa.URL, lease: float | None) -> sa.Engine:
     """With a `lease`, the server cuts off a session that freezes while it holds locks."""
     kind = url.get_backend_name()
     if kind == "sqlite":
+        if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            raise UsageError(
+                f"this Python has SQLite {sqlite3.sqlite_version}, and the crawler needs "
+                f"{'.'.join(map(str, _OLDEST_SQLITE))}: use a newer one, or PostgreSQL or MySQL"
+            )
         # SQLite is deaf to Ctrl-C while it waits for a lock, so it waits a second at a time.
         engine = sa.create_engine(url, connect_args={"timeout": 1, "isolation_level": None})
         # The cache is in KiB, and the checkpoint interval in pages.
@@ -55,7 +78,9 @@ def create_engine(url: sa.URL, lease: float | None) -> sa.Engine:
         options: dict[str, Any] = {"connect_timeout": _CONNECT_TIMEOUT}
         stall = max(1, int((lease or 0) / 3))
         if kind == "postgresql":
+            check_postgresql(url)
             options |= {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3}
+            options = {name: value for name, value in options.items() if name not in url.query}
             options |= {"client_encoding": "utf8", "prepare_threshold": None}
             setup = []
             if lease:
@@ -63,11 +88,12 @@ def create_engine(url: sa.URL, lease: float | None) -> sa.Engine:
                 setup += ["SET enable_seqscan=off", "SET enable_bitmapscan=off", "SET jit=off"]
                 setup += [f"SET idle_in_transaction_session_timeout='{stall}s'"]
         else:
-            options |= {"charset": "utf8mb4", "binary_prefix": True}
             setup = ["SET time_zone='+00:00'"]
             if lease:
                 options |= {"read_timeout": 120, "write_timeout": 120}
                 setup += [f"SET wait_timeout={stall}, net_read_timeout={stall}"]
+            options |= for_mysql(url) | {"charset": "utf8mb4", "binary_prefix": True}
+            url = url.set(query={})
         engine = sa.create_engine(
             url, connect_args=options, isolation_level="READ COMMITTED", pool_pre_ping=not lease
         )
@@ -96,6 +122,14 @@ def create_private_file(path: Path) -> None:
 def is_locked(error: sa.exc.DBAPIError) -> bool:
     """Whether another connection holds the lock on a SQLite file."""
     return getattr(error.orig, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+
+
+def is_refusal(error: sa.exc.DBAPIError) -> bool:
+    """Whether a server turned a connection down, so that waiting would not help."""
+    original: Any = error.orig
+    if original.args and isinstance(original.args[0], int):
+        return original.args[0] in _MYSQL_REFUSALS or "CERTIFICATE_VERIFY_FAILED" in str(original)
+    return bool(_POSTGRESQL_REFUSALS.search(str(original)))
 
 
 def is_collision(error: sa.exc.DBAPIError) -> bool:

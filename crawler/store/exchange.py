@@ -88,8 +88,8 @@ class Exchange:
         ledger.move(due, State.READY)
 
         results.settle(ledger, walk, outcomes)
-        if round_.revived:
-            refused = (work.c.id.in_(round_.revived), work.c.state == State.FAILED)
+        for revived in chunks(round_.revived):
+            refused = (work.c.id.in_(revived), work.c.state == State.FAILED)
             ledger.move_all(*refused, to=State.READY, attempts=0)
         landings = redirects.settle(ledger, walk, outcomes)
         owners = {source: one.id for source, one in landings.items() if one.takes_items}

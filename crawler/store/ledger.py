@@ -132,8 +132,8 @@ class Ledger:
         self.lock(ids={row.queue for row in moved})
         for row in moved:
             self._recount(row.queue, row.state, row.cause, 1, state, values)
-        ids = [row.id for row in moved]
-        self.tx.execute(sa.update(work).where(work.c.id.in_(ids)).values(_moved(state, values)))
+        for ids in chunks((row.id for row in moved), _BATCH):
+            self.tx.execute(sa.update(work).where(work.c.id.in_(ids)).values(_moved(state, values)))
 
     def move_all(self, *conditions: Any, to: State, **values: Any) -> int:
         """In a few statements, however many rows. It counts them once their queues are locked."""
