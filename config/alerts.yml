@@ -9,8 +9,20 @@ groups:
         annotations:
           summary: "{{ $labels.crawl }} has work queued, and nothing has succeeded for ten minutes"
 
+      - alert: CrawlDied
+        expr: last_over_time(crawler_ended[1h]) == 0 unless crawler_ended
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.crawl }} has stopped answering before its end"
+
       - alert: CrawlFailing
-        expr: sum by (crawl) (increase(crawler_failures_total[10m])) > 50
+        # `increase` misses what a series is born with, so a young one counts in full.
+        expr: >
+          max by (crawl) (
+            (last_over_time(crawler_new_failures_total[10m]) unless crawler_new_failures_total offset 10m)
+            or increase(crawler_new_failures_total[10m])
+          ) > 50
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.crawl }} has had over 50 failures in ten minutes"

@@ -51,6 +51,8 @@ def run(options: Namespace) -> int:
     with plan.store(patient=not summary.signal) as store:
         if (job := store.find()) is None:
             return summary.exit_code
+        if summary.exit_code != Halted.exit_code and not summary.signal:
+            progress.end(store)
         with store.outputs() as outputs:
             empty = display.empty_fields(outputs.latest_items(_SAMPLE))
         lines = display.summary(

@@ -1,5 +1,7 @@
 """Prometheus metrics. They are read from the database, so they cover every worker of the job."""
 
+import contextlib
+import logging
 import os
 import socket
 import time
@@ -21,8 +23,11 @@ from crawler.records.summary import Totals
 from crawler.records.work import LATENCY_BUCKETS
 from crawler.store.store import Store
 
+log = logging.getLogger("crawler")
+
 _KINDS = ("total", "latency", "retries", "failures")
 _SCRAPES = 8
+_LAST_SCRAPE = 65  # Prometheus comes every minute, unless told otherwise
 
 
 class _Server(HTTPServer):
@@ -43,7 +48,9 @@ class Metrics(Collector):
         self._job = job
         self._totals = Totals()
         self._tallies: dict[str, dict[str, int]] = {kind: {} for kind in _KINDS}
-        self._paused = 0
+        self._paused = self._new_failures = 0
+        self._is_updated = self._has_ended = False
+        self._scraped_at: float | None = None
         self._last_success = time.monotonic()
         registry = CollectorRegistry()
         registry.register(self)
@@ -60,13 +67,27 @@ class Metrics(Collector):
         for _ in range(_SCRAPES):
             self._server.handle_request()
 
+    def end(self) -> None:
+        """Wait for one more scrape, without which a good end would look like a death."""
+        self._has_ended = True
+        if (last := self._scraped_at) is None:
+            return
+        log.warning("waiting up to a minute for the last scrape of the metrics; Ctrl-C skips it")
+        with contextlib.suppress(KeyboardInterrupt):
+            while self._scraped_at == last and time.monotonic() < last + _LAST_SCRAPE:
+                time.sleep(0.05)
+                self.serve()
+
     def update(self, store: Store, totals: Totals, paused: int) -> None:
         self._tallies = {kind: store.tallies(kind) for kind in _KINDS}
         if totals.done > self._totals.done:
             self._last_success = time.monotonic()
-        self._totals, self._paused = totals, paused
+        if self._is_updated:
+            self._new_failures += max(0, totals.failed - self._totals.failed)
+        self._totals, self._paused, self._is_updated = totals, paused, True
 
     def collect(self) -> Iterable[Metric]:
+        self._scraped_at = time.monotonic()
         totals, tallies = self._totals, self._tallies
         queued = totals.unfinished
         silence = time.monotonic() - self._last_success
@@ -76,6 +97,8 @@ class Metrics(Collector):
             (gauge, "items", "Items stored.", totals.items),
             (gauge, "paused_hosts", "Hosts that are paused or down.", self._paused),
             (gauge, "last_success_age_seconds", "Time since work last succeeded.", silence),
+            (gauge, "ended", "1 once the run has ended as planned.", self._has_ended),
+            (counter, "new_failures", "Failures since this process began.", self._new_failures),
             (counter, "timeouts", "Requests that timed out.", tallies["total"].get("timeouts", 0)),
         ):
             family = kind(f"crawler_{name}", meaning, labels=["crawl"])

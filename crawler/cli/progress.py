@@ -58,6 +58,12 @@ class Progress:
             if self._metrics:
                 self._metrics.serve()
 
+    def end(self, store: Store) -> None:
+        """The run has ended as planned."""
+        if self._metrics:
+            self._metrics.update(store, store.totals(), store.paused_hosts())
+            self._metrics.end()
+
     def _report(self, store: Store, waits: frozenset[str]) -> None:
         now = time.monotonic()
         is_due = self._is_live or now - self._printed >= _PLAIN_INTERVAL or not self._history
