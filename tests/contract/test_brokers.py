@@ -76,7 +76,7 @@ class Sqs:
         for message in reply.get("Messages", []):
             self._client.delete_message(QueueUrl=queue, ReceiptHandle=message["ReceiptHandle"])
             return message["Body"], {
-                k: v["StringValue"] for k, v in message["MessageAttributes"].items()
+                k: v["StringValue"] for k, v in message.get("MessageAttributes", {}).items()
             }
         return None
 
