@@ -9,7 +9,7 @@ from w3lib.encoding import html_encoding, to_unicode
 
 from crawler.cache import lazy
 from crawler.errors import Fail
-from crawler.extract.links import Base
+from crawler.extract import links
 from crawler.records.page import Page
 
 if TYPE_CHECKING:
@@ -78,7 +78,8 @@ class Document:
 
     def _check_depth(self) -> None:
         """lexbor's time grows with the square of the depth, and it cannot be interrupted."""
-        if self.content.count(b"<") - self.content.count(b"</") > MAX_DEPTH:
+        tags = self.content.count(b"<")
+        if tags > MAX_DEPTH and tags - self.content.count(b"</") > MAX_DEPTH:
             import turbohtml
 
             deepest: Any = turbohtml.parse(self.text, positions=False).xpath("/*" * _BROWSER_DEPTH)
@@ -122,12 +123,15 @@ class Document:
         return parsel.Selector(root=root, type="xml" if self.kind == "xml" else "html")
 
     @lazy
-    def base(self) -> Base:
-        base = Base(self._page.url.partition("#")[0], self.encoding)
-        for declared in self.tree.tags("base") if self.kind in ("html", "text") else ():
-            if "href" in declared.attrs:
-                link = base.link(declared.attrs.sget("href"))
-                return Base(link.url, self.encoding) if link.site else base
+    def outline(self) -> links.Outline:
+        return links.outline(self.tree)
+
+    @lazy
+    def base(self) -> links.Base:
+        base = links.Base(self._page.url, self.encoding)
+        if self.kind in ("html", "text") and (declared := self.outline.base) is not None:
+            link = base.link(declared)
+            return links.Base(link.url, self.encoding) if link.site else base
         return base
 
 

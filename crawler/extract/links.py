@@ -1,7 +1,6 @@
 """Finding and resolving links. Most are the same on every page, so the answers are cached."""
 
 import re
-from collections.abc import Iterator
 from enum import Enum
 from functools import lru_cache
 from typing import NamedTuple
@@ -75,16 +74,31 @@ def signs_out(url: str) -> bool:
 _cached = lru_cache(maxsize=16384)(_resolve)
 
 
-def reachable(page: LexborHTMLParser) -> Iterator[str]:
-    """Where a visitor can go, or is taken."""
-    for tag, name in (("a", "href"), ("area", "href"), ("iframe", "src"), ("frame", "src")):
-        for node in page.tags(tag):
-            if (target := node.attrs.get(name)) is not None:
-                yield target
-    for meta in page.tags("meta"):
-        is_refresh = meta.attrs.sget("http-equiv").lower() == "refresh"
-        if is_refresh and (match := _REFRESH.match(meta.attrs.sget("content"))):
-            yield match[match.lastindex or 0]
+class Outline(NamedTuple):
+    """What a page's markup says of its links."""
+
+    targets: list[str]  # where a visitor can go, or is taken
+    base: str | None
+    referrer_policies: list[str]
+
+
+def outline(page: LexborHTMLParser) -> Outline:
+    """In one walk of the tree, since nearly every page is asked for it."""
+    targets, bases, policies = [], [], []
+    for node in page.css("a[href], area[href], iframe[src], frame[src], base[href], meta[content]"):
+        tag, attribute = node.tag, node.attrs.sget
+        if tag in ("a", "area"):
+            targets.append(attribute("href"))
+        elif tag == "base":
+            bases.append(attribute("href"))
+        elif tag != "meta":
+            targets.append(attribute("src"))
+        elif attribute("name").lower() == "referrer":
+            policies.append(attribute("content"))
+        elif attribute("http-equiv").lower() == "refresh":
+            match = _REFRESH.match(attribute("content"))
+            targets += [match[match.lastindex or 0]] if match else []
+    return Outline([*dict.fromkeys(targets)], next(iter(bases), None), policies)
 
 
 def says_sign_out(label: str) -> bool:

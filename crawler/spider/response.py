@@ -138,7 +138,7 @@ class Response(Searchable):
         template.confined = not self._domains
         site, domains = urls.site(self.url), self._domains
         requests: list[Request] = []
-        found = links.reachable(self._document.tree) if css is None else self._values(css, "href")
+        found = self._document.outline.targets if css is None else self._values(css, "href")
         met = set()
         is_anonymous = self._visitor is links.Visitor.ANONYMOUS
         resolve = self._view if template.render else self._document.base.link
@@ -167,10 +167,7 @@ class Response(Searchable):
 
     @lazy
     def _referrer(self) -> Referrer:
-        metas = []
-        may_have_meta = b"eferrer" in self.content or b"EFERRER" in self.content
-        if may_have_meta and self._document.kind == "html":
-            metas = self.get_all("meta[name=referrer i]", attr="content")
+        metas = self._document.outline.referrer_policies if self._document.kind == "html" else []
         return Referrer(self.url, policy_of(self._page.headers, metas))
 
     def _view(self, href: str) -> links.Link:
