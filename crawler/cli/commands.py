@@ -51,8 +51,6 @@ def run(options: Namespace) -> int:
     with plan.store(patient=not summary.signal) as store:
         if (job := store.find()) is None:
             return summary.exit_code
-        if summary.exit_code != Halted.exit_code and not summary.signal:
-            progress.end(store)
         with store.outputs() as outputs:
             empty = display.empty_fields(outputs.latest_items(_SAMPLE))
         lines = display.summary(
@@ -63,7 +61,10 @@ def run(options: Namespace) -> int:
                 lines[1:1] = _export(store, options, exports.View())
         finally:
             logs.conclude(lines, summary, options.log_format)
-    return launch.close(summary).exit_code
+        launch.close(summary)
+        if not summary.signal:
+            progress.end(store)
+    return summary.exit_code
 
 
 def _tune_interpreter() -> None:

@@ -30,13 +30,23 @@ _SCRAPES = 8
 _LAST_SCRAPE = 65  # Prometheus comes every minute, unless told otherwise
 
 
+class _Handler(MetricsHandler):
+    timeout = 1
+    server: "_Server"
+
+    def do_GET(self) -> None:
+        if "X-Prometheus-Scrape-Timeout-Seconds" in self.headers:  # and not a look with curl
+            self.server.scraped_at = time.monotonic()
+        super().do_GET()
+
+
 class _Server(HTTPServer):
     timeout = 0
+    scraped_at: float | None = None
 
     def __init__(self, address: tuple[str, int], registry: CollectorRegistry) -> None:
         self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        handler = type("Handler", (MetricsHandler,), {"registry": registry, "timeout": 1})
-        super().__init__(address, handler)
+        super().__init__(address, _Handler.factory(registry))
         os.register_at_fork(after_in_child=self.server_close)
 
     def handle_error(self, *_: object) -> None:
@@ -50,7 +60,6 @@ class Metrics(Collector):
         self._tallies: dict[str, dict[str, int]] = {kind: {} for kind in _KINDS}
         self._paused = self._new_failures = 0
         self._is_updated = self._has_ended = False
-        self._scraped_at: float | None = None
         self._last_success = time.monotonic()
         registry = CollectorRegistry()
         registry.register(self)
@@ -70,11 +79,11 @@ class Metrics(Collector):
     def end(self) -> None:
         """Wait for one more scrape, without which a good end would look like a death."""
         self._has_ended = True
-        if (last := self._scraped_at) is None:
+        if (last := self._server.scraped_at) is None:
             return
         log.warning("waiting up to a minute for the last scrape of the metrics; Ctrl-C skips it")
         with contextlib.suppress(KeyboardInterrupt):
-            while self._scraped_at == last and time.monotonic() < last + _LAST_SCRAPE:
+            while self._server.scraped_at == last and time.monotonic() < last + _LAST_SCRAPE:
                 time.sleep(0.05)
                 self.serve()
 
@@ -87,7 +96,6 @@ class Metrics(Collector):
         self._totals, self._paused, self._is_updated = totals, paused, True
 
     def collect(self) -> Iterable[Metric]:
-        self._scraped_at = time.monotonic()
         totals, tallies = self._totals, self._tallies
         queued = totals.unfinished
         silence = time.monotonic() - self._last_success

@@ -253,7 +253,8 @@ def test_the_last_scrape_tells_of_the_end_and_of_late_failures(project):
 
     def scrape():
         with contextlib.suppress(httpx.ConnectError):
-            return httpx.get(f"http://127.0.0.1:{port}/metrics").text
+            as_prometheus = {"X-Prometheus-Scrape-Timeout-Seconds": "10"}
+            return httpx.get(f"http://127.0.0.1:{port}/metrics", headers=as_prometheus).text
         return ""
 
     wait_until(lambda: 'crawler_queue_length{crawl="job"} 60.0' in scrape())
