@@ -190,8 +190,12 @@ class Sweep:
     def _remove_outdated(self) -> None:
         """An item that was only kept must not hide a newer one with its key."""
         live = (items.c.job == self._job.id, items.c.key.is_not(None), items.c.removed.is_(None))
-        latest = sa.func.max(items.c.added).over(partition_by=items.c.key).label("latest")
-        keyed = sa.select(*items.c["id", "work", "added"], latest).where(*live).subquery()
-        query = sa.select(keyed.c.id).join(work, work.c.id == keyed.c.work)
-        outdated = query.where(keyed.c.added < keyed.c.latest, work.c.state != State.DONE)
+        # A reparse makes new items of old pages, and those are as old as their pages.
+        is_old = sa.and_(work.c.url.is_not(None), work.c.run < self._job.run)
+        as_of = sa.case((is_old & (work.c.run < items.c.added), work.c.run), else_=items.c.added)
+        latest = sa.func.max(as_of).over(partition_by=items.c.key)
+        is_outdated = sa.and_(as_of < latest, is_old | (work.c.state != State.DONE))
+        query = sa.select(items.c.id, is_outdated.label("is_outdated"))
+        keyed = query.join(work, work.c.id == items.c.work).where(*live).subquery()
+        outdated = sa.select(keyed.c.id).where(keyed.c.is_outdated)
         versions.set_removed(self._tx, outdated, self._job.run)

@@ -117,6 +117,15 @@ def test_an_archive_keeps_what_is_no_longer_linked_and_does_not_ask_for_it(proje
     assert changes() == [("b", "changed"), ("c", "new")]
 
 
+def test_a_reparse_of_an_archive_lets_no_old_page_hide_a_newer_item(project, shop):
+    project.spider(shop.url(), body=SHOP, item_key="sku", settings={"unlinked": "keep"})
+    for day in (1, 2):
+        shop.pages["/"] = listing(**{f"a?day={day}": day})
+        project.run(refresh=day > 1)
+    project.run(reparse=True)
+    assert (prices(), changes()) == ({"a": 2}, [("a", "changed")])
+
+
 @pytest.mark.parametrize("item_key", [None, "sku"])
 def test_only_todays_cursors_and_tracking_parameters_are_requested(project, shop, item_key):
     project.spider(shop.url(), body=SHOP, item_key=item_key)
