@@ -86,12 +86,9 @@ def apply_scope(tx: Transaction, job: JobRow, settings: Settings) -> None:
     if (stored := json.dumps(limits | {"ignore_params": scope.ignored.names})) == job.scope:
         return
     tx.execute(sa.update(jobs).where(jobs.c.id == job.id).values(scope=stored))
-    barred = (
-        work.c.state == State.SKIPPED,
-        work.c.cause.in_([EXCLUDED, NOT_INCLUDED, urls.TOO_DEEP]),
-    )
+    barred = work.c.cause.in_([EXCLUDED, NOT_INCLUDED, urls.TOO_DEEP])
     mode = sa.case((work.c.mode == Mode.REPLAY, int(Mode.AGAIN)), else_=work.c.mode)
-    ledger.move_all(*barred, to=State.READY, mode=mode)
+    ledger.move_all(work.c.state == State.SKIPPED, barred, to=State.READY, mode=mode)
     found = sa.and_(work.c.parent.is_not(None), work.c.url.is_not(None))
     page = sa.and_(found, work.c.step.not_in([DOWNLOAD, SITEMAP]))
     reasons = {EXCLUDED: found & _any(tx, scope.exclude)} if scope.exclude else {}
@@ -99,4 +96,8 @@ def apply_scope(tx: Transaction, job: JobRow, settings: Settings) -> None:
         reasons[NOT_INCLUDED] = page & ~_any(tx, scope.include)
     if settings.max_depth is not None:
         reasons[urls.TOO_DEEP] = page & (work.c.depth > settings.max_depth)
+    # A reparse gives the rows that are outside the walk the state that they had.
+    unreached = (work.c.job == job.id, work.c.state >= State.UNREACHED, work.c.was == State.SKIPPED)
+    freed = sa.update(work).where(*unreached, barred, *(~which for which in reasons.values()))
+    tx.execute(freed.values(was=int(State.READY), mode=mode))
     _skip(ledger, reasons)

@@ -164,6 +164,16 @@ def test_a_reparse_in_mid_refresh_leaves_no_item_of_the_old_code(project, shop):
     assert [item["name"] for item in view()] == ["POT"] * 30
 
 
+def test_a_reparse_with_a_wider_scope_brings_back_the_pages_that_were_skipped(project, shop):
+    shop.pages["/"] = listing(a=1, b=2, c=3)
+    project.run(limit=1)
+    project.run(settings={"exclude": ["/p/b", "/p/c"]})
+    assert prices() == {"a": 1}
+    project.run(reparse=True, settings={"exclude": ["/p/c"]})
+    project.run(settings={"exclude": ["/p/c"]})
+    assert prices() == {"a": 1, "b": 2}
+
+
 def test_two_listings_that_disagree_make_no_change_whichever_answers_first(project, shop):
     pages = {"/": listing("/1", "/2"), "/1": listing(a=1), "/2": listing(a=2)}
     for day, late in enumerate(["/2", "/1", "/2"]):
