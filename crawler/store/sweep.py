@@ -24,6 +24,7 @@ from crawler.store.transaction import chunks
 
 _BATCH = 2000
 _UNREACHED = work.c.state == State.UNREACHED
+_IS_TASK = work.c.url.is_(None)
 _UNFINISHED = work.c.state.in_([int(state) for state in State if state < State.DONE])
 _HANDLED = sa.and_(work.c.state == State.DONE, work.c.cause.is_not(None))
 _FAILED = sa.and_(
@@ -52,12 +53,13 @@ class Sweep:
         if job.run == 1 and not job.replaying and not ledger.select(_UNREACHED, limit=1):
             return True
         doubted = array("q", [id_ for which in _DOUBTS for id_ in ledger.ids(which)])
+        self._restore(ledger.ids(_IS_TASK, work.c.state == State.FAILED))
         if self._keep_behind(doubted):
             return False
         if self._keeps_unlinked:
             if job.replaying and self._replay(ledger.ids(_UNREACHED)):
                 return False
-            self._restore(ledger.ids(_UNREACHED, work.c.url.is_not(None)))
+            self._restore(ledger.ids(_UNREACHED))
             self._set(_UNREACHED, state=int(State.KEPT))
         elif self._keep_behind(self._inherit()):
             return False
@@ -111,10 +113,14 @@ class Sweep:
         return Entry(row.digest, *what, *place, row.checksum)
 
     def _restore(self, ids: Iterable[int]) -> None:
-        if self._job.accepted < self._job.run:
+        if (accepted := self._job.accepted) < self._job.run:
+            edited = sa.or_(items.c.added > accepted, items.c.removed > accepted)
+            loses_result = _IS_TASK & sa.exists().where(items.c.work == work.c.id, edited)
             for chunk in chunks(ids, _BATCH):
-                undone = self._ledger.ids(work.c.id.in_(chunk), work.c.state != State.DONE)
-                versions.restore(self._tx, self._job.accepted, [*undone])
+                undone = [*self._ledger.ids(work.c.id.in_(chunk), work.c.state != State.DONE)]
+                # Or the same payload would find it done, with the result of another.
+                self._set(work.c.id.in_(undone) & loses_result, was=int(State.READY))
+                versions.restore(self._tx, accepted, undone)
 
     def _keep_behind(self, doubted: Sequence[int]) -> bool:
         """Keep what these pages lead to. Returns whether there is something to replay first."""
@@ -130,7 +136,7 @@ class Sweep:
                         replays |= self._replay([row.id for row in behind])
                     elif behind:
                         self._ledger.move(behind, State.KEPT)
-                        kept.extend(row.id for row in behind if row.url)
+                        kept.extend(row.id for row in behind)
             doubted = kept
         return replays
 

@@ -345,6 +345,30 @@ def test_a_good_refresh_replaces_a_held_one_and_a_failure_keeps_the_last_good_it
     assert states(project)[-1] == "accepted"
 
 
+def test_no_task_carries_the_result_of_a_held_run_past_a_failure(project, site):
+    body = """
+    def parse(self, response):
+        yield from (Task(sku, price) for sku, price in response.json().items())
+    def process(self, task):
+        if task.payload == "bad":
+            raise Fail("no price")
+        return {"sku": task.key, "price": task.payload}
+    """
+    project.spider(site.url("/1"), site.url("/2"), body=body, item_key="sku", stages=("process",))
+    days = [
+        (json.dumps(THIRTY), {"a": 1}, 0),
+        (json.dumps(dict.fromkeys(THIRTY) | {"n00": 2}), {"a": 2}, 4),
+        (FORBIDDEN, {"a": "bad"}, 3),
+    ]
+    for day, (first, second, code) in enumerate(days):
+        site.pages = {"/1": first, "/2": json.dumps(second)}
+        project.run(refresh=day > 0, code=code)
+        assert prices() == THIRTY | {"a": 1}
+    site.pages = {"/1": json.dumps(THIRTY | {"n00": 2}), "/2": '{"a": 2}'}
+    project.run(refresh=True)
+    assert prices() == THIRTY | {"n00": 2, "a": 2}
+
+
 def test_a_selector_that_stops_matching_is_held_until_a_reparse_mends_it(project, shop):
     shop.pages["/"] = listing(**THIRTY)
     project.run()
