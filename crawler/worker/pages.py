@@ -99,7 +99,10 @@ class Pages:
             wait = Postponed(Wait.REPLAY_FAILED)
             if claim.mode != Mode.REPLAY:
                 wait = self._bans.block(fetch, claim, presentable(str(error)))
-            return self._outcomes.setback(claim, started, wait)
+            outcome = self._outcomes.setback(claim, started, wait)
+            if fetch.previous:  # the notice may be the stored body, which a 304 would bring back
+                outcome.mode = Mode.AGAIN
+            return outcome
         except Exception as error:
             # Whatever a strange page provokes, in page actions or in a library, is its own failure.
             return self._outcomes.setback(claim, started, error, final=not isinstance(error, Retry))

@@ -522,6 +522,23 @@ def test_a_replay_that_fails_again_is_fetched_again(project, shop):
     assert (prices(), shop.hits["/p/a"]) == ({"a": 1}, 2)
 
 
+def test_a_stored_page_that_is_now_taken_for_a_ban_is_fetched_whole(project, shop):
+    date = {"last_modified": "Mon, 01 Jan 2024 00:00:00 GMT"}
+    shop.pages = {"/": listing(a=1), "/p/a": reply("<h1>Robot?", **date)}
+    project.run()
+    check = """
+def check_response(self, response):
+    if "Robot?" in response.text:
+        raise Blocked("a captcha")
+"""
+    project.spider(shop.url(), body=SHOP + check, item_key="sku", settings={"outage_patience": 2})
+    shop.pages["/p/a"] = lambda hit: (
+        reply("", 304) if hit.headers["if-modified-since"] else "<h1>Pot"
+    )
+    project.run(refresh=True)
+    assert [item["name"] for item in view()] == ["Pot"]
+
+
 def test_refetch_fetches_the_keys_named_although_a_replay_would_pass(project, shop):
     shop.pages |= {f"/p/{sku}": "<h1 id=captcha>Robot?" for sku in "abc"}
     shop.pages["/"] = listing(a=1, b=2, c=3)
