@@ -131,7 +131,11 @@ def export(options: Namespace) -> int:
 
 def _deliver(options: Namespace, view: exports.View) -> int:
     with _store(options) as store:
-        for line in _export(store, options, view):
+        lines = _export(store, options, view)
+        if options.command == "export":
+            latest = store.latest_run()
+            lines += display.withheld(latest.run, latest.state)
+        for line in lines:
             print(printable(line), file=sys.stderr)
     return 0
 
@@ -183,6 +187,7 @@ def accept(options: Namespace) -> int:
     with _store(options) as store:
         run = store.accept()
     print(f"Accepted run {run.run}. Readers now get its {count(run.total or 0, 'item')}.")
+    print(f"To update a file or table: {Commands(options).of('export')} -o ...")
     return 0
 
 

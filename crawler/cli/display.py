@@ -85,7 +85,10 @@ def summary(
     lines += _proxies([proxy for proxy in facts["proxies"] if proxy["state"] != "ok"])
     if result.stopped is not None:
         lines.append(f"The spider stopped the run: {presentable(result.stopped)}")
-    steps = [("To accept it:", commands.of("accept"))] if result.held else []
+    steps = []
+    if result.held:
+        steps += [("If you mend the spider:", commands.reparse)] if facts["host_count"] else []
+        steps.append(("If the loss is real:", commands.of("accept")))
     if result.stranded:
         hosts = ", ".join(result.stranded[:5]) + ", ..." * (len(result.stranded) > 5)
         lines += textwrap.wrap(
@@ -106,8 +109,8 @@ def summary(
         steps += [("To skip:", commands.of("skip", "--match", pattern)) for pattern in traps[:3]]
     if result.failed:
         steps += [("To see why:", commands.of("failed")), ("To try again:", commands.of("retry"))]
-    if edited or ((empty or result.held) and is_crawl):
-        steps.append(("To re-extract:", commands.of("reparse")))
+    if (edited or empty) and is_crawl and not result.held:
+        steps.append(("To re-extract:", commands.reparse))
     if (edited or nothing_new) and result.run == 1:  # later, it would erase a history
         steps.append(("To start over:", commands.again("--fresh")))
     if (nothing_new and is_crawl) or (edited and result.run > 1):
@@ -125,7 +128,7 @@ def _run(run: Facts) -> list[str]:
     if run["run"] == 1 or (run["new"] is None and run["state"] != "running"):
         return []
     if run["state"] == "running":
-        return [f"Run {run['run']} has yet to end, so readers still get the last accepted one."]
+        return withheld(run["run"], run["state"])
     lines = [
         f"Run {run['run']}: {run['new']:,} new, {run['changed']:,} changed, {run['gone']:,} gone."
     ]
@@ -136,6 +139,14 @@ def _run(run: Facts) -> list[str]:
             lines.append(f"  {what} fell from {drop['before']:,} to {drop['after']:,}, as on")
             lines += [f"    {example}" for example in drop["examples"]]
     return lines
+
+
+def withheld(run: int, state: str) -> list[str]:
+    """Without this, an export of an earlier run would pass for the latest."""
+    if run == 1 or state == "accepted":
+        return []
+    why = "is held" if state == "held" else "has yet to end"
+    return [f"Run {run} {why}, so readers still get the last accepted one."]
 
 
 def runs(found: list[Facts]) -> list[str]:

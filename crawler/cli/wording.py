@@ -29,6 +29,15 @@ class Commands:
         """What a reparse leaves pending is for a plain run."""
         return self.of("") if self._options.command == "reparse" else self.resume
 
+    @property
+    def reparse(self) -> str:
+        """It delivers where this run did, or the mended items would not get there."""
+        words = self._words("reparse")
+        for flag, value in (("-o", self._options.output), ("--table", self._options.table)):
+            if value:
+                words += [flag, value]
+        return _shown(words)
+
     def of(self, command: str, *more: str) -> str:
         return " ".join([_shown(self._words(command)), *map(shlex.quote, more)])
 

@@ -326,10 +326,19 @@ def test_a_ban_is_held_until_it_is_accepted(project, shop, banned):
     assert (unordered(view()), unordered(view(history=True))) == (items, history)
     assert "changed" not in dict(changes()).values()
     assert states(project) == ["accepted", "held"]
-    project.crawl("accept", "job")
+    assert "Run 2 is held" in project.crawl("export", "job", "--changes").stderr
+    assert "crawl export job" in project.crawl("accept", "job").stdout
+    assert not project.crawl("export", "job", "--changes").stderr
     assert sum(not item["name"] for item in view()) == 18
     assert changes() == [(sku, "changed") for sku in THIRTY]
     assert states(project) == ["accepted", "accepted"]
+
+
+def test_the_reparse_that_a_held_run_suggests_delivers_to_its_table(project, shop, banned):
+    delivery = ["-o", "sqlite:///shop.db", "--table", "pots"]
+    summary = project.crawl("job", "--refresh", *delivery, code=4).stderr
+    [advice] = [line for line in summary.splitlines() if "crawl reparse job" in line]
+    assert advice.startswith("If you mend the spider:") and advice.split()[-4:] == delivery
 
 
 def test_a_good_refresh_replaces_a_held_one_and_a_failure_keeps_the_last_good_item(
