@@ -41,7 +41,8 @@ def parse_html(
     body, encoding = (
         (content.encode(), "utf-8") if isinstance(content, str) else (content, rules.encoding)
     )
-    response = Response(Page(request.url, 200, [], body), request, encoding, rules.domains)
+    page = Page(request.url, 200, [], body)
+    response = Response(page, request, encoding, rules.domains, rules.scope.ignored)
     parsed = Parsed([], [], [])
 
     class Recorded(Yields):

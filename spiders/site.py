@@ -48,7 +48,9 @@ class Site(Spider):
                 views = response.follow_all(VIEWS, render="optional")
                 yield from (view for view in views if "#" in view.url)
             elif response.css_first(SCRIPTS) and not response.markdown().strip():
-                yield Request(response.url, render="optional", key=f"rendered {response.url}")
+                yield Request(
+                    response.url, render="optional", key=f"rendered {response.stable_url}"
+                )
             else:
                 yield from self._page(response)
             yield from response.follow_all(pdfs=True)
@@ -68,11 +70,11 @@ class Site(Spider):
         elif not (text.strip() or json_ld):
             response.dropped["page with no text"] += 1
         else:
-            item = {"url": response.url, "title": response.get("title"), "text": text}
+            item = {"url": response.stable_url, "title": response.get("title"), "text": text}
             yield item | {"json_ld": json_ld} if json_ld else item
 
     def _file(self, response: Response, text: str) -> Iterator[dict[str, Any]]:
         if text.strip():
-            yield {"url": response.url, "title": None, "text": text}
+            yield {"url": response.stable_url, "title": None, "text": text}
         else:
             response.dropped["page with no text"] += 1

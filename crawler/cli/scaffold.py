@@ -19,7 +19,7 @@ class {title}Spider(Spider):
 
     def parse(self, response):
         # Try selectors with: crawl shell URL
-        yield {{"url": response.url, "title": response.get("title")}}
+        yield {{"url": response.stable_url, "title": response.get("title")}}
         yield from response.follow_all()
 """
 

@@ -103,7 +103,7 @@ async def _call(
     current_session.set(request.session)
     try:
         response = (
-            Response(page, request, rules.encoding, rules.domains)
+            Response(page, request, rules.encoding, rules.domains, rules.scope.ignored)
             if page
             else await job.fetch(request)
         )

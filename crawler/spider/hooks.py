@@ -37,7 +37,8 @@ class Hooks:
         self.checks_login = self._logged_out is not None
 
     def respond(self, page: Page, request: Request) -> Response:
-        return Response(page, request, self.rules.encoding, self.rules.domains)
+        rules = self.rules
+        return Response(page, request, rules.encoding, rules.domains, rules.scope.ignored)
 
     async def login(self, session: str | None) -> None:
         current_session.set(session)

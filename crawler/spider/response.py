@@ -15,6 +15,7 @@ from crawler.extract.document import Document
 from crawler.extract.elements import Element, Searchable
 from crawler.records.page import Page
 from crawler.referrers import Referrer, policy_of
+from crawler.scope import IgnoredParams
 from crawler.secrets import harmless
 from crawler.spider.request import Callback, Request
 
@@ -38,6 +39,7 @@ class Response(Searchable):
         request: Request,
         encoding: str | None = None,
         domains: frozenset[str] = frozenset(),
+        ignored: IgnoredParams | None = None,
     ) -> None:
         self.url = urls.without_userinfo(page.url)
         self.status = page.status
@@ -47,7 +49,7 @@ class Response(Searchable):
         self.dropped: defaultdict[str, int] = defaultdict(int)
         self._page = page
         self._document = Document(page, encoding)
-        self._domains = domains
+        self._domains, self._ignored = domains, ignored
 
     def __repr__(self) -> str:
         return f"<Response {self.status} {self.url}>"
@@ -59,6 +61,11 @@ class Response(Searchable):
         return httpx.Headers(
             [(n.encode("latin-1"), v.encode("latin-1")) for n, v in self._page.headers]
         )
+
+    @property
+    def stable_url(self) -> str:
+        """`url` without `ignore_params`, and so the same whichever link led here."""
+        return self._ignored.strip(self.url) if self._ignored else self.url
 
     @property
     def history(self) -> list[Redirect]:
@@ -73,6 +80,7 @@ class Response(Searchable):
                 page,
                 Request(page.url, method=method, session=self.request.session),
                 domains=self._domains,
+                ignored=self._ignored,
             )
             for method, page in self._page.captured
         ]

@@ -171,3 +171,12 @@ def test_the_next_export_finishes_a_killed_one(project, site):
     store(project, site, [{"url": "https://h/1", "text": "new"}])
     project.crawl("export", "job", "-o", "out/")
     assert read(out) == {"h/1.md": {"url": "https://h/1", "text": "new"}}
+
+
+def test_tracking_parameters_that_change_daily_change_no_page(project, site):
+    site.default = "<h1>A page</h1>"
+    for day, flags in enumerate(([], ["--refresh"])):
+        site.pages["/"] = f"<a href='/a?gclid={day}&id=7'></a>Home"
+        project.crawl("site", "-a", f"url={site.url()}", "-s", "delay=0", "--job", "job", *flags)
+    assert project.urls() == [site.url(), site.url("/a?id=7")]
+    assert site.url("/a?id=7") not in [change["url"] for change in project.items("--changes")]
