@@ -179,6 +179,7 @@ def test_the_next_export_removes_a_dead_draft_and_not_a_live_one(project, site):
 
 def read_back(project, suffix, *words):
     """The header and the rows of an export."""
+    need(suffix != "parquet" or importlib.util.find_spec("pyarrow"), "the parquet extra")
     target = "sqlite:///out.db" if suffix == "db" else f"out.{suffix}"
     project.crawl(*words, "-o", target, *["--table", "t"] * (suffix == "db"))
     if suffix == "csv":
@@ -189,7 +190,6 @@ def read_back(project, suffix, *words):
         with Target("out.db").engine.connect() as connection:
             result = connection.exec_driver_sql("SELECT * FROM t")
             return [[*result.keys()], *result]
-    need(importlib.util.find_spec("pyarrow"), "the parquet extra")
     import pyarrow.parquet
 
     table = pyarrow.parquet.read_table(target)

@@ -137,13 +137,13 @@ def test_a_killed_reparse_loses_nothing_and_new_links_wait(project, site):
     project.crawl()
     slow = (
         FOLLOW
-        + "    yield response.follow('/new'); print(file=open('calls', 'a')); time.sleep(0.3)"
+        + "    yield response.follow('/new'); print(file=open('calls', 'a')); time.sleep(0.05)"
     )
     project.spider(site.url("/0"), body=slow, settings={"concurrency": 4})
     site.log.clear()
     project.kill_when(lambda: len(project.lines("calls")) > 20, "reparse", "job")
     assert project.urls() == urls
-    project.crawl("reparse", "job", "-s", "concurrency=32")
+    project.crawl("reparse", "job")
     assert (project.urls(), project.status()["pending"], site.log) == (urls, 1, [])
 
 
