@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 MAX_DEPTH = 10_000
 
+_HARMLESS_SIZE = 2**16  # bytes that parse in a second or two, however they nest
 _BROWSER_DEPTH = 512  # past which browsers, and turbohtml, make elements siblings
 _XML = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:\?xml\s|rss[\s>]|feed[\s>])")
 _JSON = re.compile(rb'\s*(?:[\[{]\s*)++"')
@@ -68,7 +69,7 @@ class Document:
     def tree(self) -> LexborHTMLParser:
         if self.kind == "xml":
             return self._xml[0]
-        if len(self.content) > 3 * MAX_DEPTH:
+        if len(self.content) > _HARMLESS_SIZE:
             self._check_depth()
         is_utf8 = self.encoding == "utf-8" and not self.content.startswith(codecs.BOM_UTF8)
         # With events, each <option> costs as much as all those before it.
@@ -137,7 +138,8 @@ class Document:
 
 def _is_html(content: bytes) -> bool:
     """A feed may quote a whole page."""
-    return bool(_HTML.search(content[:4096].partition(b"<![CDATA[")[0]))
+    found = _HTML.search(content, 0, 4096)
+    return found is not None and b"<![CDATA[" not in content[: found.start()]
 
 
 def _too_deep(limit: int) -> Fail:
