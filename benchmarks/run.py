@@ -208,7 +208,7 @@ def frontier(options: argparse.Namespace) -> None:
 
 def _seed(command: list[object], folder: Path) -> None:
     """Crawl at a trickle until `start()` has ended, and then kill the crawl."""
-    slowly = [*map(str, command), "-sdelay=1"]
+    slowly = ["env", "CRAWL_DELAY=1", *map(str, command)]  # `-s` would be remembered
     with subprocess.Popen(slowly, cwd=folder, stderr=subprocess.DEVNULL) as process:
         time.sleep(3)
         while not status(job("tree"), folder)["seeded"]:
