@@ -20,7 +20,7 @@ from crawler.errors import Halted, UsageError
 from crawler.records.work import State
 from crawler.spider import loader, parameters
 from crawler.spider.jobs import Spider, name_of
-from crawler.store.redo import Selection
+from crawler.store.frontier.retry import Selection
 from crawler.store.store import Store, locate
 from crawler.text import presentable, printable
 

@@ -11,7 +11,7 @@ from crawler import jsontext
 from crawler.amounts import count, duration, size
 from crawler.cli.wording import Commands
 from crawler.records.summary import Summary
-from crawler.store.reach import CONFLICTS
+from crawler.store.runs.revisit import CONFLICTS
 from crawler.text import presentable
 
 Facts = dict[str, Any]

@@ -7,7 +7,7 @@ from argparse import Namespace
 
 from crawler import arguments
 from crawler.secrets import FILL_IN, HIDDEN, is_secret, redact, redact_address, redact_value
-from crawler.store.rows import JobRow
+from crawler.store.db.rows import JobRow
 
 _PAIR = re.compile(r"(?:-[as])?([\w.-]+)=")
 # Unlike a web address's, the user of a database or broker is no token.

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from crawler.export.columns import Kind
 from crawler.records.work import digest, number
-from crawler.store.transaction import Transaction
+from crawler.store.db.transaction import Transaction
 
 Layout = Mapping[str, Kind | None]  # None is a type that a user chose
 

@@ -11,9 +11,9 @@ from crawler.errors import Halted, UsageError
 from crawler.export import columns, ddl
 from crawler.export.columns import Kind
 from crawler.export.source import Source
-from crawler.store.database import Database
+from crawler.store.db.database import Database
+from crawler.store.db.transaction import Transaction
 from crawler.store.store import locate
-from crawler.store.transaction import Transaction
 
 _MAX_COLUMNS = 1000  # InnoDB's limit, the lowest, is 1,017
 _BATCH_VALUES, _BATCH_BYTES = 2000, 2**19

@@ -17,7 +17,7 @@ from crawler import urls
 from crawler.export import redaction
 from crawler.export.redaction import Headers
 from crawler.records.page import Page, turns_to_get
-from crawler.store.responses import Exchange
+from crawler.store.frontier.responses import Exchange
 
 # Bodies are stored decoded, so these would now be false.
 _FRAMING = ("content-encoding", "transfer-encoding", "content-length")

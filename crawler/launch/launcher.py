@@ -11,8 +11,8 @@ from crawler.errors import Halted, Stop, UsageError
 from crawler.launch import eventloop
 from crawler.records.summary import Begun, Summary, Totals
 from crawler.stop import TIME_UP, StopSignal
-from crawler.store.rows import RunRow
-from crawler.store.runs import HELD, RUNNING
+from crawler.store.db.rows import RunRow
+from crawler.store.runs.lifecycle import HELD, RUNNING
 from crawler.store.store import Store
 from crawler.worker.plan import Plan
 from crawler.worker.wiring import Part, work

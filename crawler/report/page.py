@@ -7,7 +7,7 @@ from importlib import resources
 from crawler.report.markup import Html, minute, note, tag
 from crawler.report.sections import sections, timing
 from crawler.report.verdict import Command, unit_of, verdict
-from crawler.store.overview import Overview
+from crawler.store.queries.overview import Overview
 
 
 def page(facts: Overview, command: Command) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from crawler.amounts import count
 from crawler.report.markup import Content, Html, join, tag
-from crawler.store.overview import Overview
+from crawler.store.queries.overview import Overview
 
 Command = Callable[..., str]  # from a command's name and further words to its whole line
 

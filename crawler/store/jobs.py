@@ -16,14 +16,15 @@ from crawler.records.work import IN_SESSION, State, digest, stage_of, task_diges
 from crawler.scope import IgnoredParams
 from crawler.secrets import redact
 from crawler.settings import TRACKING_PARAMS, Settings, as_list
-from crawler.store import membership, rows
-from crawler.store.database import Database
-from crawler.store.intake import STRAY_STARTS
-from crawler.store.ledger import Ledger
-from crawler.store.reach import CONFLICTS
-from crawler.store.rows import JobRow, RunRow
-from crawler.store.schema import jobs, logins, metadata, queues, runs, tallies, work
-from crawler.store.transaction import Transaction
+from crawler.store.db import rows
+from crawler.store.db.database import Database
+from crawler.store.db.rows import JobRow, RunRow
+from crawler.store.db.schema import jobs, logins, metadata, queues, runs, tallies, work
+from crawler.store.db.transaction import Transaction
+from crawler.store.frontier import membership
+from crawler.store.frontier.counts import Counts
+from crawler.store.frontier.intake import STRAY_STARTS
+from crawler.store.runs.revisit import CONFLICTS
 from crawler.text import printable
 
 
@@ -109,7 +110,7 @@ def begin(db: Database, tx: Transaction, wanted: Definition) -> tuple[JobRow, bo
         tx.execute(sa.delete(logins).where(logins.c.job == job.id))
         troubled = sa.update(queues).where(queues.c.job == job.id, queues.c.strikes > 0)
         tx.execute(troubled.values(strikes=0, down_since=None))
-        _shorten_gaps(Ledger(tx, job.id), wanted.settings)
+        _shorten_gaps(Counts(tx, job.id), wanted.settings)
         # `start()` is about to yield the same keys again.
         recounted = tallies.c.name.in_([CONFLICTS, STRAY_STARTS])
         tx.execute(sa.delete(tallies).where(tallies.c.job == job.id, recounted))
@@ -117,17 +118,17 @@ def begin(db: Database, tx: Transaction, wanted: Definition) -> tuple[JobRow, bo
     return get(tx, name), running > 0
 
 
-def _shorten_gaps(ledger: Ledger, settings: Settings) -> None:
+def _shorten_gaps(counts: Counts, settings: Settings) -> None:
     """A gap that an earlier run began must not outlast what today's settings allow."""
-    now = ledger.tx.now
-    waiting = sa.select(queues.c.id).where(queues.c.job == ledger.job, queues.c.next_at > now + 1)
-    ledger.lock(ids=ledger.tx.execute(waiting).scalars())
-    for queue in ledger.queues.values():
+    now = counts.tx.now
+    waiting = sa.select(queues.c.id).where(queues.c.job == counts.job, queues.c.next_at > now + 1)
+    counts.lock(ids=counts.tx.execute(waiting).scalars())
+    for queue in counts.queues.values():
         stage, health = stage_of(queue.name), queue.health
         of_host = max(1.5 * settings.delay, health.crawl_delay * settings.robots, health.slowdown)
         gap = of_host if stage is None else settings.stage_gap(stage)
         queue.next_at, queue.due = min(queue.next_at, now + gap), None
-    ledger.flush()
+    counts.flush()
 
 
 def _erase(tx: Transaction, job: int) -> None:

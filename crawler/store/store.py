@@ -8,13 +8,16 @@ from typing import Self, TypeVar, TypeVarTuple
 from crawler.errors import UsageError
 from crawler.records.summary import Totals
 from crawler.records.work import State
-from crawler.store import jobs, membership, redo, reports, runs, steering, waits, walks
-from crawler.store.database import Database
-from crawler.store.outputs import Outputs
-from crawler.store.overview import Overview, overview
-from crawler.store.reports import Record
-from crawler.store.rows import JobRow, RunRow
-from crawler.store.transaction import Transaction
+from crawler.store import jobs
+from crawler.store.db.database import Database
+from crawler.store.db.rows import JobRow, RunRow
+from crawler.store.db.transaction import Transaction
+from crawler.store.frontier import membership, retry, steering
+from crawler.store.queries import reports, waits
+from crawler.store.queries.outputs import Outputs
+from crawler.store.queries.overview import Overview, overview
+from crawler.store.queries.reports import Record
+from crawler.store.runs import lifecycle, walks
 from crawler.text import printable
 
 Ts = TypeVarTuple("Ts")
@@ -90,14 +93,14 @@ class Store:
         self.job()
         with self._db.snapshot() as tx:
             job = self._now(tx)
-            return [runs.describe(tx, job, run) for run in runs.every(tx, job.id)]
+            return [lifecycle.describe(tx, job, run) for run in lifecycle.every(tx, job.id)]
 
     def overview(self) -> Overview:
         self.job()
         return self._db.read(lambda tx: overview(self._db, tx, self._now(tx)))
 
     def latest_run(self) -> RunRow:
-        return self._db.read(lambda tx: runs.latest(tx, self._now(tx)))
+        return self._db.read(lambda tx: lifecycle.latest(tx, self._now(tx)))
 
     def story(self, key: str) -> Record:
         job = self.job()
@@ -129,9 +132,9 @@ class Store:
         with self._db.snapshot() as tx:
             yield Outputs(tx, self._now(tx))
 
-    def retry(self, which: redo.Selection) -> int:
+    def retry(self, which: retry.Selection) -> int:
         job = self.job()
-        return self._db.write(lambda tx: redo.retry(tx, jobs.locked(tx, job.id), which))
+        return self._db.write(lambda tx: retry.retry(tx, jobs.locked(tx, job.id), which))
 
     def end_run(self, max_drop: float) -> None:
         """Count what the latest run changed, and accept or hold it, if its walk is over."""
@@ -139,10 +142,14 @@ class Store:
         def measure(tx: Transaction) -> RunRow | None:
             job = self._now(tx)
             is_over = walks.is_over(tx, job)
-            return runs.measured(tx, job, runs.latest(tx, job), max_drop) if is_over else None
+            return (
+                lifecycle.measured(tx, job, lifecycle.latest(tx, job), max_drop)
+                if is_over
+                else None
+            )
 
         if run := self._db.read(measure):
-            self._db.write(lambda tx: runs.end(tx, jobs.locked(tx, run.job), run))
+            self._db.write(lambda tx: lifecycle.end(tx, jobs.locked(tx, run.job), run))
 
     def end_refresh(self, run: int) -> None:
         job = self.job()
@@ -152,7 +159,7 @@ class Store:
         def accept(tx: Transaction) -> RunRow:
             if not walks.is_over(tx, job := jobs.locked(tx, id_)):
                 raise UsageError(f"run {job.run} of '{job.name}' has yet to end; resume it first")
-            return runs.accept(tx, job)
+            return lifecycle.accept(tx, job)
 
         id_ = self.job().id
         return self._db.write(accept)
@@ -161,7 +168,7 @@ class Store:
         """Returns how many runs were forgotten. No worker may wait while the file is rewritten."""
 
         def prune(tx: Transaction) -> tuple[int, bool]:
-            forgotten = runs.prune(tx, job := jobs.locked(tx, id_), keep)
+            forgotten = lifecycle.prune(tx, job := jobs.locked(tx, id_), keep)
             if job.accepted == job.run and walks.is_over(tx, job):
                 walks.forget_gone(tx, job)
             return forgotten, membership.any_alive(self._db, tx)

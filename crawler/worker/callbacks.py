@@ -14,7 +14,7 @@ from crawler.secrets import has_credentials
 from crawler.spider.request import Request
 from crawler.spider.response import Failure, Response
 from crawler.spider.thread import outside_loop
-from crawler.store.transaction import chunks
+from crawler.store.db.transaction import chunks
 from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.outcomes import Outcomes, abridged
 from crawler.worker.yields import Seen, Yields

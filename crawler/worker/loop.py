@@ -18,7 +18,7 @@ from crawler.records.rounds import Reply, Round
 from crawler.records.summary import Begun
 from crawler.records.work import Claim, Mode, Outcome, State
 from crawler.stop import GRACE, StopSignal
-from crawler.store.frontier import Frontier
+from crawler.store.frontier.frontier import Frontier
 from crawler.text import presentable
 from crawler.worker.pages import Pages
 from crawler.worker.plan import Plan

@@ -34,7 +34,7 @@ from crawler.secrets import harmless
 from crawler.spider.hooks import current_session
 from crawler.spider.request import Request
 from crawler.spider.thread import Overdue
-from crawler.store.frontier import Frontier
+from crawler.store.frontier.frontier import Frontier
 from crawler.text import presentable
 from crawler.worker.callbacks import ERRBACK_FAILED, Callbacks
 from crawler.worker.encoding import Encoder, decode_request

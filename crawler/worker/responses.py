@@ -22,7 +22,7 @@ from crawler.records.work import (
     Outcome,
 )
 from crawler.spider.request import Request
-from crawler.store.frontier import Frontier
+from crawler.store.frontier.frontier import Frontier
 from crawler.worker.outcomes import Outcomes
 
 

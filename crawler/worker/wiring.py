@@ -25,7 +25,7 @@ from crawler.spider.request import Request
 from crawler.spider.rules import Rules
 from crawler.spider.thread import SpiderThread, stopping_on_error
 from crawler.stop import GRACE, StopSignal
-from crawler.store.frontier import Frontier
+from crawler.store.frontier.frontier import Frontier
 from crawler.worker.direct import DirectFetch
 from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.loop import Wakeups, Worker

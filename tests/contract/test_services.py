@@ -19,7 +19,7 @@ from website import links, reply, slowly
 import crawler
 from crawler.errors import Halted, UsageError
 from crawler.records.work import State
-from crawler.store.database import Database
+from crawler.store.db.database import Database
 
 ECHO = "def process(self, task): return {'key': task.key, **task.payload}"
 

@@ -1,0 +1,92 @@
+"""Making the tables, and bringing those of an earlier format up to date.
+
+Each later format's `alter` renames and drops, and then whatever the database lacks of `schema.py`
+is added, all in steps that can be repeated. Each `rewrite` then changes rows, in one transaction
+with the stamp.
+"""
+
+import fcntl
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from crawler.errors import UsageError
+from crawler.store.db import schema
+from crawler.store.db.migrations import format_2, tables
+from crawler.store.db.transaction import Transaction
+
+log = logging.getLogger("crawler")
+
+_FORMATS = {2: format_2}
+
+
+def create(tx: Transaction) -> None:
+    with _alone(tx):
+        tables.complete(tx)
+        _stamp(tx)
+
+
+def stored_format(tx: Transaction) -> int | None:
+    found: int | None = tx.scalar(sa.select(sa.func.max(schema.version.c.version)))
+    return found
+
+
+def upgrade(tx: Transaction, found: int, name: str, lock_folder: Path) -> None:
+    def refuse_workers() -> None:
+        members = tx.execute(sa.select(*schema.workers.c["id", "name", "heartbeat", "lease"]))
+        if alive := [row.name for row in members.all() if _is_alive(tx, row, lock_folder)]:
+            raise UsageError(
+                f"{name} must be upgraded to format {schema.FORMAT}, but workers of an older "
+                f"version are using it ({', '.join(alive)}); stop them, and run this again"
+            )
+
+    with _alone(tx):
+        if stored_format(tx) != found:
+            return
+        refuse_workers()
+        log.warning("upgrading %s from format %d to %d", name, found, schema.FORMAT)
+        later = [_FORMATS[number] for number in range(found + 1, schema.FORMAT + 1)]
+        for format_ in later:
+            format_.alter(tx)
+        tables.complete(tx)
+        for format_ in later:
+            format_.rewrite(tx)
+        refuse_workers()  # on a server, one may have started meanwhile
+        _stamp(tx)
+
+
+@contextmanager
+def _alone(tx: Transaction) -> Iterator[None]:
+    """Keeps rivals out until the commit. On SQLite, the write lock already does."""
+    if tx.dialect == "postgresql":
+        tx.sql("SELECT pg_advisory_xact_lock(hashtext('crawler_format'))")
+    while tx.dialect == "mysql" and not tx.value("SELECT get_lock('crawler_format', 5)"):
+        pass
+    try:
+        yield
+        if tx.dialect == "mysql":
+            tx.sql("COMMIT")  # its lock belongs to the session, and is freed by hand
+    finally:
+        if tx.dialect == "mysql" and not tx.connection.invalidated:
+            tx.sql("SELECT release_lock('crawler_format')")
+
+
+def _stamp(tx: Transaction) -> None:
+    if stored_format(tx) != schema.FORMAT:
+        tx.execute(sa.insert(schema.version).values(version=schema.FORMAT))
+
+
+def _is_alive(tx: Transaction, worker: Any, lock_folder: Path) -> bool:
+    """A held lock outranks a lapsed lease: a frozen worker would wake and write the old format."""
+    try:
+        with (lock_folder / f"crawler-{worker.id:x}.lock").open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except OSError:  # it runs on another machine, or as another user
+        return bool(worker.heartbeat + worker.lease > tx.now)
+    return False

@@ -1,0 +1,35 @@
+"""Adding what a database lacks. Every step can be repeated, since MySQL cannot roll one back."""
+
+import sqlalchemy as sa
+
+from crawler.store.db import schema
+from crawler.store.db.transaction import Transaction
+
+
+def complete(tx: Transaction) -> None:
+    """Add each missing table, column and index of `schema.py`. They are known by name alone."""
+    stored = sa.inspect(tx.connection).get_table_names()
+    for original in schema.metadata.sorted_tables:
+        table = _for_dialect(original, tx.dialect)
+        if table.name not in stored:
+            table.create(tx.connection)
+            continue
+        present = {column["name"] for column in sa.inspect(tx.connection).get_columns(table.name)}
+        for column in table.columns:
+            if column.name not in present:
+                definition = sa.schema.CreateColumn(column).compile(tx.connection)
+                tx.connection.exec_driver_sql(f"ALTER TABLE {table.name} ADD COLUMN {definition}")
+        for index in table.indexes:
+            index.create(tx.connection, checkfirst=True)
+
+
+def _for_dialect(original: sa.Table, dialect: str) -> sa.Table:
+    table = original.to_metadata(sa.MetaData())
+    if dialect == "mysql":
+        table.dialect_kwargs.update(mysql_charset="utf8mb4", mysql_collate="utf8mb4_bin")
+    for columns in [columns for columns in schema.SPARSE if columns[0].table is original]:
+        names = [column.name for column in columns]
+        index = sa.Index("_".join([table.name, *names]), table.c.job, *table.c[*names])
+        if dialect != "mysql":
+            index.dialect_kwargs[f"{dialect}_where"] = table.c[names[0]].is_not(None)
+    return table

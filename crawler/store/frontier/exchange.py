@@ -1,0 +1,201 @@
+"""The transaction of a round: settle what a worker finished, add what it found, claim more."""
+
+import logging
+import time
+from collections.abc import Callable
+from functools import partial
+from itertools import chain
+
+import sqlalchemy as sa
+
+from crawler.records.page import PackedPage
+from crawler.records.rounds import Demand, Reply, Round
+from crawler.records.work import Mode, State, stage_of, stage_queue
+from crawler.settings import Settings
+from crawler.store.db.schema import jobs, queues, work, workers
+from crawler.store.db.transaction import Transaction, chunks
+from crawler.store.frontier import (
+    claims,
+    intake,
+    membership,
+    redirects,
+    responses,
+    results,
+    sessions,
+)
+from crawler.store.frontier.counts import Counts, Queue
+from crawler.store.jobs import locked
+from crawler.store.queries import reports
+from crawler.store.runs.keeping import Sweep
+from crawler.store.runs.revisit import Walk
+
+Result = tuple[Reply, Counts]
+
+log = logging.getLogger("crawler")
+
+_CHORES = 0.08  # how often to look for what other workers, or the clock, have changed
+_NOTE_OVERLAP = 2.0  # a peer's transaction may commit this long after it read the clock
+_CONFLICTS_SHOWN = 5
+_INTAKE = 10_000  # entries at a time
+
+
+class Exchange:
+    """What it remembers between rounds only saves queries."""
+
+    def __init__(
+        self, job: int, worker: int, walk: Walk, settings: Settings, reparse: bool, brokered: bool
+    ) -> None:
+        self._job, self._worker, self.walk, self._settings = job, worker, walk, settings
+        self._reparse, self._brokered = reparse, brokered
+        self._live: set[int] = set()
+        self._held: dict[str, int] = {}
+        self._chores_at = self._notes_at = 0.0
+        self._more_hosts = self._more_replays = False
+        self._conflicts_left = _CONFLICTS_SHOWN
+        self._note_stamps: dict[str, float] = {}
+
+    @property
+    def has_peers(self) -> bool:
+        return len(self._live) > 1
+
+    def run(
+        self,
+        commit: Callable[[Callable[[Transaction], Result]], Result],
+        round_: Round,
+        packed: dict[int, PackedPage],
+    ) -> Reply:
+        if chores := time.monotonic() - self._chores_at > _CHORES:
+            self._chores_at = time.monotonic()
+        reply, counts = commit(partial(self._run, round_=round_, packed=packed, chores=chores))
+        for share in reply.shares:
+            if share.kept:
+                self._held[share.queue] = counts.queues[share.queue].id
+            else:
+                self._held.pop(share.queue, None)
+        for key in counts.conflicts[: self._conflicts_left]:
+            self._conflicts_left -= 1
+            log.warning("the task key %r came again with another payload, which was ignored", key)
+        return reply
+
+    def _run(
+        self, tx: Transaction, round_: Round, packed: dict[int, PackedPage], chores: bool
+    ) -> Result:
+        counts, reply = Counts(tx, self._job), Reply()
+        outcomes, walk = round_.outcomes, self.walk
+        wakes = chores and not (self._reparse or self._brokered)
+        due = counts.select(work.c.due <= tx.now, wait=False) if wakes else []
+        counts.lock(self._touched(round_, chores), {row.queue for row in due})
+        counts.move(due, State.READY)
+
+        results.settle(counts, walk, outcomes)
+        for revived in chunks(round_.revived):
+            refused = (work.c.id.in_(revived), work.c.state == State.FAILED)
+            counts.move_all(*refused, to=State.READY, attempts=0)
+        landings = redirects.settle(counts, walk, outcomes)
+        owners = {source: one.id for source, one in landings.items() if one.takes_items}
+        found = ((e, owners.get(o.claim.id, o.claim.id)) for o in outcomes for e in o.entries)
+        seeds = round_.seeds
+        if self._reparse:  # it has nothing stored for a start that is new
+            known = intake.known(counts, [entry.digest for entry in seeds])
+            seeds = [entry for entry in seeds if entry.digest in known]
+        for batch in chunks(chain(((entry, None) for entry in seeds), found), _INTAKE):
+            intake.add(counts, walk, batch)
+        for entry in seeds:
+            counts.queues[entry.queue].named = True
+
+        self._claim(counts, round_, reply, chores)
+        results.keep(counts, walk, outcomes, packed, landings)
+        reply.claims = responses.attach(tx, reply.claims)
+        counts.tallies.add(round_.tallies)
+        counts.flush()
+        self._share_notes(tx, round_, reply, chores)
+        if round_.seeded:
+            if not self._reparse:
+                tx.execute(sa.update(jobs).where(jobs.c.id == self._job).values(seeded=1))
+            tx.execute(sa.update(workers).where(workers.c.id == self._worker).values(seeding=0))
+        reply.ended = round_.idle and not reply.claims and self._has_run_dry(tx)
+        return reply, counts
+
+    def sweep(self, tx: Transaction) -> bool:
+        """For when the work has run dry. Returns whether that is the end."""
+        job, counts = locked(tx, self._job), Counts(tx, self._job)
+        if not self._has_run_dry(tx):
+            return False
+        if not (job.replaying or (job.seeded and not self._reparse)):
+            return True
+        keeps_unlinked = self._settings.unlinked == "keep"
+        is_over = Sweep(counts, job, self.walk, keeps_unlinked=keeps_unlinked).run()
+        counts.flush()
+        return is_over
+
+    def _touched(self, round_: Round, chores: bool) -> set[str]:
+        everything = chores and self.has_peers
+        names = {name for name, demand in round_.demands.items() if demand.urgent or everything}
+        names.update(entry.queue for entry in round_.seeds)
+        for outcome in round_.outcomes:
+            names.add(outcome.claim.queue)
+            names.update(entry.queue for entry in outcome.entries)
+            if outcome.target:
+                names.add(outcome.target.queue)
+            if outcome.handover:
+                names.add(stage_queue(outcome.handover[0]))
+        return names
+
+    def _claim(self, counts: Counts, round_: Round, reply: Reply, chores: bool) -> None:
+        sharing = claims.Sharing(counts, self._worker, self._settings, round_.task_room)
+        held = [counts.queues[name] for name in round_.demands if name in counts.queues]
+        new = [
+            queue
+            for name, queue in counts.queues.items()
+            if name not in round_.demands and sharing.is_open(queue) and not stage_of(name)
+        ][: round_.host_room]
+        if (most := round_.host_room - len(new)) and (chores or self._more_hosts):
+            taken = {*self._held.values(), *(queue.id for queue in counts.queues.values())}
+            discovered = claims.discover(counts, taken, most)
+            self._more_hosts = len(discovered) == most
+            new += [queue for queue in discovered if queue.name not in round_.demands]
+        self._forget_dead(counts.tx, held + new, chores)
+        for queue in held:
+            sharing.share(queue, round_.demands[queue.name])
+        for queue in new:
+            sharing.share(queue, Demand(holding=0, wanted=round_.rows_per_host))
+        reply.shares, reply.claims = sharing.shares, sharing.claim()
+        take = partial(claims.take_any, counts, self._worker)
+        is_replaying = self._more_replays or self._reparse or round_.idle
+        if round_.replay_room and (chores or is_replaying):
+            replays = take(State.REPLAY, round_.replay_room)
+            self._more_replays = bool(replays)
+            reply.claims += replays
+        if round_.idle and not reply.claims:
+            offline = [work.c.mode == Mode.REPLAY] * self._reparse
+            reply.claims = take(State.SUSPECT, 1, *offline)
+            reply.alone = bool(reply.claims)
+
+    def _forget_dead(self, tx: Transaction, shared: list[Queue], chores: bool) -> None:
+        # A holder that we have not heard of may have just joined, so ask before dropping it.
+        if chores or any(queue.holders.keys() - self._live for queue in shared):
+            self._live = {member.id for member in membership.members(tx, self._job)}
+        for queue in shared:
+            queue.holders = {w: slots for w, slots in queue.holders.items() if w in self._live}
+
+    def _share_notes(self, tx: Transaction, round_: Round, reply: Reply, chores: bool) -> None:
+        notes = round_.notes
+        if self.has_peers and (notes or chores):
+            notes, reply.logins = sessions.reconcile(tx, self._job, self._worker, round_)
+        sessions.save(tx, self._job, self._worker, notes)
+        # A link that a peer found may need the cookie that came with it.
+        if chores or (self.has_peers and reply.claims):
+            since = (self._notes_at or tx.now) - _NOTE_OVERLAP
+            stamps = sessions.changed_by_peers(tx, self._job, self._worker, since)
+            reply.stale_scopes = [s for s, at in stamps.items() if self._note_stamps.get(s) != at]
+            self._notes_at, self._note_stamps = tx.now, stamps
+
+    def _has_run_dry(self, tx: Transaction) -> bool:
+        stranded = reports.is_stranded(tx.now, self._settings.outage_patience)
+        left = sa.exists().where(queues.c.job == self._job, queues.c.unfinished > 0, ~stranded)
+        if self._reparse:
+            states = work.c.state.in_([int(State.CLAIMED), int(State.REPLAY)])
+            left = sa.exists().where(work.c.job == self._job, states)
+        seeding = sa.exists().where(workers.c.job == self._job, workers.c.seeding == 1)
+        # One statement is one snapshot, on every database.
+        return not any(tx.execute(sa.select(left, seeding)).one())

@@ -1,0 +1,40 @@
+"""What has worked before, by which a new worker can test a host or its network."""
+
+import sqlalchemy as sa
+
+from crawler.records.work import DOWNLOAD, Claim, State, number
+from crawler.store.db.schema import queues, work
+from crawler.store.db.transaction import Transaction
+
+_SOME = 8
+
+
+def pages(tx: Transaction, job: int, host: str) -> list[Claim]:
+    """Some that the host served, in this walk or else in the last."""
+    query = sa.select(work.c.url, work.c.step, work.c.spec).limit(_SOME)
+    query = query.where(work.c.job == job, work.c.queue == number(f"{job} {host}"))
+    query = query.where(
+        work.c.status == 200,
+        work.c.step != DOWNLOAD,
+        ~work.c.spec.contains('"method":') | work.c.spec.is_(None),
+    )
+    query = query.where(work.c.cause.is_(None), work.c.landed == 0)
+    states = State.DONE, State.UNREACHED, State.READY
+    found = [
+        row for state in states for row in tx.execute(query.where(work.c.state == state)).all()
+    ]
+    return [
+        Claim(0, host, None, url, step, spec, 0, 0, False, False, 0, 0) for url, step, spec in found
+    ]
+
+
+def origins(tx: Transaction, job: int) -> list[str]:
+    """Of some hosts that have answered."""
+    query = sa.select(queues.c.name, queues.c.answered).order_by(queues.c.done.desc())
+    found = []
+    for host, answered in tx.execute(
+        query.where(queues.c.job == job, queues.c.answered != "").limit(_SOME)
+    ):
+        scheme, _, www = answered.split()[0].partition("+")
+        found.append(f"{scheme}://{www and 'www.'}{host}/")
+    return found

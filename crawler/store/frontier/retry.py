@@ -1,0 +1,101 @@
+"""`retry`: sending ended work round again."""
+
+import json
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from crawler import patterns
+from crawler.errors import UsageError
+from crawler.records.work import Mode, State, stage_queue
+from crawler.secrets import redact
+from crawler.store.db.rows import JobRow
+from crawler.store.db.schema import history, work
+from crawler.store.db.transaction import Transaction
+from crawler.store.frontier import steering
+from crawler.store.frontier.counts import Counts
+from crawler.store.jobs import lookup, matching
+
+_ENDED = [int(State.DONE), int(State.FAILED), int(State.SKIPPED)]
+_AFRESH = {"attempts": 0, "crashes": 0}
+_IS_PAGE = work.c.url.is_not(None)
+
+
+class Selection(NamedTuple):
+    state: State
+    keys: list[str]
+    status: int | None
+    pattern: str | None
+    stage: str | None
+    finished_too: bool
+    refetch: bool
+
+
+def retry(tx: Transaction, job: JobRow, which: Selection) -> int:
+    """Put work back as pending. A key may also be a finished page's, or with a stage a task's."""
+    counts, stage = Counts(tx, job.id), which.stage
+    if which.finished_too and not stage:
+        raise UsageError("--all runs finished tasks again, so it needs --from STAGE")
+    # A task whose payload could not be stored has nothing to run with.
+    filters = [sa.or_(_IS_PAGE, work.c.spec.is_not(None))]
+    if which.status is not None:
+        filters.append(work.c.status == which.status)
+    if (pattern := which.pattern) is not None:
+        name = sa.func.coalesce(work.c.url, work.c.key)
+        likes = {patterns.as_like(f"*{one}*") for one in (pattern, patterns.spelled(pattern))}
+        filters.append(sa.or_(*(name.like(like, escape="!") for like in likes)))
+    if which.state == State.SKIPPED and not which.keys and which.status is None:
+        lifted = patterns.as_glob(f"*{patterns.spelled(pattern or '')}*")
+        steering.set_skips(tx, job, (s for s in steering.skips(job) if not fnmatchcase(s, lifted)))
+    states = _ENDED if which.finished_too else [int(which.state)]
+    keyed = {id_: key for key in which.keys for id_ in _ended_rows(tx, job, key, which)}
+    total = 0
+    for id_ in keyed or [None]:
+        chosen = [*filters, work.c.id == id_ if id_ else work.c.state.in_(states)]
+        moved = _rewind(counts, job, chosen, stage) if stage else _requeue(counts, chosen, which)
+        if id_ and stage and not moved:
+            raise UsageError(
+                f"{keyed[id_]!r} has not reached the stage '{stage}', so it has no input"
+            )
+        total += moved
+    counts.flush()
+    return total
+
+
+def _ended_rows(tx: Transaction, job: JobRow, key: str, which: Selection) -> list[int]:
+    """Of one URL in several sessions, those that failed, or else all."""
+    rows = matching(tx, job, key) or [lookup(tx, job, key)]
+    rows = [row for row in rows if row.state == which.state] or rows
+    return [_ended_row(row, key, which.stage) for row in rows]
+
+
+def _ended_row(row: Any, key: str, stage: str | None) -> int:
+    if row.state not in _ENDED or (row.state == State.DONE and not row.url and not stage):
+        hint = "; add --from STAGE to run it again" if row.state == State.DONE else ""
+        raise UsageError(f"{redact(key)!r} is {State(row.state).label}, not failed{hint}")
+    if stage and row.url:
+        raise UsageError("--from is for tasks, and this key is a page's")
+    return int(row.id)
+
+
+def _requeue(counts: Counts, chosen: list[Any], which: Selection) -> int:
+    if which.refetch:
+        return counts.move_all(*chosen, to=State.READY, mode=int(Mode.AGAIN), **_AFRESH)
+    replay = work.c.mode == Mode.REPLAY
+    total = counts.move_all(*chosen, replay, to=State.REPLAY, **_AFRESH)
+    return total + counts.move_all(*chosen, ~replay, to=State.READY, **_AFRESH)
+
+
+def _rewind(counts: Counts, job: JobRow, chosen: list[Any], stage: str) -> int:
+    if stage not in (stages := json.loads(job.stages)):
+        raise UsageError(f"unknown stage '{stage}'; the job's are: {', '.join(stages) or 'none'}")
+    counts.lock([stage_queue(stage)])
+    target = counts.queues[stage_queue(stage)]
+    inputs = sa.select(history.c.spec).where(history.c.work == work.c.id, history.c.step == stage)
+    last_input = sa.func.coalesce(
+        inputs.order_by(history.c.id.desc()).limit(1).scalar_subquery(), work.c.spec
+    )
+    reached = (~_IS_PAGE, sa.or_(inputs.exists(), work.c.step == stage))
+    moved = {"queue": target.id, "step": stage, "spec": last_input, "mode": int(Mode.AGAIN)}
+    return counts.move_all(*chosen, *reached, to=State.READY, **moved, **_AFRESH)

@@ -1,0 +1,1 @@
+"""What commands read of a job. Nothing here writes to it."""

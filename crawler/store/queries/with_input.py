@@ -1,0 +1,210 @@
+"""Each row of a job's input, joined to its result a chunk at a time."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+from w3lib.encoding import resolve_encoding
+
+from crawler.errors import UsageError
+from crawler.jsontext import dump
+from crawler.records.work import State, checksum, digest, task_digest
+from crawler.scope import IgnoredParams
+from crawler.spider.inputs import read_rows
+from crawler.spider.request import Task
+from crawler.store import jobs
+from crawler.store.db import rows
+from crawler.store.db.rows import JobRow
+from crawler.store.db.schema import history, items, work
+from crawler.store.db.transaction import Transaction, chunks
+from crawler.store.runs import answers
+
+Fields = dict[str, Any]
+
+_OWN = {"_state", "_error", "_items"}
+_CHUNK = 500
+_MAX_HOPS = 10
+_EDITED = "this row has changed since the job took it; run the job with --refresh"
+_REPEATED = "this is the result of an earlier row with the same key and other values"
+
+
+class _Input(NamedTuple):
+    columns: Fields
+    digest: bytes
+    checksum: int | None  # of a task's payload, or a request's meta
+
+
+class _Work(NamedTuple):
+    id: int
+    digest: bytes
+    state: int
+    key: str | None
+    url: str | None
+    spec: str | None
+    checksum: int | None
+    parent: int | None
+    landing: int | None
+    cause: str | None
+    error: str | None
+
+
+class _Ids:
+    """A set that takes one bit for each id."""
+
+    def __init__(self) -> None:
+        self._blocks: dict[int, int] = defaultdict(int)
+
+    def add(self, id_: int) -> None:
+        self._blocks[id_ >> 12] |= 1 << (id_ & 4095)
+
+    def __contains__(self, id_: int) -> bool:
+        return bool(self._blocks[id_ >> 12] >> (id_ & 4095) & 1)
+
+
+def with_input(tx: Transaction, job: JobRow) -> Iterator[str]:
+    inputs = _inputs(tx, job)
+    names = {name for row in inputs() for name in row.columns}
+    matched = _Ids()
+    for chunk in chunks(inputs(), _CHUNK):
+        found = tx.lookup(_Work, work.c.digest, {row.digest for row in chunk}, job=job.id)
+        stored = {row.digest: row for row in found}
+        ends = _ends(tx, [*stored.values()])
+        results, unaccepted = _results(tx, job, {end.id for end in ends.values()})
+        for row in chunk:
+            start, result = stored.get(row.digest), {}
+            if start and _was_given(start, row):
+                matched.add(start.id)
+            error: str | None
+            if start and not start.url and start.id in unaccepted:
+                state, error = (
+                    State.READY.label,
+                    f"run {job.run} has redone it, and is not accepted",
+                )
+            elif start and start.id in matched:
+                end = ends[start.id]
+                result = _result(start, results[end.id])
+                state, error = _outcome(end if start.state == State.DONE else start)
+                error = error or (None if _was_given(start, row) else _REPEATED)
+            else:
+                state, error = State.READY.label, _EDITED if start else None
+            joined = _side_by_side(row.columns, result, names)
+            yield dump(joined | {"_state": state, "_error": error}, "a row")
+
+
+def _inputs(tx: Transaction, job: JobRow) -> Callable[[], Iterator[_Input]]:
+    def has(kind: sa.ColumnElement[bool]) -> bool:
+        return bool(tx.scalar(sa.select(work.c.id).where(work.c.job == job.id, kind).limit(1)))
+
+    has_stages = bool(json.loads(job.stages))
+    if not job.input:
+        if not has_stages:
+            raise UsageError(f"the job '{job.name}' has no input: it was not run with --input")
+        return partial(_stored_tasks, tx, job.id)
+    if not Path(job.input).is_file():
+        raise UsageError(f"the input of the job '{job.name}' is no longer at {job.input}")
+    as_tasks = has_stages and not has(work.c.url.is_not(None))
+    encoding = resolve_encoding(json.loads(job.arguments).get("encoding") or "")
+    return partial(_file_rows, Path(job.input), as_tasks, encoding, jobs.ignored_params(job))
+
+
+def _file_rows(
+    path: Path, as_tasks: bool, encoding: str | None, ignored: IgnoredParams
+) -> Iterator[_Input]:
+    for columns, made in read_rows(path, as_tasks=as_tasks, encoding=encoding):
+        if isinstance(made, Task):
+            yield _Input(columns, task_digest(made.key), _checksum(made.payload))
+        else:
+            yield _Input(columns, digest(ignored.identity(made.url)), _checksum(made.meta))
+
+
+def _stored_tasks(tx: Transaction, job: int) -> Iterator[_Input]:
+    """In pages by id, since MySQL answers no other query while it streams one."""
+    # The sum keeps planners to the primary key; by the index on `job`, each page would sort all.
+    tasks = rows.select(_Work, work).where(work.c.job + 0 == job, work.c.url.is_(None))
+    tasks, after = tasks.order_by(work.c.id).limit(_CHUNK), 0
+    while page := tx.rows(_Work, tasks.where(work.c.id > after)):
+        # Each stage replaces the payload, but the attempts keep what they were given.
+        specs = {task.id: [task.spec] for task in page}
+        attempts = sa.select(history.c.work, history.c.spec).where(history.c.work.in_(specs))
+        for id_, spec in tx.execute(attempts):
+            specs[id_].append(spec)
+        for task in page:
+            given = (json.loads(spec)["payload"] for spec in specs[task.id] if spec)
+            payload = next((one for one in given if _checksum(one) == task.checksum), None)
+            is_flat = isinstance(payload, dict) and str(payload.get("key", task.key)) == task.key
+            columns = payload if payload is not None and is_flat else {"payload": payload}
+            yield _Input({"key": task.key} | columns, task.digest, task.checksum)
+        after = page[-1].id
+
+
+def _checksum(value: Any) -> int | None:
+    try:
+        return checksum(value)
+    except ValueError:  # such a task is stored as failed, with no checksum
+        return None
+
+
+def _was_given(stored: _Work, row: _Input) -> bool:
+    """Whether the stored work has this row's values. A page that a link found first has none."""
+    if stored.url is None:
+        return stored.checksum == row.checksum
+    meta = json.loads(stored.spec or "{}").get("meta", {})
+    return _checksum(meta) == row.checksum or stored.parent is not None
+
+
+def _ends(tx: Transaction, starts: list[_Work]) -> dict[int, _Work]:
+    """The row that holds the results of each: itself, or where its redirects lead."""
+    ends = {row.id: row for row in starts}
+    for _ in range(_MAX_HOPS):
+        landings = {row.landing for row in ends.values() if row.landing}
+        found: dict[int | None, _Work] = {r.id: r for r in tx.lookup(_Work, work.c.id, landings)}
+        ends = {id_: found.get(row.landing, row) for id_, row in ends.items()}
+    return ends
+
+
+def _results(
+    tx: Transaction, job: JobRow, ids: Iterable[int]
+) -> tuple[dict[int, list[Fields]], set[int]]:
+    """The items that readers get, and the rows that have newer ones."""
+    shown = answers.visible(job.accepted)
+    query = sa.select(items.c.id, items.c.work, items.c.data, shown).where(items.c.work.in_(ids))
+    found, unaccepted = defaultdict(list), set()
+    for _, owner, data, is_shown in sorted(
+        tx.execute(query.where(shown | items.c.removed.is_(None)))
+    ):
+        if is_shown:
+            found[owner].append(json.loads(data))
+        else:
+            unaccepted.add(owner)
+    return found, unaccepted
+
+
+def _result(start: _Work, found: list[Fields]) -> Fields:
+    if len(found) != 1:
+        return {"_items": found} if found else {}
+    [item] = found
+    if item.keys() == {"key", "result"} and item["key"] == start.key:  # a stage's plain value
+        return {"result": item["result"]}
+    return item
+
+
+def _outcome(row: _Work) -> tuple[str, str | None]:
+    reason = row.error or (row.cause if row.state > State.DONE else None)
+    return State(row.state).label, None if row.state == State.DONE else reason
+
+
+def _side_by_side(columns: Fields, result: Fields, names: set[str]) -> Fields:
+    """A name that is taken gets a prefix. `names` are the columns of the whole input."""
+    joined: Fields = {}
+    for prefix, side, taken in (("input_", columns, _OWN), ("result_", result, names)):
+        for name, value in side.items():
+            free = name
+            if name in taken or name in joined or name in ("_state", "_error"):
+                while free in side or free in names or free in joined:
+                    free = prefix + free
+            joined[free] = value
+    return joined
