@@ -27,6 +27,12 @@ groups:
         annotations:
           summary: "{{ $labels.crawl }} has had over 50 failures in ten minutes"
 
+      - alert: CrawlStale
+        expr: last_over_time(crawler_stale_items[1h]) > 0.2 * last_over_time(crawler_items[1h])
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.crawl }} has not confirmed over a fifth of its items"
+
       - alert: CrawlTimingOut
         expr: >
           rate(crawler_timeouts_total[5m])

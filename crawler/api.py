@@ -22,8 +22,7 @@ Tasks = Mapping[Any, Any] | Iterable[Task | tuple[Any, Any]]
 
 def run(job_class: type[Job], /, **options: "Unpack[Options]") -> Summary:
     """Start or resume a job. Ctrl-C stops it cleanly, and is then raised as usual."""
-    launch = _launch(job_class, options)
-    summary = launch.close(launch.run())
+    summary = _launch(job_class, options).run()
     if summary.signal == signal.SIGINT:
         raise KeyboardInterrupt
     if summary.signal:
@@ -33,8 +32,7 @@ def run(job_class: type[Job], /, **options: "Unpack[Options]") -> Summary:
 
 async def arun(job_class: type[Job], /, **options: "Unpack[Options]") -> Summary:
     """`run`, on the caller's event loop."""
-    launch = _launch(job_class, options)
-    return launch.close(await launch.arun())
+    return await _launch(job_class, options).arun()
 
 
 def run_tasks(
@@ -60,13 +58,20 @@ def items(
     since: int | None = None,
     history: bool = False,
     with_input: bool = False,
+    with_source: bool = False,
 ) -> Iterator[dict[str, Any]]:
     """A job's stored items, streamed, as `crawl export` gives them. `job` is its class or name."""
     from crawler.export import View
     from crawler.store.store import Store, locate
 
     name = job if isinstance(job, str) else name_of(job)
-    view = View(changes=changes, since=since, history=history, with_input=with_input)
+    view = View(
+        changes=changes,
+        since=since,
+        history=history,
+        with_input=with_input,
+        with_source=with_source,
+    )
     with Store(locate(name, db), name) as store, view.open(store) as source:
         yield from source.records()
 

@@ -26,7 +26,7 @@ class Setback(Exception):
     """`cause` is the short label under which reports group it; `status` is HTTP's."""
 
     page: Any = None  # the response that it is about, if there was one
-    trail: Any = None  # else the redirects that came before it, as a `Page.trail`
+    redirects: Any = None  # else those that came before it, as a `Page.redirects_only`
 
     def __init__(self, reason: object = "", *, cause: str = "", status: int | None = None) -> None:
         super().__init__(reason or cause or type(self).__name__)
@@ -96,6 +96,7 @@ class Wait(StrEnum):
     BLOCKED = "the spider's code blocked its request"
     NOT_STORED = "it had no stored response to replay"
     REPLAY_FAILED = "its stored response failed again, so it is fetched anew"
+    DOUBTFUL = "it gave less than before, so it is fetched once more"
     PARTIAL = "its download broke off, and continues"
     FILE_IN_USE = "another process was writing its file"
     SIGNAL = "the signal may have ended a child process"

@@ -75,3 +75,8 @@ def _is_json(value: Any) -> bool:
 def is_empty(value: Any) -> bool:
     """Zero and false are values."""
     return not value.strip() if isinstance(value, str) else value in (None, [], {})
+
+
+def has_value(value: Any) -> bool:
+    """False and zero are no values, since that is what a broken selector often gives."""
+    return bool(value.strip() if isinstance(value, str) else value)

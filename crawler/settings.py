@@ -28,6 +28,7 @@ TRACKING_PARAMS = (
 Count = Annotated[int, Meta(ge=1, le=100_000)]
 Seconds = Annotated[float, Meta(ge=0, le=_YEAR)]
 Positive = Annotated[float, Meta(gt=0, le=_YEAR)]
+Share = Annotated[float, Meta(ge=0, le=1)]
 Line = Annotated[str, Meta(pattern=r"\A[^\r\n\x00]*\Z")]
 
 
@@ -55,7 +56,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     robots: bool = True
     keep_responses: bool = True
     unlinked: Literal["gone", "keep"] = "gone"
-    max_drop: Annotated[float, Meta(ge=0, le=1)] = 0.5
+    max_drop: Share = 0.5
+    max_stale: Share = 0.2
+    resume_within: Seconds = 6 * 3600
     lease: Annotated[float, Meta(ge=1, le=86400)] = 30
     user_agent: Line = "crawler/0.1"
     headers: dict[Line, Line] = {}
@@ -72,6 +75,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
 
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
+_DURATION = re.compile(r"(\d*\.?\d+) ?([smhd]?)")
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _SIZE = re.compile(r"(?i)(\d+(?:\.\d+)?) *([kmg])(i?)b?")
 
 
@@ -106,6 +111,12 @@ def load_settings(of_class: Mapping[str, Any], overrides: Mapping[str, Any]) -> 
     return Settings(**values)
 
 
+def seconds_in(duration: str) -> float | None:
+    """Of a duration such as `90`, `30m`, `2h` or `7d`."""
+    match = _DURATION.fullmatch(duration.strip().lower())
+    return float(match[1]) * _UNITS[match[2]] if match else None
+
+
 def as_list(value: Any) -> list[str]:
     """A list of names, which `-a` and `-s` can give only as comma-separated text."""
     try:
@@ -127,7 +138,7 @@ def _read_file() -> dict[str, Any]:
 
 
 def _parse(name: str, value: Any) -> Any:
-    """What only text can say: tables, lists, none and sizes with a unit."""
+    """What only text can say: tables, lists, none, and sizes or durations with a unit."""
     if not isinstance(value, str):
         return value
     value = value.strip()
@@ -135,6 +146,10 @@ def _parse(name: str, value: Any) -> Any:
         return json.loads(value)
     if value.lower() == "none":
         return None
+    if name == "resume_within":
+        if (seconds := seconds_in(value)) is None:
+            raise ValueError("expected a duration such as 90, 30m, 6h or 2d")
+        return seconds
     if name == "max_body" and (size := _SIZE.fullmatch(value)):
         return int(float(size[1]) * (1024 if size[3] else 1000) ** " kmg".index(size[2].lower()))
     return value

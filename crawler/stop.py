@@ -44,13 +44,17 @@ class StopSignal:
         return waiter
 
     @property
+    def is_interrupted(self) -> bool:
+        return self.signal not in (None, TIME_UP)
+
+    @property
     def is_overdue(self) -> bool:
         return time.monotonic() > self._asked_at + GRACE
 
     @property
     def may_have_hit_children(self) -> bool:
         """A terminal signals the whole group, so what a child process gave since is in doubt."""
-        if self.signal in (None, TIME_UP):
+        if not self.is_interrupted:
             return False
         try:
             if hasattr(os, "waitid"):  # macOS has it from Python 3.13

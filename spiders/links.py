@@ -34,7 +34,14 @@ class Links(Spider):
     name = "links"
     url = ""
     item_key = "url"
-    settings = {"keep_responses": False, "max_attempts": 3, "outages": "fail", "max_drop": 1}
+    ignore_fields = "found_on"  # of several pages with one link, any may be the first
+    settings = {
+        "keep_responses": False,
+        "max_attempts": 3,
+        "outages": "fail",
+        "max_drop": 1,
+        "max_stale": 1,
+    }
 
     def start(self) -> Iterator[Request]:
         if not self.url:
@@ -43,10 +50,10 @@ class Links(Spider):
 
     def parse(self, response: Response) -> Iterator[Row | Request]:
         site = urls.site(response.url)
-        if site != urls.site(response.meta.get("found_on", response.url)):
+        if site != urls.site(found_on(response.request) or response.url):
             return
         for href in dict.fromkeys(references(response)):
-            link = response.follow(href, errback=self.broken, meta={"found_on": response.url})
+            link = response.follow(href, errback=self.broken)
             if link.flaw == urls.INVALID:
                 yield row(href, None, link.flaw, response.url)
                 continue
@@ -56,14 +63,18 @@ class Links(Spider):
 
     def outside(self, response: Response) -> Iterator[Request]:
         """Another site's link is sound. If it led back to this site, that page is yet unread."""
-        url, meta = response.url, response.meta
-        if urls.site(url) == urls.site(meta["found_on"]):
-            yield Request(url, errback=self.broken, meta=meta, body_types=PARSED, key=f"own {url}")
+        url = response.url
+        if urls.site(url) == urls.site(found_on(response.request) or ""):
+            yield Request(url, errback=self.broken, body_types=PARSED, key=f"own {url}")
 
     def broken(self, failure: Failure) -> Row:
         request = failure.request
         url = urls.without_userinfo(request.url)
-        return row(url, failure.status, failure.cause, request.meta.get("found_on"))
+        return row(url, failure.status, failure.cause, found_on(request))
+
+
+def found_on(request: Request) -> str | None:
+    return request.referrer.url if request.referrer else None
 
 
 def row(url: str, status: int | None, cause: str, found_on: str | None) -> Row:

@@ -44,7 +44,7 @@ def run(options: Namespace) -> int:
         commands, port = Commands(options), getattr(options, "metrics_port", None)
         with Progress(plan.name, plan.settings, options.log_format == "json", port) as progress:
             try:
-                summary = (launch := Launch(plan, progress.update, WATCH_COMMAND)).run()
+                summary = Launch(plan, progress.update, WATCH_COMMAND).run()
             except Halted as error:
                 error.add_note(f"What was stored is safe. To resume: {commands.resume}")
                 raise
@@ -52,16 +52,17 @@ def run(options: Namespace) -> int:
         if (job := store.find()) is None:
             return summary.exit_code
         with store.outputs() as outputs:
-            empty = display.empty_fields(outputs.latest_items(_SAMPLE))
+            empty = display.empty_fields(outputs.sample(_SAMPLE))
         lines = display.summary(
             summary, store.status(), empty, Commands(options, job), edited=job.code != plan.code
         )
         try:
-            if options.output:
+            if options.output and summary.held:
+                lines.insert(1, "Wrote nothing, since the run is held.")
+            elif options.output:
                 lines[1:1] = _export(store, options, exports.View())
         finally:
             logs.conclude(lines, summary, options.log_format)
-        launch.close(summary)
         if not summary.signal:
             progress.end(store)
     return summary.exit_code
@@ -125,7 +126,10 @@ def retry(options: Namespace) -> int:
 
 
 def export(options: Namespace) -> int:
-    asked = {name: vars(options)[name] for name in ("changes", "since", "history", "with_input")}
+    asked = {
+        name: vars(options)[name]
+        for name in ("changes", "since", "history", "with_input", "with_source")
+    }
     return _deliver(options, exports.View(**asked))
 
 
@@ -133,8 +137,7 @@ def _deliver(options: Namespace, view: exports.View) -> int:
     with _store(options) as store:
         lines = _export(store, options, view)
         if options.command == "export":
-            latest = store.latest_run()
-            lines += display.withheld(latest.run, latest.state)
+            lines += display.caveats(*store.latest_and_accepted())
         for line in lines:
             print(printable(line), file=sys.stderr)
     return 0

@@ -11,7 +11,7 @@ from crawler import jsontext
 from crawler.amounts import count, duration, size
 from crawler.cli.wording import Commands
 from crawler.records.summary import Summary
-from crawler.store.runs.revisit import CONFLICTS
+from crawler.store.frontier.intake import CONFLICTS
 from crawler.text import presentable
 
 Facts = dict[str, Any]
@@ -66,7 +66,7 @@ def empty_fields(items: Iterable[str]) -> list[str]:
 def summary(
     result: Summary, facts: Facts, empty: list[str], commands: Commands, *, edited: bool
 ) -> list[str]:
-    unfinished = result.pending or not facts["seeded"] or _in_refresh(facts)
+    unfinished = result.pending or not facts["seeded"] or _is_withheld(facts["run"])
     nothing_new = result.already_finished
     verdict = "interrupted" if result.signal else "stopped" if unfinished else "finished"
     headline = "is already finished" if nothing_new else f"{verdict} in {duration(result.seconds)}"
@@ -81,7 +81,7 @@ def summary(
     opening = f"{result.job} {headline}:"
     totals = f"{', '.join(counts)}, {count(result.items, 'item')}."
     lines = [opening + (" " if len(opening + totals) < 80 else "\n  ") + totals]
-    lines += _run(facts["run"]) + _groups(facts) + empty
+    lines += _run(facts) + _groups(facts) + empty
     lines += _proxies([proxy for proxy in facts["proxies"] if proxy["state"] != "ok"])
     if result.stopped is not None:
         lines.append(f"The spider stopped the run: {presentable(result.stopped)}")
@@ -89,6 +89,8 @@ def summary(
     if result.held:
         steps += [("If you mend the spider:", commands.reparse)] if facts["host_count"] else []
         steps.append(("If the loss is real:", commands.of("accept")))
+    if result.stale and not result.held:
+        steps.append(("To see the stale items:", commands.of("export", "--with-source")))
     if result.stranded:
         hosts = ", ".join(result.stranded[:5]) + ", ..." * (len(result.stranded) > 5)
         lines += textwrap.wrap(
@@ -120,41 +122,54 @@ def summary(
     return lines + (table(steps, indent="") if steps else [])
 
 
-def _in_refresh(facts: Facts) -> bool:
-    return bool(facts["run"]["run"] > 1 and facts["run"]["state"] == "running")
+def _is_withheld(run: Facts) -> bool:
+    return bool(run["hidden"] and run["state"] == "running")
 
 
-def _run(run: Facts) -> list[str]:
-    if run["run"] == 1 or (run["new"] is None and run["state"] != "running"):
-        return []
-    if run["state"] == "running":
-        return withheld(run["run"], run["state"])
-    lines = [
-        f"Run {run['run']}: {run['new']:,} new, {run['changed']:,} changed, {run['gone']:,} gone."
-    ]
-    if run["state"] == "held":
-        lines.append("It is held, so readers still get the last accepted run:")
-        for drop in run["drops"]:
-            what = "items" if drop["field"] is None else f"items with '{drop['field']}'"
-            lines.append(f"  {what} fell from {drop['before']:,} to {drop['after']:,}, as on")
-            lines += [f"    {example}" for example in drop["examples"]]
+def _run(facts: Facts) -> list[str]:
+    run, lines = facts["run"], []
+    if run["run"] > 1 and run["new"] is not None:
+        lines.append("Run {run}: {new:,} new, {changed:,} changed, {gone:,} gone.".format(**run))
+    if run["state"] != "held":
+        return lines + caveats(run, facts["accepted"])
+    lines.append(f"It is held, so readers {_instead(facts['accepted'])}:")
+    for drop in run["drops"]:
+        lines.append(f"  {drop['reason']}" + ", as on" * bool(drop["examples"]))
+        lines += [f"    {example}" for example in drop["examples"]]
     return lines
 
 
-def withheld(run: int, state: str) -> list[str]:
-    """Without this, an export of an earlier run would pass for the latest."""
-    if run == 1 or state == "accepted":
-        return []
-    why = "is held" if state == "held" else "has yet to end"
-    return [f"Run {run} {why}, so readers still get the last accepted one."]
+def _instead(accepted: Facts | None) -> str:
+    return "still get the last accepted run" if accepted else "get no items yet"
+
+
+def caveats(latest: Facts, accepted: Facts | None) -> list[str]:
+    """Without these, old items would pass for new."""
+    lines = []
+    if latest["hidden"]:
+        why = "is held" if latest["state"] == "held" else "has yet to end"
+        lines.append(f"Run {latest['run']} {why}, so readers {_instead(accepted)}.")
+    if accepted and accepted["stale"]:
+        stale, since = accepted["stale"], _minute(accepted["stale_since"])
+        lines.append(
+            f"Stale: {stale:,} of {count(accepted['items'], 'item')}, "
+            f"the oldest last seen {since} UTC."
+        )
+        lines += ["That is more than max_stale allows."] * accepted["too_stale"]
+    return lines
+
+
+def _minute(moment: str | None) -> str:
+    return (moment or "")[:16].replace("T", " ")
 
 
 def runs(found: list[Facts]) -> list[str]:
-    counts = ("items", "new", "changed", "gone")
-    rows: list[Sequence[Any]] = [("run", "started (UTC)", "state", *counts)]
+    counts = ("items", "new", "changed", "gone", "stale")
+    rows: list[Sequence[Any]] = [("run", "started (UTC)", "state", *counts, "since")]
     for run in found:
         numbers = ["" if run[name] is None else run[name] for name in counts]
-        rows.append((run["run"], run["started"][:19].replace("T", " "), run["state"], *numbers))
+        times = _minute(run["started"]), _minute(run["stale_since"])
+        rows.append((run["run"], times[0], run["state"], *numbers, times[1]))
     return table(rows, indent="")
 
 
@@ -176,7 +191,7 @@ def pending(groups: list[Facts], commands: Commands) -> list[str]:
 
 def status(facts: Facts) -> list[str]:
     unfinished = (
-        facts["pending"] or facts["processing"] or not facts["seeded"] or _in_refresh(facts)
+        facts["pending"] or facts["processing"] or not facts["seeded"] or _is_withheld(facts["run"])
     )
     state = "running" if facts["workers"] else "stopped" if unfinished else "finished"
     lines = [
@@ -199,7 +214,7 @@ def status(facts: Facts) -> list[str]:
         lines += ["Workers:", *table(described)]
     if facts["skip_patterns"]:
         lines += ["Skipping:", *table([(pattern,) for pattern in facts["skip_patterns"]])]
-    return lines + _run(facts["run"]) + _groups(facts)
+    return lines + _run(facts) + _groups(facts)
 
 
 def _proxies(proxies: list[Facts]) -> list[str]:
@@ -240,6 +255,7 @@ def story(facts: Facts) -> list[str]:
         ("depth", facts["url"] and facts["depth"]),
         ("added", _moment(facts["created"])),
         ("updated", facts["updated"] and _moment(facts["updated"])),
+        ("last seen", facts["seen"] and _moment(facts["seen"])),
         ("due", facts["due"] and _moment(facts["due"])),
         ("attempts", facts["attempts"]),
         ("HTTP status", facts["status"]),

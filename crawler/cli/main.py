@@ -17,7 +17,8 @@ JOB is the `name` of a spider or batch job under ./spiders/, or the path of
 a .py file. `crawl JOB` is short for `crawl run JOB`. Try `crawl demo`.
 
 exit codes: 0 nothing failed, 1 could not go on, 2 usage error,
-3 failed or stranded work, 4 the run is held, 130 or 143 interrupted"""
+3 failed or stranded work, 4 the run is held, 5 many items are stale,
+130 or 143 interrupted"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -62,7 +63,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     runs = command("runs", "list the first crawl and the refreshes, with what each changed")
     report = command("report", "write a page that shows how a job is doing")
     command("accept", "accept a run that was held")
-    prune = command("prune", "forget old runs, and give the disk back")
+    prune = command("prune", "forget old runs, and delete the files of gone downloads")
     command("list", "list your jobs, the examples and the stored jobs", of_job=False)
     parse = command("parse", "run one callback on a stored or live page, and store nothing")
     new = command("new", "write a spider to start from", of_job=False)
@@ -112,6 +113,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     add("--changes", action="store_true", help="what the last refresh changed")
     add("--history", action="store_true", help="every version of every item")
     add("--with-input", action="store_true", help="each row of the input, with its result")
+    add("--with-source", action="store_true", help="each item with its page, its age and its run")
     export.add_argument("--since", type=int, metavar="RUN", help="with --changes: since this run")
     skip.add_argument("--match", metavar="PATTERN", required=True, help="as in '/search?*'")
     report.add_argument("-o", "--output", metavar="FILE.html", required=True, help="the page")

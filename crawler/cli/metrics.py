@@ -6,6 +6,7 @@ import os
 import socket
 import time
 from collections.abc import Iterable
+from datetime import datetime
 from http.server import HTTPServer
 from itertools import accumulate
 
@@ -60,6 +61,7 @@ class Metrics(Collector):
         self._tallies: dict[str, dict[str, int]] = {kind: {} for kind in _KINDS}
         self._paused = self._new_failures = 0
         self._is_updated = self._has_ended = False
+        self._stale, self._stale_since = 0, 0.0
         self._last_success = time.monotonic()
         registry = CollectorRegistry()
         registry.register(self)
@@ -89,6 +91,10 @@ class Metrics(Collector):
 
     def update(self, store: Store, totals: Totals, paused: int) -> None:
         self._tallies = {kind: store.tallies(kind) for kind in _KINDS}
+        accepted = store.latest_and_accepted()[1] or {}
+        since = accepted.get("stale_since")
+        self._stale = accepted.get("stale") or 0
+        self._stale_since = datetime.fromisoformat(since).timestamp() if since else 0
         if totals.done > self._totals.done:
             self._last_success = time.monotonic()
         if self._is_updated:
@@ -99,10 +105,13 @@ class Metrics(Collector):
         totals, tallies = self._totals, self._tallies
         queued = totals.unfinished
         silence = time.monotonic() - self._last_success
+        stale_age = time.time() - self._stale_since if self._stale else 0
         gauge, counter = GaugeMetricFamily, CounterMetricFamily
         for kind, name, meaning, value in (
             (gauge, "queue_length", "Pages and tasks still to do.", queued),
             (gauge, "items", "Items stored.", totals.items),
+            (gauge, "stale_items", "Items that the accepted run did not confirm.", self._stale),
+            (gauge, "stale_age_seconds", "Time since the oldest of those was seen.", stale_age),
             (gauge, "paused_hosts", "Hosts that are paused or down.", self._paused),
             (gauge, "last_success_age_seconds", "Time since work last succeeded.", silence),
             (gauge, "ended", "1 once the run has ended as planned.", self._has_ended),

@@ -14,6 +14,7 @@ from crawler.store.store import Store
 
 _FAILURE = {"key": str, "url": str, "stage": str, "callback": str, "attempts": int}
 _FAILURE |= {"status": int, "cause": str, "error": str}
+_SOURCE = {"_url": str, "_seen": str, "_stale": bool, "_run": int}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,7 @@ class View:
     since: int | None = None
     history: bool = False
     with_input: bool = False
+    with_source: bool = False
     state: State | None = None  # the work in this state, in place of items
 
     def __post_init__(self) -> None:
@@ -35,6 +37,7 @@ class View:
             "changes": self.changes or self.since is not None,
             "history": self.history,
             "with_input": self.with_input,
+            "with_source": self.with_source,
         }
         return [name for name in asked if asked[name]] + ([self.state.label] if self.state else [])
 
@@ -59,6 +62,8 @@ class View:
             elif self.with_input:
                 with _spooled(outputs.with_input()) as rows:
                     yield Source(rows, last={"_state": str, "_error": str})
+            elif self.with_source:
+                yield Source(outputs.with_source, last=_SOURCE)
             else:
                 yield Source(outputs.items)
 

@@ -58,7 +58,7 @@ def write_warc(exchanges: Iterator[Exchange], file: BinaryIO, job: str) -> tuple
         for hop in page.history:
             archive.add(request, Page(*hop), io.BytesIO(), fetched)
             request = request.after(hop.status)
-        if not page.url:  # a trail
+        if not page.url:  # only its redirects are stored here
             continue
         with ExitStack() as opened:
             if content := _content(page, _is_download(spec), opened):

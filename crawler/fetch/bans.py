@@ -20,7 +20,7 @@ from crawler.fetch.context import Context
 from crawler.hosts.health import Refused, Served
 from crawler.hosts.retries import long_backoff
 from crawler.records.page import Page
-from crawler.records.work import Claim, Mode
+from crawler.records.work import Claim
 from crawler.spider.request import Request
 
 log = logging.getLogger("crawler")
@@ -126,7 +126,7 @@ class Bans:
             return claim.attempts + 1 >= self._settings.max_attempts
         is_the_last = evidence.served >= _ESTABLISHED and not (queue.rows or queue.more)
         is_final = is_the_last or fetch.request.errback is not None
-        return is_final or claim.mode == Mode.REVISIT or len(self._proxies.configured) > 1
+        return is_final or claim.gave is not None or len(self._proxies.configured) > 1
 
     async def _is_ban(self, fetch: Fetch, claim: Claim, status: int, evidence: _Evidence) -> bool:
         health, request = self._scheduler.queue(claim.queue).health, fetch.request

@@ -26,11 +26,14 @@ _FREELY_DECODED, _MAX_RATIO = 2**30, 100
 
 
 class FileDownload:
-    """A `Sink`. `tag` is unique to the download, and in the file's name, so no two collide."""
+    """A `Sink`. With a folder `aside`, a whole file goes there in place of its own path."""
 
     _file: BinaryIO
 
-    def __init__(self, folder: Path, tag: str, name: str | None, max_body: int) -> None:
+    def __init__(
+        self, folder: Path, tag: str, name: str | None, max_body: int, aside: Path | None = None
+    ) -> None:
+        self._aside = aside
         self.grew = False  # this attempt added bytes that the next can keep
         self._folder, self._tag, self._name, self._max_body = folder, tag, name, max_body
         self._part = folder / ".partial" / tag
@@ -126,21 +129,32 @@ class FileDownload:
             else saved.with_name(file_names.best(page, self._tag, self._name))
         )
 
+    def location(self, page: Page) -> Path:
+        """Where its latest version lies now."""
+        path = self.path(page)
+        return (
+            self._aside / path.name if self._aside and (self._aside / path.name).exists() else path
+        )
+
     async def publish(self, page: Page) -> None:
         with self._writing():
-            await asyncio.to_thread(self._publish, self.path(page))
+            await asyncio.to_thread(
+                self._publish, (self._aside or self._folder) / self.path(page).name
+            )
 
     def _publish(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
         _sync(self._part)
         self._part.replace(path)
         self._validator.unlink(missing_ok=True)
-        _sync(self._folder)
+        for folder in path.relative_to(self._folder).parents:
+            _sync(self._folder / folder)
 
     async def describe(self, page: Page) -> dict[str, Any]:
         """The fields of its item. The page is told where its content is."""
-        with (path := self.path(page)).open("rb") as file:
+        with (path := self.location(page)).open("rb") as file:
             checksum = await asyncio.to_thread(hashlib.file_digest, file, "sha256")
-        page.file = SavedFile(str(path.absolute()), checksum.hexdigest())
+        page.file = SavedFile(str(self.path(page).absolute()), checksum.hexdigest())
         return {"path": str(path), "size": path.stat().st_size, "sha256": checksum.hexdigest()}
 
 

@@ -30,7 +30,7 @@ class Redirects:
             if setback.page:
                 setback.page.history = [*first.redirects]
             elif first.claim:
-                setback.trail = Page.trail([*first.redirects])
+                setback.redirects = Page.redirects_only([*first.redirects])
             raise
         page.history = [*first.redirects]
         return page
@@ -44,7 +44,7 @@ class Redirects:
             cookies |= {value for name, value in page.headers if name == "set-cookie"}
             first.redirects.append(page.as_hop())
             fetch = _follow(fetch, page)
-            url = fetch.request.url
+            url = first.final_url = fetch.request.url
             if (fetch.request.method, url, cookies) in been:
                 raise Fail(f"redirect loop at {url}", cause="redirect loop", status=page.status)
             if first.claim and not self._in_scope(url, first):

@@ -12,7 +12,7 @@ from crawler.launch import eventloop
 from crawler.records.summary import Begun, Summary, Totals
 from crawler.stop import TIME_UP, StopSignal
 from crawler.store.db.rows import RunRow
-from crawler.store.runs.lifecycle import HELD, RUNNING
+from crawler.store.runs.phases import Kind, Phase, is_too_stale
 from crawler.store.store import Store
 from crawler.worker.plan import Plan
 from crawler.worker.wiring import Part, work
@@ -69,13 +69,6 @@ class Launch:
             await asyncio.wait([task])
             raise
 
-    def close(self, summary: Summary) -> Summary:
-        """For when the results are delivered. Until then, `--refresh` again begins no new run."""
-        if self._begun and not summary.signal:
-            with self._plan.store() as store:
-                store.end_refresh(summary.run)
-        return summary
-
     def _is_supervised(self) -> bool:
         if self._plan.workers > 1:
             return True
@@ -131,17 +124,13 @@ class Launch:
         plan, signal = self._plan, None if self._stop.signal == TIME_UP else self._stop.signal
         before = totals = Totals()
         stranded: list[str] = []
-        run = RunRow(0, 1, RUNNING, 0)
+        run = RunRow(0, 1, Kind.CRAWL, Phase.WALKING, hidden=0, started=0)
         if self._begun:
             with plan.store(patient=not signal) as store:
-                is_idle, run = not store.totals().unfinished, store.latest_run()
                 if ended and not plan.reparse:
                     stranded = store.stranded_hosts(plan.settings.outage_patience)
-                # A reparse leaves a first crawl as unfinished as it found it.
-                is_amending = run.state != RUNNING or not plan.reparse
-                if (ended and is_amending) or (is_idle and run.run == 1):
-                    store.end_run(plan.settings.max_drop)
                 before, totals, run = self._begun.totals, store.totals(), store.latest_run()
+        is_over = run.phase in (Phase.ACCEPTED, Phase.HELD)
         already_done = min(before.done, totals.done)
         return Summary(
             job=plan.name,
@@ -158,8 +147,10 @@ class Launch:
             signal=signal,
             stopped=str(stopped) if stopped else None,
             run=run.run,
-            new=run.new,
-            changed=run.changed,
-            gone=run.gone,
-            held=run.state == HELD,
+            new=run.new if is_over else None,
+            changed=run.changed if is_over else None,
+            gone=run.gone if is_over else None,
+            held=run.phase == Phase.HELD,
+            stale=(run.stale or 0) if is_over else 0,
+            too_stale=is_too_stale(run),
         )

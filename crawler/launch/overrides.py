@@ -13,6 +13,9 @@ from crawler.spider.jobs import Job
 
 log = logging.getLogger("crawler")
 
+# A job that remembered these would have its guard off on some later night.
+_FOR_ONE_RUN = ("max_drop", "max_stale")
+
 
 def recall(
     cls: type[Job], stored: str | None, given: Mapping[str, Any], *, offline: bool
@@ -34,7 +37,14 @@ def recall(
     # Offline, the names of hidden headers still show that the crawl is signed in.
     usable = {name: v for name, v in kept.items() if name == "headers" or name not in secrets}
     settings = load_settings(cls.settings, usable | new)
-    return settings, kept | {name: storable_setting(name, getattr(settings, name)) for name in new}
+    lasting = [name for name in new if name not in _FOR_ONE_RUN]
+    return settings, kept | {n: storable_setting(n, getattr(settings, n)) for n in lasting}
+
+
+def for_this_run(given: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
+    """Those that the run keeps until it is accepted. None forgets one."""
+    named = {str(name).strip().lower(): value for name, value in given.items()}
+    return {n: None if named[n] == "" else getattr(settings, n) for n in _FOR_ONE_RUN if n in named}
 
 
 def announce(stored: str | None, given: Mapping[str, Any], remembered: Mapping[str, Any]) -> None:

@@ -1,8 +1,6 @@
 """From a run's options to its plan, all checked before the stored job is touched."""
 
-import inspect
 import logging
-import re
 import resource
 from collections.abc import Mapping
 from functools import partial
@@ -15,11 +13,12 @@ from crawler import arguments, urls
 from crawler.errors import UsageError
 from crawler.fetch import proxies
 from crawler.launch import overrides
-from crawler.records.work import DOWNLOAD, SITEMAP, number
+from crawler.records.work import DOWNLOAD, SITEMAP
 from crawler.scope import Scope
-from crawler.settings import Settings, as_list
+from crawler.settings import Settings, as_list, seconds_in
 from crawler.spider import parameters
 from crawler.spider.jobs import Job, Spider, name_of, stages_of
+from crawler.spider.sources import code_hash
 from crawler.store.store import Store, locate
 from crawler.worker.plan import Plan
 
@@ -31,8 +30,6 @@ log = logging.getLogger("crawler")
 _MAX_WORKERS = 256
 _FILES_PER_REQUEST = 3  # a socket in use, and two that lie idle
 _SPARE_FILES = 100
-_DURATION = re.compile(r"(\d*\.?\d+) ?([smhd]?)")
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class Options(TypedDict, total=False):
@@ -87,20 +84,21 @@ def make_plan(cls: type[Job], options: Options, *, amends: bool = True) -> Plan:
     chosen: dict[str, Any] = {key: value for key, value in options.items() if key != "job"}
     chosen |= {"db": db, "settings": settings, "args": args, "input": source and Path(source)}
     chosen |= {"overrides": remembered, "max_time": max_time}
+    chosen["run_overrides"] = overrides.for_this_run(options.get("settings", {}), settings)
     if options.get("limit"):
         chosen["workers"] = 1  # so that the count is exact
-    chosen |= {"name": name, "spider": name_of(cls), "stages": stages, "code": _code(cls)}
+    chosen |= {"name": name, "spider": name_of(cls), "stages": stages, "code": code_hash(cls)}
     return Plan(cls=cls, has_step=partial(_has_step, cls), largest_value=largest_value, **chosen)
 
 
 def _seconds(duration: float | str | None) -> float | None:
     if duration is None:
         return None
-    if not (match := _DURATION.fullmatch(str(duration))) or not float(match[1]):
+    if not (seconds := seconds_in(str(duration))):
         raise UsageError(
             f"the time limit must be a duration such as 90, 30m or 2h, not {duration!r}"
         )
-    return float(match[1]) * _UNITS[match[2]]
+    return seconds
 
 
 def _has_step(cls: type[Job], step: str) -> bool:
@@ -131,13 +129,6 @@ def _check(cls: type[Job], options: Options, settings: Settings, stages: tuple[s
             raise UsageError(f"-a {name} would replace a part of {cls.__name__}")
         if name in ("settings", "stages") or not name.isidentifier():
             raise UsageError(f"'{name}' cannot be the name of an argument")
-
-
-def _code(cls: type[Job]) -> int | None:
-    try:
-        return number(Path(inspect.getfile(cls)).read_text(errors="replace"))
-    except (OSError, TypeError):
-        return None
 
 
 def _within_open_files(settings: Settings) -> Settings:

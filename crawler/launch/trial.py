@@ -66,7 +66,7 @@ def parse(cls: type[Job], url: str, callback: str | None, options: Options) -> R
         yield
 
     with tempfile.TemporaryDirectory() as folder:
-        trial: Any = type(cls.__name__, (cls,), {"start": start})
+        trial: Any = type(cls.__name__, (cls,), {"start": start, "check_run": Job.check_run})
         scratch = dataclasses.replace(
             plan, cls=trial, db=f"{folder}/trial.db", input=None, reparse=False
         )

@@ -76,11 +76,12 @@ class StoredPage(NamedTuple):
     work: int
     head: str
     body: bytes
-    trail: str | None = None  # the head of the row that redirects to it
+    trusted: bool = False  # by the row that it belongs to
+    source: str | None = None  # the head of the row that redirects to it
 
     @property
     def history(self) -> Sequence[Hop]:
-        return _decode_head(self.trail or self.head).extras.history
+        return _decode_head(self.source or self.head).extras.history
 
 
 @dataclass(slots=True)
@@ -98,7 +99,7 @@ class Page:
     screenshot: str | None = None  # a path
 
     @classmethod
-    def trail(cls, history: Sequence[Hop]) -> Self:
+    def redirects_only(cls, history: Sequence[Hop]) -> Self:
         """What a row stores if its redirects led to another row's response, or to none."""
         return cls("", 0, history=history)
 
@@ -141,7 +142,7 @@ class Page:
         return page
 
 
-def is_trail(head: str) -> bool:
+def is_redirects_only(head: str) -> bool:
     return head.startswith('["",')
 
 

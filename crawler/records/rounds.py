@@ -89,6 +89,7 @@ class Round:
     task_room: int = 0
     replay_room: int = 0
     idle: bool = False  # if so, it can take a suspect, or else the job may have ended
+    is_last: bool = False  # the worker is stopping, and may have done the last of the work
 
 
 @dataclass(slots=True)
@@ -103,3 +104,7 @@ class Reply:
 
 class Evicted(Exception):
     """This worker was silent past its lease, and its claims went to others."""
+
+
+class Dismissed(Evicted):
+    """The walk has ended, so nothing more may be written to it."""

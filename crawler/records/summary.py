@@ -54,9 +54,15 @@ class Summary:
     changed: int | None = None
     gone: int | None = None
     held: bool = False
+    stale: int = 0  # items that the run kept without confirming them
+    too_stale: bool = False  # more than `max_stale` allows
 
     @property
     def exit_code(self) -> int:
         if self.signal:
             return 128 + self.signal
-        return 4 if self.held else 3 if self.failed or self.stranded else 0
+        if self.held:
+            return 4
+        if self.too_stale:
+            return 5
+        return 3 if self.failed or self.stranded else 0

@@ -4,17 +4,18 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from crawler.records.page import Page, StoredPage
 
-# Steps that the framework supplies. No method can have these names.
 IN_SESSION = " session="  # joins an identity to the name of its session
+# Steps that the framework supplies. No method can have these names.
 SITEMAP = "<sitemap>"
 DOWNLOAD = "<download>"
 
 LAST = -(2**30)  # the priority of a URL whose shape multiplies
 NOT_THERE = (404, 410)
+WHEN_IDLE = 2.0**53  # the due time of work that must run with nothing beside it
 LATENCY_BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)  # tallied by index
 
 _OVERHEAD = 600  # what a row costs on its way into the database
@@ -22,35 +23,33 @@ _STAGE = "stage "  # no host has a space in it
 
 
 class State(IntEnum):
-    """The numbers are stored."""
+    """How far a row has got in the walk that last reached it. The numbers are stored."""
 
     READY = 0
     WAITING = 1  # until `due`; with a broker, until its message comes
     CLAIMED = 2
-    SUSPECT = 3  # was in flight in several crashes: runs with nothing beside it
-    REPLAY = 4  # to be redone from its stored response
-    DONE = 5  # with a cause, if it failed and its errback ended well
+    DONE = 5
     FAILED = 6
     SKIPPED = 7
-    # These are in no count. A link to such a row brings it back.
-    UNREACHED = 8  # the walk has yet to come to it
-    KEPT = 9  # the walk ended without it, but its items stay
-    GONE = 10
+    HANDLED = 8  # it failed, and its errback ended well
 
     @property
     def label(self) -> str:
-        if self >= State.DONE:
-            return self.name.lower()
-        return "processing" if self is State.CLAIMED else "pending"
+        if self < State.DONE:
+            return "processing" if self is State.CLAIMED else "pending"
+        return "done" if self is State.HANDLED else self.name.lower()
 
 
-class Mode(IntEnum):
-    """How a row is to be done next. The numbers are stored."""
+PENDING = (State.READY, State.WAITING, State.CLAIMED)
 
-    NEW = 0  # it has no results yet
-    AGAIN = 1  # afresh, replacing its results
-    REVISIT = 2  # with a conditional request
-    REPLAY = 3  # from its stored response
+
+class Gave:
+    """The bits that say what an answer held."""
+
+    ITEMS: Final = 1
+    KEYS: Final = 2  # some item had its `item_key`
+    VALUES: Final = 4  # some item had a value
+    LINKS: Final = 8
 
 
 def digest(text: str) -> bytes:
@@ -123,9 +122,13 @@ class Claim(NamedTuple):
     confined: bool
     local: bool
     attempts: int
-    mode: int
-    run: int = 0  # in which it was last fetched
-    landing: int | None = None  # the row that it last redirected to
+    replay: bool = False  # from its stored response, with no request
+    is_current: bool = False  # the stored response is one that this walk may replay
+    trusted: bool = False  # the stored response gave a good answer to this very request
+    gave: int | None = None  # what its last good answer held, if it ever had one
+    rechecked: bool = False  # it has already been fetched again for a doubtful answer
+    kept: bool = False  # no link led here: it is an old page that a reparse replays
+    target: int | None = None  # the row that it last redirected to
     stored: StoredPage | None = None
     found_on: str | None = None  # the URL of the page that led to it
 
@@ -161,33 +164,35 @@ class Outcome:
     claim: Claim
     state: State
     attempts: int
-    mode: int
     started: float = 0
     ended: float = 0  # 0 if the work was put off, for `cause`
     status: int | None = None
     cause: str | None = None
     error: str | None = None
     due: float | None = None
+    replay: bool = False  # whether its next attempt can use the stored response
+    distrusts: bool = False  # the stored response must not be confirmed by a 304
+    rechecks: bool = False  # it is put off because its answer was doubtful
     items: list[Item] | None = None  # None leaves the stored items as they are
-    links: bytes = b""  # the digests of all the work that it leads to; stored if `items` is
+    links: bytes | None = None  # the digests of all the work that it leads to, or the same
+    gives: int = 0  # the bits of `Gave`
     page: Page | None = None
     refused: Page | None = None  # the response that a failure is about, even if it is not kept
     from_store: bool = False  # its response is the stored one
     fetched: bool = False  # the site gave or confirmed its response just now
     entries: list[Entry] = field(default_factory=list)
     tallies: Tallies | None = None
-    target: Entry | None = None  # the page that a redirect led to, which owns the results
+    target: Entry | None = None  # the page that a redirect led to, which owns the answer
     handover: tuple[str, str] | None = None  # the next stage, and its spec
 
-    @property
-    def is_in_doubt(self) -> bool:
-        """Its errback made it done, but what the page itself leads to is unknown."""
-        return self.state == State.DONE and bool(self.cause) and self.status not in NOT_THERE
+    def clear_answer(self) -> None:
+        """The page is not there, so it has no items and leads nowhere."""
+        self.items, self.links = [], b""
 
     def size(self) -> int:
         """Roughly, in bytes of memory."""
         size = len(self.page.content) if self.page else 0
-        size += len(self.links) + (len(self.handover[1]) if self.handover else 0)
+        size += len(self.links or b"") + (len(self.handover[1]) if self.handover else 0)
         for entry in self.entries:
             size += _OVERHEAD + len(entry.url or "") + len(entry.spec or "")
         for item in self.items or ():
@@ -197,5 +202,4 @@ class Outcome:
     @classmethod
     def unstarted(cls, claim: Claim, reason: str) -> "Outcome":
         """Give a claim back as it came."""
-        state = State.REPLAY if claim.mode == Mode.REPLAY else State.READY
-        return cls(claim, state, claim.attempts, claim.mode, cause=str(reason))
+        return cls(claim, State.READY, claim.attempts, cause=str(reason), replay=claim.replay)

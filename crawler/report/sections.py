@@ -43,13 +43,14 @@ def _runs(facts: Overview) -> Html | None:
         return None
     # All of the first run's items are new, which would dwarf every later change.
     runs = [run | dict.fromkeys(_CHANGES) if run["run"] == 1 else run for run in facts.runs]
-    charted, numbers = runs[-_CHARTED_RUNS:], ("items", *_CHANGES)
+    charted, numbers = runs[-_CHARTED_RUNS:], ("items", *_CHANGES, "stale")
     charts = [
         columns(
             name.title(),
             [Column(f"Run {run['run']}", run[name], run["state"] == "held") for run in charted],
         )
         for name in numbers
+        if name != "stale" or any(run["stale"] for run in charted)
     ]
     span = f"Runs {charted[0]['run']} to {charted[-1]['run']}, from left to right."
     legend = " A hollow column is a held run." * any(run["state"] == "held" for run in charted)

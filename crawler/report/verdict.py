@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from crawler.amounts import count
-from crawler.report.markup import Content, Html, join, tag
+from crawler.report.markup import Html, join, minute, tag
 from crawler.store.queries.overview import Overview
 
 Command = Callable[..., str]  # from a command's name and further words to its whole line
@@ -31,38 +31,50 @@ def _findings(facts: Overview, command: Command) -> Iterator[tuple[str, str, str
     status, run = facts.status, facts.status["run"]
     unit, left = unit_of(facts), status["pending"] + status["processing"]
     if facts.held:
-        headline = f"readers still get run {facts.accepted.run}, not run {run['run']}"
+        instead = f"still get run {facts.accepted.run}" if facts.accepted.run else "get nothing"
+        headline = f"readers {instead}, not run {run['run']}"
         accept = advice("If the loss is real", command("accept"))
         mend = None if status["stages"] else advice("If you mend the spider", command("reparse"))
         yield "bad", "Held", headline, join(tag("ul", *_drops(facts)), mend, accept)
+    if (accepted := status["accepted"]) and accepted["stale"]:
+        headline = f"{accepted['stale']:,} of {count(accepted['items'], 'item')} not confirmed"
+        since = tag("p", f"The oldest was last seen on {minute(accepted['stale_since'])} UTC.")
+        stale = (
+            "Stale",
+            headline,
+            join(since, advice("To see which", command("export", "--with-source"))),
+        )
+    else:
+        stale = None
+    if stale and accepted["too_stale"]:
+        yield "bad", *stale
     if status["failed"]:
         worst = facts.failures[0]
         cause = tag("p", "The commonest cause is ", tag("b", worst.cause), f" ({worst.amount:,}).")
         ended = status["done"] + status["failed"] + status["skipped"]
         headline = f"{status['failed']:,} of {count(ended, unit)}"
         yield "bad", "Failures", headline, join(cause, advice("To try again", command("retry")))
-    stale = None
-    if run["run"] > 1 and run["state"] == "running":
-        stale = tag("p", f"Readers get run {facts.accepted.run} until run {run['run']} ends.")
-    resume = join(stale, advice("To resume", command("")))
+    if stale and not accepted["too_stale"]:
+        yield "open", *stale
+    withheld = None
+    if run["hidden"] and run["state"] == "running":
+        withheld = tag("p", f"Readers get run {facts.accepted.run} until run {run['run']} ends.")
+    resume = join(withheld, advice("To resume", command("")))
     if status["workers"]:
         headline = f"{count(left, unit)} to go, with {count(len(status['workers']), 'worker')}"
-        yield "open", "Running", headline, join(stale)
+        yield "open", "Running", headline, join(withheld)
     elif hosts := facts.waiting_for:
         names = tag("p", ", ".join(hosts[:_HOSTS]), ", …" * (len(hosts) > _HOSTS))
         yield "bad", "Stranded", f"{count(len(hosts), 'host')} down or paused", join(names, resume)
-    elif left or stale or not status["seeded"]:
+    elif left or withheld or not status["seeded"]:
         yield "open", "Stopped", f"run {run['run']} has {count(left, unit)} pending", resume
 
 
 def _drops(facts: Overview) -> Iterator[Html]:
     for drop in facts.status["run"]["drops"]:
-        field = drop["field"]
-        what: Content = "Items" if field is None else join("Items with ", tag("b", field))
-        examples = (tag("code", example, class_="example") for example in drop["examples"])
-        yield tag(
-            "li", what, " fell from ", drop["before"], " to ", drop["after"], ", as on", *examples
-        )
+        examples = [tag("code", example, class_="example") for example in drop["examples"]]
+        reason = drop["reason"]
+        yield tag("li", reason[0].upper() + reason[1:], ", as on" * bool(examples), *examples)
 
 
 def _ending(facts: Overview) -> tuple[str, str, str, Html]:

@@ -21,6 +21,7 @@ class Job:
     settings: ClassVar[Mapping[str, Any]] = {}
     stages: ClassVar[Sequence[str]] = ()
     item_key: str | Sequence[str] | None = None
+    ignore_fields: str | Sequence[str] = ()
     encoding: str | None = None
 
     _seeds_once: ClassVar[bool] = False
@@ -60,6 +61,12 @@ class Job:
 
     def item_content(self, item: dict[str, Any]) -> Any:
         """What makes two items copies, of which one is kept. `item_key` takes its place."""
+
+    def check_run(self, run: Any) -> Any:
+        """Raise `Fail` to hold a run that is about to be accepted.
+
+        `run.items()`, `run.previous()` and `run.changes()` stream dicts.
+        """
 
 
 class Spider(Job):

@@ -24,6 +24,7 @@ class Rules:
         """`start()` may set any of them."""
         job = self._job
         self.key_fields = as_list(job.item_key)
+        self.ignore_fields = as_list(job.ignore_fields)
         listed = tuple(as_list(getattr(job, "allowed_domains", ())))
         self.domains = _hostnames(listed, "allowed_domains")
         self.statuses = _statuses(getattr(job, "accept_statuses", ()))

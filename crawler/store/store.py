@@ -10,14 +10,17 @@ from crawler.records.summary import Totals
 from crawler.records.work import State
 from crawler.store import jobs
 from crawler.store.db.database import Database
-from crawler.store.db.rows import JobRow, RunRow
+from crawler.store.db.rows import JobRow, RunRow, job_row
 from crawler.store.db.transaction import Transaction
-from crawler.store.frontier import membership, retry, steering
+from crawler.store.frontier import counts, membership, retry, steering
 from crawler.store.queries import reports, waits
 from crawler.store.queries.outputs import Outputs
 from crawler.store.queries.overview import Overview, overview
 from crawler.store.queries.reports import Record
-from crawler.store.runs import lifecycle, walks
+from crawler.store.runs import files, forgetting, hold, lifecycle, phases
+from crawler.store.runs.hold import Drop, Measure
+from crawler.store.runs.phases import Phase
+from crawler.store.runs.result import Result
 from crawler.text import printable
 
 Ts = TypeVarTuple("Ts")
@@ -68,7 +71,7 @@ class Store:
         return self._read(jobs.is_empty)
 
     def totals(self) -> Totals:
-        return self._read(reports.totals)
+        return self._read(counts.totals)
 
     def tallies(self, kind: str) -> dict[str, int]:
         return self._read(reports.tally, kind)
@@ -91,16 +94,18 @@ class Store:
 
     def runs(self) -> list[Record]:
         self.job()
-        with self._db.snapshot() as tx:
-            job = self._now(tx)
-            return [lifecycle.describe(tx, job, run) for run in lifecycle.every(tx, job.id)]
+        return self._db.read(lambda tx: reports.every_run(tx, self._now(tx)))
 
     def overview(self) -> Overview:
         self.job()
         return self._db.read(lambda tx: overview(self._db, tx, self._now(tx)))
 
     def latest_run(self) -> RunRow:
-        return self._db.read(lambda tx: lifecycle.latest(tx, self._now(tx)))
+        return self._db.read(lambda tx: phases.latest(tx, self._now(tx)))
+
+    def latest_and_accepted(self) -> tuple[Record, Record | None]:
+        self.job()
+        return self._db.read(lambda tx: reports.latest_and_accepted(tx, self._now(tx)))
 
     def story(self, key: str) -> Record:
         job = self.job()
@@ -113,7 +118,8 @@ class Store:
         """Returns how many queued pages it matched."""
 
         def skip(tx: Transaction) -> int:
-            job = jobs.locked(tx, id_)
+            job = job_row(tx, id_, lock=True)
+            lifecycle.interrupt_check(tx, job)
             steering.set_skips(tx, job, [*steering.skips(job), pattern])
             return steering.skip_queued(tx, id_, [pattern])
 
@@ -126,51 +132,49 @@ class Store:
             yield from reports.dead_letters(tx, job.id, state)
 
     @contextmanager
-    def outputs(self) -> Iterator[Outputs]:
+    def outputs(self, result: Result | None = None) -> Iterator[Outputs]:
         """Its items and responses, from one snapshot, while workers go on writing."""
-        self.job()
+        self._publish_files()
         with self._db.snapshot() as tx:
-            yield Outputs(tx, self._now(tx))
+            yield Outputs(tx, self._now(tx), result)
 
     def retry(self, which: retry.Selection) -> int:
         job = self.job()
-        return self._db.write(lambda tx: retry.retry(tx, jobs.locked(tx, job.id), which))
+        return self._db.write(lambda tx: retry.retry(tx, job_row(tx, job.id, lock=True), which))
 
-    def end_run(self, max_drop: float) -> None:
-        """Count what the latest run changed, and accept or hold it, if its walk is over."""
+    def measure(self) -> Measure | None:
+        """The latest run's result, counts and losses, if it is waiting for its check."""
+        with self._db.snapshot() as tx:
+            run = phases.latest(tx, job := self._now(tx))
+            return hold.measure(tx, Result(tx, job, run)) if run.phase == Phase.CHECKING else None
 
-        def measure(tx: Transaction) -> RunRow | None:
-            job = self._now(tx)
-            is_over = walks.is_over(tx, job)
-            return (
-                lifecycle.measured(tx, job, lifecycle.latest(tx, job), max_drop)
-                if is_over
-                else None
-            )
-
-        if run := self._db.read(measure):
-            self._db.write(lambda tx: lifecycle.end(tx, jobs.locked(tx, run.job), run))
-
-    def end_refresh(self, run: int) -> None:
-        job = self.job()
-        self._db.write(lambda tx: walks.end_refresh(tx, job.id, run))
+    def conclude(self, measure: Measure, drops: list[Drop]) -> None:
+        id_ = self.job().id
+        self._db.write(
+            lambda tx: lifecycle.conclude(tx, job_row(tx, id_, lock=True), measure, drops)
+        )
+        self._publish_files()
 
     def accept(self) -> RunRow:
-        def accept(tx: Transaction) -> RunRow:
-            if not walks.is_over(tx, job := jobs.locked(tx, id_)):
-                raise UsageError(f"run {job.run} of '{job.name}' has yet to end; resume it first")
-            return lifecycle.accept(tx, job)
-
         id_ = self.job().id
-        return self._db.write(accept)
+        run = self._db.write(lambda tx: lifecycle.accept_held(tx, job_row(tx, id_, lock=True)))
+        self._publish_files()
+        return run
+
+    def _publish_files(self) -> None:
+        """With the job locked, or the next run could begin meanwhile and lose its files."""
+        job = self.job()
+        if files.has_pending(self._db.read(self._now)):
+            self._db.write(lambda tx: files.publish(tx, job_row(tx, job.id, lock=True)))
 
     def prune(self, keep: int) -> int:
         """Returns how many runs were forgotten. No worker may wait while the file is rewritten."""
 
         def prune(tx: Transaction) -> tuple[int, bool]:
-            forgotten = lifecycle.prune(tx, job := jobs.locked(tx, id_), keep)
-            if job.accepted == job.run and walks.is_over(tx, job):
-                walks.forget_gone(tx, job)
+            forgotten = forgetting.prune(tx, job := job_row(tx, id_, lock=True), keep)
+            if job.accepted == job.run:
+                files.remove_gone(tx, job)
+                forgetting.forget_gone(tx, job, downloads=True)
             return forgotten, membership.any_alive(self._db, tx)
 
         id_ = self.job().id

@@ -5,16 +5,17 @@ from functools import partial
 from typing import Any
 
 from crawler import urls
-from crawler.errors import BadResult, Halted, explain
+from crawler.errors import BadResult, Fail, Halted, Postponed, Wait, explain
 from crawler.extract.links import Visitor
 from crawler.fetch.context import Context
 from crawler.records.page import Page
-from crawler.records.work import SITEMAP, Claim, Mode, Outcome, State, Tallies
+from crawler.records.work import SITEMAP, Claim, Outcome, State, Tallies
 from crawler.secrets import has_credentials
 from crawler.spider.request import Request
 from crawler.spider.response import Failure, Response
 from crawler.spider.thread import outside_loop
 from crawler.store.db.transaction import chunks
+from crawler.worker import doubts
 from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.outcomes import Outcomes, abridged
 from crawler.worker.yields import Seen, Yields
@@ -35,23 +36,33 @@ class Callbacks:
     def yields(self, claim: Claim, url: str, session: str | None = None) -> Yields:
         depth = claim.depth + (claim.step != SITEMAP)  # a sitemap's pages are start pages
         local = urls.is_local(url)
-        return Yields(self._encoder, self._seen, depth, self._settings.max_depth, local, session)
+        seen = Seen() if claim.kept else self._seen  # the store ignores an old page's new links
+        return Yields(self._encoder, seen, depth, self._settings.max_depth, local, session)
 
     async def parse(self, claim: Claim, started: float, request: Request, page: Page) -> Outcome:
         """Raises what the callback does."""
-        yields, response = (
-            self.yields(claim, page.url, request.session),
-            self._respond(page, request),
-        )
+        yields = self.yields(claim, page.url, request.session)
+        response = self._respond(page, request)
         await self._budget.room_for_results()
         await self._hooks.check(response)
         await self._call(claim.step, response, yields)
+        gives = yields.gives()
+        if claim.gave:
+            self._doubt(claim, claim.gave, gives)
         outcome = self._outcomes.success(claim, started, page.status)
         self._credit(outcome, yields, response)
+        outcome.gives = gives
         return outcome
 
+    def _doubt(self, claim: Claim, before: int, now: int) -> None:
+        lost = doubts.blanked(before, now, has_item_key=bool(self._hooks.rules.key_fields))
+        if (lost or doubts.has_emptied(before, now)) and not (claim.replay or claim.rechecked):
+            raise Postponed(Wait.DOUBTFUL, self._outcomes.clock() + self._settings.backoff_base)
+        if lost:
+            raise Fail(doubts.BLANK.format(lost=lost), cause="blank items")
+
     async def handle(self, failed: Outcome) -> None:
-        """Run its errback. If that ends well the page is done, and keeps its cause."""
+        """Run its errback. Unless that gives items, the page keeps those that it had."""
         claim, page = failed.claim, failed.refused
         request = decode_request(claim, self._job)  # as stored, whatever the attempt did to it
         yields = self.yields(claim, page.url if page else request.url, request.session)
@@ -64,11 +75,13 @@ class Callbacks:
         except Exception as error:
             failed.error = failure.error + ERRBACK_FAILED + abridged(explain(error)[1])
             return
-        failed.state, failed.mode, failed.tallies = State.DONE, Mode.AGAIN, Tallies()
-        failed.fetched = claim.mode != Mode.REPLAY
-        failed.from_store |= claim.mode == Mode.REPLAY
+        has_gone = failed.items is not None
+        failed.state, failed.replay, failed.tallies = State.HANDLED, False, Tallies()
         yields.tallies["warning", _HANDLED] += 1
         self._credit(failed, yields, response)
+        failed.gives = yields.gives()
+        if not (yields.items or has_gone):
+            failed.items = None
 
     async def _call(self, name: str, argument: Response | Failure, yields: Yields) -> None:
         await self._hooks.thread.call(
@@ -98,9 +111,11 @@ class Callbacks:
         outcome.items, outcome.entries = yields.items, yields.entries
         # One join would take five times the memory of what it joins.
         outcome.links = b"".join(map(b"".join, chunks(yields.links, 10_000)))
-        if not (claim.mode == Mode.REPLAY and claim.attempts):  # or this walk has counted them
+        if not (
+            claim.replay and claim.attempts and claim.is_current
+        ):  # or this walk has counted them
             outcome.tallies = yields.tallies
             for reason, count in response.dropped.items() if response else ():
                 outcome.tallies["dropped", reason] += count
-        self._seen.update(yields.found)
+        yields.seen.update(yields.found)
         self._outcomes.warn_of_traps(yields.tallies)

@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from crawler import urls
+from crawler import jsontext, urls
 from crawler.errors import (
     Postponed,
     Retry,
@@ -12,43 +12,45 @@ from crawler.errors import (
 from crawler.fetch.base import Fetch
 from crawler.fetch.context import Context
 from crawler.fetch.downloads import FileDownload
+from crawler.records.files import pending_folder, tag_of
 from crawler.records.page import Page
-from crawler.records.work import (
-    IN_SESSION,
-    Claim,
-    Mode,
-    Outcome,
-    digest,
-)
+from crawler.records.work import Claim, Gave, Item, Outcome
 from crawler.worker.callbacks import Callbacks
 from crawler.worker.outcomes import Outcomes
-from crawler.worker.responses import Responses, confirms, head_of
+from crawler.worker.responses import Responses, confirms, head_of, validated
 
 
 class Files:
+    """The files of a hidden run wait aside until it is accepted."""
+
     def __init__(
-        self, context: Context, outcomes: Outcomes, responses: Responses, callbacks: Callbacks
+        self,
+        context: Context,
+        outcomes: Outcomes,
+        responses: Responses,
+        callbacks: Callbacks,
+        is_hidden: bool,
     ) -> None:
-        self._settings, self._hooks = context.settings, context.hooks
+        self._settings, self._hooks, self._is_hidden = context.settings, context.hooks, is_hidden
         self._outcomes, self._responses, self._callbacks = outcomes, responses, callbacks
 
     async def download(self, claim: Claim, started: float, fetch: Fetch) -> Outcome:
-        request = fetch.request
-        owner = IN_SESSION + request.session if request.session else ""
-        tag = digest(f"{self._outcomes.job} {request.url}{owner}").hex()[:16]
-        folder, name = Path(self._settings.download_dir), vars(request)["name"]
-        fetch.sink = file = FileDownload(folder, tag, name, self._settings.max_body)
-        saved = claim.stored and head_of(claim.stored)
-        saved = saved if saved and file.path(saved).exists() else None
-        if claim.mode != Mode.REPLAY:
-            fetch.previous = saved if claim.mode == Mode.REVISIT else None
-            page = await self._transfer(fetch, file)
-        elif saved:
-            page = saved
+        request, job, folder = fetch.request, self._outcomes.job, self._settings.download_dir
+        tag = tag_of(job, request.url, request.session)
+        aside = pending_folder(folder, job) / str(claim.id) if self._is_hidden else None
+        name, max_body = vars(request)["name"], self._settings.max_body
+        fetch.sink = file = FileDownload(Path(folder), tag, name, max_body, aside)
+        saved = claim.stored and head_of(claim.stored) if claim.replay else validated(claim)
+        saved = saved if saved and file.location(saved).exists() else None
+        if claim.replay:
+            page = await self._responses.stored(claim)
+            if not saved and page.status < 300:
+                raise Postponed(Wait.NOT_STORED)
         else:
-            raise Postponed(Wait.NOT_STORED)
-        if saved and (page is saved or confirms(page, saved)):
-            page = saved
+            fetch.previous = saved
+            page = await self._transfer(fetch, file)
+        if is_saved := bool(saved and (claim.replay or confirms(page, saved))):
+            page = saved or page
         elif ending := await self._responses.ending(claim, started, request, page):
             return ending
         else:
@@ -59,7 +61,10 @@ class Files:
         yields = self._callbacks.yields(claim, page.url)
         await self._hooks.thread.call(partial(yields.add, record))
         outcome = self._outcomes.success(claim, started, page.status)
-        outcome.items, outcome.page, outcome.fetched = yields.items, page, claim.mode != Mode.REPLAY
+        outcome.items = [_in_place(item, record["path"], file.path(page)) for item in yields.items]
+        outcome.gives = Gave.ITEMS if yields.items else 0
+        outcome.fetched, outcome.from_store = not claim.replay, is_saved
+        outcome.page = page
         return outcome
 
     async def _transfer(self, fetch: Fetch, file: FileDownload) -> Page:
@@ -73,3 +78,9 @@ class Files:
             file.discard()
             raise Retry(cause="wrong range", status=page.status)
         return page
+
+
+def _in_place(item: Item, location: str, path: Path) -> Item:
+    """`process_item` saw the file where it lies now. Readers will find it at `path`."""
+    now, then = (jsontext.dump(str(one), "path")[1:-1] for one in (location, path))
+    return item._replace(data=item.data.replace(now, then))

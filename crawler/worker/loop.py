@@ -16,7 +16,7 @@ from crawler.fetch.context import Context
 from crawler.hosts.scheduler import Slot
 from crawler.records.rounds import Reply, Round
 from crawler.records.summary import Begun
-from crawler.records.work import Claim, Mode, Outcome, State
+from crawler.records.work import Claim, Outcome, State
 from crawler.stop import GRACE, StopSignal
 from crawler.store.frontier.frontier import Frontier
 from crawler.text import presentable
@@ -86,8 +86,8 @@ class Worker:
 
     def adopt(self, claims: list[Claim]) -> None:
         self._tasks_held += sum(claim.url is None for claim in claims)
-        self._replays += (claim for claim in claims if claim.mode == Mode.REPLAY)
-        self._scheduler.add([claim for claim in claims if claim.mode != Mode.REPLAY])
+        self._replays += (claim for claim in claims if claim.replay)
+        self._scheduler.add([claim for claim in claims if not claim.replay])
         if claims and self._plan.broker:  # its queue may have no slots yet
             self._wakeups.round.set()
 
@@ -105,6 +105,7 @@ class Worker:
                 if over := self._is_over():
                     await self._cancel_work()
                 round_ = self._compose(seeding=hungry or not seed_lazily)
+                round_.is_last = over and not (self._error or self._stop.is_interrupted)
                 reply = await self._frontier.exchange(round_)
                 if over:
                     break
@@ -123,7 +124,7 @@ class Worker:
             await self._cancel_work()
         if self._error:
             raise self._error
-        return False
+        return reply.ended
 
     def _is_open(self) -> bool:
         """Whether it takes on more work."""
@@ -209,7 +210,7 @@ class Worker:
             self._outbox.append(outcome)
             self._outbox_size += (size := outcome.size())
             self._budget.hold_result(claim.id, size)
-            self._left -= outcome.state in (State.DONE, State.FAILED)
+            self._left -= outcome.state in (State.DONE, State.HANDLED, State.FAILED)
             if not self._left:
                 self.stop()
         finally:

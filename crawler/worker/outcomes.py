@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from crawler.errors import Fail, Postponed, Setback, Skip, Wait, explain
 from crawler.hosts.retries import wait_after
-from crawler.records.work import Claim, Mode, Outcome, State, Tallies
+from crawler.records.work import NOT_THERE, Claim, Outcome, State, Tallies
 from crawler.settings import Settings
 from crawler.text import presentable
 
@@ -36,7 +36,7 @@ class Outcomes:
 
     def success(self, claim: Claim, started: float, status: int | None = None) -> Outcome:
         attempts = claim.attempts + 1
-        outcome = Outcome(claim, State.DONE, attempts, Mode.AGAIN, started, self.clock(), status)
+        outcome = Outcome(claim, State.DONE, attempts, started, self.clock(), status)
         if log.isEnabledFor(logging.DEBUG):
             self._log(logging.DEBUG, "done", outcome)
         return outcome
@@ -52,23 +52,25 @@ class Outcomes:
     ) -> Outcome:
         """`final` fails the work whatever the policy would say."""
         now, attempts = self.clock(), claim.attempts + 1
-        mode = Mode.AGAIN if claim.mode == Mode.REPLAY else claim.mode
         if isinstance(error, Postponed):
-            mode = Mode.AGAIN if error.cause == Wait.NOT_STORED else mode
             due = error.until if error.until > now else None
             state = State.WAITING if due else State.READY
-            return Outcome(claim, state, claim.attempts, mode, cause=error.cause, due=due)
+            outcome = Outcome(claim, state, claim.attempts, cause=error.cause, due=due)
+            outcome.rechecks = error.cause == Wait.DOUBTFUL
+            outcome.distrusts = error.cause in (Wait.DOUBTFUL, Wait.REPLAY_FAILED)
+            return outcome
         cause, text = explain(error)
         if isinstance(error, Setback):
             status = error.status or status
-        outcome = Outcome(claim, State.FAILED, attempts, mode, started, now, status)
+        outcome = Outcome(claim, State.FAILED, attempts, started, now, status)
         outcome.cause = presentable(cause.partition("\n")[0])[:_MAX_CAUSE]
         outcome.error = abridged(text)
         kind = outcome.cause.partition(":")[0]
         judged = Fail() if final else error
         wait = wait_after(self._settings, judged, attempts, jitter=not self._brokered)
         if isinstance(error, Skip):
-            outcome.state, outcome.attempts, outcome.items = State.SKIPPED, claim.attempts, []
+            outcome.state, outcome.attempts = State.SKIPPED, claim.attempts
+            outcome.clear_answer()
             self._log(logging.INFO, "skipped", outcome)
         elif wait is not None:
             outcome.state = State.READY if self._brokered else State.WAITING
@@ -80,19 +82,18 @@ class Outcomes:
             outcome.tallies = Tallies({("failures", kind): 1})
             if not claim.url:  # a page has its errback yet to run
                 self.report(outcome)
-        if (
-            outcome.state > State.DONE
-            and isinstance(error, Setback)
-            and (error.page or error.trail)
-        ):
+        if outcome.state == State.FAILED and claim.url and status in NOT_THERE:
+            outcome.clear_answer()
+        if outcome.state > State.DONE and isinstance(error, Setback):
             outcome.refused = error.page
-            outcome.page = (error.page or error.trail) if self._settings.keep_responses else None
-            outcome.mode = max(mode, Mode.AGAIN)
+            if (evidence := error.page or error.redirects) and not claim.replay:
+                outcome.fetched = True
+                outcome.page = evidence if self._settings.keep_responses else None
         return outcome
 
     def report(self, outcome: Outcome) -> None:
         """Log a final failure, whether or not an errback has handled it."""
-        if outcome.state == State.DONE:
+        if outcome.state == State.HANDLED:
             self._log(logging.INFO, "handled", outcome)
         else:
             news = self._is_news(outcome.cause or "")

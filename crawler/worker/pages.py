@@ -26,7 +26,6 @@ from crawler.records.work import (
     DOWNLOAD,
     Claim,
     Entry,
-    Mode,
     Outcome,
     State,
 )
@@ -41,7 +40,7 @@ from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.files import Files
 from crawler.worker.outcomes import Outcomes
 from crawler.worker.plan import Plan
-from crawler.worker.responses import Responses, confirms, head_of
+from crawler.worker.responses import Responses, confirms, validated
 from crawler.worker.yields import Seen
 
 
@@ -54,14 +53,15 @@ class Pages:
         outcomes: Outcomes,
         chain: Chain,
         frontier: Frontier,
-        seen: Seen,
+        *,
+        is_hidden: bool,
     ) -> None:
         self._settings, self._hooks, self._job = context.settings, context.hooks, context.hooks.job
         self._encoder, self._outcomes, self._offline = encoder, outcomes, plan.reparse
         self._bans, self._frontier = chain.bans, frontier
         self._responses = Responses(context, outcomes, chain.send, frontier)
-        self._callbacks = Callbacks(context, encoder, outcomes, seen)
-        self._files = Files(context, outcomes, self._responses, self._callbacks)
+        self._callbacks = Callbacks(context, encoder, outcomes, Seen())
+        self._files = Files(context, outcomes, self._responses, self._callbacks, is_hidden)
 
     async def do(self, claim: Claim, slot: Slot) -> Outcome:
         """The outcome must join the outbox before anything else runs, since `Seen` counts on it."""
@@ -71,8 +71,10 @@ class Pages:
         outcome = await self._attempt(claim, started, fetch)
         if outcome.state == State.DONE and outcome.fetched:
             self._bans.served(fetch, claim)
-        if request.errback and self._offline and outcome.state < State.DONE:
+        if claim.replay and outcome.state < State.DONE and (self._offline or not claim.is_current):
             outcome = await self._past_failure(claim, started) or outcome
+        if outcome.state > State.DONE and fetch.final_url:
+            outcome.target = self._target(claim, fetch.final_url)
         if outcome.state == State.FAILED:
             if request.errback:
                 slot.release()  # the errback may fetch from this host
@@ -81,13 +83,16 @@ class Pages:
         return outcome
 
     async def _past_failure(self, claim: Claim, started: float) -> Outcome | None:
-        """A reparse cannot try again, so the last attempt stands."""
+        """There is no response to replay, or it failed again offline: the last attempt stands."""
         if not (trouble := await self._frontier.stored_trouble(claim.id)):
             return None
         text = trouble.error.partition(ERRBACK_FAILED)[0]
         error = Fail(text, cause=trouble.cause, status=trouble.status)
-        error.page = await self._frontier.stored_page(claim.id)
-        return self._outcomes.setback(claim, started, error)
+        page = await self._frontier.stored_page(claim.id)
+        error.page = page if page and page.status == trouble.status else None
+        outcome = self._outcomes.setback(claim, started, error)
+        outcome.attempts = claim.attempts or 1
+        return outcome
 
     async def _attempt(self, claim: Claim, started: float, fetch: Fetch) -> Outcome:
         try:
@@ -97,11 +102,11 @@ class Pages:
             raise
         except Blocked as error:
             wait = Postponed(Wait.REPLAY_FAILED)
-            if claim.mode != Mode.REPLAY:
+            if not claim.replay:
                 wait = self._bans.block(fetch, claim, presentable(str(error)))
             outcome = self._outcomes.setback(claim, started, wait)
-            if fetch.previous:  # the notice may be the stored body, which a 304 would bring back
-                outcome.mode = Mode.AGAIN
+            # The notice may be the stored body, which a 304 would bring back.
+            outcome.distrusts |= fetch.previous is not None
             return outcome
         except Exception as error:
             # Whatever a strange page provokes, in page actions or in a library, is its own failure.
@@ -109,7 +114,7 @@ class Pages:
 
     async def _visit(self, claim: Claim, started: float, fetch: Fetch) -> Outcome:
         request, stored = fetch.request, claim.stored
-        if claim.mode == Mode.REPLAY:
+        if claim.replay:
             page = await self._responses.stored(claim)
             page.history = stored.history if stored else ()
             if ending := await self._responses.ending(claim, started, request, page):
@@ -118,8 +123,8 @@ class Pages:
             final_url = request.url if page.rendered and is_own else page.url
             return await self._parse(claim, started, request, page, final_url, from_store=True)
         # What a script builds may change while its document does not.
-        if stored and claim.mode == Mode.REVISIT and request.method == "GET" and not request.render:
-            fetch.previous = head_of(stored)
+        if request.method == "GET" and not request.render:
+            fetch.previous = validated(claim)
         page = await self._responses.fetch(fetch)
         if from_store := confirms(page, fetch.previous):
             page = replace(await self._responses.stored(claim), history=page.history)
@@ -147,9 +152,10 @@ class Pages:
         except Exception as error:
             outcome = self._callback_failed(claim, started, page, error)
             if outcome.state < State.DONE:
+                outcome.distrusts |= from_store and not claim.replay
                 return outcome
-            outcome.refused = page
-        outcome.fetched, outcome.from_store = claim.mode != Mode.REPLAY, from_store
+            outcome.refused, outcome.target = page, target
+        outcome.fetched, outcome.from_store = not claim.replay, from_store
         is_in_place = from_store and not target and claim.stored and claim.stored.work == claim.id
         is_in_place = is_in_place and claim.stored and [*claim.stored.history] == [*page.history]
         if (keeps or from_store) and not is_in_place:
@@ -159,7 +165,7 @@ class Pages:
     def _callback_failed(
         self, claim: Claim, started: float, page: Page, error: Exception
     ) -> Outcome:
-        if claim.mode == Mode.REPLAY and not (self._offline or isinstance(error, Skip)):
+        if claim.replay and not (self._offline or isinstance(error, Skip)):
             return self._outcomes.setback(claim, started, Postponed(Wait.REPLAY_FAILED))
         if isinstance(error, Overdue):
             error = BadResult(f"the callback {error}", cause="task_timeout")
@@ -169,7 +175,7 @@ class Pages:
         outcome = self._outcomes.setback(claim, started, error, status=page.status, final=final)
         # A bug is mended in the code, but a page that was refused needs fetching again.
         is_bug = not isinstance(error, Setback) or isinstance(error, BadResult)
-        outcome.mode = Mode.REPLAY if is_bug and self._settings.keep_responses else Mode.AGAIN
+        outcome.replay = is_bug and outcome.state == State.FAILED and self._settings.keep_responses
         return outcome
 
     def _target(self, claim: Claim, url: str) -> Entry | None:

@@ -18,7 +18,6 @@ from crawler.records.work import (
     NOT_THERE,
     SITEMAP,
     Claim,
-    Mode,
     Outcome,
 )
 from crawler.spider.request import Request
@@ -34,7 +33,7 @@ class Responses:
         self._chain, self._frontier, self._loading = send, frontier, asyncio.Lock()
 
     async def stored(self, claim: Claim) -> Page:
-        if not (stored := claim.stored):
+        if not (stored := claim.stored) or (claim.replay and not claim.is_current):
             raise Postponed(Wait.NOT_STORED)
         async with self._loading:
             await self._budget.room_for_body(claim.id)
@@ -73,19 +72,22 @@ class Responses:
             return None
         await self.check(page, request)
         error: Setback = Fail(cause=f"HTTP {status}", status=status)
-        if status in NOT_THERE and claim.mode == Mode.REVISIT and not request.errback:
+        if status in NOT_THERE and claim.gave is not None and not request.errback:
             error = Skip(f"gone (HTTP {status})", page.url)
         error.page = page
-        outcome = self._outcomes.setback(claim, started, error, status=status)
-        if status in NOT_THERE:
-            outcome.items = []
-        return outcome
+        return self._outcomes.setback(claim, started, error, status=status)
 
 
 def head_of(stored: StoredPage) -> Page | None:
     """The response without its body, if a 304 could stand for it."""
     page = Page.unpack(stored._replace(body=b""))
     return page if page.status in (200, 206) and not page.rendered else None
+
+
+def validated(claim: Claim) -> Page | None:
+    """The stored response that a conditional request may ask the site to confirm."""
+    stored = claim.stored
+    return head_of(stored) if stored and claim.trusted and stored.trusted else None
 
 
 def confirms(page: Page, previous: Page | None) -> bool:

@@ -6,7 +6,7 @@ from functools import partial
 
 from crawler.errors import Halted, Retry
 from crawler.fetch.context import Context
-from crawler.records.work import Claim, Outcome, State, Tallies
+from crawler.records.work import Claim, Gave, Outcome, State, Tallies
 from crawler.spider.hooks import current_session
 from crawler.spider.thread import Overdue
 from crawler.threads import Threads
@@ -52,10 +52,11 @@ class Stages:
         if following := self._next.get(claim.step):
             handover = following, self._encoder.handover(key, result)
             outcome = self._outcomes.success(claim, started)
-            outcome.state, outcome.mode, outcome.handover = State.READY, claim.mode, handover
+            outcome.state, outcome.handover = State.READY, handover
             return outcome
         fields, tallies = result if is_item(result) else {"key": key, "result": result}, Tallies()
         item = None if result is None else self._encoder.item(fields, tallies)
         outcome = self._outcomes.success(claim, started)
         outcome.items, outcome.tallies = [item] if item else [], tallies
+        outcome.gives = Gave.ITEMS if item else 0
         return outcome

@@ -26,6 +26,7 @@ from crawler.spider.rules import Rules
 from crawler.spider.thread import SpiderThread, stopping_on_error
 from crawler.stop import GRACE, StopSignal
 from crawler.store.frontier.frontier import Frontier
+from crawler.worker import checking
 from crawler.worker.direct import DirectFetch
 from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.loop import Wakeups, Worker
@@ -35,7 +36,6 @@ from crawler.worker.plan import Plan
 from crawler.worker.relay import Relay
 from crawler.worker.seeding import Seeder
 from crawler.worker.stages import Stages
-from crawler.worker.yields import Seen
 
 log = logging.getLogger("crawler")
 
@@ -60,9 +60,12 @@ async def work(plan: Plan, part: Part, stop: StopSignal) -> bool:
         with stopping_on_error("on_open()", Halted):
             await thread.call(job.on_open, patient=True)
         try:
-            return await _until_stopped(
-                plan, part, stop, Hooks(job, Rules(job, plan.settings), thread)
-            )
+            hooks = Hooks(job, Rules(job, plan.settings), thread)
+            has_ended = await _until_stopped(plan, part, stop, hooks)
+            job._fetch = None
+            if has_ended and part.is_first:
+                await checking.conclude(plan, hooks)
+            return has_ended
         finally:
             job._fetch = None  # the chain has closed, and would never answer
             thread.is_stoppable = False
@@ -100,10 +103,12 @@ async def _run(plan: Plan, part: Part, stop: StopSignal, hooks: Hooks) -> bool:
         if broker:
             parts.push_async_callback(broker.close)
 
-        frontier = Frontier(plan.db, settings, reparse=plan.reparse, brokered=bool(broker))
+        frontier = Frontier(plan.db, plan, brokered=bool(broker))
         parts.push_async_callback(frontier.close, GRACE)
-        part.begun = begun = part.begun or await frontier.begin(plan, seeder.sites)
-        await frontier.join(begun, seeding=not seeder.finished)
+        part.begun = begun = part.begun or await frontier.begin(
+            seeder.sites, hooks.rules.ignore_fields
+        )
+        is_hidden = await frontier.join(begun, seeding=not seeder.finished)
         part.on_begin(begun)
 
         def clock() -> float:
@@ -131,7 +136,7 @@ async def _run(plan: Plan, part: Part, stop: StopSignal, hooks: Hooks) -> bool:
         direct.open(layers.send, scheduler)
 
         outcomes = Outcomes(plan.name, settings, clock, brokered=bool(broker))
-        pages = Pages(plan, context, encoder, outcomes, layers, frontier, Seen(begun.command > 1))
+        pages = Pages(plan, context, encoder, outcomes, layers, frontier, is_hidden=is_hidden)
         stages = Stages(plan, context, encoder, outcomes)
         worker = Worker(plan, stop, wakeups, frontier, context, seeder, pages, stages)
         if broker:

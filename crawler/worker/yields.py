@@ -1,13 +1,14 @@
 """Gathering what a callback yields. None of it is stored unless the callback succeeds."""
 
 import inspect
+import json
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import aclosing, closing
-from typing import Any
+from typing import Any, NamedTuple
 
-from crawler import urls
+from crawler import jsontext, urls
 from crawler.errors import BadResult
-from crawler.records.work import LAST, SITEMAP, Entry, Item, Tallies
+from crawler.records.work import LAST, SITEMAP, Entry, Gave, Item, Tallies, lasting_key
 from crawler.spider.request import Download, Request, Task
 from crawler.spider.response import Failure, Response
 from crawler.worker.encoding import Encoder, is_item
@@ -19,30 +20,38 @@ _ENTRY_BYTES = 200
 _PLAIN = frozenset({"url", "confined"})  # the fields of a link that was given no options
 
 
+class Known(NamedTuple):
+    depth: int
+    digest: bytes
+    options: int  # a hash of what the request has besides its identity
+
+
 class Seen:
     """Requests that are surely stored, or queued to be ahead of anything that asks later.
 
     Exact, so it never loses a page, and bounded: the older of two halves is forgotten whole.
-    With `in_full`, one that differs in any part is another, since it may replace a stored one.
     """
 
-    def __init__(self, in_full: bool = False) -> None:
-        self.in_full, self.traps = in_full, Traps()
-        self.newer: dict[str, tuple[int, bytes]] = {}  # each with its depth and digest
-        self.older: dict[str, tuple[int, bytes]] = {}
+    def __init__(self) -> None:
+        self.traps = Traps()
+        self.newer: dict[str, Known] = {}
+        self.older: dict[str, Known] = {}
         self._size = 0
 
-    def update(self, found: dict[str, tuple[int, bytes]]) -> None:
+    def update(self, found: dict[str, Known]) -> None:
         if self._size > _SEEN_BYTES:
             self.older, self.newer, self._size = self.newer, {}, 0
         self.newer.update(found)
         self._size += sum(map(len, found)) + _ENTRY_BYTES * len(found)
 
 
-def _in_full(request: Request) -> str:
+def _options(request: Request) -> int:
+    if vars(request).keys() <= _PLAIN:
+        return 0
     methods = [getattr(one, "__name__", one) for one in (request.callback, request.errback)]
-    parts = request.url, methods, request.meta, request.headers, request.render, request.wait_for
-    return f"{request.identity} {parts} {request.body_types} {request.capture} {request.screenshot}"
+    asked = vars(request).get("meta"), vars(request).get("headers"), request.body_types
+    rendering = request.render, request.wait_for, request.capture, request.screenshot
+    return hash(f"{request.url} {methods} {asked} {rendering}")
 
 
 class Yields:
@@ -59,16 +68,26 @@ class Yields:
     ) -> None:
         self.items: list[Item] = []
         self.entries: list[Entry] = []
-        self.found: dict[str, tuple[int, bytes]] = {}
+        self.found: dict[str, Known] = {}
         self.links: dict[bytes, None] = {}  # the digests of all that it leads to, known or new
         self.tallies = Tallies()
-        self._encoder, self._seen, self._local = encoder, seen, local
+        self._encoder, self.seen, self._local = encoder, seen, local
         self._depth, self._session = depth, session
         self._source: Response | None = None
         self._meta: dict[str, Any] = {}
         self._too_deep = max_depth is not None and depth > max_depth
-        # Under a depth limit, a shorter road to a known page is news.
-        self._known_within = depth if max_depth is not None else 2**31
+
+    def gives(self) -> int:
+        """The bits of `Gave`."""
+        bits = Gave.LINKS if self.links else 0
+        if self.items:
+            bits |= Gave.ITEMS
+        if any(lasting_key(item.key) for item in self.items):
+            return bits | Gave.KEYS | Gave.VALUES
+        ignored = self._encoder.rules.ignore_fields
+        fields = (pair for item in self.items for pair in json.loads(item.data).items())
+        has_value = any(jsontext.has_value(v) and name not in ignored for name, v in fields)
+        return bits | Gave.VALUES if has_value else bits
 
     def gather(
         self, callback: Callable[[Any], Any], argument: Response | Failure
@@ -122,13 +141,15 @@ class Yields:
 
     def _add_request(self, request: Request) -> None:
         if not (flaw := request.flaw):
-            seen, rules = self._seen, self._encoder.rules
+            seen, rules = self.seen, self._encoder.rules
             name = rules.identity(request)
-            if seen.in_full and (name != request.url or not vars(request).keys() <= _PLAIN):
-                name = _in_full(request)
-            known = seen.newer.get(name) or seen.older.get(name) or self.found.get(name)
-            if known and known[0] <= self._known_within:
-                self.links[known[1]] = None
+            known = self.found.get(name) or seen.newer.get(name) or seen.older.get(name)
+            # The store must hear of a nearer request, or of another one that is as near.
+            if known and (
+                known.depth < self._depth
+                or (known.depth == self._depth and known.options == _options(request))
+            ):
+                self.links[known.digest] = None
                 return
             if not (flaw := self._bar(request)):
                 entry = self._encode(request)
@@ -136,7 +157,7 @@ class Yields:
                     self.entries.append(self._demoted(entry))
                     self.links[entry.digest] = None
                     if len(self.found) < _SEEN_BYTES // _ENTRY_BYTES:
-                        self.found[name] = self._depth, entry.digest
+                        self.found[name] = Known(self._depth, entry.digest, _options(request))
                     self._check_size()
                 return
         self.tallies["dropped", flaw] += 1
@@ -162,7 +183,7 @@ class Yields:
 
     def _demoted(self, entry: Entry) -> Entry:
         """A URL whose shape multiplies waits for its host's others, unless it has a priority."""
-        if entry.url and not entry.priority and (pattern := self._seen.traps.judge(entry.url)):
+        if entry.url and not entry.priority and (pattern := self.seen.traps.judge(entry.url)):
             self.tallies["trap", pattern] += 1
             return entry._replace(priority=LAST)
         return entry

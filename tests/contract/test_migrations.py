@@ -117,7 +117,7 @@ def test_format_1_opens_whole_and_resumes(project, site, db, new_layout, format_
         ("changed", "no longer")
     ]
     assert [(run["run"], run["state"]) for run in project.runs()] == [
-        (n, "accepted") for n in (1, 2, 3)
+        (n, "accepted") for n in (1, 2, 3, 4)
     ]
 
 
@@ -127,7 +127,7 @@ def test_an_upgrade_killed_after_each_change_is_finished_later(project, db, new_
     while code := subprocess.run([sys.executable, "-c", KILLED, db]).returncode:
         assert (code, stored_format(db)) == (-signal.SIGKILL, 1)
     assert {line.split()[0] for line in project.lines("kills")} >= {"ALTER", "CREATE", "INSERT"}
-    assert (stored_format(db), layout(db), project.items()) == (2, new_layout, items)
+    assert (stored_format(db), layout(db), project.items()) == (3, new_layout, items)
 
 
 def test_of_racing_commands_one_upgrades(project, db, new_layout, format_1):

@@ -71,7 +71,7 @@ def test_an_errback_that_raises_fails_the_page_with_both_errors(project, site):
 
 def test_a_refresh_asks_again_and_calls_nothing_gone_on_doubt(project, site, db):
     site.pages = {"/": links("/list"), "/list": tagged(links("/a")), "/a": ""}
-    project.spider(site.url(), body=BODY, settings={"max_attempts": 1})
+    project.spider(site.url(), body=BODY, settings={"max_attempts": 1, "max_stale": 1})
     project.run()
     for answer, expected in [
         (reply("oops", 500), {"list": [500, "oops"], "a": None}),
@@ -92,7 +92,7 @@ def test_a_new_cursor_that_fails_keeps_what_the_old_one_led_to(project, site):
     project.spider(site.url(), body=BODY)
     project.run()
     site.pages |= {"/": links("/list?c=2"), "/list?c=2": reply("no", 403)}
-    project.run(refresh=True)
+    project.run(refresh=True, code=5)
     assert failures(project) == {"": None, "list?c=1": None, "a": None, "list?c=2": [403, "no"]}
 
 

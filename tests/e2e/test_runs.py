@@ -123,7 +123,7 @@ def test_a_reparse_of_an_archive_lets_no_old_page_hide_a_newer_item(project, sho
         shop.pages["/"] = listing(**{f"a?day={day}": day})
         project.run(refresh=day > 1)
     project.run(reparse=True)
-    assert (prices(), changes()) == ({"a": 2}, [("a", "changed")])
+    assert (prices(), changes()) == ({"a": 2}, [])
 
 
 @pytest.mark.parametrize("item_key", [None, "sku"])
@@ -214,7 +214,7 @@ def test_a_failed_listing_keeps_what_it_led_to_until_a_retry_mends_it(project, s
     project.run()
     shop.pages |= {"/1": listing(a=9), "/2": FORBIDDEN}
     for expected in ([("a", "changed")], []):
-        project.run(refresh=True, code=3)
+        project.run(refresh=True, code=5)
         assert prices() == {"a": 9, "both": 2, "b": 3, "c": 4, "deep": 5}
         assert changes() == expected
     shop.pages["/2"] = listing(b=3)
@@ -222,7 +222,7 @@ def test_a_failed_listing_keeps_what_it_led_to_until_a_retry_mends_it(project, s
     project.run()
     assert prices() == {"a": 9, "b": 3}
     assert changes() == [("both", "gone"), ("c", "gone"), ("deep", "gone")]
-    assert states(project) == ["accepted"] * 3
+    assert states(project) == ["accepted"] * 4
 
 
 @either_way
@@ -231,7 +231,7 @@ def test_a_new_cursor_that_fails_keeps_what_the_old_one_led_to(project, shop, ke
     shop.pages = {"/": listing("/?c=mon", a=1), "/?c=mon": listing(b=2, c=3)}
     project.run()
     shop.pages = {"/": listing("/?c=tue", a=1), "/?c=tue": reply("", 500)}
-    project.run(refresh=True, code=3)
+    project.run(refresh=True, code=5)
     assert (prices(), changes()) == ({"a": 1, "b": 2, "c": 3}, [])
     shop.pages = {"/": listing("/?c=wed", a=1), "/?c=wed": listing(b=2)}
     project.run(refresh=True)
@@ -247,7 +247,7 @@ def test_a_stranded_host_keeps_its_items_and_those_it_led_to(project, shop, new_
     project.spider(shop.url(), other.url(), body=SHOP, item_key="sku", settings=settings)
     project.run()
     other.stop()
-    assert project.run(refresh=True, code=3).stranded
+    assert project.run(refresh=True, code=5).stranded
     assert prices() == {"a": 1, "b": 2, "c": 3}
     assert "gone" not in dict(changes()).values()
 
@@ -287,9 +287,7 @@ def test_a_refresh_that_is_killed_while_it_writes_its_file_writes_it_next_time(p
     assert not Path("out.xlsx").exists()
     project.crawl(*command)
     assert openpyxl.load_workbook("out.xlsx").active.max_row == 10_001
-    assert (site.hits["/"], changes()) == (2, [(0, "changed")])
-    project.run(refresh=True)
-    assert (site.hits["/"], changes()) == (3, [])
+    assert (site.hits["/"], changes(since=1)) == (3, [(0, "changed")])
 
 
 def test_a_refresh_is_refused_while_workers_run(project, shop):
@@ -322,7 +320,7 @@ def test_a_ban_is_held_until_it_is_accepted(project, shop, banned):
     assert "name" in summary
     assert "crawl accept job" in summary
     assert any(shop.url(path) in summary for path in banned)
-    assert unordered(map(json.loads, project.lines("out.jsonl"))) == items
+    assert not Path("out.jsonl").exists()
     assert (unordered(view()), unordered(view(history=True))) == (items, history)
     assert "changed" not in dict(changes()).values()
     assert states(project) == ["accepted", "held"]
@@ -367,7 +365,7 @@ def test_no_task_carries_the_result_of_a_held_run_past_a_failure(project, site):
     days = [
         (json.dumps(THIRTY), {"a": 1}, 0),
         (json.dumps(dict.fromkeys(THIRTY) | {"n00": 2}), {"a": 2}, 4),
-        (FORBIDDEN, {"a": "bad"}, 3),
+        (FORBIDDEN, {"a": "bad"}, 5),
     ]
     for day, (first, second, code) in enumerate(days):
         site.pages = {"/1": first, "/2": json.dumps(second)}
@@ -396,22 +394,24 @@ def test_a_selector_that_stops_matching_is_held_until_a_reparse_mends_it(project
     [
         (20, 10, {}, 0),
         (20, 9, {}, 4),
-        (19, 0, {}, 0),
+        (5, 0, {}, 4),
+        (4, 0, {}, 0),
         (40, 35, {"max_drop": 0.1}, 4),
         (40, 0, {"max_drop": 1}, 0),
     ],
 )
 def test_max_drop(project, site, before, after, settings, code):
     project.spider(site.url(), body=RECORDS, settings=settings)
-    site.pages["/"] = json.dumps([{"sku": n} for n in range(before)])
+    site.pages["/"] = json.dumps([{"sku": n} for n in range(1, before + 1)])
     project.run()
-    site.pages["/"] = json.dumps([{"sku": n} for n in range(after)])
+    site.pages["/"] = json.dumps([{"sku": n} for n in range(1, after + 1)])
     project.run(refresh=True, code=code)
     assert len(view()) == (before if code else after)
 
 
 def test_a_refresh_has_the_warnings_of_a_first_crawl(project, shop):
     shop.pages["/"] = listing(**dict.fromkeys("abcdef", 1))
+    project.spider(shop.url(), body=SHOP, item_key="sku", settings={"max_drop": 1})
     project.run()
     shop.pages |= {f"/p/{sku}": "<h2>Pan" for sku in "abcdef"}
     assert "'name' is empty" in project.crawl("job", "--refresh").stderr

@@ -56,6 +56,9 @@ class Database:
     def close(self) -> None:
         self.engine.dispose()
 
+    def without_lease(self) -> "Database":
+        return Database(self._url, patience=self._patience)
+
     @cached_property
     def lock_folder(self) -> Path:
         if self.path:
@@ -153,22 +156,20 @@ class Database:
             )
 
     def compact(self) -> None:
-        """Give the space of deleted rows back to the file system."""
-        tables = ", ".join(f"crawler_{name}" for name in ("items", "links", "responses", "work"))
-        statements = {
-            "sqlite": ["VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)"],
-            "postgresql": [f"VACUUM FULL {tables}"],
-            "mysql": [f"OPTIMIZE TABLE {tables}"],
-        }
+        """Give the space of deleted rows back to the file system.
+
+        A server reuses that space by itself. Rewriting its tables would lock out every job.
+        """
 
         def attempt() -> None:
             with self.engine.execution_options(
                 isolation_level="AUTOCOMMIT"
             ).connect() as connection:
-                for statement in statements[self.engine.name]:
+                for statement in ("VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)"):
                     connection.exec_driver_sql(statement).close()
 
-        self._retry(attempt)
+        if self.path:
+            self._retry(attempt)
 
     def write(self, operation: Callable[[Transaction], T]) -> T:
         """Commit `operation`, which is run again from the top if the transaction is lost."""

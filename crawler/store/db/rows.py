@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from crawler.store.db.schema import jobs, work
+from crawler.store.db.transaction import Transaction
+
 
 @cache
 def select(kind: type[NamedTuple], table: sa.Table) -> sa.Select[Any]:
@@ -20,11 +23,14 @@ class JobRow(NamedTuple):
     stages: str
     input: str | None
     code: int | None
+    rules: str | None
     seeded: int
     run: int
     accepted: int
-    refreshing: int
-    replaying: int
+    walk: int
+    visit: int
+    accepted_visit: int
+    reparsing: int
     commands: int
     scope: str | None
     skips: str | None
@@ -33,13 +39,19 @@ class JobRow(NamedTuple):
 class RunRow(NamedTuple):
     job: int
     run: int
-    state: str
+    kind: str
+    phase: str
+    hidden: int
     started: float
     ended: float | None = None
+    overrides: str | None = None
     total: int | None = None
     new: int | None = None
     changed: int | None = None
     gone: int | None = None
+    stale: int | None = None
+    stale_since: float | None = None
+    max_stale: float | None = None
     drops: str | None = None
 
 
@@ -81,8 +93,8 @@ class WorkRow(NamedTuple):
     id: int
     queue: int
     state: int
+    replay: int
     cause: str | None
-    depth: int
 
 
 class KnownRow(NamedTuple):
@@ -91,21 +103,41 @@ class KnownRow(NamedTuple):
     id: int
     queue: int
     state: int
+    replay: int
     cause: str | None
-    depth: int
     digest: bytes
+    walk: int
+    kept: int
+    command: int
+    place: int
     key: str | None
     url: str | None
     step: str
     spec: str | None
-    place: int
-    confined: int
-    local: int
     checksum: int | None
     parent: int | None
-    landed: int
-    was: int | None
-    mode: int
+    redirected: int
+    depth: int
+    confined: int
+    local: int
     attempts: int
-    run: int
-    command: int
+    fetched: int
+    trusted: int
+    seen: float | None
+
+
+def in_walk(job: int, *states: int) -> sa.ColumnElement[bool]:
+    """The rows of the job's latest walk, or those of them in these states."""
+    latest = sa.select(jobs.c.walk).where(jobs.c.id == job).scalar_subquery()
+    in_state = [work.c.state.in_([*map(int, states)])] if states else []
+    return sa.and_(work.c.job == job, work.c.walk == latest, *in_state)
+
+
+def job_row(tx: Transaction, job: int, *, lock: bool = False) -> JobRow:
+    query = select(JobRow, jobs).where(jobs.c.id == job)
+    return tx.rows(JobRow, query.with_for_update() if lock else query)[0]
+
+
+def change_job(tx: Transaction, job: JobRow, **values: Any) -> JobRow:
+    tx.execute(sa.update(jobs).where(jobs.c.id == job.id).values(values))
+    return job._replace(**values)

@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 
-FORMAT = 2
+FORMAT = 3
 NAME_LENGTH = 190
 
 metadata = sa.MetaData()
@@ -63,12 +63,15 @@ jobs = _table(
     sa.Column("overrides", Text),  # JSON: the settings given by `-s`, with secrets hidden
     _required("stages", Text),  # JSON
     sa.Column("input", Text),  # the path of the latest input file
-    sa.Column("code", sa.BigInteger),  # a hash of the source that parsed its first pages
+    sa.Column("code", sa.BigInteger),  # a hash of the source that began the walk
+    sa.Column("rules", Text),  # JSON: what the latest command asked of its runs
     _zero("seeded"),  # `start()` has run to its end in this walk
     _zero("run"),  # the latest
-    _zero("accepted"),  # the run that readers get
-    _zero("refreshing"),  # the `--refresh` that began the run has yet to end and deliver
-    _zero("replaying"),  # the walk is a reparse
+    _zero("accepted"),  # the latest accepted run; 0 before the first
+    _zero("walk"),  # the latest
+    _zero("visit"),  # the walk that began the first crawl, or the latest refresh
+    _zero("accepted_visit"),
+    _zero("reparsing"),  # the walk will also replay the pages that no link leads it to
     _zero("commands"),
     sa.Column("scope", Text),  # JSON: the settings by which its queue was last trimmed
     sa.Column("skips", Text),  # JSON: the patterns of `crawl skip`
@@ -90,10 +93,15 @@ runs = _table(
     "runs",
     _key("job", sa.Integer),
     _key("run", sa.Integer),
-    _required("state", sa.String(16)),
+    sa.Column("kind", sa.String(16)),
+    _required("phase", sa.String(16)),
+    _zero("hidden", sa.SmallInteger),  # readers get the accepted run in its place
     _required("started", Time),
-    sa.Column("ended", Time),
-    *(sa.Column(name, sa.BigInteger) for name in ("total", "new", "changed", "gone")),
+    sa.Column("ended", Time),  # when its walk last ran dry
+    sa.Column("overrides", Text),  # JSON: the limits that `-s` gave for this run alone
+    *(sa.Column(name, sa.BigInteger) for name in ("total", "new", "changed", "gone", "stale")),
+    sa.Column("stale_since", Time),
+    sa.Column("max_stale", sa.Double),
     sa.Column("drops", Text),  # JSON: why it was held
 )
 
@@ -107,6 +115,7 @@ workers = _table(
     _required("lease", Time),
     _zero("rounds"),
     _zero("seeding"),  # it has yet to finish `start()`
+    _zero("dismissed"),  # its walk has ended
 )
 
 # One row for each host and each stage. Its lock guards its counts and its rows of `work`.
@@ -140,23 +149,26 @@ work = _table(
     _required("job", sa.Integer),
     _required("digest", Digest),
     _required("queue", sa.BigInteger),
-    _required("state", sa.SmallInteger),
-    sa.Column("was", sa.SmallInteger),  # its state before it became unreached
-    _zero("run", sa.Integer),  # in which a page was last fetched, or a task went
+    # The request or task, as the walk that last reached it gave it.
+    _zero("walk", sa.Integer),  # the row is in the walk, and in the counts, if this is the job's
+    _zero("kept", sa.SmallInteger),  # no link led here: a reparse replays it as an old page
     _zero("command", sa.Integer),  # the last in which `start()` gave it, until it is done
     _zero("place", sa.Integer),  # minus the priority, so that the index runs one way
     sa.Column("key", Text),
     sa.Column("url", Text),
     _required("step", Text),
     sa.Column("spec", Text),
-    sa.Column("checksum", sa.BigInteger),
+    sa.Column("checksum", sa.BigInteger),  # of a task's first payload; null if it must start over
     sa.Column("parent", sa.BigInteger),
-    sa.Column("landing", sa.BigInteger),  # the row that it redirects to
-    _zero("landed", sa.SmallInteger),  # only redirects have led here
+    _zero("redirected", sa.SmallInteger),  # only redirects have led here
     _zero("depth", sa.Integer),
     _zero("confined", sa.SmallInteger),
     _zero("local", sa.SmallInteger),
-    _zero("mode", sa.SmallInteger),
+    # How far it has got.
+    _required("state", sa.SmallInteger),
+    _zero("replay", sa.SmallInteger),  # its next attempt uses the stored response
+    _zero("outdated", sa.SmallInteger),  # its request changed while it was claimed
+    _zero("rechecked", sa.SmallInteger),
     _zero("attempts", sa.Integer),
     _zero("crashes", sa.SmallInteger),
     sa.Column("worker", sa.BigInteger),
@@ -166,13 +178,26 @@ work = _table(
     sa.Column("error", Text),
     _required("created", Time),
     sa.Column("updated", Time),
+    # Its latest response and answer, which may be of a run that is not accepted.
+    _zero("fetched", sa.Integer),  # the walk in which the site last gave or confirmed the response
+    _zero("trusted", sa.SmallInteger),
+    sa.Column("answered", Time),
+    sa.Column("gives", sa.SmallInteger),  # null if it has no items or links stored
+    sa.Column("target", sa.BigInteger),  # the row that it last redirected to
+    # Its last good answer. Only accepting a run writes these.
+    sa.Column("seen", Time),  # null if it has none
+    sa.Column("seen_in", sa.Integer),  # that visit
+    sa.Column("gave", sa.SmallInteger),  # null if it has never answered
+    _zero("stale", sa.SmallInteger),
+    _zero("missed", sa.Integer),  # visits in a row that did not reach it
+    sa.Column("first_failed", sa.Integer),  # that visit
     sa.Index("crawler_work_digest", "job", "digest", unique=True),
-    sa.Index("crawler_work_claim", "job", "state", "queue", "place", "id"),
+    sa.Index("crawler_work_walk", "job", "walk", "state", "replay", "queue", "place", "id"),
 )
 
 # Every attempt at a stage, and every attempt at a page that did not succeed.
-history = _table(
-    "history",
+attempts = _table(
+    "attempts",
     _serial(),
     _required("work", sa.BigInteger),
     _required("step", Text),
@@ -182,7 +207,7 @@ history = _table(
     sa.Column("status", sa.SmallInteger),
     sa.Column("error", Text),
     sa.Column("spec", Text),
-    sa.Index("crawler_history_work", "work"),
+    sa.Index("crawler_attempts_work", "work"),
 )
 
 # A zstd body in parts, each small enough for any server's packet limit.
@@ -195,8 +220,8 @@ responses = _table(
     _required("body", sa.LargeBinary),
 )
 
-# Every page keeps its own items, and readers take one for each key. So a record that two pages
-# list outlives either of them.
+# Every page has its own items, so a record that two pages list outlives either of them. A row
+# belongs to the runs from `added` up to, and not including, `removed`.
 items = _table(
     "items",
     _serial(),
@@ -204,9 +229,13 @@ items = _table(
     _required("work", sa.BigInteger),
     sa.Column("key", Digest),
     _required("data", Text),
-    _zero("place"),  # of items with one key, the lowest stands
-    _required("added", sa.Integer),  # runs
+    _zero("kind", sa.SmallInteger),
+    _required("added", sa.Integer),
     sa.Column("removed", sa.Integer),
+    # Only accepting a run writes these.
+    _zero("hidden", sa.SmallInteger),  # another page's item stands in its place
+    _zero("missed", sa.Integer),  # visits in a row in which no page gave its key
+    sa.Column("seen", Time),  # when one last did, if it has been missed
     sa.Index("crawler_items_work", "work"),
 )
 
@@ -222,14 +251,14 @@ links = _table(
     sa.Index("crawler_links_work", "work"),
 )
 
-# Links to unreached work that wait until the rest of the walk is done.
+# Other payloads for known tasks, which wait in case the walk also gives the known one.
 offers = _table(
     "offers",
     _key("job", sa.Integer),
     _key("work", sa.BigInteger),
     _key("depth", sa.Integer),
     _required("parent", sa.BigInteger),
-    sa.Column("entry", Text),  # JSON; null for a redirect
+    sa.Column("entry", Text),  # JSON
 )
 
 notes = _table(

@@ -81,12 +81,17 @@ class Transaction:
         values: Iterable[Any],
         *,
         job: int | None = None,
-        live: bool = False,
+        in_force_after: int | None = None,
         lock: bool = False,
     ) -> Iterator[R]:
-        """The rows whose `column` has any of the values. They are locked in order of id."""
+        """The rows whose `column` has any of the values. They are locked in order of id.
+
+        `in_force_after` leaves out the items and links that were removed by that run.
+        """
         head = f"SELECT {','.join(map(self.quote, kind._fields))} FROM {column.table.name} WHERE "
-        head += f"job={job} AND " * (job is not None) + "removed IS NULL AND " * live
+        head += f"job={job} AND " * (job is not None)
+        if in_force_after is not None:
+            head += f"(removed IS NULL OR removed>{in_force_after}) AND "
         head += f"{self.quote(column.name)} IN "
         tail = " ORDER BY id FOR UPDATE" * (lock and self.dialect != "sqlite")
         for chunk in chunks(values, 2000):
@@ -148,6 +153,11 @@ class Transaction:
             self.sql(
                 f"UPDATE {table.name} SET {','.join(assignments)} WHERE {where}", [*values, *ids]
             )
+
+    def set(self, table: sa.Table, ids: Iterable[int], **values: Any) -> None:
+        """Give the same values, which may be expressions, to the rows with these ids."""
+        for chunk in chunks(ids, 2000):
+            self.execute(sa.update(table).where(table.c.id.in_(chunk)).values(values))
 
     def delete(self, column: sa.Column[Any], values: Iterable[Any]) -> None:
         for chunk in chunks(values):

@@ -16,15 +16,16 @@ from crawler.records.rounds import HORIZON, Demand, Share
 from crawler.records.work import LAST, SITEMAP, Claim, State, stage_of
 from crawler.settings import Settings
 from crawler.store.db import rows
-from crawler.store.db.rows import QueueRow
+from crawler.store.db.rows import QueueRow, in_walk
 from crawler.store.db.schema import queues, work
 from crawler.store.db.transaction import Transaction, chunks
 from crawler.store.frontier.counts import Counts, Queue
+from crawler.store.runs.revisit import Walk
 
 _ROTATION = 1.0
 
 
-class _ClaimRow(NamedTuple):
+class ClaimRow(NamedTuple):
     id: int
     queue: int
     key: str | None
@@ -36,9 +37,13 @@ class _ClaimRow(NamedTuple):
     confined: int
     local: int
     attempts: int
-    mode: int
-    run: int
-    landing: int | None
+    replay: int
+    fetched: int
+    trusted: int
+    gave: int | None
+    rechecked: int
+    kept: int
+    target: int | None
     parent: int | None
 
 
@@ -69,7 +74,10 @@ def discover(counts: Counts, held: Collection[int], most: int) -> list[Queue]:
 class Sharing:
     """What one worker gets in one round."""
 
-    def __init__(self, counts: Counts, worker: int, settings: Settings, task_room: int) -> None:
+    def __init__(
+        self, counts: Counts, walk: Walk, worker: int, settings: Settings, task_room: int
+    ) -> None:
+        self._walk = walk
         self.shares: list[Share] = []
         self._counts = counts
         self._now = counts.tx.now
@@ -108,10 +116,18 @@ class Sharing:
             del holders[self._worker]
         if amount:
             self._amounts[queue.id] = amount
-        place = (kept, slots if kept else 0, position, workers)
-        more = queue.ready > amount
         self.shares.append(
-            Share(queue.name, *place, queue.next_at, queue.health, queue.named, more)
+            Share(
+                queue=queue.name,
+                kept=kept,
+                slots=slots if kept else 0,
+                position=position,
+                workers=workers,
+                next_at=queue.next_at,
+                health=queue.health,
+                named=queue.named,
+                more=queue.ready > amount,
+            )
         )
 
     def _slots(self, holders: dict[int, int], position: int) -> int:
@@ -124,61 +140,83 @@ class Sharing:
     def claim(self) -> list[Claim]:
         """The first rows of each queue. The queues are locked, so nobody else can take them."""
         tx = self._counts.tx
-        found: list[_ClaimRow] = []
-        index = " FORCE INDEX (crawler_work_claim)" if tx.dialect == "mysql" else ""
+        found: list[ClaimRow] = []
+        index = " FORCE INDEX (crawler_work_walk)" if tx.dialect == "mysql" else ""
         first = (
-            f"SELECT {','.join(map(tx.quote, _ClaimRow._fields))} FROM {work.name}{index} "
-            f"WHERE job={self._counts.job} AND state={State.READY:d} AND queue={tx.mark} "
-            f"ORDER BY place, id LIMIT {tx.mark}"
+            f"SELECT {','.join(map(tx.quote, ClaimRow._fields))} FROM {work.name}{index} "
+            f"WHERE job={self._counts.job} AND walk={self._walk.number} AND state={State.READY:d} "
+            f"AND replay=0 AND queue={tx.mark} ORDER BY place, id LIMIT {tx.mark}"
         )
         for chunk in chunks(self._amounts.items(), 8):
             union = " UNION ALL ".join(f"SELECT * FROM ({first}) q{n}" for n in range(len(chunk)))
-            found += map(_ClaimRow._make, tx.sql(union, chain(*chunk)).fetchall())
-        return _take(self._counts, self._worker, self._real_pages_first(found), State.READY)
+            found += map(ClaimRow._make, tx.sql(union, chain(*chunk)).fetchall())
+        return _take(
+            self._counts, self._walk, self._worker, self._real_pages_first(found), State.READY
+        )
 
-    def _real_pages_first(self, found: list[_ClaimRow]) -> list[_ClaimRow]:
+    def _real_pages_first(self, found: list[ClaimRow]) -> list[ClaimRow]:
         """Those put last wait while their host has others in hand, which may lead to more."""
         if not (trapped := {row.queue for row in found if row.place == -LAST}):
             return found
-        held = (work.c.job == self._counts.job, work.c.state == State.CLAIMED)
-        query = sa.select(work.c.queue).where(
-            *held, work.c.queue.in_(trapped), work.c.place < -LAST
-        )
+        held = in_walk(self._counts.job, State.CLAIMED)
+        query = sa.select(work.c.queue).where(held, work.c.queue.in_(trapped), work.c.place < -LAST)
         busy = {*self._counts.tx.execute(query).scalars()}
         busy |= {row.queue for row in found if row.place < -LAST}
         return [row for row in found if row.place != -LAST or row.queue not in busy]
 
 
-def _take(counts: Counts, worker: int, found: Sequence[_ClaimRow], state: State) -> list[Claim]:
+def _take(
+    counts: Counts, walk: Walk, worker: int, found: Sequence[ClaimRow], state: State
+) -> list[Claim]:
     """Mark rows, which are in `state`, as this worker's."""
-    claims, pages = [], _final_urls(counts.tx, {row.parent for row in found if row.url})
+    claims, parents = [], _urls(counts.tx, {row.parent for row in found if row.url})
     for row in found:
         queue = counts.queue(row.queue)
-        queue.ready -= state == State.READY
-        facts = row.depth, -row.place, bool(row.confined), bool(row.local), row.attempts, row.mode
-        fields = row.id, queue.name, row.key, row.url, row.step, row.spec, *facts
-        claims.append(Claim(*fields, row.run, row.landing, found_on=pages.get(row.parent)))
+        queue.ready -= state == State.READY and not row.replay
+        claims.append(as_claim(row, queue.name, walk.visit, parents.get(row.parent)))
     counts.tx.update(work, [_Claimed(claim.id, worker) for claim in claims])
     return claims
 
 
-def _final_urls(tx: Transaction, ids: set[int | None]) -> dict[int | None, str | None]:
-    """Where these pages ended, after redirects. A sitemap's pages are start pages."""
+def as_claim(row: ClaimRow, queue: str, visit: int = 0, found_on: str | None = None) -> Claim:
+    return Claim(
+        id=row.id,
+        queue=queue,
+        key=row.key,
+        url=row.url,
+        step=row.step,
+        spec=row.spec,
+        depth=row.depth,
+        priority=-row.place,
+        confined=bool(row.confined),
+        local=bool(row.local),
+        attempts=row.attempts,
+        replay=bool(row.replay),
+        is_current=row.fetched >= visit or bool(row.kept),
+        trusted=bool(row.trusted),
+        gave=row.gave,
+        rechecked=bool(row.rechecked),
+        kept=bool(row.kept),
+        target=row.target,
+        found_on=found_on,
+    )
+
+
+def _urls(tx: Transaction, ids: set[int | None]) -> dict[int | None, str | None]:
+    """Of the pages that requests were found on. A sitemap's pages are start pages."""
     found: dict[int | None, str | None] = {}
     for chunk in chunks(filter(None, ids)):
-        query = (
-            f"SELECT p.id, COALESCE(l.url, p.url) FROM {work.name} p "
-            f"LEFT JOIN {work.name} l ON l.id=p.landing "
-            f"WHERE p.id IN ({','.join([tx.mark] * len(chunk))}) AND p.step<>{tx.mark}"
-        )
-        found.update(tx.sql(query, [*chunk, SITEMAP]).fetchall())
+        query = f"SELECT id, url FROM {work.name} WHERE id IN {tx.marks(len(chunk))} AND step<>"
+        found.update(tx.sql(query + tx.mark, [*chunk, SITEMAP]).fetchall())
     return found
 
 
-def take_any(counts: Counts, worker: int, state: State, most: int, *conditions: Any) -> list[Claim]:
+def take_any(
+    counts: Counts, walk: Walk, worker: int, state: State, most: int, *conditions: Any
+) -> list[Claim]:
     """Claim rows whatever their queue."""
-    query = rows.select(_ClaimRow, work).where(work.c.job == counts.job, work.c.state == state)
-    query = query.where(*conditions).limit(most).with_for_update(skip_locked=True)
-    found = counts.tx.rows(_ClaimRow, query)
+    mine = (work.c.job == counts.job, work.c.walk == walk.number, work.c.state == state)
+    query = rows.select(ClaimRow, work).where(*mine, *conditions).limit(most)
+    found = counts.tx.rows(ClaimRow, query.with_for_update(skip_locked=True))
     counts.lock(ids={row.queue for row in found})
-    return _take(counts, worker, found, state)
+    return _take(counts, walk, worker, found, state)

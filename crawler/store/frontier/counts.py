@@ -1,11 +1,11 @@
 """The counts of a job, kept in step with its rows so that no report has to scan them.
 
-Invariant: a transaction that changes the state of a row holds the lock of that row's queue, and
-records the change here. Queues are locked in order of id, and tallies last.
+Only the rows of the latest walk are counted. Invariant: a transaction that changes the state of a
+row holds the lock of that row's queue, and records the change here. Queues are locked in order of
+id, and tallies last.
 """
 
 import json
-from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,11 +13,13 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from crawler.records.rounds import Health
+from crawler.records.summary import Totals
 from crawler.records.work import State, Tallies, number, stage_of
 from crawler.store.db import rows
-from crawler.store.db.rows import KnownRow, QueueRow, WorkRow
+from crawler.store.db.rows import KnownRow, QueueRow, WorkRow, in_walk
 from crawler.store.db.schema import NAME_LENGTH, queues, tallies, work
 from crawler.store.db.transaction import Transaction, chunks
+from crawler.store.runs.lifecycle import ITEMS
 from crawler.text import printable
 
 _BATCH = 2000
@@ -28,7 +30,7 @@ class Queue:
     id: int
     name: str
     named: bool
-    ready: int
+    ready: int  # to be fetched; a replay needs no turn at its host
     unfinished: int
     done: int
     failed: int
@@ -41,24 +43,80 @@ class Queue:
 
     @classmethod
     def from_row(cls, row: QueueRow) -> "Queue":
-        amounts = row.ready, row.unfinished, row.done, row.failed, row.skipped
-        holders = dict(json.loads(row.holders)) if row.holders else {}
-        trouble = row.paused_until, row.down_since, row.strikes, row.slowdown
-        health = Health(row.answered or "", *trouble, row.crawl_delay, bool(row.banned))
-        named = bool(row.named)
-        return cls(row.id, row.name, named, *amounts, row.due, row.next_at, holders, health, row)
+        health = Health(
+            answered=row.answered or "",
+            paused_until=row.paused_until,
+            down_since=row.down_since,
+            strikes=row.strikes,
+            slowdown=row.slowdown,
+            crawl_delay=row.crawl_delay,
+            banned=bool(row.banned),
+        )
+        return cls(
+            id=row.id,
+            name=row.name,
+            named=bool(row.named),
+            ready=row.ready,
+            unfinished=row.unfinished,
+            done=row.done,
+            failed=row.failed,
+            skipped=row.skipped,
+            due=row.due,
+            next_at=row.next_at,
+            holders=dict(json.loads(row.holders)) if row.holders else {},
+            health=health,
+            stored=row,
+        )
 
     def to_row(self, now: float) -> QueueRow:
         health, due = self.health, None
         if self.ready and stage_of(self.name) is None:
             due = max(self.due or now, self.next_at, health.paused_until)
-        amounts = self.ready, self.unfinished, self.done, self.failed, self.skipped
-        holders = json.dumps([*self.holders.items()]) if self.holders else None
-        trouble = health.paused_until, health.down_since, health.strikes, health.slowdown
-        place = self.id, self.name, int(self.named), *amounts, due, self.next_at, holders
         return QueueRow(
-            *place, health.answered or None, *trouble, health.crawl_delay, int(health.banned)
+            id=self.id,
+            name=self.name,
+            named=int(self.named),
+            ready=self.ready,
+            unfinished=self.unfinished,
+            done=self.done,
+            failed=self.failed,
+            skipped=self.skipped,
+            due=due,
+            next_at=self.next_at,
+            holders=json.dumps([*self.holders.items()]) if self.holders else None,
+            answered=health.answered or None,
+            paused_until=health.paused_until,
+            down_since=health.down_since,
+            strikes=health.strikes,
+            slowdown=health.slowdown,
+            crawl_delay=health.crawl_delay,
+            banned=int(health.banned),
         )
+
+
+def is_stranded(now: float, patience: float) -> sa.ColumnElement[bool]:
+    """`health.is_stranded`, in SQL."""
+    down = sa.func.coalesce(queues.c.down_since, now) < now - patience
+    return sa.or_(down, queues.c.paused_until > now + max(patience, 1))
+
+
+def totals(tx: Transaction, job: int) -> Totals:
+    sums = [sa.func.sum(column) for column in queues.c["unfinished", "done", "failed", "skipped"]]
+    row = tx.execute(sa.select(*sums).where(queues.c.job == job)).one()
+    unfinished, done, failed, skipped = (int(value or 0) for value in row)
+    processing = sum(claimed_by(tx, job).values())
+    of_items = (tallies.c.job == job, tallies.c.kind == ITEMS[0], tallies.c.name == ITEMS[1])
+    stored = tx.scalar(sa.select(tallies.c.amount).where(*of_items)) or 0
+    return Totals(unfinished - processing, processing, done, failed, skipped, stored)
+
+
+def claimed_by(tx: Transaction, job: int, by: Any = work.c.queue) -> dict[int, int]:
+    query = sa.select(by, sa.func.count()).where(in_walk(job, State.CLAIMED))
+    return {group: count for group, count in tx.execute(query.group_by(by))}  # noqa: C416
+
+
+def queue_id(job: int, name: str) -> int:
+    return number(f"{job} {name}")
 
 
 class _NewQueue(NamedTuple):
@@ -91,7 +149,7 @@ class Counts:
 
     def lock(self, names: Iterable[str] = (), ids: Iterable[int] = ()) -> None:
         """Lock queues, creating the named ones that are new."""
-        named = {number(f"{self.job} {name}"): name for name in names if name not in self.queues}
+        named = {queue_id(self.job, name): name for name in names if name not in self.queues}
         wanted = sorted({*named, *ids} - self._by_id.keys())
         self.adopt(self.tx.lookup(QueueRow, queues.c.id, wanted, lock=True))
         if new := sorted(named.keys() - self._by_id.keys()):
@@ -107,59 +165,55 @@ class Counts:
     def queue(self, id_: int) -> Queue:
         return self._by_id[id_]
 
-    def count(self, queue: Queue, state: int, change: int, cause: str | None = None) -> None:
+    def count(
+        self, queue: Queue, state: int, change: int, cause: str | None = None, replay: int = False
+    ) -> None:
         if state < State.DONE:
             queue.unfinished += change
-            if state == State.READY:
+            if state == State.READY and not replay:
                 queue.ready += change
-        elif state == State.DONE:
+        elif state == State.FAILED:
+            queue.failed += change
+            self.tallies["failed", cause or ""] += change
+        elif state == State.SKIPPED:
+            queue.skipped += change
+            self.tallies["skipped", cause or ""] += change
+        else:
             queue.done += change
-        elif state < State.UNREACHED:
-            if state == State.FAILED:
-                queue.failed += change
-            else:
-                queue.skipped += change
-            self.tallies[State(state).label, cause or ""] += change
+
+    def uncount(self, row: WorkRow | KnownRow) -> None:
+        self.count(self._by_id[row.queue], row.state, -1, row.cause, row.replay)
 
     def select(self, *conditions: Any, limit: int = _BATCH, wait: bool = True) -> list[WorkRow]:
         """Lock rows in order to `move` them."""
-        query = rows.select(WorkRow, work).where(work.c.job == self.job, *conditions).limit(limit)
+        query = rows.select(WorkRow, work).where(in_walk(self.job), *conditions).limit(limit)
         return self.tx.rows(WorkRow, query.with_for_update(skip_locked=not wait))
 
     def move(self, moved: Sequence[WorkRow | KnownRow], state: State, **values: Any) -> None:
-        if not moved:
-            return
         self.lock(ids={row.queue for row in moved})
         for row in moved:
-            self._recount(row.queue, row.state, row.cause, 1, state, values)
-        for ids in chunks((row.id for row in moved), _BATCH):
-            self.tx.execute(sa.update(work).where(work.c.id.in_(ids)).values(_moved(state, values)))
+            self._recount(row, 1, state, values)
+        self.tx.set(work, (row.id for row in moved), **_moved(state, values))
 
     def move_all(self, *conditions: Any, to: State, **values: Any) -> int:
         """In a few statements, however many rows. It counts them once their queues are locked."""
-        mine, total = (work.c.job == self.job, *conditions), 0
+        mine, total = (in_walk(self.job), *conditions), 0
         touched = self.tx.execute(sa.select(work.c.queue).where(*mine).distinct()).scalars().all()
         self.lock(ids=touched)
-        groups = work.c.queue, work.c.state, work.c.cause
+        groups = work.c["queue", "state", "replay", "cause"]
         for chunk in chunks(touched, _BATCH):
             which = (*mine, work.c.queue.in_(chunk))
-            counted = sa.select(*groups, sa.func.count()).where(*which).group_by(*groups)
-            for queue, state, cause, amount in self.tx.execute(counted).all():
-                self._recount(queue, state, cause, amount, to, values)
-                total += amount
+            counted = sa.select(*groups, sa.func.count().label("amount")).group_by(*groups)
+            for group in self.tx.execute(counted.where(*which)).all():
+                self._recount(group, group.amount, to, values)
+                total += group.amount
             self.tx.execute(sa.update(work).where(*which).values(_moved(to, values)))
         return total
 
-    def _recount(
-        self, queue: int, state: int, cause: str | None, amount: int, to: State, new: dict[str, Any]
-    ) -> None:
-        self.count(self._by_id[queue], state, -amount, cause)
-        self.count(self._by_id[new.get("queue", queue)], to, amount, new.get("cause"))
-
-    def ids(self, *conditions: Any) -> Sequence[int]:
-        """Lock rows, however many."""
-        query = sa.select(work.c.id).where(work.c.job == self.job, *conditions).with_for_update()
-        return array("q", self.tx.stream(query, _BATCH).scalars())
+    def _recount(self, old: Any, amount: int, to: State, new: dict[str, Any]) -> None:
+        self.count(self._by_id[old.queue], old.state, -amount, old.cause, old.replay)
+        queue = self._by_id[new.get("queue", old.queue)]
+        self.count(queue, to, amount, new.get("cause"), new.get("replay", old.replay))
 
     def flush(self) -> None:
         now = [(queue.to_row(self.tx.now), queue.stored) for queue in self.queues.values()]

@@ -10,26 +10,18 @@ import sqlalchemy as sa
 
 from crawler.records.page import PackedPage
 from crawler.records.rounds import Demand, Reply, Round
-from crawler.records.work import Mode, State, stage_of, stage_queue
-from crawler.settings import Settings
+from crawler.records.work import WHEN_IDLE, State, stage_of, stage_queue
+from crawler.store.db.rows import in_walk, job_row
 from crawler.store.db.schema import jobs, queues, work, workers
 from crawler.store.db.transaction import Transaction, chunks
-from crawler.store.frontier import (
-    claims,
-    intake,
-    membership,
-    redirects,
-    responses,
-    results,
-    sessions,
-)
-from crawler.store.frontier.counts import Counts, Queue
-from crawler.store.jobs import locked
-from crawler.store.queries import reports
-from crawler.store.runs.keeping import Sweep
-from crawler.store.runs.revisit import Walk
+from crawler.store.frontier import claims, ending, intake, membership, responses, sessions
+from crawler.store.frontier.beginning import Definition
+from crawler.store.frontier.counts import Counts, Queue, is_stranded
+from crawler.store.frontier.results import Results
+from crawler.store.runs import lifecycle
+from crawler.store.runs.revisit import Offer, Walk
 
-Result = tuple[Reply, Counts]
+Result = tuple[Reply, Counts, Walk]
 
 log = logging.getLogger("crawler")
 
@@ -43,10 +35,11 @@ class Exchange:
     """What it remembers between rounds only saves queries."""
 
     def __init__(
-        self, job: int, worker: int, walk: Walk, settings: Settings, reparse: bool, brokered: bool
+        self, job: int, worker: int, walk: Walk, wanted: Definition, brokered: bool
     ) -> None:
-        self._job, self._worker, self.walk, self._settings = job, worker, walk, settings
-        self._reparse, self._brokered = reparse, brokered
+        self._job, self._worker, self.walk = job, worker, walk
+        self._settings, self._overrides = wanted.settings, wanted.run_overrides
+        self._reparse, self._brokered = wanted.reparse, brokered
         self._live: set[int] = set()
         self._held: dict[str, int] = {}
         self._chores_at = self._notes_at = 0.0
@@ -66,7 +59,8 @@ class Exchange:
     ) -> Reply:
         if chores := time.monotonic() - self._chores_at > _CHORES:
             self._chores_at = time.monotonic()
-        reply, counts = commit(partial(self._run, round_=round_, packed=packed, chores=chores))
+        operation = partial(self._run, round_=round_, packed=packed, chores=chores)
+        reply, counts, self.walk = commit(operation)
         for share in reply.shares:
             if share.kept:
                 self._held[share.queue] = counts.queues[share.queue].id
@@ -81,30 +75,28 @@ class Exchange:
         self, tx: Transaction, round_: Round, packed: dict[int, PackedPage], chores: bool
     ) -> Result:
         counts, reply = Counts(tx, self._job), Reply()
-        outcomes, walk = round_.outcomes, self.walk
+        walk = self._with_run(tx, round_)
         wakes = chores and not (self._reparse or self._brokered)
         due = counts.select(work.c.due <= tx.now, wait=False) if wakes else []
         counts.lock(self._touched(round_, chores), {row.queue for row in due})
         counts.move(due, State.READY)
 
-        results.settle(counts, walk, outcomes)
+        results = Results(counts, walk, self._worker, round_.outcomes)
+        results.settle()
         for revived in chunks(round_.revived):
             refused = (work.c.id.in_(revived), work.c.state == State.FAILED)
-            counts.move_all(*refused, to=State.READY, attempts=0)
-        landings = redirects.settle(counts, walk, outcomes)
-        owners = {source: one.id for source, one in landings.items() if one.takes_items}
-        found = ((e, owners.get(o.claim.id, o.claim.id)) for o in outcomes for e in o.entries)
+            counts.move_all(*refused, to=State.READY, replay=0, attempts=0)
         seeds = round_.seeds
         if self._reparse:  # it has nothing stored for a start that is new
             known = intake.known(counts, [entry.digest for entry in seeds])
             seeds = [entry for entry in seeds if entry.digest in known]
-        for batch in chunks(chain(((entry, None) for entry in seeds), found), _INTAKE):
+        for batch in chunks(chain(map(Offer, seeds), results.offers()), _INTAKE):
             intake.add(counts, walk, batch)
         for entry in seeds:
             counts.queues[entry.queue].named = True
 
         self._claim(counts, round_, reply, chores)
-        results.keep(counts, walk, outcomes, packed, landings)
+        results.store(packed)
         reply.claims = responses.attach(tx, reply.claims)
         counts.tallies.add(round_.tallies)
         counts.flush()
@@ -113,18 +105,22 @@ class Exchange:
             if not self._reparse:
                 tx.execute(sa.update(jobs).where(jobs.c.id == self._job).values(seeded=1))
             tx.execute(sa.update(workers).where(workers.c.id == self._worker).values(seeding=0))
-        reply.ended = round_.idle and not reply.claims and self._has_run_dry(tx)
-        return reply, counts
+        may_have_ended = (round_.idle or round_.is_last) and not reply.claims
+        reply.ended = may_have_ended and self._has_run_dry(tx)
+        return reply, counts, walk
 
-    def sweep(self, tx: Transaction) -> bool:
+    def _with_run(self, tx: Transaction, round_: Round) -> Walk:
+        walk = self.walk
+        if walk.run or all(outcome.state < State.DONE for outcome in round_.outcomes):
+            return walk
+        job = job_row(tx, self._job, lock=True)
+        run = lifecycle.reopen(tx, job, walk.hidden, self._overrides)
+        return walk._replace(run=run.run, accepted=job.accepted, hidden=bool(run.hidden))
+
+    def finish(self, tx: Transaction) -> bool:
         """For when the work has run dry. Returns whether that is the end."""
-        job, counts = locked(tx, self._job), Counts(tx, self._job)
-        if not self._has_run_dry(tx):
-            return False
-        if not (job.replaying or (job.seeded and not self._reparse)):
-            return True
-        keeps_unlinked = self._settings.unlinked == "keep"
-        is_over = Sweep(counts, job, self.walk, keeps_unlinked=keeps_unlinked).run()
+        job, counts = job_row(tx, self._job, lock=True), Counts(tx, self._job)
+        is_over = self._has_run_dry(tx) and ending.finish(counts, job, self.walk)
         counts.flush()
         return is_over
 
@@ -142,7 +138,7 @@ class Exchange:
         return names
 
     def _claim(self, counts: Counts, round_: Round, reply: Reply, chores: bool) -> None:
-        sharing = claims.Sharing(counts, self._worker, self._settings, round_.task_room)
+        sharing = claims.Sharing(counts, self.walk, self._worker, self._settings, round_.task_room)
         held = [counts.queues[name] for name in round_.demands if name in counts.queues]
         new = [
             queue
@@ -160,15 +156,15 @@ class Exchange:
         for queue in new:
             sharing.share(queue, Demand(holding=0, wanted=round_.rows_per_host))
         reply.shares, reply.claims = sharing.shares, sharing.claim()
-        take = partial(claims.take_any, counts, self._worker)
+        take = partial(claims.take_any, counts, self.walk, self._worker)
         is_replaying = self._more_replays or self._reparse or round_.idle
         if round_.replay_room and (chores or is_replaying):
-            replays = take(State.REPLAY, round_.replay_room)
+            replays = take(State.READY, round_.replay_room, work.c.replay == 1)
             self._more_replays = bool(replays)
             reply.claims += replays
         if round_.idle and not reply.claims:
-            offline = [work.c.mode == Mode.REPLAY] * self._reparse
-            reply.claims = take(State.SUSPECT, 1, *offline)
+            offline = [work.c.replay == 1] * self._reparse
+            reply.claims = take(State.WAITING, 1, work.c.due == WHEN_IDLE, *offline)
             reply.alone = bool(reply.claims)
 
     def _forget_dead(self, tx: Transaction, shared: list[Queue], chores: bool) -> None:
@@ -191,11 +187,11 @@ class Exchange:
             self._notes_at, self._note_stamps = tx.now, stamps
 
     def _has_run_dry(self, tx: Transaction) -> bool:
-        stranded = reports.is_stranded(tx.now, self._settings.outage_patience)
+        stranded = is_stranded(tx.now, self._settings.outage_patience)
         left = sa.exists().where(queues.c.job == self._job, queues.c.unfinished > 0, ~stranded)
         if self._reparse:
-            states = work.c.state.in_([int(State.CLAIMED), int(State.REPLAY)])
-            left = sa.exists().where(work.c.job == self._job, states)
+            held = in_walk(self._job, State.READY, State.CLAIMED)
+            left = sa.exists().where(held, work.c.replay == 1)
         seeding = sa.exists().where(workers.c.job == self._job, workers.c.seeding == 1)
         # One statement is one snapshot, on every database.
         return not any(tx.execute(sa.select(left, seeding)).one())

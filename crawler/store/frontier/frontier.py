@@ -7,7 +7,7 @@ is claims, which `membership` gives back.
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -15,14 +15,14 @@ from crawler import patterns
 from crawler.errors import Halted
 from crawler.records.message import Message, Verdict
 from crawler.records.page import Page, pack
-from crawler.records.rounds import Note, Reply, Round
+from crawler.records.rounds import Dismissed, Note, Reply, Round
 from crawler.records.summary import Begun
 from crawler.records.work import Claim, Entry, Trouble
-from crawler.settings import Settings
-from crawler.store import jobs
 from crawler.store.db.database import Database
+from crawler.store.db.rows import job_row
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import (
+    beginning,
     known_good,
     membership,
     messages,
@@ -31,10 +31,12 @@ from crawler.store.frontier import (
     sessions,
     steering,
 )
+from crawler.store.frontier.beginning import Definition
+from crawler.store.frontier.counts import totals
 from crawler.store.frontier.exchange import Exchange
 from crawler.store.frontier.writer import Writer
-from crawler.store.queries import reports
-from crawler.store.runs import walks
+from crawler.store.runs import lifecycle, phases
+from crawler.store.runs.phases import Phase
 from crawler.store.runs.revisit import Walk
 
 T = TypeVar("T")
@@ -49,48 +51,60 @@ class Frontier:
     _member: membership.Member
     _exchange: Exchange
 
-    def __init__(self, db: str, settings: Settings, *, reparse: bool, brokered: bool) -> None:
+    def __init__(self, db: str, wanted: Definition, *, brokered: bool) -> None:
         self.skew = 0.0  # the database's clock minus this machine's
-        self._settings, self._reparse, self._brokered = settings, reparse, brokered
+        self._wanted, self._brokered = wanted, brokered
+        self._settings = settings = wanted.settings
         self._db = Database(db, lease=settings.lease, patience=settings.outage_patience)
         self._writer = Writer(min(1, settings.lease / 6), self._heartbeat)
         self._joined = False
         self._reaped_at = self._heeded_at = 0.0
 
-    def begin(self, wanted: jobs.Definition, sites: frozenset[str]) -> Awaitable[Begun]:
-        """Create or check the job, and make it ready for this run."""
+    def begin(self, sites: frozenset[str], ignore_fields: Sequence[str]) -> Awaitable[Begun]:
+        """Create or check the job, and make it ready for this command."""
 
-        def begin(tx: Transaction) -> Begun:
-            job, is_running = jobs.begin(self._db, tx, wanted)
-            walks.begin(tx, job, wanted, is_running=is_running)
-            steering.apply_scope(tx, job, wanted.settings)
-            jobs.check_steps(tx, job.id, wanted.has_step)
-            job, totals = jobs.get(tx, job.name), reports.totals(tx, job.id)
-            return Begun(job.id, totals, bool(job.seeded), sites, job.commands)
+        def begin(db: Database, tx: Transaction) -> Begun:
+            job = beginning.begin(db, tx, self._wanted, ignore_fields)
+            return Begun(job.id, totals(tx, job.id), bool(job.seeded), sites, job.commands)
 
         def create_and_begin() -> Begun:
             self._db.create()
-            return self._db.write(begin)
+            # It may accept a large run, which takes longer than a worker's session is allowed.
+            with self._db.without_lease() as db:
+                return db.write(partial(begin, db))
 
         return self._writer.call(create_and_begin)
 
-    def join(self, begun: Begun, *, seeding: bool) -> Awaitable[None]:
+    def join(self, begun: Begun, *, seeding: bool) -> Awaitable[bool]:
+        """Returns whether what this worker does is hidden until its run is accepted."""
         settings = self._settings
 
         def enter(tx: Transaction) -> Walk:
-            job = jobs.locked(tx, begun.job)  # no walk begins while a worker lives
+            job = job_row(tx, begun.job, lock=True)  # no walk begins while a worker lives
             self._member.join(tx, settings.lease, seeding)
-            limits = settings.max_depth is not None, settings.keep_responses
-            self._name, self._skips = job.name, steering.skips(job)
-            skips = patterns.matcher(self._skips)
-            return Walk(job.run, bool(job.replaying), begun.command, *limits, skips)
-
-        def join() -> None:
-            self._job, self._member = begun.job, membership.Member(self._db, begun.job)
-            self._walk, self._joined = self._db.write(enter), True
-            self._exchange = Exchange(
-                self._job, self._member.id, self._walk, settings, self._reparse, self._brokered
+            self._skips = steering.skips(job)
+            return Walk(
+                number=job.walk,
+                visit=job.visit,
+                run=job.run if phases.latest(tx, job).phase == Phase.WALKING else None,
+                accepted=job.accepted,
+                # A broker's work never ends, so it would never be shown.
+                hidden=lifecycle.hides_work(tx, job, may_end=not self._brokered),
+                offline=self._wanted.reparse,
+                command=begun.command,
+                has_input=job.input is not None,
+                depth_matters=settings.max_depth is not None,
+                keeps_responses=settings.keep_responses,
+                skips=patterns.matcher(self._skips),
             )
+
+        def join() -> bool:
+            self._job, self._member = begun.job, membership.Member(self._db, begun.job)
+            walk, self._joined = self._db.write(enter), True
+            self._exchange = Exchange(
+                self._job, self._member.id, walk, self._wanted, self._brokered
+            )
+            return walk.hidden
 
         return self._writer.call(join)
 
@@ -114,10 +128,18 @@ class Frontier:
             pages = {o.claim.id: o.page for o in round_.outcomes if o.page}
             packed = dict(zip(pages, pack([*pages.values()]), strict=True))  # with no lock held
             reply = self._exchange.run(self._fenced, round_, packed)
-            reply.ended = reply.ended and not self._brokered and self._fenced(self._exchange.sweep)
+            reply.ended = reply.ended and not self._brokered and self._fenced(self._exchange.finish)
             return reply
 
-        return self._writer.call(exchange)
+        def until_dismissed() -> Reply:
+            try:
+                return exchange()
+            except Dismissed:
+                if self._brokered:
+                    raise
+                return Reply(ended=True)
+
+        return self._writer.call(until_dismissed)
 
     async def stored_page(self, work: int) -> Page | None:
         packed = await self._read(lambda tx: responses.one(tx, work))
@@ -158,7 +180,7 @@ class Frontier:
     def receive(
         self, stages: tuple[str, ...], arrivals: list[tuple[Message, Entry]]
     ) -> Awaitable[list[Claim | Message | Verdict]]:
-        who = self._job, self._member.id, self._walk
+        who = self._job, self._member.id, self._exchange.walk
         return self._write(lambda tx: messages.receive(tx, *who, stages, arrivals))
 
     def _read(self, query: Callable[[Transaction], T]) -> Awaitable[T]:
@@ -190,12 +212,12 @@ class Frontier:
         """`crawl skip` has trimmed the queue, but this worker may have added to it since."""
         if time.monotonic() > self._heeded_at + _HEEDING:
             self._heeded_at = time.monotonic()
-            skips = self._db.read(lambda tx: steering.skips(jobs.get(tx, self._name)))
+            skips = self._db.read(lambda tx: steering.skips(job_row(tx, self._job)))
             if new := set(skips).difference(self._skips):
                 self._fenced(lambda tx: steering.skip_queued(tx, self._job, new))
             if skips != self._skips:
                 self._skips = skips
-                self._exchange.walk = self._walk._replace(skips=patterns.matcher(skips))
+                self._exchange.walk = self._exchange.walk._replace(skips=patterns.matcher(skips))
 
     def _reap_dead(self) -> None:
         now = time.monotonic()

@@ -1,40 +1,41 @@
 """Adding work: one row for each key, whoever finds it and however often.
 
-In a refresh, two pages may offer one request with different `meta`. The page that won last time
-wins again, so that an unchanged site shows no change. The other's offer waits in `offers`, and is
-taken only if the walk runs dry first.
+`runs.revisit` decides what becomes of a row that is offered again. This writes it down.
 """
 
 import json
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from crawler.records.work import DOWNLOAD, Entry, Mode, State
+import sqlalchemy as sa
+
+from crawler.records.work import DOWNLOAD, Entry, State, digest
 from crawler.store.db.database import Raced
 from crawler.store.db.rows import KnownRow
-from crawler.store.db.schema import offers, work
-from crawler.store.db.transaction import chunks
+from crawler.store.db.schema import attempts, links, offers, work
 from crawler.store.frontier.counts import Counts
 from crawler.store.runs import revisit
-from crawler.store.runs.revisit import Walk
+from crawler.store.runs.revisit import BY_HAND, NOT_JSON, Offer, Step, Walk
 from crawler.urls import TOO_DEEP
 
 STRAY_STARTS = "start URLs outside allowed_domains"
+CONFLICTS = "task keys came again with another payload; the first was kept"
 
 
-class Offer(NamedTuple):
+class WaitingOffer(NamedTuple):
     job: int
     work: int
     depth: int
     parent: int
-    entry: str | None
+    entry: str
 
 
 class _New(NamedTuple):
     job: int
     digest: bytes
+    walk: int
+    command: int
     queue: int
-    state: int
     place: int
     key: str | None
     url: str | None
@@ -45,25 +46,54 @@ class _New(NamedTuple):
     depth: int
     confined: int
     local: int
+    state: int
     cause: str | None
     error: str | None
     created: float
-    command: int
 
 
-class _Depth(NamedTuple):
+class _Request(NamedTuple):
     id: int
+    queue: int
+    place: int
+    key: str | None
+    url: str | None
+    step: str
+    spec: str | None
+    checksum: int | None
+    confined: int
+    local: int
+    trusted: int
+
+
+class _Reached(NamedTuple):
+    id: int
+    walk: int
+    kept: int
+    command: int
+    parent: int | None
     depth: int
+    state: int
+    replay: int
+    attempts: int
+    outdated: int
+    rechecked: int = 0
+    redirected: int = 0
+    due: None = None
 
 
-class _Seeded(NamedTuple):
+class _Trouble(NamedTuple):
     id: int
+    cause: str | None
+    error: str | None
+
+
+class _Road(NamedTuple):
+    id: int
+    parent: int | None
+    depth: int
     command: int
-
-
-class _Linked(NamedTuple):
-    id: int
-    landed: int = 0
+    redirected: int = 0
 
 
 def known(counts: Counts, digests: Iterable[bytes]) -> dict[bytes, KnownRow]:
@@ -77,105 +107,227 @@ def known(counts: Counts, digests: Iterable[bytes]) -> dict[bytes, KnownRow]:
             return {row.digest: row for row in found}
 
 
-def add(
-    counts: Counts,
-    walk: Walk,
-    found: list[tuple[Entry, int | None]],
-    *,
-    state: State = State.READY,
-    insist: bool = False,
-) -> None:
-    """Store entries, each with the id of the row that found it. With `insist`, none waits.
+def add(counts: Counts, walk: Walk, found: list[Offer], *, insist: bool = False) -> None:
+    """Store what was offered. With `insist`, no task's new payload waits.
 
-    Their queues are locked, so the look-up settles nearly every case. The insert's own count
-    catches the rest: one custom key that two workers found on different hosts.
+    The entries' queues are locked, so the look-up settles nearly every case. The insert's own
+    count catches the rest: one custom key that two workers found on different hosts.
     """
-    existing = known(counts, {entry.digest for entry, _ in found})
-    won: dict[bytes, tuple[Entry, int | None]] = {}
-    waiting, nearer = [], dict[int, int]()
-    seeded, linked = set[int](), set[int]()
-    for entry, parent in found:
-        row = existing.get(entry.digest)
-        if entry.digest in won:
-            first, first_parent = won[entry.digest]
-            if first.checksum != entry.checksum:
-                revisit.conflict(counts, entry)
-            if walk.depth_matters and entry.depth < first.depth:
-                won[entry.digest] = first._replace(depth=entry.depth), first_parent
+    existing = known(counts, {offer.entry.digest for offer in found})
+    taken: dict[bytes, Offer] = {}
+    roads: dict[int, _Road] = {}
+    waiting = []
+    for offer in found:
+        entry, row = offer.entry, existing.get(offer.entry.digest)
+        if row and row.redirected and _makes_way(counts, walk, row, offer):
+            del existing[entry.digest]
+            row = None
+        if first := taken.get(entry.digest):
+            taken[entry.digest] = _better(counts, first, offer)
+        elif offer.kept and not is_old_page(row):
+            continue
         elif row is None:
-            won[entry.digest] = entry, parent
-        elif revisit.is_dormant(row, walk):
-            is_free = insist or row.state != State.UNREACHED or parent == row.parent
-            if parent is None or is_free or revisit.is_same(row, entry):
-                won[entry.digest] = entry, parent
+            taken[entry.digest] = offer
+        elif not revisit.is_reached(row, offer, walk):
+            if offer.parent and not insist and _may_be_a_rival(row, offer):
+                fields = json.dumps(entry[1:])
+                waiting.append(WaitingOffer(counts.job, row.id, 0, offer.parent, fields))
             else:
-                waiting.append(
-                    Offer(counts.job, row.id, entry.depth, parent, json.dumps(entry[1:]))
-                )
-        elif row.id not in seeded and _is_corrected(row, entry, parent, walk):
-            won[entry.digest] = entry, parent
+                taken[entry.digest] = offer
+        elif row.id in roads and offer.parent is None:
+            _note_conflict(counts, row, entry)  # this command has already given it
+        elif revisit.replaces(offer, row, walk):
+            taken[entry.digest] = offer
         else:
-            if row.checksum != entry.checksum:
-                revisit.conflict(counts, entry)
-            if parent == row.parent and (parent or _is_open(row, walk)):
-                seeded.add(row.id)
-            if row.landed:
-                linked.add(row.id)
-            if walk.depth_matters and entry.depth < nearer.get(row.id, row.depth):
-                nearer[row.id] = entry.depth
-    tx = counts.tx
-    new = [_row(counts, walk, *won[key], state) for key in won if key not in existing]
-    if tx.insert(work, new, ignore=True) != len(new):
+            _note_conflict(counts, row, entry)
+            if not offer.kept and (road := _road(roads.get(row.id), row, offer, walk)):
+                roads[row.id] = road
+    new = [_new_row(counts, walk, offer) for key, offer in taken.items() if key not in existing]
+    if counts.tx.insert(work, new, ignore=True) != len(new):
         raise Raced
-    revisit.take(counts, walk, [(existing[key], *won[key]) for key in won if key in existing])
-    tx.insert(offers, waiting, ignore=True)
-    tx.update(work, [_Seeded(id_, walk.command) for id_ in seeded])
-    tx.update(work, [*map(_Linked, linked)])
-    if nearer:
-        _bring_nearer(counts, nearer)
+    counts.tx.insert(offers, waiting, ignore=True)
+    others = [row for key, row in existing.items() if row.id in roads and key not in taken]
+    counts.tx.update(work, [roads[row.id] for row in others])
+    if walk.depth_matters:
+        _bring_nearer(counts, [row for row in others if roads[row.id].depth < row.depth])
+    reach(counts, walk, [(existing[key], offer) for key, offer in taken.items() if key in existing])
 
 
-def _is_open(row: KnownRow, walk: Walk) -> bool:
-    """Whether a seed may replace it. Of one command's seeds with one key, the first stands."""
-    if not walk.command:
-        return row.state == State.FAILED
-    return row.state != State.DONE and row.command < walk.command
+def _better(counts: Counts, first: Offer, second: Offer) -> Offer:
+    """Of two offers of one key in one batch."""
+    _note_conflict(counts, first.entry, second.entry)
+    if first.entry.url is None or first.parent is None or second.yielding or second.kept:
+        return first
+    if first.yielding or first.kept or revisit.outranks(second, first.entry, first.parent):
+        return second
+    nearest = min(first.entry.depth, second.entry.depth)
+    return first._replace(entry=first.entry._replace(depth=nearest))
 
 
-def _is_corrected(row: KnownRow, entry: Entry, parent: int | None, walk: Walk) -> bool:
-    """Whether the source that gave this row now gives it otherwise, in time to matter."""
-    if row.state == State.CLAIMED or revisit.is_same(row, entry):
+def variant_key(request: Entry | KnownRow) -> str:
+    """Of the row for a redirect's target, if another callback has the row of that URL."""
+    return f"{request.step} {request.key or request.url}"
+
+
+def _makes_way(counts: Counts, walk: Walk, row: KnownRow, offer: Offer) -> bool:
+    """Give a redirect's target the key that it would have if this link had come first."""
+    if row.walk != walk.number or row.step == offer.entry.step or offer.kept:
         return False
-    if row.cause == revisit.NOT_JSON:
-        return True
-    if parent != row.parent:
+    key = variant_key(row)
+    if known(counts, [digest(key)]):
         return False
-    return _is_open(row, walk) if parent is None else bool(row.url) or row.state != State.DONE
+    counts.tx.set(work, [row.id], key=key, digest=digest(key))
+    leads_here = (links.c.work == row.parent, links.c.digests == row.digest)
+    counts.tx.execute(sa.update(links).where(*leads_here).values(digests=digest(key)))
+    return True
 
 
-def _row(counts: Counts, walk: Walk, entry: Entry, parent: int | None, state: State) -> _New:
-    queue = counts.queues[entry.queue]
-    cause = error = entry.error
-    if error:
-        state, cause = State.FAILED, revisit.NOT_JSON
-    elif state == State.READY and walk.is_skipped(entry):
-        state, cause, error = State.SKIPPED, revisit.BY_HAND, revisit.BY_HAND
+def is_old_page(row: KnownRow | None) -> bool:
+    """Whether its stored response is the one that its last good answer came from."""
+    return bool(row and row.url and row.trusted and row.seen)
+
+
+def _may_be_a_rival(row: KnownRow, offer: Offer) -> bool:
+    """The page that gave a task its payload may yet give it again, and so spare it a second run."""
+    return row.checksum not in (None, offer.entry.checksum) and offer.parent != row.parent
+
+
+def _note_conflict(counts: Counts, held: KnownRow | Entry, entry: Entry) -> None:
+    if held.checksum != entry.checksum:
+        counts.tallies["warning", CONFLICTS] += 1
+        counts.conflicts.append(entry.key or "")
+
+
+def _road(road: _Road | None, row: KnownRow, offer: Offer, walk: Walk) -> _Road | None:
+    """What a row learns from an offer that it does not take, if anything."""
+    stored = _Road(row.id, row.parent, row.depth, row.command, row.redirected)
+    road = road or stored
+    if offer.parent is None and row.parent is None and revisit.may_be_corrected(row, walk):
+        road = road._replace(command=walk.command)
+    if row.url:
+        parent = road.parent if offer.parent else None
+        road = road._replace(parent=parent, depth=min(road.depth, offer.entry.depth), redirected=0)
+    return road if road != stored else None
+
+
+def _bring_nearer(counts: Counts, rows: list[KnownRow]) -> None:
+    """A shorter road can arrive second. Links that were too deep from the longer now count."""
+    pages = [row for row in rows if row.step != DOWNLOAD]
+    counts.move([row for row in pages if row.state == State.DONE], State.READY, replay=1)
+    counts.tx.set(work, (row.id for row in pages if row.state == State.CLAIMED), outdated=1)
+    too_deep = [row for row in pages if row.state == State.SKIPPED and row.cause == TOO_DEEP]
+    counts.move(too_deep, State.READY, replay=0)
+
+
+def _new_row(counts: Counts, walk: Walk, offer: Offer) -> _New:
+    entry, queue = offer.entry, counts.queues[offer.entry.queue]
+    state, cause, error = State.READY, None, None
+    if entry.error:
+        state, cause, error = State.FAILED, NOT_JSON, entry.error
+    elif walk.is_skipped(entry):
+        state, cause, error = State.SKIPPED, BY_HAND, BY_HAND
     counts.count(queue, state, +1, cause)
     counts.tallies["step", entry.step] += 1
     return _New(
-        *(counts.job, entry.digest, queue.id, int(state), -entry.priority, entry.key, entry.url),
-        *(entry.step, entry.spec, entry.checksum, parent, entry.depth),
-        *(int(entry.confined), int(entry.local), cause, error, counts.tx.now),
+        job=counts.job,
+        digest=entry.digest,
+        walk=walk.number,
         command=walk.command,
+        queue=queue.id,
+        place=-entry.priority,
+        key=entry.key,
+        url=entry.url,
+        step=entry.step,
+        spec=entry.spec,
+        checksum=entry.checksum,
+        parent=offer.parent,
+        depth=entry.depth,
+        confined=int(entry.confined),
+        local=int(entry.local),
+        state=int(state),
+        cause=cause,
+        error=error,
+        created=counts.tx.now,
     )
 
 
-def _bring_nearer(counts: Counts, depths: dict[int, int]) -> None:
-    """A shorter road can arrive second. Links that were too deep from the longer now count."""
-    counts.tx.update(work, [_Depth(*pair) for pair in depths.items()])
-    for chunk in chunks(depths, 2000):
-        rows = [*counts.tx.lookup(KnownRow, work.c.id, chunk)]
-        parsed = [row for row in rows if row.state == State.DONE and row.step != DOWNLOAD]
-        counts.move(parsed, State.REPLAY, mode=int(Mode.REPLAY))
-        too_deep = [row for row in rows if row.state == State.SKIPPED and row.cause == TOO_DEEP]
-        counts.move(too_deep, State.READY)
+def reach(counts: Counts, walk: Walk, taken: list[tuple[KnownRow, Offer]]) -> None:
+    """Each row joins the walk, if it is not in it, and takes its offer."""
+    reached, requests, troubles, restarted = [], [], [], []
+    for row, offer in taken:
+        entry, queue, cause = offer.entry, counts.queue(row.queue), row.cause
+        is_in_walk, takes_request = row.walk == walk.number, True
+        if is_in_walk:
+            counts.uncount(row)
+        if is_in_walk and row.state == State.CLAIMED:
+            step = Step(State.CLAIMED, bool(row.replay))
+        elif row.url:
+            step = revisit.next_step(row, offer, walk)
+            if step == revisit.FETCH and walk.is_skipped(entry):
+                step, cause = Step(State.SKIPPED), BY_HAND
+                troubles.append(_Trouble(row.id, BY_HAND, BY_HAND))
+        elif (state := revisit.task_state(row, entry, walk)) is not None:
+            step, takes_request = Step(state), False
+            _note_conflict(counts, row, entry)
+        else:
+            step = Step(State.FAILED if entry.error else State.READY)
+            cause = entry.error and NOT_JSON
+            troubles.append(_Trouble(row.id, cause, entry.error))
+            restarted.append(row.id)
+        if takes_request:
+            queue, request = counts.queues[entry.queue], as_request(counts, row, entry)
+            if request != _Request._make(getattr(row, name) for name in _Request._fields):
+                requests.append(request)
+                counts.tallies["step", entry.step] += row.url is not None and row.step != entry.step
+        counts.count(queue, step.state, +1, cause, step.replay)
+        # A replay that has attempts is one whose dropped links this walk has already counted.
+        repeats = step.replay and (is_in_walk or row.state > State.DONE)
+        reached.append(
+            _Reached(
+                id=row.id,
+                walk=walk.number,
+                kept=int(offer.kept),
+                command=walk.command,
+                parent=offer.parent,
+                depth=entry.depth,
+                state=int(step.state),
+                replay=int(step.replay),
+                attempts=row.attempts if repeats or step.state != State.READY else 0,
+                outdated=int(step.state == State.CLAIMED),
+            )
+        )
+    for changed in (reached, requests, troubles):
+        counts.tx.update(work, changed)
+    counts.tx.delete(attempts.c.work, restarted)  # no stage may reuse its input
+
+
+def as_request(counts: Counts, row: KnownRow, entry: Entry) -> _Request:
+    return _Request(
+        id=row.id,
+        queue=counts.queues[entry.queue].id,
+        place=-entry.priority,
+        key=entry.key,
+        url=entry.url,
+        step=entry.step,
+        spec=entry.spec,
+        checksum=entry.checksum,
+        confined=int(entry.confined),
+        local=int(entry.local),
+        trusted=int(bool(row.trusted) and revisit.asks_the_same(row, entry)),
+    )
+
+
+def as_entry(counts: Counts, row: KnownRow) -> Entry:
+    return Entry(
+        digest=row.digest,
+        queue=counts.queue(row.queue).name,
+        key=row.key,
+        url=row.url,
+        step=row.step,
+        spec=row.spec,
+        depth=row.depth,
+        priority=-row.place,
+        confined=bool(row.confined),
+        local=bool(row.local),
+        checksum=row.checksum,
+    )

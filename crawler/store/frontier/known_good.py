@@ -2,9 +2,11 @@
 
 import sqlalchemy as sa
 
-from crawler.records.work import DOWNLOAD, Claim, State, number
+from crawler.records.work import DOWNLOAD, Claim, State
+from crawler.store.db.rows import job_row
 from crawler.store.db.schema import queues, work
 from crawler.store.db.transaction import Transaction
+from crawler.store.frontier.counts import queue_id
 
 _SOME = 8
 
@@ -12,19 +14,19 @@ _SOME = 8
 def pages(tx: Transaction, job: int, host: str) -> list[Claim]:
     """Some that the host served, in this walk or else in the last."""
     query = sa.select(work.c.url, work.c.step, work.c.spec).limit(_SOME)
-    query = query.where(work.c.job == job, work.c.queue == number(f"{job} {host}"))
+    query = query.where(work.c.job == job, work.c.queue == queue_id(job, host))
     query = query.where(
         work.c.status == 200,
         work.c.step != DOWNLOAD,
         ~work.c.spec.contains('"method":') | work.c.spec.is_(None),
     )
-    query = query.where(work.c.cause.is_(None), work.c.landed == 0)
-    states = State.DONE, State.UNREACHED, State.READY
-    found = [
-        row for state in states for row in tx.execute(query.where(work.c.state == state)).all()
-    ]
+    query = query.where(work.c.cause.is_(None), work.c.redirected == 0, work.c.replay == 0)
+    walk = job_row(tx, job).walk
+    places = (walk, State.DONE), (walk - 1, State.DONE), (walk, State.READY)
     return [
-        Claim(0, host, None, url, step, spec, 0, 0, False, False, 0, 0) for url, step, spec in found
+        Claim(0, host, None, url, step, spec, 0, 0, confined=False, local=False, attempts=0)
+        for number, state in places
+        for url, step, spec in tx.execute(query.where(work.c.walk == number, work.c.state == state))
     ]
 
 

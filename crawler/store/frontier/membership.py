@@ -17,11 +17,11 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from crawler.records.rounds import Evicted
-from crawler.records.work import Mode, State
+from crawler.records.rounds import Dismissed, Evicted
+from crawler.records.work import WHEN_IDLE, State
 from crawler.store.db import rows
 from crawler.store.db.database import Database
-from crawler.store.db.rows import WorkerRow
+from crawler.store.db.rows import WorkerRow, in_walk
 from crawler.store.db.schema import work, workers
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier.counts import Counts
@@ -58,11 +58,12 @@ class Member:
     def advance(self, tx: Transaction) -> bool:
         """The fence. Returns false if the database has already counted this many `rounds`."""
         update = f"UPDATE {workers.name} SET heartbeat={tx.mark}, rounds={tx.mark}"
-        where = f" WHERE id={tx.mark} AND rounds<{tx.mark}"
+        where = f" WHERE id={tx.mark} AND rounds<{tx.mark} AND dismissed=0"
         if tx.sql(update + where, (tx.now, self.rounds, self.id, self.rounds)).rowcount:
             return True
-        if not tx.scalar(sa.select(workers.c.id).where(workers.c.id == self.id)):
-            raise Evicted
+        dismissed = tx.scalar(sa.select(workers.c.dismissed).where(workers.c.id == self.id))
+        if dismissed != 0:
+            raise Dismissed if dismissed else Evicted
         return False
 
     def leave(self, tx: Transaction) -> None:
@@ -113,8 +114,11 @@ def reap_child(db: Database, tx: Transaction, job: int, pid: int, how: str) -> N
 def most_deaths(tx: Transaction, job: int) -> int:
     """The most that any work has been in flight in, if no worker is now alive."""
     deaths = work.c.crashes + sa.case((work.c.state == State.CLAIMED, 1), else_=0)
-    held = work.c.state.in_([int(State.CLAIMED), int(State.SUSPECT)])
-    return tx.scalar(sa.select(sa.func.max(deaths)).where(work.c.job == job, held)) or 0
+    suspect = sa.and_(work.c.job == job, work.c.due == WHEN_IDLE)
+    most = sa.select(sa.func.max(deaths))
+    return max(
+        tx.scalar(most.where(which)) or 0 for which in (in_walk(job, State.CLAIMED), suspect)
+    )
 
 
 def _reap(db: Database, tx: Transaction, member: WorkerRow, seen: str | None = None) -> bool:
@@ -127,9 +131,9 @@ def _reap(db: Database, tx: Transaction, member: WorkerRow, seen: str | None = N
         error = f"the process ended ({seen}) while this was the only work in it"
         ending = {"cause": "crashed the process", "error": error, "updated": tx.now}
         suspect = work.c.crashes >= _SUSPECT
-        counts.move_all(held, suspect, to=State.FAILED, mode=int(Mode.AGAIN), **ending)
+        counts.move_all(held, suspect, to=State.FAILED, replay=0, **ending)
     deaths = work.c.crashes + 1
-    counts.move_all(held, deaths >= _SUSPECT, to=State.SUSPECT, crashes=deaths)
+    counts.move_all(held, deaths >= _SUSPECT, to=State.WAITING, due=WHEN_IDLE, crashes=deaths)
     _release(counts, member.id, deaths=1)
     _lock_path(db, member.id).unlink(missing_ok=True)
     return True
@@ -137,7 +141,6 @@ def _reap(db: Database, tx: Transaction, member: WorkerRow, seen: str | None = N
 
 def _release(counts: Counts, worker: int, *, deaths: int) -> None:
     held, crashes = _held_by(worker), work.c.crashes + deaths
-    counts.move_all(held, work.c.mode == Mode.REPLAY, to=State.REPLAY, crashes=crashes)
     counts.move_all(held, to=State.READY, crashes=crashes)
     counts.flush()
     counts.tx.execute(sa.delete(workers).where(workers.c.id == worker))

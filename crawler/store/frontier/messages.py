@@ -10,12 +10,12 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from crawler.records.message import Message, Verdict
-from crawler.records.work import Claim, Entry, State, stage_queue
+from crawler.records.work import WHEN_IDLE, Claim, Entry, State, stage_queue
 from crawler.store.db.schema import queues, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import claims, intake
 from crawler.store.frontier.counts import Counts
-from crawler.store.runs.revisit import Walk
+from crawler.store.runs.revisit import Offer, Walk
 
 _BATCH = 200
 _EARLY = 0.5  # brokers time delays in whole seconds
@@ -78,7 +78,7 @@ def receive(
     submitted = [entry for sent, entry in arrivals if sent.attempt is None]
     new = {entry.digest for entry in submitted}
     new -= intake.known(counts, new).keys()
-    intake.add(counts, walk._replace(command=0), [(entry, None) for entry in submitted])
+    intake.add(counts, walk._replace(command=0), [*map(Offer, submitted)])
     answers: list[Claim | Message | Verdict] = []
     for message, entry in arrivals:
         row = next(tx.lookup(_TaskRow, work.c.digest, [entry.digest], job=job), None)
@@ -87,12 +87,12 @@ def receive(
             answers.append(Verdict.DOUBLE)
         elif row.state == State.FAILED and row.attempts == attempt and message.redelivered:
             answers.append(Verdict.FAILED)
-        elif row.state > State.WAITING or row.attempts + 1 != attempt:
+        elif row.state > State.WAITING or row.due == WHEN_IDLE or row.attempts + 1 != attempt:
             answers.append(Verdict.DOUBLE)
         elif row.due and row.due > tx.now + _EARLY:
             answers.append(_message(row, tx.now))
         else:
-            taken = claims.take_any(counts, worker, State(row.state), 1, work.c.id == row.id)
+            taken = claims.take_any(counts, walk, worker, State(row.state), 1, work.c.id == row.id)
             answers.append(taken[0] if taken else Verdict.DOUBLE)
     counts.flush()
     return answers

@@ -1,83 +1,75 @@
-"""Where redirects lead. The results of a redirected page belong to the URL that it ended at.
+"""Where redirects lead. The answer of a redirected page belongs to the URL that it ended at.
 
-A row that only redirects have reached is `landed`. It is never fetched for its own sake, since its
-URL may be signed or temporary: its `parent` refreshes it, and retires it on leading elsewhere.
+A redirect offers its target like a link, with the answer attached, and is ranked like one. A row
+that only redirects have reached is never fetched for its own sake, since its URL may be signed.
 """
 
 from typing import NamedTuple
 
-from crawler.records.work import Entry, Mode, Outcome, State, digest
+from crawler.records.work import Entry, Outcome, State, digest
 from crawler.store.db.rows import KnownRow
-from crawler.store.db.schema import offers, work
+from crawler.store.db.schema import work
 from crawler.store.frontier import intake
 from crawler.store.frontier.counts import Counts
 from crawler.store.runs import revisit
-from crawler.store.runs.revisit import Walk
+from crawler.store.runs.revisit import Offer, Walk
 
 _KNOWN = "redirects to a page already crawled"
+_LEFT = "the redirect that led here now leads elsewhere"
 
 
-class Landing(NamedTuple):
+class Target(NamedTuple):
     id: int
     digest: bytes
-    takes_items: bool
-    takes_page: bool
+    takes_answer: bool = False
+    takes_page: bool = False
 
 
-class _Redirect(NamedTuple):
-    id: int
-    landing: int | None
-
-
-def settle(counts: Counts, walk: Walk, outcomes: list[Outcome]) -> dict[int, Landing]:
-    """Where each redirected row landed."""
-    landings, changed = {}, []
-    for outcome in outcomes:
-        claim, landing = outcome.claim, None
-        if outcome.target:
-            landings[claim.id] = _arrive(counts, walk, outcome, outcome.target)
-            landing = landings[claim.id].id
-        if landing != claim.landing and outcome.items is not None:
-            changed.append(_Redirect(claim.id, landing))
-            if claim.landing:
-                orphan = (work.c.id == claim.landing, work.c.landed == 1, work.c.parent == claim.id)
-                done = work.c.state == State.DONE
-                counts.move_all(*orphan, done, to=State.UNREACHED, was=int(State.DONE))
-    counts.tx.update(work, changed)
-    return landings
-
-
-def _arrive(counts: Counts, walk: Walk, outcome: Outcome, entry: Entry) -> Landing:
-    source = outcome.claim.id
-    row, entry = _find(counts, source, entry)
+def arrive(counts: Counts, walk: Walk, outcome: Outcome, entry: Entry) -> Target | None:
+    """The row at which a page's redirects ended. A failure only looks it up."""
+    source = outcome.claim
+    row, entry = _find(counts, source.id, entry)
+    offer = Offer(entry, source.id, source.kept)
+    if outcome.state != State.DONE:
+        return row and Target(row.id, row.digest)
     if row is None:
-        intake.add(counts, walk, [(entry, source)], state=State.DONE)
-        row = intake.known(counts, [entry.digest])[entry.digest]
-        landed = 1
-    elif row.state == State.UNREACHED and row.parent != source:
-        offer = intake.Offer(counts.job, row.id, entry.depth, source, None)
-        counts.tx.insert(offers, [offer], ignore=True)
-        return Landing(row.id, row.digest, takes_items=False, takes_page=True)
-    elif revisit.is_dormant(row, walk):
-        landed = 1
-    elif row.state > State.DONE or (row.state == State.DONE and row.parent == source):
-        landed = row.landed
-    else:
+        intake.add(counts, walk._replace(skips=None), [offer._replace(kept=False)])
+        row = intake.known(counts, [entry.digest])[entry.digest]._replace(redirected=1)
+    elif not revisit.is_reached(row, offer, walk):
+        row = row._replace(redirected=1)
+    elif source.kept and not row.kept:
+        return Target(row.id, row.digest)
+    elif not _gives_way(row, offer):
         counts.tallies["dropped", _KNOWN] += 1
-        return Landing(row.id, row.digest, takes_items=False, takes_page=False)
-    done = revisit.as_request(counts, row.id, entry)._asdict()
-    done |= {"parent": source, "landed": landed, "depth": entry.depth, "landing": None}
-    done |= {"status": outcome.status, "updated": counts.tx.now, "cause": None, "error": None}
-    run = walk.run if outcome.fetched else outcome.claim.run
-    counts.move([row], State.DONE, **done, run=run, attempts=1, mode=int(Mode.AGAIN))
-    return Landing(row.id, row.digest, takes_items=True, takes_page=True)
+        return Target(row.id, row.digest, takes_page=row.fetched < walk.visit)
+    if row.walk == walk.number:
+        counts.uncount(row)
+    counts.count(counts.queues[entry.queue], State.DONE, +1)
+    values = intake.as_request(counts, row, entry)._asdict()
+    values |= {"walk": walk.number, "kept": int(source.kept), "redirected": row.redirected}
+    values |= {"parent": source.id, "depth": entry.depth, "target": None}
+    values |= {"state": int(State.DONE), "replay": 0, "outdated": 0, "attempts": 1}
+    values |= {"worker": None, "due": None, "cause": None, "error": None}
+    counts.tx.set(work, [values.pop("id")], **values, status=outcome.status, updated=counts.tx.now)
+    return Target(row.id, row.digest, takes_answer=True, takes_page=True)
+
+
+def _gives_way(row: KnownRow, offer: Offer) -> bool:
+    is_own = row.parent == offer.parent
+    return is_own or row.state > State.DONE or revisit.outranks(offer, row, row.parent)
 
 
 def _find(counts: Counts, source: int, entry: Entry) -> tuple[KnownRow | None, Entry]:
-    """Another callback makes something else of the same page, and so has a row of its own."""
-    key = f"{entry.step} {entry.key or entry.url}"
+    key = intake.variant_key(entry)
     variant = entry._replace(digest=digest(key), key=key)
     rows = intake.known(counts, [entry.digest, variant.digest])
     row, other = rows.get(entry.digest), rows.get(variant.digest)
-    is_taken = row and row.step != entry.step and row.parent != source
-    return (other, variant) if is_taken or (other and other.parent == source) else (row, entry)
+    is_taken = row.step != entry.step and (other or row.parent != source) if row else other
+    return (other, variant) if is_taken else (row, entry)
+
+
+def leave(counts: Counts, source: int, target: int) -> bool:
+    """A page that is done again no longer leads to its target. Returns whether that ends it."""
+    is_orphan = (work.c.id == target, work.c.redirected == 1, work.c.parent == source)
+    ending = {"cause": _LEFT, "error": _LEFT}
+    return bool(counts.move_all(*is_orphan, work.c.state == State.DONE, to=State.SKIPPED, **ending))

@@ -1,13 +1,14 @@
 """Stored responses. Each row has its latest."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from crawler.records.page import PackedPage, Page, StoredPage, is_trail
-from crawler.records.work import Claim, Mode, State
+from crawler.records.page import PackedPage, Page, StoredPage, is_redirects_only
+from crawler.records.work import Claim
+from crawler.store.db.rows import in_walk
 from crawler.store.db.schema import responses, work
 from crawler.store.db.transaction import Transaction, chunks
 
@@ -34,49 +35,52 @@ class _Part(NamedTuple):
     body: bytes
 
 
-def replace(tx: Transaction, pages: dict[int, PackedPage], replaced: Iterable[int]) -> None:
-    tx.delete(responses.c.work, replaced)
+def replace(tx: Transaction, pages: dict[int, PackedPage | None]) -> None:
+    tx.delete(responses.c.work, pages)
     parts = [
-        _Part(id_, at // _PART, None if at else head, tx.now, body[at : at + _PART])
-        for id_, (head, body) in pages.items()
-        for at in range(0, len(body), _PART)
+        _Part(id_, at // _PART, None if at else page.head, tx.now, page.body[at : at + _PART])
+        for id_, page in pages.items()
+        if page
+        for at in range(0, len(page.body), _PART)
     ]
     tx.insert(responses, parts)
 
 
 def attach(tx: Transaction, claims: list[Claim]) -> list[Claim]:
     """Give each claim that needs it its own response, or that of the row that it redirects to."""
-    ids = [i for c in claims if c.mode >= Mode.REVISIT for i in (c.id, c.landing) if i]
-    columns = f"work, head, CASE WHEN length(body) < {_SMALL} THEN body END"
+    ids = [id_ for c in claims if c.replay or c.trusted for id_ in (c.id, c.target) if id_]
+    query = (
+        f"SELECT work, head, CASE WHEN length(body) < {_SMALL} THEN body END, trusted "
+        f"FROM {responses.name} JOIN {work.name} ON id=work WHERE part=0 AND work IN "
+    )
     found: dict[int | None, StoredPage] = {}
     for chunk in chunks(ids):
-        where = f"part=0 AND work IN {tx.marks(len(chunk))}"
-        rows = tx.sql(f"SELECT {columns} FROM {responses.name} WHERE {where}", chunk).fetchall()
-        found |= {id_: StoredPage(id_, head, body or b"") for id_, head, body in rows}
+        for id_, head, body, trusted in tx.sql(query + tx.marks(len(chunk)), chunk).fetchall():
+            found[id_] = StoredPage(id_, head, body or b"", bool(trusted))
     if not found:
         return claims
-    return [c._replace(stored=_response(found.get(c.id), found.get(c.landing))) for c in claims]
+    return [c._replace(stored=_response(found.get(c.id), found.get(c.target))) for c in claims]
 
 
-def _response(own: StoredPage | None, landing: StoredPage | None) -> StoredPage | None:
-    if own and not is_trail(own.head):
+def _response(own: StoredPage | None, target: StoredPage | None) -> StoredPage | None:
+    if own and not is_redirects_only(own.head):
         return own
-    if landing and not is_trail(landing.head):
-        return landing._replace(trail=own.head if own else None)
+    if target and not is_redirects_only(target.head):
+        return target._replace(source=own.head if own else None)
     return None
 
 
 def one(tx: Transaction, work_id: int) -> PackedPage | None:
     parts = tx.execute(_PAGE, {"work": work_id}).all()
-    if not parts or is_trail(parts[0].head):
+    if not parts or is_redirects_only(parts[0].head):
         return None
     return PackedPage(parts[0].head, b"".join(part.body for part in parts))
 
 
 def every(tx: Transaction, job: int) -> Iterator[Exchange]:
-    """Trails too."""
+    """Those that hold only redirects too, and none of a page that is gone."""
     query = sa.select(responses, work.c.spec).join(work, work.c.id == responses.c.work)
-    query = query.where(work.c.job == job, work.c.state != State.GONE)
+    query = query.where(work.c.job == job, in_walk(job) | work.c.gives.is_not(None))
     ordered = tx.stream(query.order_by(responses.c.work, responses.c.part), rows=16)
     for _, group in groupby(ordered, lambda row: row.work):
         parts = [*group]

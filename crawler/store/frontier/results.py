@@ -1,42 +1,65 @@
-"""Settling finished attempts: the row's new state, its items, its response and its history."""
+"""Settling finished attempts: each row's new state, its answer, its response and its attempt."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from crawler.records.page import PackedPage, Page, pack
-from crawler.records.work import DOWNLOAD, Item, Mode, Outcome, State, Trouble, stage_queue
-from crawler.store.db.rows import WorkRow
-from crawler.store.db.schema import history, work
+from crawler.records.work import NOT_THERE, Outcome, State, Tallies, Trouble, stage_queue
+from crawler.store.db.schema import attempts, work
 from crawler.store.db.transaction import Transaction
-from crawler.store.frontier import responses
+from crawler.store.frontier import redirects, responses
 from crawler.store.frontier.counts import Counts
-from crawler.store.frontier.redirects import Landing
-from crawler.store.runs import answers
-from crawler.store.runs.revisit import Walk
+from crawler.store.frontier.redirects import Target
+from crawler.store.runs.answers import Answer, Answers, ItemKind
+from crawler.store.runs.fates import LISTING
+from crawler.store.runs.lifecycle import ITEMS
+from crawler.store.runs.revisit import Offer, Walk
+
+
+class _Held(NamedTuple):
+    """A claimed row as it is now. Another page's request or redirect may have taken it since."""
+
+    id: int
+    state: int
+    worker: int | None
+    outdated: int
+    parent: int | None
+    fetched: int
+    trusted: int
+    answered: float | None
+    gives: int | None
 
 
 class _Settled(NamedTuple):
     id: int
     state: int
-    mode: int
+    replay: int
     attempts: int
     status: int | None
     cause: str | None
     error: str | None
     due: float | None
     updated: float
-    run: int
+    fetched: int
+    trusted: int
+    answered: float | None
+    gives: int | None
     worker: None = None
     crashes: int = 0
+    outdated: int = 0
 
 
 class _Postponed(NamedTuple):
     id: int
     state: int
-    mode: int
+    replay: int
+    trusted: int
+    rechecked: int
     cause: str | None
     due: float | None
     worker: None = None
+    outdated: int = 0
 
 
 class _Handover(NamedTuple):
@@ -44,6 +67,11 @@ class _Handover(NamedTuple):
     queue: int
     step: str
     spec: str
+
+
+class _Redirect(NamedTuple):
+    id: int
+    target: int | None
 
 
 class _Attempt(NamedTuple):
@@ -57,88 +85,187 @@ class _Attempt(NamedTuple):
     spec: str | None
 
 
-def settle(counts: Counts, walk: Walk, outcomes: list[Outcome]) -> None:
-    """Move each row out of its claim."""
-    tx = counts.tx
-    ids = [outcome.claim.id for outcome in outcomes if walk.depth_matters]
-    depths = {row.id: row.depth for row in tx.lookup(WorkRow, work.c.id, ids)}
-    settled, postponed, handovers, attempts = [], [], [], []
-    for outcome in outcomes:
-        claim, state, mode = outcome.claim, outcome.state, outcome.mode
-        queue = counts.queues[claim.queue]
-        counts.count(queue, State.CLAIMED, -1)
-        if outcome.handover:
-            queue = counts.queues[stage_queue(outcome.handover[0])]
-            handovers.append(_Handover(claim.id, queue.id, *outcome.handover))
-        nearer = depths.get(claim.id, claim.depth) < claim.depth
-        if nearer and state == State.DONE and claim.step != DOWNLOAD:
-            state, mode = State.REPLAY, Mode.REPLAY  # a shorter road to it was found meanwhile
-        counts.count(queue, state, +1, outcome.cause)
-        if outcome.tallies:
-            counts.tallies.add(outcome.tallies)
-        if not outcome.ended:
-            postponed.append(
-                _Postponed(claim.id, int(state), int(mode), outcome.cause, outcome.due)
+class Results:
+    """The outcomes of one round. `settle` comes before `offers` and `store`."""
+
+    def __init__(self, counts: Counts, walk: Walk, worker: int, outcomes: list[Outcome]) -> None:
+        self._counts, self._tx, self._walk, self._all = counts, counts.tx, walk, outcomes
+        found = self._tx.lookup(_Held, work.c.id, [outcome.claim.id for outcome in outcomes])
+        self._held = {r.id: r for r in found if r.state == State.CLAIMED and r.worker == worker}
+        self._outcomes = [*{o.claim.id: o for o in outcomes if o.claim.id in self._held}.values()]
+        self._settled: dict[int, _Settled] = {}
+        self._targets: dict[int, Target] = {}
+        self._left: list[int] = []  # targets that their redirect no longer leads to
+
+    def settle(self) -> None:
+        """Move each row out of its claim."""
+        counts, postponed, handovers, tried = self._counts, [], [], []
+        for outcome in self._outcomes:
+            claim, held = outcome.claim, self._held[outcome.claim.id]
+            queue, state, replay = counts.queues[claim.queue], outcome.state, outcome.replay
+            counts.count(queue, State.CLAIMED, -1)
+            if outcome.handover:
+                queue = counts.queues[stage_queue(outcome.handover[0])]
+                handovers.append(_Handover(claim.id, queue.id, *outcome.handover))
+            if held.outdated and state in (State.DONE, State.HANDLED):
+                state, replay = State.READY, True
+            counts.count(queue, state, +1, outcome.cause, replay)
+            if outcome.tallies:
+                counts.tallies.add(outcome.tallies)
+            if not outcome.ended:
+                postponed.append(_postponed(outcome, held))
+                counts.tallies["postponed", outcome.cause or ""] += 1
+                continue
+            self._settled[claim.id] = self._ended(outcome, held, state, replay)
+            if claim.url is None or outcome.error:
+                tried.append(_attempt(outcome))
+        for changed in ([*self._settled.values()], postponed, handovers):
+            self._tx.update(work, changed)
+        self._tx.insert(attempts, tried)
+        self._follow_redirects()
+
+    def _ended(self, outcome: Outcome, held: _Held, state: State, replay: bool) -> _Settled:
+        has_response = outcome.from_store or bool(outcome.page and outcome.page.url)
+        trusted = bool(held.trusted) and not outcome.distrusts
+        if outcome.fetched or outcome.state == State.DONE:
+            trusted = has_response and outcome.state == State.DONE
+        is_news = outcome.fetched or (outcome.items is not None and not outcome.claim.replay)
+        has_answer = outcome.items is not None or outcome.state == State.HANDLED
+        return _Settled(
+            id=held.id,
+            state=int(state),
+            replay=int(replay),
+            attempts=0 if outcome.handover else outcome.attempts,
+            status=outcome.status,
+            cause=outcome.cause,
+            error=outcome.error,
+            due=outcome.due,
+            updated=self._tx.now,
+            fetched=self._walk.number if outcome.fetched and has_response else held.fetched,
+            trusted=int(trusted),
+            answered=self._tx.now if is_news or not held.answered else held.answered,
+            gives=outcome.gives if has_answer else held.gives,
+        )
+
+    def _follow_redirects(self) -> None:
+        changed = []
+        for outcome in self._outcomes:
+            claim = outcome.claim
+            entry = outcome.target
+            if target := entry and redirects.arrive(self._counts, self._walk, outcome, entry):
+                self._targets[claim.id] = target
+                self._share_response(self._settled[claim.id], target)
+            leads_to = target.id if target else None
+            if leads_to != claim.target and (target or outcome.state == State.DONE):
+                changed.append(_Redirect(claim.id, leads_to))
+            has_left = leads_to != claim.target or outcome.state != State.DONE
+            old = claim.target if has_left and outcome.items is not None else None
+            if old and redirects.leave(self._counts, claim.id, old):
+                self._left.append(old)
+        self._tx.update(work, changed)
+
+    def _share_response(self, source: _Settled, target: Target) -> None:
+        response = {"fetched": source.fetched, "trusted": source.trusted}
+        if target.takes_answer:
+            self._tx.set(
+                work, [target.id], **response, answered=source.answered, gives=source.gives
             )
-            counts.tallies["postponed", outcome.cause or ""] += 1
-            continue
-        count = 0 if outcome.handover else outcome.attempts
-        ending = outcome.status, outcome.cause, outcome.error, outcome.due, tx.now
-        run = walk.run if outcome.fetched else claim.run
-        settled.append(_Settled(claim.id, int(state), int(mode), count, *ending, run))
-        if claim.url is None or outcome.error:
-            attempt = outcome.attempts, outcome.started, outcome.ended, outcome.status
-            spec = claim.spec if claim.url is None else None
-            attempts.append(_Attempt(claim.id, claim.step, *attempt, outcome.error, spec))
-    tx.update(work, settled)
-    tx.update(work, postponed)
-    tx.update(work, handovers)
-    tx.insert(history, attempts)
+        elif target.takes_page:
+            self._tx.set(work, [target.id], **response)
+
+    def offers(self) -> Iterator[Offer]:
+        """Even those of an answer that does not stand, since the worker takes them for stored."""
+        for outcome in self._all:
+            claim, held = outcome.claim, self._held.get(outcome.claim.id)
+            target = self._targets.get(claim.id) if outcome.state == State.DONE else None
+            stands = held and not held.outdated and (not target or target.takes_answer)
+            parent = target.id if target else claim.id
+            yield from (Offer(entry, parent, claim.kept, not stands) for entry in outcome.entries)
+
+    def store(self, packed: dict[int, PackedPage]) -> None:
+        """Answers and responses take the place of those that the same rows gave before."""
+        self._store_responses(packed)
+        walk, counts, found = self._walk, self._counts, self._answers()
+        if not found:
+            return
+        assert walk.run
+        answers = Answers(self._tx, counts.job, walk.run, walk.accepted)
+        if walk.hidden:
+            answers.store(found)
+            return
+        if any(item.key for answer in found.values() for item in answer.items):
+            # This lock makes workers take turns, so that two cannot both count a key as new.
+            counts.add_tallies(Tallies({ITEMS: 0}))
+        counts.tallies[ITEMS] += answers.store_and_count(found)
+
+    def _answers(self) -> dict[int, Answer]:
+        own, given = {id_: Answer([], b"") for id_ in self._left}, {}
+        for outcome in self._outcomes:
+            if outcome.items is None:
+                continue
+            held, target = self._held[outcome.claim.id], self._targets.get(outcome.claim.id)
+            answer = Answer(outcome.items, outcome.links, is_first=held.gives is None)
+            if outcome.state == State.HANDLED:
+                links = b"" if outcome.status in NOT_THERE else None
+                answer = answer._replace(links=links, kind=ItemKind.ERRBACK)
+            elif outcome.links or len(outcome.items) > 1:
+                self._counts.tallies[LISTING, outcome.claim.step] += 1
+            if target and outcome.state == State.DONE:
+                if target.takes_answer:
+                    given[target.id] = answer._replace(is_first=False)
+                is_input = self._walk.has_input and held.parent is None
+                items = outcome.items if is_input else []
+                answer = answer._replace(items=items, links=target.digest, kind=ItemKind.INPUT)
+            own[held.id] = answer
+        return own | given
+
+    def _store_responses(self, packed: dict[int, PackedPage]) -> None:
+        own: dict[int, PackedPage | None] = {}
+        given: dict[int, PackedPage | None] = {}
+        for outcome in self._outcomes:
+            id_, page = outcome.claim.id, outcome.page
+            target = self._targets.get(id_) if outcome.state == State.DONE else None
+            if not page and not (outcome.fetched and not outcome.from_store):
+                continue
+            own[id_] = packed.get(id_)
+            if target and target.takes_page:
+                given[target.id] = _without_history(page, packed[id_]) if page else None
+            if page and target:
+                # Many URLs may redirect to one page, so each keeps its own way there.
+                [own[id_]] = pack([Page.redirects_only(page.history)])
+        responses.replace(self._tx, own | given)
+
+
+def _without_history(page: Page, packed: PackedPage) -> PackedPage:
+    return packed._replace(head=replace(page, history=()).head())
+
+
+def _postponed(outcome: Outcome, held: _Held) -> _Postponed:
+    return _Postponed(
+        id=held.id,
+        state=int(outcome.state),
+        replay=int(outcome.replay),
+        trusted=int(held.trusted and not outcome.distrusts),
+        rechecked=int(outcome.claim.rechecked or outcome.rechecks),
+        cause=outcome.cause,
+        due=outcome.due,
+    )
+
+
+def _attempt(outcome: Outcome) -> _Attempt:
+    claim = outcome.claim
+    return _Attempt(
+        work=claim.id,
+        step=claim.step,
+        attempt=outcome.attempts,
+        started=outcome.started,
+        ended=outcome.ended,
+        status=outcome.status,
+        error=outcome.error,
+        spec=claim.spec if claim.url is None else None,
+    )
 
 
 def trouble(tx: Transaction, work_id: int) -> Trouble | None:
     found = tx.lookup(Trouble, work.c.id, [work_id])
     return next((row for row in found if row.error), None)
-
-
-def keep(
-    counts: Counts,
-    walk: Walk,
-    outcomes: list[Outcome],
-    packed: dict[int, PackedPage],
-    landings: dict[int, Landing],
-) -> None:
-    """Store items, links and responses, in place of those that the same rows gave before."""
-    items: dict[int, tuple[int, list[Item]]] = {}
-    links: dict[int, bytes] = {}
-    pages: dict[int, PackedPage] = {}
-    replaced, replaced_pages = set[int](), set[int]()
-    for outcome in outcomes:
-        claim, landing = outcome.claim, landings.get(outcome.claim.id)
-        owner, keeper, is_redone = claim.id, claim.id, claim.mode != Mode.NEW
-        if outcome.items is not None:
-            links[owner] = outcome.links + landing.digest if landing else outcome.links
-            if is_redone:
-                replaced.add(owner)
-                if outcome.is_in_doubt:
-                    links[owner] = answers.with_past_links(counts.tx, owner, outcome.links)
-        is_outdated = outcome.items is not None and not outcome.from_store
-        if is_redone and (outcome.page or landing or is_outdated):
-            replaced_pages.add(keeper)
-        if landing:
-            owner, keeper = landing.id * landing.takes_items, landing.id * landing.takes_page
-            replaced.add(owner)
-            replaced_pages.add(keeper * bool(outcome.page or is_outdated))
-        if owner and outcome.items is not None:
-            items[owner] = claim.depth, outcome.items
-        if keeper and outcome.page:
-            pages[keeper] = packed[claim.id]
-        if keeper != claim.id and outcome.page and outcome.page.history:
-            # Many URLs may redirect to one page, so each keeps its own way there.
-            pages.setdefault(claim.id, *pack([Page.trail(outcome.page.history)]))
-            if keeper:
-                head = replace(outcome.page, history=()).head()
-                pages[keeper] = pages[keeper]._replace(head=head)
-    responses.replace(counts.tx, pages, replaced_pages)
-    answers.replace_links(counts, walk.run, links, replaced)
-    answers.replace_items(counts, walk.run, items, replaced)

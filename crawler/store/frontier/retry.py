@@ -8,17 +8,19 @@ import sqlalchemy as sa
 
 from crawler import patterns
 from crawler.errors import UsageError
-from crawler.records.work import Mode, State, stage_queue
+from crawler.records.work import State, stage_queue
 from crawler.secrets import redact
 from crawler.store.db.rows import JobRow
-from crawler.store.db.schema import history, work
+from crawler.store.db.schema import attempts, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import steering
 from crawler.store.frontier.counts import Counts
 from crawler.store.jobs import lookup, matching
+from crawler.store.runs import lifecycle
 
-_ENDED = [int(State.DONE), int(State.FAILED), int(State.SKIPPED)]
-_AFRESH = {"attempts": 0, "crashes": 0}
+_ENDED = [int(state) for state in State if state >= State.DONE]
+_AFRESH = {"attempts": 0, "crashes": 0, "rechecked": 0}
+_HAS_ENDED, _IS_DONE = work.c.state.in_(_ENDED), work.c.state == State.DONE
 _IS_PAGE = work.c.url.is_not(None)
 
 
@@ -60,6 +62,8 @@ def retry(tx: Transaction, job: JobRow, which: Selection) -> int:
             )
         total += moved
     counts.flush()
+    if total:
+        lifecycle.interrupt_check(tx, job)
     return total
 
 
@@ -67,7 +71,9 @@ def _ended_rows(tx: Transaction, job: JobRow, key: str, which: Selection) -> lis
     """Of one URL in several sessions, those that failed, or else all."""
     rows = matching(tx, job, key) or [lookup(tx, job, key)]
     rows = [row for row in rows if row.state == which.state] or rows
-    return [_ended_row(row, key, which.stage) for row in rows]
+    if not (reached := [row for row in rows if row.walk == job.walk]):
+        raise UsageError(f"nothing has led to {redact(key)!r} since the latest refresh or reparse")
+    return [_ended_row(row, key, which.stage) for row in reached]
 
 
 def _ended_row(row: Any, key: str, stage: str | None) -> int:
@@ -80,11 +86,9 @@ def _ended_row(row: Any, key: str, stage: str | None) -> int:
 
 
 def _requeue(counts: Counts, chosen: list[Any], which: Selection) -> int:
-    if which.refetch:
-        return counts.move_all(*chosen, to=State.READY, mode=int(Mode.AGAIN), **_AFRESH)
-    replay = work.c.mode == Mode.REPLAY
-    total = counts.move_all(*chosen, replay, to=State.REPLAY, **_AFRESH)
-    return total + counts.move_all(*chosen, ~replay, to=State.READY, **_AFRESH)
+    refetch = {"replay": 0, "trusted": 0} if which.refetch else {}
+    total = counts.move_all(*chosen, _IS_DONE, to=State.READY, trusted=0, **_AFRESH)
+    return total + counts.move_all(*chosen, _HAS_ENDED, to=State.READY, **refetch, **_AFRESH)
 
 
 def _rewind(counts: Counts, job: JobRow, chosen: list[Any], stage: str) -> int:
@@ -92,10 +96,12 @@ def _rewind(counts: Counts, job: JobRow, chosen: list[Any], stage: str) -> int:
         raise UsageError(f"unknown stage '{stage}'; the job's are: {', '.join(stages) or 'none'}")
     counts.lock([stage_queue(stage)])
     target = counts.queues[stage_queue(stage)]
-    inputs = sa.select(history.c.spec).where(history.c.work == work.c.id, history.c.step == stage)
+    inputs = sa.select(attempts.c.spec).where(
+        attempts.c.work == work.c.id, attempts.c.step == stage
+    )
     last_input = sa.func.coalesce(
-        inputs.order_by(history.c.id.desc()).limit(1).scalar_subquery(), work.c.spec
+        inputs.order_by(attempts.c.id.desc()).limit(1).scalar_subquery(), work.c.spec
     )
     reached = (~_IS_PAGE, sa.or_(inputs.exists(), work.c.step == stage))
-    moved = {"queue": target.id, "step": stage, "spec": last_input, "mode": int(Mode.AGAIN)}
+    moved = {"queue": target.id, "step": stage, "spec": last_input}
     return counts.move_all(*chosen, *reached, to=State.READY, **moved, **_AFRESH)

@@ -7,26 +7,25 @@ from typing import Any
 import sqlalchemy as sa
 
 from crawler import patterns, urls
-from crawler.records.work import DOWNLOAD, SITEMAP, Mode, State
+from crawler.records.work import DOWNLOAD, PENDING, SITEMAP, State
 from crawler.scope import EXCLUDED, NOT_INCLUDED, Scope
 from crawler.secrets import redact
 from crawler.settings import Settings
 from crawler.shapes import Shapes
-from crawler.store.db.rows import JobRow
+from crawler.store.db.rows import JobRow, in_walk
 from crawler.store.db.schema import jobs, queues, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier.counts import Counts
-from crawler.store.runs.revisit import BY_HAND
+from crawler.store.runs.revisit import BY_HAND, OUT_OF_SCOPE
 
-_QUEUED = work.c.state.in_([int(State.READY), int(State.WAITING), int(State.SUSPECT)])
-_UNFINISHED = work.c.state.in_([int(state) for state in State if state < State.DONE])
+_QUEUED = work.c.state.in_([int(State.READY), int(State.WAITING)]) & (work.c.replay == 0)
 
 
 def pending(tx: Transaction, job: int) -> list[dict[str, Any]]:
     """Largest group first. Tasks are grouped by stage, and have no pattern."""
-    shapes, mine = Shapes(), (work.c.job == job, _UNFINISHED)
+    shapes, mine = Shapes(), in_walk(job, *PENDING)
     for url in tx.stream(
-        sa.select(work.c.url).where(*mine, work.c.url.is_not(None)), 5000
+        sa.select(work.c.url).where(mine, work.c.url.is_not(None)), 5000
     ).scalars():
         shapes.add(url)
     hosts = sa.select(sa.func.count()).where(queues.c.job == job, ~queues.c.name.contains(" "))
@@ -37,7 +36,7 @@ def pending(tx: Transaction, job: int) -> list[dict[str, Any]]:
             {"shape": pattern, "count": count, "example": redact(example), "pattern": pattern}
         )
     tasks = sa.select(work.c.step, sa.func.count(), sa.func.min(work.c.key)).group_by(work.c.step)
-    for stage, count, key in tx.execute(tasks.where(*mine, work.c.url.is_(None))):
+    for stage, count, key in tx.execute(tasks.where(mine, work.c.url.is_(None))):
         groups.append({"shape": f"stage {stage}", "count": count, "example": key, "pattern": None})
     return sorted(groups, key=lambda group: -group["count"])
 
@@ -86,9 +85,8 @@ def apply_scope(tx: Transaction, job: JobRow, settings: Settings) -> None:
     if (stored := json.dumps(limits | {"ignore_params": scope.ignored.names})) == job.scope:
         return
     tx.execute(sa.update(jobs).where(jobs.c.id == job.id).values(scope=stored))
-    barred = work.c.cause.in_([EXCLUDED, NOT_INCLUDED, urls.TOO_DEEP])
-    mode = sa.case((work.c.mode == Mode.REPLAY, int(Mode.AGAIN)), else_=work.c.mode)
-    counts.move_all(work.c.state == State.SKIPPED, barred, to=State.READY, mode=mode)
+    barred = (work.c.state == State.SKIPPED, work.c.cause.in_(OUT_OF_SCOPE))
+    counts.move_all(*barred, to=State.READY, replay=0)
     found = sa.and_(work.c.parent.is_not(None), work.c.url.is_not(None))
     page = sa.and_(found, work.c.step.not_in([DOWNLOAD, SITEMAP]))
     reasons = {EXCLUDED: found & _any(tx, scope.exclude)} if scope.exclude else {}
@@ -96,8 +94,4 @@ def apply_scope(tx: Transaction, job: JobRow, settings: Settings) -> None:
         reasons[NOT_INCLUDED] = page & ~_any(tx, scope.include)
     if settings.max_depth is not None:
         reasons[urls.TOO_DEEP] = page & (work.c.depth > settings.max_depth)
-    # A reparse gives the rows that are outside the walk the state that they had.
-    unreached = (work.c.job == job.id, work.c.state >= State.UNREACHED, work.c.was == State.SKIPPED)
-    freed = sa.update(work).where(*unreached, barred, *(~which for which in reasons.values()))
-    tx.execute(freed.values(was=int(State.READY), mode=mode))
     _skip(counts, reasons)

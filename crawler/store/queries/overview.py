@@ -9,14 +9,16 @@ import sqlalchemy as sa
 from crawler import jsontext
 from crawler.records.work import State
 from crawler.store.db.database import Database
-from crawler.store.db.rows import JobRow
+from crawler.store.db.rows import JobRow, in_walk
 from crawler.store.db.schema import items, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import steering
 from crawler.store.queries import reports
+from crawler.store.queries.outputs import Outputs
 from crawler.store.queries.reports import Record
-from crawler.store.runs import lifecycle
-from crawler.store.runs.answers import visible
+from crawler.store.runs import phases
+from crawler.store.runs.phases import Phase
+from crawler.store.runs.result import Result
 
 _SAMPLE = 10_000  # items
 _FIELDS = 1000
@@ -60,13 +62,14 @@ class Overview(NamedTuple):
 
 def overview(db: Database, tx: Transaction, job: JobRow) -> Overview:
     status = reports.status(db, tx, job)
-    is_held = status["run"]["state"] == lifecycle.HELD
+    latest = phases.latest(tx, job)
+    held = Outputs(tx, job, Result(tx, job, latest)) if latest.phase == Phase.HELD else None
     return Overview(
-        moment=lifecycle.moment(tx.now),
+        moment=phases.moment(tx.now),
         status=status,
-        runs=[lifecycle.describe(tx, job, run) for run in lifecycle.every(tx, job.id)],
-        accepted=_fill(tx, job.id, job.accepted, status["items"]),
-        held=_fill(tx, job.id, job.run, status["run"]["items"]) if is_held else None,
+        runs=reports.every_run(tx, job),
+        accepted=_fill(Outputs(tx, job), status["items"]),
+        held=_fill(held, status["run"]["items"]) if held else None,
         failures=_failures(tx, job.id),
         waiting_for=reports.stranded_hosts(tx, job.id, patience=0),
         latency=reports.tally(tx, job.id, "latency"),
@@ -74,32 +77,22 @@ def overview(db: Database, tx: Transaction, job: JobRow) -> Overview:
     )
 
 
-def _fill(tx: Transaction, job: int, run: int, total: int) -> Fill:
-    """Unlike `versions.read`, it ranks only the items that it picks."""
-    rival = items.alias()
-    is_hidden = sa.exists().where(
-        rival.c.job == job,
-        rival.c.key == items.c.key,
-        visible(run, rival),
-        sa.tuple_(rival.c.place, rival.c.id) < sa.tuple_(items.c.place, items.c.id),
-    )
-    query = sa.select(items.c.data).where(items.c.job == job, visible(run))
-    if is_sample := total > _SAMPLE:
-        query = query.where(items.c.id * _GOLDEN % _PRIME < _PRIME * _SAMPLE // total)
-    read, filled = 0, Counter[str]()
-    for data in tx.stream(query.where(items.c.key.is_(None) | ~is_hidden)).scalars():
+def _fill(outputs: Outputs, total: int) -> Fill:
+    is_sample, read, filled = total > _SAMPLE, 0, Counter[str]()
+    is_picked = items.c.id * _GOLDEN % _PRIME < _PRIME * _SAMPLE // max(total, _SAMPLE)
+    for row in outputs.rows(items.c.data, only=is_picked):
         read += 1
-        for name, value in json.loads(data).items():
+        for name, value in json.loads(row.data).items():
             if name in filled or len(filled) < _FIELDS:
                 filled[name] += not jsontext.is_empty(value)
-    return Fill(run, total, read, is_sample, filled)
+    return Fill(outputs.run, total, read, is_sample, filled)
 
 
 def _failures(tx: Transaction, job: int) -> list[Failure]:
     """The commonest causes, each with its first and last row."""
     amount, ends = sa.func.count(), (sa.func.min(work.c.id), sa.func.max(work.c.id))
     query = sa.select(work.c.cause, amount, *ends).group_by(work.c.cause)
-    query = query.where(work.c.job == job, work.c.state == State.FAILED)
+    query = query.where(in_walk(job, State.FAILED))
     return [
         Failure(cause or "", number, _examples(tx, ids))
         for cause, number, *ids in tx.execute(

@@ -1,46 +1,30 @@
 """Reading a job: its counts, its failures and the story of one key."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import sqlalchemy as sa
 
 from crawler.records.rounds import PROXIES
-from crawler.records.summary import Totals
-from crawler.records.work import State, stage_of, stage_queue
+from crawler.records.work import WHEN_IDLE, State, stage_of, stage_queue
 from crawler.secrets import redact
 from crawler.store import jobs
 from crawler.store.db.database import Database
-from crawler.store.db.rows import JobRow
-from crawler.store.db.schema import history, items, queues, tallies, work
+from crawler.store.db.rows import JobRow, RunRow, in_walk
+from crawler.store.db.schema import attempts, items, queues, tallies, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import membership, sessions, steering
-from crawler.store.runs import lifecycle
+from crawler.store.frontier.counts import claimed_by, is_stranded, totals
+from crawler.store.runs import changes, phases
+from crawler.store.runs.answers import ItemKind
+from crawler.store.runs.phases import Phase, moment
 
 Record = dict[str, Any]
 
 _TOP = 10
 _IS_STAGE = queues.c.name.startswith(stage_queue(""))
-
-
-def is_stranded(now: float, patience: float) -> sa.ColumnElement[bool]:
-    """`health.is_stranded`, in SQL."""
-    down = sa.func.coalesce(queues.c.down_since, now) < now - patience
-    return sa.or_(down, queues.c.paused_until > now + max(patience, 1))
-
-
-def totals(tx: Transaction, job: int) -> Totals:
-    sums = [sa.func.sum(column) for column in queues.c["unfinished", "done", "failed", "skipped"]]
-    row = tx.execute(sa.select(*sums).where(queues.c.job == job)).one()
-    unfinished, done, failed, skipped = (int(value or 0) for value in row)
-    processing, stored = sum(_claimed(tx, job).values()), lifecycle.items_shown(tx, job)
-    return Totals(unfinished - processing, processing, done, failed, skipped, stored)
-
-
-def _claimed(tx: Transaction, job: int, by: Any = work.c.queue) -> dict[int, int]:
-    query = sa.select(by, sa.func.count()).where(work.c.job == job, work.c.state == State.CLAIMED)
-    return {group: count for group, count in tx.execute(query.group_by(by))}  # noqa: C416
 
 
 def tally(tx: Transaction, job: int, kind: str, most: int = 100) -> dict[str, int]:
@@ -64,8 +48,8 @@ def status(db: Database, tx: Transaction, job: JobRow) -> Record:
     alive = [
         member for member in membership.members(tx, job.id) if membership.is_alive(db, tx, member)
     ]
-    counts, held = totals(tx, job.id)._asdict(), _claimed(tx, job.id, work.c.worker)
-    claimed = _claimed(tx, job.id) if alive else {}
+    counts, held = totals(tx, job.id)._asdict(), claimed_by(tx, job.id, work.c.worker)
+    claimed = claimed_by(tx, job.id) if alive else {}
     if not alive:  # what a killed run held is only waiting for the next
         counts |= {"pending": counts["pending"] + counts["processing"], "processing": 0}
     mine = sa.select(queues).where(queues.c.job == job.id)
@@ -73,11 +57,13 @@ def status(db: Database, tx: Transaction, job: JobRow) -> Record:
     largest = mine.where(~_IS_STAGE, size > 0).order_by(queues.c.unfinished.desc(), size.desc())
     by_stage = {stage_of(row.name): row for row in tx.execute(mine.where(_IS_STAGE))}
     hosts = sa.select(sa.func.count()).where(queues.c.job == job.id, ~_IS_STAGE, size > 0)
+    latest, accepted = latest_and_accepted(tx, job)
     return {
         "job": job.name,
         **counts,
         "seeded": bool(job.seeded),
-        "run": lifecycle.describe(tx, job, lifecycle.latest(tx, job)),
+        "run": latest,
+        "accepted": accepted,
         "bytes": _size(db, tx),
         "workers": [
             {"name": member.name, "processing": held.get(member.id, 0), "since": member.started}
@@ -97,6 +83,41 @@ def status(db: Database, tx: Transaction, job: JobRow) -> Record:
         "traps": tally(tx, job.id, "trap", _TOP),
         "skip_patterns": steering.skips(job),
         "warnings": tally(tx, job.id, "warning"),
+    }
+
+
+def every_run(tx: Transaction, job: JobRow) -> list[Record]:
+    """A run that format 1 stored has no counts of its changes, so they are made here."""
+    described, before = [], 0
+    for run in phases.every(tx, job.id):
+        if run.phase == Phase.ACCEPTED and run.new is None and (before or run.run == 1):
+            kinds = Counter(change.kind for change in changes.between(tx, job, before, run.run))
+            run = run._replace(new=kinds["new"], changed=kinds["changed"], gone=kinds["gone"])
+        before = run.run if run.phase == Phase.ACCEPTED else before
+        described.append(describe_run(run))
+    return described
+
+
+def latest_and_accepted(tx: Transaction, job: JobRow) -> tuple[Record, Record | None]:
+    accepted = phases.numbered(tx, job.id, job.accepted)
+    return describe_run(phases.latest(tx, job)), accepted and describe_run(accepted)
+
+
+def describe_run(run: RunRow) -> Record:
+    is_over = run.phase in (Phase.ACCEPTED, Phase.HELD)
+    counts = {"items": run.total, "new": run.new, "changed": run.changed, "gone": run.gone}
+    counts["stale"] = run.stale
+    return {
+        "run": run.run,
+        "kind": run.kind,
+        "started": moment(run.started),
+        "ended": moment(run.ended) if run.ended and is_over else None,
+        "state": Phase(run.phase).label,
+        "hidden": bool(run.hidden),
+        **(counts if is_over else dict.fromkeys(counts)),
+        "stale_since": moment(run.stale_since) if run.stale_since and is_over else None,
+        "too_stale": phases.is_too_stale(run),
+        "drops": json.loads(run.drops or "[]") if is_over else [],
     }
 
 
@@ -171,25 +192,36 @@ def _payload(spec: str | None) -> Any:
 
 
 def dead_letters(tx: Transaction, job: int, state: State) -> Iterator[Record]:
-    query = sa.select(work).where(work.c.job == job, work.c.state == state)
+    query = sa.select(work).where(in_walk(job, state))
     order = work.c["queue", "place", "id"]
     yield from map(_describe, tx.stream(query.order_by(*order)))
+
+
+def _state(job: JobRow, row: Any) -> str:
+    if row.walk == job.walk:
+        return State(row.state).label
+    if job.accepted < job.run and row.seen:
+        return "unreached"
+    return "kept" if row.seen else "gone"
 
 
 def story(tx: Transaction, job: JobRow, key: str) -> Record:
     row = jobs.lookup(tx, job, key)
     parent = tx.execute(sa.select(work).where(work.c.id == row.parent)).first()
-    landing = tx.scalar(sa.select(work.c.url).where(work.c.id == row.landing))
-    attempts = sa.select(history).where(history.c.work == row.id).order_by(history.c.id)
-    live = sa.select(sa.func.count()).where(items.c.work == row.id, items.c.removed.is_(None))
+    target = tx.scalar(sa.select(work.c.url).where(work.c.id == row.target))
+    tried = sa.select(attempts).where(attempts.c.work == row.id).order_by(attempts.c.id)
+    live = sa.select(sa.func.count()).where(
+        items.c.work == row.id, items.c.removed.is_(None), items.c.kind != ItemKind.INPUT
+    )
     return _describe(row) | {
-        "state": State(row.state).label,
-        "redirects_to": landing and redact(landing),
+        "state": _state(job, row),
+        "redirects_to": target and redact(target),
         "found_on": parent and _describe(parent)["key"],
         "depth": row.depth,
         "created": row.created,
         "updated": row.updated,
-        "due": row.due,
+        "seen": row.seen,
+        "due": None if row.due == WHEN_IDLE else row.due,
         "items": tx.scalar(live),
         "history": [
             {
@@ -199,6 +231,6 @@ def story(tx: Transaction, job: JobRow, key: str) -> Record:
                 "error": past.error,
                 "input": _payload(past.spec),
             }
-            for past in tx.execute(attempts)
+            for past in tx.execute(tried)
         ],
     }

@@ -6,12 +6,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from crawler.records.page import Page
-from crawler.records.work import Claim, Mode
+from crawler.records.work import Claim
 from crawler.store import jobs
 from crawler.store.db.database import Database
 from crawler.store.db.schema import notes
 from crawler.store.db.transaction import Transaction
-from crawler.store.frontier import responses
+from crawler.store.frontier import beginning, claims, responses
 
 
 def stored(db: str, name: str, url: str) -> tuple[Claim | None, Page | None]:
@@ -22,8 +22,8 @@ def stored(db: str, name: str, url: str) -> tuple[Claim | None, Page | None]:
         row = job and jobs.find_one(tx, job, url)
         if not (row and row.url):
             return None, None
-        known = {field: getattr(row, field) for field in Claim._fields if field in row._fields}
-        claim = Claim(**known, priority=-row.place)
+        fields = claims.ClaimRow._make(getattr(row, name) for name in claims.ClaimRow._fields)
+        claim = claims.as_claim(fields, queue="")
         return claim, _page(tx, claim)
 
     with Database(db) as database:
@@ -31,13 +31,13 @@ def stored(db: str, name: str, url: str) -> tuple[Claim | None, Page | None]:
 
 
 def _page(tx: Transaction, claim: Claim) -> Page | None:
-    found = responses.attach(tx, [claim._replace(mode=Mode.REPLAY)])[0].stored
+    found = responses.attach(tx, [claim._replace(replay=True)])[0].stored
     if not (found and (packed := responses.one(tx, found.work))):
         return None
     return replace(Page.unpack(packed), history=found.history)
 
 
-def copy_session(db: str, scratch: str, wanted: jobs.Definition) -> None:
+def copy_session(db: str, scratch: str, wanted: beginning.Definition) -> None:
     """Begin the job in a scratch database, with its cookies and what robots.txt said."""
 
     def read(tx: Transaction) -> list[Any]:
@@ -45,7 +45,7 @@ def copy_session(db: str, scratch: str, wanted: jobs.Definition) -> None:
         return [*tx.execute(sa.select(notes).where(notes.c.job == job.id))] if job else []
 
     def write(tx: Transaction) -> None:
-        job, _ = jobs.begin(target, tx, wanted)
+        job = beginning.begin(target, tx, wanted, ignore_fields=())
         tx.execute(sa.insert(notes), [row._asdict() | {"job": job.id} for row in rows])
 
     with Database(db) as source, Database(scratch) as target:

@@ -18,10 +18,10 @@ from crawler.spider.inputs import read_rows
 from crawler.spider.request import Task
 from crawler.store import jobs
 from crawler.store.db import rows
+from crawler.store.db.ids import ById
 from crawler.store.db.rows import JobRow
-from crawler.store.db.schema import history, items, work
+from crawler.store.db.schema import attempts, items, work
 from crawler.store.db.transaction import Transaction, chunks
-from crawler.store.runs import answers
 
 Fields = dict[str, Any]
 
@@ -47,46 +47,34 @@ class _Work(NamedTuple):
     spec: str | None
     checksum: int | None
     parent: int | None
-    landing: int | None
+    target: int | None
     cause: str | None
     error: str | None
 
 
-class _Ids:
-    """A set that takes one bit for each id."""
-
-    def __init__(self) -> None:
-        self._blocks: dict[int, int] = defaultdict(int)
-
-    def add(self, id_: int) -> None:
-        self._blocks[id_ >> 12] |= 1 << (id_ & 4095)
-
-    def __contains__(self, id_: int) -> bool:
-        return bool(self._blocks[id_ >> 12] >> (id_ & 4095) & 1)
-
-
-def with_input(tx: Transaction, job: JobRow) -> Iterator[str]:
+def with_input(tx: Transaction, job: JobRow, run: int) -> Iterator[str]:
+    """`run` is the one that readers get."""
     inputs = _inputs(tx, job)
     names = {name for row in inputs() for name in row.columns}
-    matched = _Ids()
+    matched = ById()
     for chunk in chunks(inputs(), _CHUNK):
         found = tx.lookup(_Work, work.c.digest, {row.digest for row in chunk}, job=job.id)
         stored = {row.digest: row for row in found}
         ends = _ends(tx, [*stored.values()])
-        results, unaccepted = _results(tx, job, {end.id for end in ends.values()})
+        results, unaccepted = _results(tx, run, {*ends, *(end.id for end in ends.values())})
         for row in chunk:
             start, result = stored.get(row.digest), {}
             if start and _was_given(start, row):
-                matched.add(start.id)
+                matched[start.id] = True
             error: str | None
             if start and not start.url and start.id in unaccepted:
                 state, error = (
                     State.READY.label,
                     f"run {job.run} has redone it, and is not accepted",
                 )
-            elif start and start.id in matched:
+            elif start and matched[start.id]:
                 end = ends[start.id]
-                result = _result(start, results[end.id])
+                result = _result(start, results[start.id] or results[end.id])
                 state, error = _outcome(end if start.state == State.DONE else start)
                 error = error or (None if _was_given(start, row) else _REPEATED)
             else:
@@ -129,8 +117,8 @@ def _stored_tasks(tx: Transaction, job: int) -> Iterator[_Input]:
     while page := tx.rows(_Work, tasks.where(work.c.id > after)):
         # Each stage replaces the payload, but the attempts keep what they were given.
         specs = {task.id: [task.spec] for task in page}
-        attempts = sa.select(history.c.work, history.c.spec).where(history.c.work.in_(specs))
-        for id_, spec in tx.execute(attempts):
+        tried = sa.select(attempts.c.work, attempts.c.spec).where(attempts.c.work.in_(specs))
+        for id_, spec in tx.execute(tried):
             specs[id_].append(spec)
         for task in page:
             given = (json.loads(spec)["payload"] for spec in specs[task.id] if spec)
@@ -160,17 +148,17 @@ def _ends(tx: Transaction, starts: list[_Work]) -> dict[int, _Work]:
     """The row that holds the results of each: itself, or where its redirects lead."""
     ends = {row.id: row for row in starts}
     for _ in range(_MAX_HOPS):
-        landings = {row.landing for row in ends.values() if row.landing}
-        found: dict[int | None, _Work] = {r.id: r for r in tx.lookup(_Work, work.c.id, landings)}
-        ends = {id_: found.get(row.landing, row) for id_, row in ends.items()}
+        targets = {row.target for row in ends.values() if row.target}
+        found: dict[int | None, _Work] = {r.id: r for r in tx.lookup(_Work, work.c.id, targets)}
+        ends = {id_: found.get(row.target, row) for id_, row in ends.items()}
     return ends
 
 
 def _results(
-    tx: Transaction, job: JobRow, ids: Iterable[int]
+    tx: Transaction, run: int, ids: Iterable[int]
 ) -> tuple[dict[int, list[Fields]], set[int]]:
-    """The items that readers get, and the rows that have newer ones."""
-    shown = answers.visible(job.accepted)
+    """Each row's own items, even if a rival hides them, and the rows that have newer ones."""
+    shown = (items.c.added <= run) & (items.c.removed.is_(None) | (items.c.removed > run))
     query = sa.select(items.c.id, items.c.work, items.c.data, shown).where(items.c.work.in_(ids))
     found, unaccepted = defaultdict(list), set()
     for _, owner, data, is_shown in sorted(
@@ -193,8 +181,10 @@ def _result(start: _Work, found: list[Fields]) -> Fields:
 
 
 def _outcome(row: _Work) -> tuple[str, str | None]:
-    reason = row.error or (row.cause if row.state > State.DONE else None)
-    return State(row.state).label, None if row.state == State.DONE else reason
+    label = State(row.state).label
+    return label, None if label == "done" else row.error or (
+        row.cause if row.state > State.DONE else None
+    )
 
 
 def _side_by_side(columns: Fields, result: Fields, names: set[str]) -> Fields:

@@ -1,25 +1,40 @@
-"""Items and links, as each run left them.
+"""Storing a page's answer: its items, and the digests of the work that it leads to.
 
-A row belongs to the runs from `added` up to, and not including, `removed`. What comes again
-unchanged keeps its row, so a run writes only its difference from the one before.
+The rows with no `removed` are the page's latest answer, and those that the last accepted run had
+are its last good one. A row that is in both is stored once, so a run writes only its difference.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable, Iterator
+from enum import IntEnum
+from typing import NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
-from crawler.records.work import Item, Tallies, lasting_key
-from crawler.store.db.schema import items, links, tallies
+from crawler.records.work import Item
+from crawler.store.db.schema import items, links
 from crawler.store.db.transaction import Transaction, chunks
-from crawler.store.frontier.counts import Counts
 
-ITEMS = ("total", "items")  # the tally of the latest run's, with each key counted once
-DIGEST = 16
+New = TypeVar("New", bound=NamedTuple)
+
+DIGEST = 16  # bytes
 
 _PART = 2**20
-_DEEPEST = 2**14
+
+
+class ItemKind(IntEnum):
+    """The numbers are stored."""
+
+    CALLBACK = 0
+    ERRBACK = 1
+    INPUT = 2  # what a redirected input row gave; only `--with-input` shows it
+
+
+class Answer(NamedTuple):
+    items: list[Item]
+    links: bytes | None  # None leaves the stored links as they are
+    kind: ItemKind = ItemKind.CALLBACK
+    is_first: bool = False  # so the page has no rows to compare it with
 
 
 class _NewItem(NamedTuple):
@@ -27,17 +42,19 @@ class _NewItem(NamedTuple):
     work: int
     key: bytes | None
     data: str
-    place: int
+    kind: int
     added: int
 
 
 class _ItemRow(NamedTuple):
     id: int
+    added: int
+    removed: int | None
     work: int
     key: bytes | None
     data: str
-    place: int
-    added: int
+    kind: int
+    missed: int
 
 
 class _NewLinks(NamedTuple):
@@ -49,9 +66,10 @@ class _NewLinks(NamedTuple):
 
 class _LinksRow(NamedTuple):
     id: int
+    added: int
+    removed: int | None
     work: int
     digests: bytes
-    added: int
 
 
 class _Removed(NamedTuple):
@@ -59,128 +77,105 @@ class _Removed(NamedTuple):
     removed: int | None
 
 
-def visible(run: int, table: sa.FromClause = items) -> sa.ColumnElement[bool]:
-    return sa.and_(table.c.added <= run, sa.or_(table.c.removed.is_(None), table.c.removed > run))
+class Answers:
+    """Writes to `run`, and leaves what `accepted` had as it is."""
+
+    def __init__(self, tx: Transaction, job: int, run: int, accepted: int) -> None:
+        self._tx, self._job, self._run, self._accepted = tx, job, run, accepted
+
+    def store(self, answers: dict[int, Answer]) -> None:
+        self._store_items(answers)
+        self._store_links({id_: one for id_, one in answers.items() if one.links is not None})
+
+    def store_and_count(self, answers: dict[int, Answer]) -> int:
+        """Returns by how much the number of items grew, with each key counted once."""
+        old = [row for row in self._items_of(answers) if row.removed is None]
+        new = [row for id_, answer in answers.items() for row in self._rows_of(id_, answer)]
+        change = Counter(row.key for row in new if row.kind != ItemKind.INPUT)
+        change.subtract(row.key for row in old if row.kind != ItemKind.INPUT)
+        keys = [key for key, amount in change.items() if key and amount]
+        before = self._present(keys)
+        self.store(answers)
+        return change[None] + self._present(keys) - before
+
+    def _items_of(self, answers: dict[int, Answer]) -> Iterator[_ItemRow]:
+        """An item that only doubt keeps is no longer part of its page's answer."""
+        known = (id_ for id_, answer in answers.items() if not answer.is_first)
+        found = self._tx.lookup(_ItemRow, items.c.work, known, in_force_after=self._accepted)
+        return (row for row in found if not row.missed)
+
+    def _rows_of(self, id_: int, answer: Answer) -> Iterator[_NewItem]:
+        """Of a page's items with one key, the first stands."""
+        keys: set[bytes | None] = set()
+        for data, key in answer.items:
+            if key is None or key not in keys:
+                keys.add(key)
+                own_key = None if answer.kind == ItemKind.INPUT else key
+                yield _NewItem(self._job, id_, own_key, data, int(answer.kind), self._run)
+
+    def _store_items(self, answers: dict[int, Answer]) -> None:
+        old = [(row, (row.work, row.key, row.data, row.kind)) for row in self._items_of(answers)]
+        new = [row for id_, answer in answers.items() for row in self._rows_of(id_, answer)]
+        self._replace(items, old, [(row, (row.work, row.key, row.data, row.kind)) for row in new])
+
+    def _store_links(self, answers: dict[int, Answer]) -> None:
+        known = (id_ for id_, answer in answers.items() if not answer.is_first)
+        old = self._tx.lookup(_LinksRow, links.c.work, known, in_force_after=self._accepted)
+        new = [
+            _NewLinks(self._job, id_, answer.links[at : at + _PART], self._run)
+            for id_, answer in answers.items()
+            if answer.links
+            for at in range(0, len(answer.links), _PART)
+        ]
+        stored = [(row, (row.work, row.digests)) for row in old]
+        self._replace(links, stored, [(row, (row.work, row.digests)) for row in new])
+
+    def _replace(
+        self,
+        table: sa.Table,
+        old: Iterable[tuple[_ItemRow | _LinksRow, Hashable]],
+        new: Iterable[tuple[New, Hashable]],
+    ) -> None:
+        """Each row comes with its content. What comes again unchanged keeps its row."""
+        spare: dict[Hashable, list[_ItemRow | _LinksRow]] = defaultdict(list)
+        for stored, content in sorted(old, key=lambda pair: -pair[0].id):
+            spare[content].append(stored)
+        added, changed, dropped = [], [], []
+        for row, content in new:
+            if not (equal := spare.get(content)):
+                added.append(row)
+            elif (stored := equal.pop()).removed:
+                changed.append(_Removed(stored.id, None))
+        for stored in (stored for rows in spare.values() for stored in rows):
+            if stored.added > self._accepted:
+                dropped.append(stored.id)
+            elif not stored.removed:
+                changed.append(_Removed(stored.id, self._run))
+        self._tx.delete(table.c.id, dropped)
+        self._tx.update(table, changed)
+        self._tx.insert(table, added)
+
+    def _present(self, keys: list[bytes]) -> int:
+        """Each key is one probe, however many pages repeat it."""
+        tx = self._tx
+        where = f"job={self._job} AND {tx.quote('key')}={tx.mark} AND removed IS NULL"
+        probe = f"EXISTS(SELECT 1 FROM {items.name} WHERE {where})"
+        return sum(
+            sum(tx.sql(f"SELECT {','.join([probe] * len(chunk))}", chunk).fetchall()[0])
+            for chunk in chunks(keys, 32)
+        )
 
 
-def replace_items(
-    counts: Counts, run: int, fresh: dict[int, tuple[int, list[Item]]], replaced: Iterable[int]
-) -> None:
-    """`fresh` has each row's depth and items. Of those with one key, the shallowest stands."""
-    tx = counts.tx
-    old: dict[tuple[int, Item], list[_ItemRow]] = defaultdict(list)
-    places = {}  # a new version keeps the place of the old, so the same page goes on winning
-    for row in sorted(tx.lookup(_ItemRow, items.c.work, replaced, live=True), reverse=True):
-        old[row.work, Item(row.data, row.key)].append(row)
-        places[row.work, lasting_key(row.key)] = row.place
-    added = []
-    for id_, (depth, found) in fresh.items():
-        place = min(depth, _DEEPEST) << 48 | id_
-        for item in _first_of_each_key(found):
-            if old and old.get((id_, item)):
-                old[id_, item].pop()
-            else:
-                own = places.get((id_, lasting_key(item.key)), place)
-                added.append(_NewItem(counts.job, id_, item.key, item.data, own, run))
-    removed = [row for rows in old.values() for row in rows]
-
-    change = Counter(row.key for row in added)
-    change.subtract(row.key for row in removed)
-    counts.tallies[ITEMS] += change.pop(None, 0)
-    keys = [key for key, amount in change.items() if amount]
-    if keys:
-        # This lock makes workers take turns, so that two cannot both count a key as new.
-        counts.add_tallies(Tallies({ITEMS: 0}))
-    before = _present(counts, keys)
-    _retire(tx, items, run, removed)
-    tx.insert(items, added)
-    counts.tallies[ITEMS] += _present(counts, keys) - before
+def latest_links(tx: Transaction, pages: Iterable[int], accepted: int) -> set[bytes]:
+    found = tx.lookup(_LinksRow, links.c.work, pages, in_force_after=accepted)
+    return _digests(row for row in found if row.removed is None)
 
 
-def _first_of_each_key(found: list[Item]) -> Iterable[Item]:
-    firsts: dict[bytes | int, Item] = {}
-    for number, item in enumerate(found):
-        firsts.setdefault(item.key or number, item)
-    return firsts.values()
+def good_links(tx: Transaction, pages: Iterable[int], accepted: int) -> set[bytes]:
+    found = tx.lookup(_LinksRow, links.c.work, pages, in_force_after=accepted)
+    return _digests(row for row in found if row.added <= accepted)
 
 
-def _present(counts: Counts, keys: list[bytes | None]) -> int:
-    """Each key is one probe, however many pages repeat it."""
-    tx = counts.tx
-    where = f"job={counts.job} AND {tx.quote('key')}={tx.mark} AND removed IS NULL"
-    probe = f"EXISTS(SELECT 1 FROM {items.name} WHERE {where})"
-    return sum(
-        sum(tx.sql(f"SELECT {','.join([probe] * len(chunk))}", chunk).fetchall()[0])
-        for chunk in chunks(keys, 32)
-    )
-
-
-def _retire(tx: Transaction, table: sa.Table, run: int, rows: Sequence[Any]) -> None:
-    tx.delete(table.c.id, [row.id for row in rows if row.added == run])
-    tx.update(table, [_Removed(row.id, run) for row in rows if row.added != run])
-
-
-def replace_links(
-    counts: Counts, run: int, fresh: dict[int, bytes], replaced: Iterable[int] = ()
-) -> None:
-    old = {(row.work, row.digests): row for row in _links(counts.tx, replaced)}
-    parts = [
-        (id_, digests[at : at + _PART])
-        for id_, digests in fresh.items()
-        for at in range(0, len(digests), _PART)
-    ]
-    added = [_NewLinks(counts.job, *part, run) for part in parts if not old.pop(part, None)]
-    _retire(counts.tx, links, run, [*old.values()])
-    counts.tx.insert(links, added)
-
-
-def _links(tx: Transaction, ids: Iterable[int]) -> Iterable[_LinksRow]:
-    return tx.lookup(_LinksRow, links.c.work, ids, live=True)
-
-
-def linked_from(tx: Transaction, ids: Iterable[int]) -> set[bytes]:
-    return _digests(row.digests for row in _links(tx, ids))
-
-
-def with_past_links(tx: Transaction, id_: int, fresh: bytes) -> bytes:
-    """These links, and all that the row has had since the last accepted run."""
-    past = [row.digests for row in tx.lookup(_LinksRow, links.c.work, [id_])]
-    return b"".join(sorted(_digests([fresh, *past])))
-
-
-def _digests(parts: Iterable[bytes]) -> set[bytes]:
+def _digests(rows: Iterable[_LinksRow]) -> set[bytes]:
+    parts = (row.digests for row in rows)
     return {part[at : at + DIGEST] for part in parts for at in range(0, len(part), DIGEST)}
-
-
-def restore(tx: Transaction, run: int, ids: list[int]) -> None:
-    """Give these rows the items and links that they had in that run."""
-    for table in (items, links):
-        theirs = table.c.work.in_(ids)
-        tx.execute(sa.delete(table).where(theirs, table.c.added > run))
-        tx.execute(sa.update(table).where(theirs, table.c.removed > run).values(removed=None))
-
-
-def set_removed(tx: Transaction, query: sa.Select[Any], run: int | None) -> None:
-    """Of the items whose ids the query gives."""
-    tx.update(items, [_Removed(id_, run) for id_ in tx.execute(query).scalars().all()])
-
-
-def recount(tx: Transaction, job: int) -> None:
-    keyless = sa.func.count() - sa.func.count(items.c.key)
-    query = sa.select(keyless + sa.func.count(items.c.key.distinct()))
-    total = tx.scalar(query.where(items.c.job == job, items.c.removed.is_(None)))
-    tally = (tallies.c.job == job, tallies.c.kind == ITEMS[0], tallies.c.name == ITEMS[1])
-    tx.execute(sa.update(tallies).where(*tally).values(amount=total))
-
-
-def read(tx: Transaction, job: int, run: int) -> Iterator[str]:
-    """The items of a run, one for each key, in the order in which they were stored."""
-    mine = items.c.job == job
-    query = sa.select(items.c.data).where(mine, visible(run)).order_by(items.c.id)
-    if tx.scalar(sa.select(items.c.id).where(mine, items.c.key.is_not(None)).limit(1)):
-        order = items.c.place, items.c.id
-        rank = sa.func.row_number().over(partition_by=items.c.key, order_by=order).label("n")
-        ranked = sa.select(*items.c["id", "key"], rank).where(mine, visible(run)).subquery()
-        first = sa.select(ranked.c.id).where(sa.or_(ranked.c.key.is_(None), ranked.c.n == 1))
-        query = sa.select(items.c.data).where(items.c.id.in_(first)).order_by(items.c.id)
-    yield from tx.stream(query).scalars()

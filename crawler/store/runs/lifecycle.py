@@ -1,123 +1,256 @@
-"""A job's runs: the first crawl, and each refresh. Readers get the last one that was accepted.
+"""The life of a run. Every change of its phase is a function here, called with the job locked.
 
-The first is accepted from its start, since there is nothing that it could replace.
+    walking -> checking -> accepted
+       ^          |           ^
+       +------- held ---------+
+
+An accepted run never changes: later work makes the next run. docs/architecture.md has the rest.
 """
 
 import json
-from datetime import UTC, datetime
-from typing import Any
+from collections.abc import Mapping
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from crawler.errors import UsageError
-from crawler.store.db import rows
-from crawler.store.db.rows import JobRow, RunRow
-from crawler.store.db.schema import items, jobs, runs, tallies
+from crawler.records.work import DOWNLOAD, PENDING
+from crawler.store.db.rows import JobRow, RunRow, change_job, in_walk
+from crawler.store.db.schema import (
+    attempts,
+    offers,
+    queues,
+    responses,
+    runs,
+    tallies,
+    work,
+    workers,
+)
 from crawler.store.db.transaction import Transaction
-from crawler.store.runs import hold
-from crawler.store.runs.answers import ITEMS
+from crawler.store.runs import acceptance, forgetting, hold, phases
+from crawler.store.runs.hold import Drop, Measure
+from crawler.store.runs.phases import Kind, Phase
+from crawler.store.runs.result import Result
 
-RUNNING, ACCEPTED, HELD = "running", "accepted", "held"
+ITEMS = ("total", "items")  # the tally of those that readers get
 
-
-def moment(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
-
-
-def every(tx: Transaction, job: int) -> list[RunRow]:
-    return tx.rows(RunRow, rows.select(RunRow, runs).where(runs.c.job == job).order_by(runs.c.run))
+_RECOUNTED = ("failed", "skipped", "dropped", "postponed", "warning", "trap")
 
 
-def latest(tx: Transaction, job: JobRow) -> RunRow:
-    return tx.rows(RunRow, rows.select(RunRow, runs).where(*_is(job, job.run)))[0]
+class Command(NamedTuple):
+    refresh: bool = False
+    reparse: bool = False
+    code: int | None = None
+    resume_within: float = 0
+    overrides: Mapping[str, Any] = {}  # for this run alone; None forgets one
 
 
-def accepted(tx: Transaction, job: JobRow) -> dict[int, float]:
-    """When each began."""
-    found = every(tx, job.id)
-    return {r.run: r.started for r in found if r.state == ACCEPTED or r.run == job.accepted}
+class Opening(Enum):
+    CONTINUE = auto()
+    NEW_WALK = auto()  # over the responses that this visit has stored
+    NEW_VISIT = auto()
 
 
-def base(accepted_runs: list[int], run: int) -> int | None:
-    """The run that this one is compared with: 0 for the first, and None if it is forgotten."""
-    return max((one for one in accepted_runs if one < run), default=0 if run == 1 else None)
+def opening(
+    run: RunRow, command: Command, *, idle_for: float, is_edited: bool, is_running: bool
+) -> Opening:
+    is_unfinished = run.phase in (Phase.WALKING, Phase.CHECKING)
+    is_resumable = is_unfinished and run.kind == Kind.REFRESH and not run.drops
+    if command.reparse:
+        return Opening.NEW_WALK
+    if command.refresh and not (is_resumable and (is_running or idle_for < command.resume_within)):
+        return Opening.NEW_VISIT
+    promises_one_code = is_unfinished and run.kind in (Kind.REFRESH, Kind.REPARSE)
+    if promises_one_code and is_edited and not is_running:
+        return Opening.NEW_WALK
+    return Opening.CONTINUE
 
 
-def _is(job: JobRow, run: int) -> tuple[sa.ColumnElement[bool], ...]:
-    return runs.c.job == job.id, runs.c.run == run
+def begin(tx: Transaction, job: JobRow, command: Command, *, is_running: bool) -> None:
+    """Make the job ready for a command, with a new walk or run if it needs one."""
+    if not job.run:
+        job = change_job(tx, job, walk=1, visit=1)
+        _add(tx, job, Kind.REFRESH if command.refresh else Kind.CRAWL, False, command.overrides)
+        return
+    run = phases.latest(tx, job)
+    how = opening(
+        run,
+        command,
+        idle_for=_idle_for(tx, job, run) if command.refresh else 0,
+        is_edited=len({job.code, command.code} - {None}) > 1,
+        is_running=is_running,
+    )
+    if how is not Opening.CONTINUE:
+        _check_may_walk(tx, job, command, is_running=is_running)
+        job, run = _run_for_walk(tx, job, run, command, how)
+        _begin_walk(tx, job, run, command, how)
+    if run.phase != Phase.ACCEPTED and command.overrides:
+        _change(tx, run, overrides=_merged(run.overrides, command.overrides))
 
 
-def _item_count(tx: Transaction, job: int) -> int:
-    tally = (tallies.c.job == job, tallies.c.kind == ITEMS[0], tallies.c.name == ITEMS[1])
-    return tx.scalar(sa.select(tallies.c.amount).where(*tally)) or 0
+def _idle_for(tx: Transaction, job: JobRow, run: RunRow) -> float:
+    if run.phase == Phase.ACCEPTED:
+        return 0
+    of_this_visit = (work.c.job == job.id, work.c.walk >= job.visit)
+    progress = tx.scalar(sa.select(sa.func.max(work.c.updated)).where(*of_this_visit))
+    return abs(tx.now - max(run.started, progress or 0))
 
 
-def items_shown(tx: Transaction, job: int) -> int:
-    is_shown = sa.and_(runs.c.job == jobs.c.id, runs.c.run == jobs.c.accepted)
-    behind = (jobs.c.id == job, jobs.c.accepted < jobs.c.run)
-    total = tx.scalar(sa.select(runs.c.total).join(jobs, is_shown).where(*behind))
-    return _item_count(tx, job) if total is None else total
+def _check_may_walk(tx: Transaction, job: JobRow, command: Command, *, is_running: bool) -> None:
+    if is_running:
+        what = "reparse" if command.reparse else "refresh"
+        raise UsageError(f"the job '{job.name}' is running; let it end before a {what}")
+    has_response = sa.exists().where(responses.c.work == work.c.id)
+    stored = sa.select(work.c.id).where(work.c.job == job.id, work.c.step != DOWNLOAD, has_response)
+    if command.reparse and not tx.scalar(stored.limit(1)):
+        raise UsageError("this job has no stored responses to reparse (see keep_responses)")
 
 
-def begin_next(tx: Transaction, job: JobRow) -> None:
-    if job.accepted == job.run:  # however far it got
-        ending = {"state": ACCEPTED, "ended": sa.func.coalesce(runs.c.ended, tx.now)}
-        total = _item_count(tx, job.id)
-        tx.execute(sa.update(runs).where(*_is(job, job.run)).values(**ending, total=total))
-    tx.insert(runs, [RunRow(job.id, job.run + 1, RUNNING, tx.now)])
-    tx.execute(sa.update(jobs).where(jobs.c.id == job.id).values(run=job.run + 1))
+def _run_for_walk(
+    tx: Transaction, job: JobRow, run: RunRow, command: Command, how: Opening
+) -> tuple[JobRow, RunRow]:
+    kind = Kind.REPARSE if command.reparse else Kind.REFRESH
+    if phases.is_readable_as_it_goes(run):  # readers have it, however far it got
+        job, run = accept(tx, hold.measure(tx, Result(tx, job, run)))
+    if run.phase == Phase.ACCEPTED:
+        if how is Opening.NEW_VISIT:
+            forgetting.forget_gone(tx, job)
+        return _add(tx, job, kind, True, {})
+    if how is Opening.NEW_WALK:
+        return job, _change(tx, run, phase=Phase.WALKING.value)
+    _distrust_responses(tx, job, since=run.started)
+    if run.drops:
+        _change(tx, run, phase=Phase.HELD.value)
+        return _add(tx, job, kind, True, {})
+    tx.execute(sa.delete(runs).where(runs.c.job == job.id, runs.c.run == run.run))
+    return _add(tx, job._replace(run=job.run - 1), kind, True, {})
 
 
-def measured(tx: Transaction, job: JobRow, run: RunRow, max_drop: float = 1) -> RunRow:
-    """The run with its counts, and the state that they earn it."""
-    total = _item_count(tx, job.id) if run.run == job.run else run.total
-    run = run._replace(total=total, state=ACCEPTED, drops=None)
-    if (before := base([*accepted(tx, job)], run.run)) is None:
-        return run
-    if not before:
-        return run._replace(new=total, changed=0, gone=0)
-    allowed = 1 if run.run <= job.accepted else max_drop
-    new, changed, gone, drops = hold.measure(tx, job.id, before, run.run, allowed)
-    if drops:
-        run = run._replace(state=HELD, drops=json.dumps([drop._asdict() for drop in drops]))
-    return run._replace(new=new, changed=changed, gone=gone)
+def _distrust_responses(tx: Transaction, job: JobRow, since: float) -> None:
+    """Those of a run that is not accepted may be ban notices, which a 304 would bring back."""
+    is_new = sa.exists().where(responses.c.work == work.c.id, responses.c.fetched >= since)
+    which = (work.c.job == job.id, work.c.fetched >= job.visit, is_new)
+    tx.execute(sa.update(work).where(*which).values(trusted=0))
 
 
-def end(tx: Transaction, job: JobRow, run: RunRow) -> None:
-    """`job` is locked. Another command may have accepted the run, or begun the next."""
-    if run.run == job.run and (run.state == ACCEPTED or job.accepted < job.run):
-        ended = run._replace(ended=run.ended or tx.now)._asdict()
-        tx.execute(sa.update(runs).where(*_is(job, run.run)).values(ended))
-        if run.state == ACCEPTED:
-            tx.execute(sa.update(jobs).where(jobs.c.id == job.id).values(accepted=run.run))
+def _begin_walk(tx: Transaction, job: JobRow, run: RunRow, command: Command, how: Opening) -> None:
+    """No row is in the new walk until something leads to it, so none needs changing."""
+    # A reparse in mid-refresh replays what that has fetched, and leaves it the rest.
+    reparsing = command.reparse and not is_mid_refresh(run)
+    change_job(
+        tx,
+        job,
+        walk=job.walk + 1,
+        visit=job.walk + 1 if how is Opening.NEW_VISIT else job.visit,
+        code=command.code,
+        reparsing=int(reparsing),
+        seeded=job.seeded if reparsing else 0,
+    )
+    if how is Opening.NEW_VISIT:
+        pages = sa.select(work.c.id).where(work.c.job == job.id, work.c.url.is_not(None))
+        tx.execute(sa.delete(attempts).where(attempts.c.work.in_(pages)))
+    tx.execute(
+        sa.update(work).where(work.c.job == job.id, work.c.due.is_not(None)).values(due=None)
+    )
+    amounts = dict.fromkeys(("ready", "unfinished", "done", "failed", "skipped"), 0)
+    tx.execute(sa.update(queues).where(queues.c.job == job.id).values(due=None, **amounts))
+    tx.execute(sa.delete(tallies).where(tallies.c.job == job.id, tallies.c.kind.in_(_RECOUNTED)))
+    tx.execute(sa.delete(offers).where(offers.c.job == job.id))
 
 
-def accept(tx: Transaction, job: JobRow) -> RunRow:
-    run = latest(tx, job)
-    if run.state != HELD:
-        raise UsageError(f"nothing is held: run {run.run} of '{job.name}' is {run.state}")
-    end(tx, job, run := run._replace(state=ACCEPTED))
-    return run
+def is_mid_refresh(run: RunRow) -> bool:
+    return run.kind == Kind.REFRESH and run.ended is None
 
 
-def describe(tx: Transaction, job: JobRow, run: RunRow) -> dict[str, Any]:
-    if run.new is None and run.run <= job.accepted:
-        run = measured(tx, job, run)._replace(state=run.state)
-    return {
-        "run": run.run,
-        "started": moment(run.started),
-        "ended": run.ended and moment(run.ended),
-        "state": run.state,
-        "items": run.total,
-        **{name: getattr(run, name) for name in ("new", "changed", "gone")},
-        "drops": json.loads(run.drops or "[]"),
-    }
+def hides_work(tx: Transaction, job: JobRow, *, may_end: bool) -> bool:
+    """Whether work that ends now will be hidden: it is, if it can replace what readers have."""
+    run = phases.latest(tx, job)
+    if run.phase != Phase.ACCEPTED:
+        return bool(run.hidden)
+    pending = sa.select(work.c.id).where(in_walk(job.id, *PENDING)).limit(1)
+    if job.visit == 1:
+        pending = pending.where(work.c.seen.is_not(None))
+    return may_end and bool(run.stale or tx.scalar(pending))
 
 
-def prune(tx: Transaction, job: JobRow, keep: int) -> int:
-    """Returns how many runs were forgotten. The one that readers get always stays."""
-    numbers = [run.run for run in every(tx, job.id)]
-    oldest = min(numbers[-keep:][0], job.accepted)
-    shown = min(run for run in accepted(tx, job) if run >= oldest)
-    tx.execute(sa.delete(items).where(items.c.job == job.id, items.c.removed <= shown))
-    return tx.execute(sa.delete(runs).where(runs.c.job == job.id, runs.c.run < oldest)).rowcount
+def reopen(tx: Transaction, job: JobRow, hidden: bool, overrides: Mapping[str, Any]) -> RunRow:
+    """The run that takes work which has just ended. A command that finds none makes no run."""
+    run = phases.latest(tx, job)
+    if run.phase == Phase.ACCEPTED:
+        return _add(tx, job, Kind.RESUME, hidden, overrides)[1]
+    return _change(tx, run, phase=Phase.WALKING.value)
+
+
+def interrupt_check(tx: Transaction, job: JobRow) -> None:
+    """For a command that changes rows, which a check that is under way has not seen."""
+    if (run := phases.latest(tx, job)).phase == Phase.CHECKING:
+        _change(tx, run, phase=Phase.WALKING.value)
+
+
+def end_walk(tx: Transaction, job: JobRow) -> None:
+    """The work has run dry. Workers are dismissed, so that none writes to what is checked."""
+    if (run := phases.latest(tx, job)).phase in (Phase.WALKING, Phase.HELD):
+        _change(tx, run, phase=Phase.CHECKING.value, ended=tx.now)
+        change_job(tx, job, reparsing=0)
+        tx.execute(sa.update(workers).where(workers.c.job == job.id).values(dismissed=1))
+
+
+def conclude(tx: Transaction, job: JobRow, measure: Measure, drops: list[Drop]) -> None:
+    """Hold the run for these reasons, or accept it. Another command may have got there first."""
+    run, measured = phases.latest(tx, job), measure.run
+    if (run.run, run.phase, run.ended) != (measured.run, Phase.CHECKING, measured.ended):
+        return
+    if not drops:
+        accept(tx, measure)
+        return
+    reasons = json.dumps([drop._asdict() for drop in drops])
+    _change(tx, run, **measured._replace(phase=Phase.HELD.value, hidden=1, drops=reasons)._asdict())
+    before = phases.numbered(tx, job.id, job.accepted)
+    _count_items(tx, job, (before and before.total) or 0)
+
+
+def accept_held(tx: Transaction, job: JobRow) -> RunRow:
+    run = phases.latest(tx, job)
+    if run.phase != Phase.HELD:
+        label = Phase(run.phase).label
+        raise UsageError(f"nothing is held: run {run.run} of '{job.name}' is {label}")
+    return accept(tx, hold.measure(tx, Result(tx, job, run)))[1]
+
+
+def accept(tx: Transaction, measure: Measure) -> tuple[JobRow, RunRow]:
+    job, run = measure.result.job, measure.run
+    acceptance.write(tx, measure)
+    accepted = run._replace(phase=Phase.ACCEPTED.value, hidden=0, ended=run.ended or tx.now)
+    _count_items(tx, job, run.total or 0)
+    job = change_job(tx, job, accepted=run.run, accepted_visit=job.visit)
+    return job, _change(tx, run, **accepted._asdict())
+
+
+def _add(
+    tx: Transaction, job: JobRow, kind: Kind, hidden: bool, overrides: Mapping[str, Any]
+) -> tuple[JobRow, RunRow]:
+    run = RunRow(job.id, job.run + 1, kind.value, Phase.WALKING.value, int(hidden), tx.now)
+    tx.insert(runs, [run := run._replace(overrides=_merged(None, overrides))])
+    return change_job(tx, job, run=run.run), run
+
+
+def _change(tx: Transaction, row: RunRow, /, **values: Any) -> RunRow:
+    tx.execute(sa.update(runs).where(runs.c.job == row.job, runs.c.run == row.run).values(values))
+    return row._replace(**values)
+
+
+def _merged(stored: str | None, given: Mapping[str, Any]) -> str:
+    merged = {**json.loads(stored or "{}"), **given}
+    return json.dumps({name: value for name, value in merged.items() if value is not None})
+
+
+class _Tally(NamedTuple):
+    job: int
+    kind: str
+    name: str
+    amount: int
+
+
+def _count_items(tx: Transaction, job: JobRow, total: int) -> None:
+    tx.insert(tallies, [_Tally(job.id, *ITEMS, total)], merge={"amount": "{new}"})

@@ -1,156 +1,151 @@
-"""What becomes of a known row that is offered again, and takes today's request or payload."""
+"""What becomes of a known row when it is offered again. These rules read and write nothing."""
 
 import json
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from crawler.patterns import Matcher
-from crawler.records.work import Entry, Mode, State
+from crawler.records.work import Entry, State
+from crawler.scope import EXCLUDED, NOT_INCLUDED
 from crawler.store.db.rows import KnownRow
-from crawler.store.db.schema import history, work
-from crawler.store.frontier.counts import Counts
+from crawler.urls import TOO_DEEP
 
-CONFLICTS = "task keys came again with another payload; the first was kept"
 BY_HAND = "by `crawl skip`"
 NOT_JSON = "not JSON"
+OUT_OF_SCOPE = (EXCLUDED, NOT_INCLUDED, TOO_DEEP)
 
 
 class Walk(NamedTuple):
-    """What holds for as long as a worker lives."""
+    """What a worker knows of the walk that it is in."""
 
-    run: int
-    replaying: bool
-    command: int  # 0 for tasks that another program sends
-    depth_matters: bool
-    keeps_responses: bool
-    skips: Matcher | None = None  # the one thing that may change
+    number: int
+    visit: int
+    run: int | None  # None until work ends, if the latest run was over when the worker joined
+    accepted: int = 0
+    hidden: bool = False
+    offline: bool = False
+    command: int = 0  # 0 for tasks that another program sends
+    has_input: bool = False
+    depth_matters: bool = False
+    keeps_responses: bool = True
+    skips: Matcher | None = None
 
     def is_skipped(self, entry: Entry) -> bool:
         return bool(self.skips and entry.url and self.skips(entry.url))
 
 
-class _Reached(NamedTuple):
-    id: int
-    state: int
-    mode: int
-    attempts: int
-    parent: int | None
-    depth: int
-    command: int
-    landed: int = 0
-    due: None = None
+class Offer(NamedTuple):
+    """An entry, and the row that gave it. One from `start()` has no parent."""
+
+    entry: Entry
+    parent: int | None = None
+    kept: bool = False  # it comes from an old page, and so reaches only other old pages
+    yielding: bool = False  # it comes from an answer that another replaces, and displaces nothing
 
 
-class _Request(NamedTuple):
-    id: int
-    queue: int
-    key: str | None
-    url: str | None
-    step: str
-    spec: str | None
-    place: int
-    confined: int
-    local: int
-    checksum: int | None
+class Step(NamedTuple):
+    state: State
+    replay: bool = False
 
 
-class _Trouble(NamedTuple):
-    id: int
-    cause: str | None
-    error: str | None
+FETCH, REPLAY = Step(State.READY), Step(State.READY, replay=True)
 
 
-def is_dormant(row: KnownRow, walk: Walk) -> bool:
-    """Whether it is outside this walk. So is a page that a reparse took from an earlier run."""
-    is_old = row.state == State.DONE and row.run < walk.run and row.url and not walk.replaying
-    return row.state >= State.UNREACHED or bool(is_old)
+def is_reached(row: KnownRow, offer: Offer, walk: Walk) -> bool:
+    return row.walk == walk.number and (offer.kept or not row.kept)
 
 
-def is_same(row: KnownRow, entry: Entry) -> bool:
+def next_step(row: KnownRow, offer: Offer, walk: Walk) -> Step:
+    """A visit asks the site for a page once. Its later walks replay what came of that."""
+    if offer.kept:
+        return REPLAY
+    has_response = row.fetched >= walk.visit
+    was_reached = row.walk >= walk.visit and not row.kept
+    if not (was_reached or has_response) or not (walk.offline or asks_the_same(row, offer.entry)):
+        return FETCH
+    if was_reached and row.state < State.DONE:
+        return REPLAY if row.replay else FETCH
+    if has_response or row.state == State.DONE:
+        return REPLAY
+    if row.state == State.SKIPPED:
+        return FETCH if row.cause in OUT_OF_SCOPE else Step(State.SKIPPED)
+    return REPLAY if "errback" in _asked(offer.entry) else Step(State.FAILED)
+
+
+def task_state(row: KnownRow, entry: Entry, walk: Walk) -> State | None:
+    """The state in which a task goes on from where it was, or None if it starts over."""
+    if entry.error or row.checksum is None:
+        return None
+    is_settled = row.state >= State.DONE and row.walk >= walk.visit
+    if row.checksum == entry.checksum:
+        return State(row.state) if is_settled or row.state == State.DONE else State.READY
+    return State.DONE if row.state == State.DONE and is_settled and walk.offline else None
+
+
+def replaces(offer: Offer, row: KnownRow, walk: Walk) -> bool:
+    """Whether a row that this walk has reached takes this offer in place of its own."""
+    entry = offer.entry
+    if offer.yielding or (offer.kept and not row.kept) or is_same(row, entry):
+        return False
+    if row.state == State.CLAIMED and not (row.url and asks_the_same(row, entry)):
+        return False
+    if row.cause == NOT_JSON:
+        return True
+    if offer.parent is None and row.parent is None:
+        return may_be_corrected(row, walk)
+    if row.url is None:
+        return offer.parent == row.parent and row.state != State.DONE
+    if offer.parent == row.parent:
+        return entry.depth <= row.depth
+    if not walk.keeps_responses and _direct(row) == _direct(entry):
+        return False  # which road led there is not worth a second request
+    return outranks(offer, row, row.parent)
+
+
+def may_be_corrected(row: KnownRow, walk: Walk) -> bool:
+    """Whether `start()` may replace it. Of one command's entries with one key, the first stands."""
+    if not walk.command:
+        return row.state == State.FAILED
+    return row.state not in (State.DONE, State.HANDLED) and row.command < walk.command
+
+
+def outranks(offer: Offer, other: Entry | KnownRow, parent: int | None) -> bool:
+    """Between two pages' requests for one page. Which of them came first plays no part."""
+    if not asks_the_same(other, offer.entry):
+        return False
+    return _rank(offer.entry, offer.parent) < _rank(other, parent)
+
+
+def _rank(request: Entry | KnownRow, parent: int | None) -> tuple[Any, ...]:
+    """The nearest wins, then a link over a redirect, and then the request that says more."""
+    asked = _asked(request)
+    is_plain = request.step == "parse", "meta" not in asked
+    text = request.step, json.dumps(asked, sort_keys=True)
+    return parent is not None, request.depth, "via" in asked, is_plain, text
+
+
+def is_same(row: KnownRow | Entry, entry: Entry) -> bool:
     if row.url is None:
         return row.checksum == entry.checksum
     if row.url != entry.url or row.step != entry.step:
         return False
-    return row.spec == entry.spec or _asked(row.spec) == _asked(entry.spec)
+    return row.spec == entry.spec or _asked(row) == _asked(entry)
 
 
-def _asked(spec: str | None) -> dict[str, object]:
+def asks_the_same(row: KnownRow | Entry, entry: Entry) -> bool:
+    """Whether the site sees one request in both, so that one response serves either."""
+    if row.key is not None and row.url != entry.url:
+        return False
+    return row.spec == entry.spec or _sent(row) == _sent(entry)
+
+
+def _asked(request: KnownRow | Entry) -> dict[str, Any]:
     """A request is the same from whichever page it comes."""
-    return {**json.loads(spec or "{}"), "referrer": None}
+    return {**json.loads(request.spec or "{}"), "referrer": None}
 
 
-def conflict(counts: Counts, entry: Entry) -> None:
-    counts.tallies["warning", CONFLICTS] += 1
-    counts.conflicts.append(entry.key or "")
+def _direct(request: KnownRow | Entry) -> dict[str, Any]:
+    return {**_asked(request), "via": None, "step": request.step}
 
 
-def take(counts: Counts, walk: Walk, offers: list[tuple[KnownRow, Entry, int | None]]) -> None:
-    """Each row takes its entry, from that parent."""
-    reached, requests, restarted, skipped = [], [], [], []
-    for row, entry, parent in offers:
-        was = State(row.was or 0 if row.state >= State.UNREACHED else row.state)
-        queue, cause, mode = counts.queue(row.queue), row.cause, row.mode
-        counts.count(queue, row.state, -1, cause)
-        if row.url:
-            state, mode = _of_page(row, was, entry, walk)
-            if state == State.READY and walk.is_skipped(entry):
-                state = State.SKIPPED
-                skipped.append(_Trouble(row.id, cause := BY_HAND, BY_HAND))
-        elif (resumed := _of_task(counts, row, was, entry, walk)) is not None:
-            state = resumed
-        else:
-            state, mode = State.FAILED if entry.error else State.READY, Mode.AGAIN
-            restarted.append(_Trouble(row.id, cause := entry.error and NOT_JSON, entry.error))
-        if row.url or (restarted and restarted[-1].id == row.id):
-            queue, request = counts.queues[entry.queue], as_request(counts, row.id, entry)
-            if request != (row.id, row.queue, *row[6:14]):
-                requests.append(request)
-                counts.tallies["step", entry.step] += row.url is not None and row.step != entry.step
-        counts.count(queue, state, +1, cause)
-        attempts = row.attempts if state >= State.DONE else 0
-        place = parent, entry.depth, walk.command
-        reached.append(_Reached(row.id, int(state), int(mode), attempts, *place))
-    counts.tx.update(work, reached)
-    counts.tx.update(work, requests)
-    counts.tx.update(work, restarted + skipped)
-    counts.tx.delete(history.c.work, [row.id for row in restarted])  # no stage may reuse its input
-
-
-def as_request(counts: Counts, id_: int, entry: Entry) -> _Request:
-    what = counts.queues[entry.queue].id, entry.key, entry.url, entry.step, entry.spec
-    place = -entry.priority, int(entry.confined), int(entry.local)
-    return _Request(id_, *what, *place, entry.checksum)
-
-
-def _of_page(row: KnownRow, was: State, entry: Entry, walk: Walk) -> tuple[State, int]:
-    is_current = row.run == walk.run and row.mode != Mode.REVISIT
-    was_parsed = was == State.DONE or row.mode == Mode.REPLAY or (was > State.DONE and is_current)
-    asks_the_same = is_same(row, entry) or (
-        (row.key is None or row.url == entry.url) and _sent(row.spec) == _sent(entry.spec)
-    )
-    if was_parsed and (walk.replaying or (is_current and asks_the_same and walk.keeps_responses)):
-        return State.REPLAY, Mode.REPLAY
-    if walk.replaying:
-        return (was if was > State.DONE else State.READY), row.mode
-    if row.mode == Mode.NEW:
-        return State.READY, Mode.NEW
-    # A body that its callback refused may be a captcha, which no validator should vouch for.
-    has_failed = was == State.FAILED or (was == State.DONE and row.cause)
-    was_refused = has_failed and row.mode != Mode.REVISIT
-    return State.READY, Mode.REVISIT if asks_the_same and not was_refused else Mode.AGAIN
-
-
-def _sent(spec: str | None) -> dict[str, object]:
-    """The part of a request that the site sees."""
-    return {**_asked(spec), "meta": None, "via": None, "errback": None}
-
-
-def _of_task(counts: Counts, row: KnownRow, was: State, entry: Entry, walk: Walk) -> State | None:
-    """Its state if it goes on from where it was, or else None."""
-    if row.state == State.GONE or entry.error:
-        return None
-    if row.checksum == entry.checksum:
-        return was if was == State.DONE or (was > State.DONE and walk.replaying) else State.READY
-    if was == State.DONE and walk.replaying:
-        conflict(counts, entry)
-        return was
-    return None
+def _sent(request: KnownRow | Entry) -> dict[str, Any]:
+    return {**_asked(request), "meta": None, "via": None, "errback": None}

@@ -2,7 +2,7 @@
 
 Each later format's `alter` renames and drops, and then whatever the database lacks of `schema.py`
 is added, all in steps that can be repeated. Each `rewrite` then changes rows, in one transaction
-with the stamp.
+with a mark that it has. The columns that only the rewrites needed go last, before the stamp.
 """
 
 import fcntl
@@ -16,12 +16,13 @@ import sqlalchemy as sa
 
 from crawler.errors import UsageError
 from crawler.store.db import schema
-from crawler.store.db.migrations import format_2, tables
+from crawler.store.db.migrations import format_2, format_3, legacy, tables
 from crawler.store.db.transaction import Transaction
 
 log = logging.getLogger("crawler")
 
-_FORMATS = {2: format_2}
+_FORMATS = {2: format_2, 3: format_3}
+_REWRITTEN = -schema.FORMAT  # the mark, which no reader takes for a format
 
 
 def create(tx: Transaction) -> None:
@@ -49,14 +50,25 @@ def upgrade(tx: Transaction, found: int, name: str, lock_folder: Path) -> None:
             return
         refuse_workers()
         log.warning("upgrading %s from format %d to %d", name, found, schema.FORMAT)
-        later = [_FORMATS[number] for number in range(found + 1, schema.FORMAT + 1)]
-        for format_ in later:
-            format_.alter(tx)
-        tables.complete(tx)
-        for format_ in later:
-            format_.rewrite(tx)
+        is_rewritten = schema.version.c.version == _REWRITTEN
+        if not tx.scalar(sa.select(schema.version.c.version).where(is_rewritten)):
+            _rewrite(tx, found)
+        for table, names in legacy.COLUMNS.items():
+            for column in names:
+                tables.drop_column(tx, table, column)
+        tx.execute(sa.delete(schema.version).where(is_rewritten))
         refuse_workers()  # on a server, one may have started meanwhile
         _stamp(tx)
+
+
+def _rewrite(tx: Transaction, found: int) -> None:
+    later = [_FORMATS[number] for number in range(found + 1, schema.FORMAT + 1)]
+    for format_ in later:
+        format_.alter(tx)
+    tables.complete(tx)
+    for format_ in later:
+        format_.rewrite(tx)
+    tx.execute(sa.insert(schema.version).values(version=_REWRITTEN))
 
 
 @contextmanager

@@ -15,7 +15,10 @@ from crawler.records.rounds import COOKIES
 from crawler.records.work import digest, number
 from crawler.scope import IgnoredParams
 from crawler.settings import TRACKING_PARAMS, as_list
-from crawler.store.db.schema import items, jobs, links, notes, queues, responses, runs, work
+from crawler.store.db import schema
+from crawler.store.db.migrations import legacy, tables
+from crawler.store.db.migrations.legacy import items, jobs, work
+from crawler.store.db.schema import links, notes, queues, responses, runs
 from crawler.store.db.transaction import Transaction
 
 _DONE, _FAILED, _REVISIT = 5, 6, 2
@@ -23,14 +26,12 @@ _BATCH = 5000
 
 
 def alter(tx: Transaction) -> None:
-    found, run = sa.inspect(tx.connection), tx.connection.exec_driver_sql
-    columns = {column["name"] for column in found.get_columns(jobs.name)}
-    if "login_worker" in columns:
-        run(f"ALTER TABLE {jobs.name} DROP COLUMN login_worker")
-    if "generation" in columns:
-        run(f"ALTER TABLE {jobs.name} RENAME COLUMN generation TO run")
-    if (index := "crawler_items_key") in {one["name"] for one in found.get_indexes(items.name)}:
-        run(f"DROP INDEX {index}" + f" ON {items.name}" * (tx.dialect == "mysql"))
+    tables.drop_column(tx, schema.jobs, "login_worker")
+    tables.rename_column(tx, schema.jobs, "generation", "run")
+    tables.drop_index(tx, schema.items, "crawler_items_key")
+    for table, names in legacy.COLUMNS.items():
+        for name in names:
+            tables.add_number(tx, table, name)
 
 
 def rewrite(tx: Transaction) -> None:
@@ -70,7 +71,7 @@ def _add_runs(tx: Transaction, job: int, run: int) -> None:
         count = sa.func.count() - sa.func.count(items.c.key) + sa.func.count(items.c.key.distinct())
         total = tx.scalar(sa.select(count).where(items.c.job == job, *shown))
         ending = (
-            {"state": "running"} if run == 1 and is_left else {"state": "accepted", "ended": ended}
+            {"phase": "running"} if run == 1 and is_left else {"phase": "accepted", "ended": ended}
         )
         tx.execute(
             sa.insert(runs).values(job=job, run=run_number, started=started, total=total, **ending)
@@ -111,7 +112,7 @@ def _join_www(tx: Transaction) -> None:
 
 def _add_links(tx: Transaction) -> None:
     target, after = work.alias(), 0
-    landing = sa.select(target.c.digest).where(target.c.id == work.c.landing).scalar_subquery()
+    landing = sa.select(target.c.digest).where(target.c.id == work.c.target).scalar_subquery()
     query = sa.select(work.c.id, work.c.job, work.c.parent, work.c.digest, landing).order_by(
         work.c.id
     )

@@ -1,4 +1,4 @@
-"""Adding what a database lacks. Every step can be repeated, since MySQL cannot roll one back."""
+"""Changing tables. Every step can be repeated, since MySQL cannot roll one back."""
 
 import sqlalchemy as sa
 
@@ -21,6 +21,44 @@ def complete(tx: Transaction) -> None:
                 tx.connection.exec_driver_sql(f"ALTER TABLE {table.name} ADD COLUMN {definition}")
         for index in table.indexes:
             index.create(tx.connection, checkfirst=True)
+
+
+def has_column(tx: Transaction, table: sa.Table, name: str) -> bool:
+    return name in {column["name"] for column in sa.inspect(tx.connection).get_columns(table.name)}
+
+
+def add_number(tx: Transaction, table: sa.Table, name: str) -> None:
+    if not has_column(tx, table, name):
+        _alter(tx, table.name, f"ADD COLUMN {name} BIGINT NOT NULL DEFAULT 0")
+
+
+def drop_column(tx: Transaction, table: sa.Table, name: str) -> None:
+    if has_column(tx, table, name):
+        _alter(tx, table.name, f"DROP COLUMN {name}")
+
+
+def rename_column(tx: Transaction, table: sa.Table, old: str, new: str) -> None:
+    if sa.inspect(tx.connection).has_table(table.name) and has_column(tx, table, old):
+        _alter(tx, table.name, f"RENAME COLUMN {old} TO {new}")
+
+
+def rename_table(tx: Transaction, old: str, new: str) -> None:
+    if not sa.inspect(tx.connection).has_table(old):
+        return
+    _alter(tx, old, f"RENAME TO {new}")
+    if tx.dialect == "postgresql":
+        _alter(tx, new, f"RENAME CONSTRAINT {old}_pkey TO {new}_pkey")
+        tx.connection.exec_driver_sql(f"ALTER SEQUENCE {old}_id_seq RENAME TO {new}_id_seq")
+
+
+def drop_index(tx: Transaction, table: sa.Table, name: str) -> None:
+    if name in {index["name"] for index in sa.inspect(tx.connection).get_indexes(table.name)}:
+        owner = f" ON {table.name}" if tx.dialect == "mysql" else ""
+        tx.connection.exec_driver_sql(f"DROP INDEX {name}{owner}")
+
+
+def _alter(tx: Transaction, table: str, change: str) -> None:
+    tx.connection.exec_driver_sql(f"ALTER TABLE {table} {change}")
 
 
 def _for_dialect(original: sa.Table, dialect: str) -> sa.Table:

@@ -1,0 +1,166 @@
+"""Beginning a command: creating or checking its job, and starting that over if asked."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from crawler import arguments
+from crawler.arguments import START_OVER
+from crawler.errors import UsageError
+from crawler.records.work import PENDING, stage_of
+from crawler.settings import Settings
+from crawler.store.db import rows
+from crawler.store.db.database import Database
+from crawler.store.db.rows import JobRow, in_walk, job_row
+from crawler.store.db.schema import jobs, logins, metadata, queues, tallies, work
+from crawler.store.db.transaction import Transaction
+from crawler.store.frontier import membership, steering
+from crawler.store.frontier.counts import Counts
+from crawler.store.frontier.intake import CONFLICTS, STRAY_STARTS
+from crawler.store.jobs import find, get, is_empty
+from crawler.store.runs import files, lifecycle
+from crawler.store.runs.phases import RunRules
+
+
+@dataclass(frozen=True, kw_only=True)
+class Definition:
+    """What a run must agree on with the job it resumes."""
+
+    name: str
+    spider: str
+    args: Mapping[str, Any]
+    stages: tuple[str, ...]
+    has_step: Callable[[str], bool]
+    settings: Settings
+    overrides: Mapping[str, Any]  # the settings to remember, with secrets hidden
+    run_overrides: Mapping[str, Any]  # those for this run alone
+    input: Path | None
+    code: int | None  # a hash of the spider's own files, if it has any
+    fresh: bool = False
+    refresh: bool = False
+    reparse: bool = False
+
+
+class _NewJob(NamedTuple):
+    name: str
+    spider: str
+    arguments: str
+    stages: str
+
+
+def begin(
+    db: Database, tx: Transaction, wanted: Definition, ignore_fields: Sequence[str]
+) -> JobRow:
+    job, is_running = _admit(db, tx, wanted)
+    files.publish(tx, job)
+    settings = wanted.settings
+    command = lifecycle.Command(
+        refresh=wanted.refresh,
+        reparse=wanted.reparse,
+        code=wanted.code,
+        resume_within=settings.resume_within,
+        overrides=wanted.run_overrides,
+    )
+    lifecycle.begin(tx, job, command, is_running=is_running)
+    rules = RunRules(
+        keeps_unlinked=settings.unlinked == "keep",
+        ignore_fields=tuple(ignore_fields),
+        max_drop=settings.max_drop,
+        max_stale=settings.max_stale,
+        download_dir=str(Path(settings.download_dir).absolute()),
+    )
+    job = rows.change_job(tx, job_row(tx, job.id), rules=json.dumps(rules._asdict()))
+    steering.apply_scope(tx, job, settings)
+    _check_steps(tx, job.id, wanted.has_step)
+    return job
+
+
+def _admit(db: Database, tx: Transaction, wanted: Definition) -> tuple[JobRow, bool]:
+    """Create or check the job, and free the claims of workers that died. Says if others live."""
+    name, stored = wanted.name, json.dumps(arguments.storable(wanted.args))
+    source = str(wanted.input.absolute()) if wanted.input else None
+    new, fresh = _NewJob(name, wanted.spider, stored, json.dumps(wanted.stages)), wanted.fresh
+    if not find(tx, name):
+        tx.insert(jobs, [new], ignore=True)
+    job = job_row(tx, get(tx, name).id, lock=True)
+    running = membership.reap_dead(db, tx, job.id)
+    changes: dict[str, Any] = {
+        "commands": job.commands + 1,
+        "overrides": json.dumps(wanted.overrides),
+    }
+    if source and source != job.input:
+        changes |= {"input": source, "seeded": 0}
+    if fresh:
+        if running:
+            raise UsageError(f"the job '{job.name}' is running; stop it before using --fresh")
+        _erase(tx, job.id)
+        changes |= {"input": source, "skips": None}
+        changes |= dict.fromkeys(("seeded", "run", "accepted", "accepted_visit", "reparsing"), 0)
+    if fresh or is_empty(tx, job.id):
+        changes |= new._asdict() | {"code": wanted.code}
+    else:
+        _check(tx, job, wanted)
+        changes["arguments"] = arguments.renewed(job.arguments, wanted.args)
+    if not running:
+        # A new run signs in anew, and has all its patience for hosts that were down.
+        changes |= {"logins": 0}
+        tx.execute(sa.delete(logins).where(logins.c.job == job.id))
+        troubled = sa.update(queues).where(queues.c.job == job.id, queues.c.strikes > 0)
+        tx.execute(troubled.values(strikes=0, down_since=None))
+        _shorten_gaps(Counts(tx, job.id), wanted.settings)
+        # `start()` is about to yield the same keys again.
+        recounted = tallies.c.name.in_([CONFLICTS, STRAY_STARTS])
+        tx.execute(sa.delete(tallies).where(tallies.c.job == job.id, recounted))
+    tx.execute(sa.update(jobs).where(jobs.c.id == job.id).values({"stages": new.stages} | changes))
+    return get(tx, name), running > 0
+
+
+def _shorten_gaps(counts: Counts, settings: Settings) -> None:
+    """A gap that an earlier run began must not outlast what today's settings allow."""
+    now = counts.tx.now
+    waiting = sa.select(queues.c.id).where(queues.c.job == counts.job, queues.c.next_at > now + 1)
+    counts.lock(ids=counts.tx.execute(waiting).scalars())
+    for queue in counts.queues.values():
+        stage, health = stage_of(queue.name), queue.health
+        of_host = max(1.5 * settings.delay, health.crawl_delay * settings.robots, health.slowdown)
+        gap = of_host if stage is None else settings.stage_gap(stage)
+        queue.next_at, queue.due = min(queue.next_at, now + gap), None
+    counts.flush()
+
+
+def _erase(tx: Transaction, job: int) -> None:
+    owned = sa.select(work.c.id).where(work.c.job == job)
+    for table in metadata.sorted_tables:
+        if "job" not in table.c and "work" in table.c:
+            tx.execute(sa.delete(table).where(table.c.work.in_(owned)))
+    for table in metadata.sorted_tables:
+        if "job" in table.c:
+            tx.execute(sa.delete(table).where(table.c.job == job))
+
+
+def _check(tx: Transaction, job: JobRow, wanted: Definition) -> None:
+    if job.spider != wanted.spider:
+        raise UsageError(f"the job '{job.name}' belongs to '{job.spider}'; {START_OVER}")
+    arguments.recall(job.name, job.arguments, wanted.args, need_secrets=False)
+    stages = json.loads(job.stages)
+    if gone := [stage for stage in stages if stage not in wanted.stages]:
+        raise UsageError(
+            f"the job '{job.name}' was stored with the stage '{gone[0]}' ({', '.join(stages)}), "
+            f"which the class no longer lists; restore it, or {START_OVER}"
+        )
+
+
+def _check_steps(tx: Transaction, job: int, has_step: Callable[[str], bool]) -> None:
+    """Refuse to run if unfinished work names a callback that is gone."""
+    used = sa.select(tallies.c.name).where(tallies.c.job == job, tallies.c.kind == "step")
+    for step in tx.execute(used).scalars().all():
+        stored = (in_walk(job, *PENDING), work.c.step == step)
+        if not has_step(step) and tx.scalar(sa.select(work.c.id).where(*stored).limit(1)):
+            raise UsageError(
+                f"stored pages need the callback '{step}', which the spider no longer has; "
+                f"restore it (`{step} = new_name` in the class will do), or use --refresh"
+            )

@@ -1,0 +1,61 @@
+"""Checking a run whose walk has ended, and accepting or holding it."""
+
+import asyncio
+import json
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from crawler.errors import Fail, Halted
+from crawler.spider.hooks import Hooks
+from crawler.spider.jobs import hook
+from crawler.spider.thread import outside_loop, stopping_on_error
+from crawler.store.queries.outputs import Outputs
+from crawler.store.runs.hold import Drop
+from crawler.store.runs.result import Result
+from crawler.store.store import Store
+from crawler.text import presentable
+from crawler.worker.plan import Plan
+
+
+class Run:
+    """What `check_run` gets. Each method streams dicts, and may be called again."""
+
+    def __init__(self, store: Store, result: Result) -> None:
+        self.number = result.run.run
+        self._store, self._result = store, result
+
+    def items(self) -> Iterator[dict[str, Any]]:
+        """What readers will get if this run is accepted."""
+        return self._read(Outputs.items)
+
+    def previous(self) -> Iterator[dict[str, Any]]:
+        """The items of the last accepted run; none for a first crawl."""
+        return self._read(Outputs.accepted_items)
+
+    def changes(self) -> Iterator[dict[str, Any]]:
+        """The difference, as `export --changes` gives it."""
+        return self._read(Outputs.changes)
+
+    def _read(self, rows: Callable[[Outputs], Iterator[str]]) -> Iterator[dict[str, Any]]:
+        with self._store.outputs(self._result) as outputs:
+            yield from map(json.loads, rows(outputs))
+
+
+async def conclude(plan: Plan, hooks: Hooks) -> None:
+    """Nothing is written before the verdict, so after a kill the next command checks again."""
+    with plan.store() as store:
+        if not (measure := await asyncio.to_thread(store.measure)):
+            return
+        drops = measure.drops or await _ask_spider(hooks, Run(store, measure.result))
+        await asyncio.to_thread(store.conclude, measure, drops)
+
+
+async def _ask_spider(hooks: Hooks, run: Run) -> list[Drop]:
+    with stopping_on_error("check_run()", Halted):
+        try:
+            if check := hook(hooks.job, "check_run"):
+                await hooks.thread.call(partial(outside_loop, check, run))
+        except Fail as reason:
+            return [Drop(f"check_run: {presentable(str(reason))[:1000]}")]
+    return []
