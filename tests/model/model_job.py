@@ -31,6 +31,7 @@ class Past(NamedTuple):
     rows: list = []
     visits: frozenset = frozenset()
     answered: frozenset = frozenset()
+    linked: frozenset = frozenset()  # when they last answered, and not only redirected to
     first_failed: dict = {}  # these three give visits
     last_reached: dict = {}
     last_found: dict = {}
@@ -95,6 +96,8 @@ class Job(NamedTuple):
         return job._run(Walk(job, site), is_hidden=True, amends=False)
 
     def reparse(self):
+        if not any(one.reply.body for one in self.fetched.values()):
+            raise Undecided("whether a reparse with nothing to replay is refused")
         job = self.accept() if self.state == "running" else self
         return job._run(Walk(job, {}, settled=()), is_hidden=True, replays=True)
 
@@ -119,12 +122,15 @@ class Job(NamedTuple):
             rows=result.rows,
             visits=past.visits | {visit},
             answered=past.answered | answered,
+            linked=past.linked - answered | walk.linked,
             first_failed=dict.fromkeys(walk.failed | walk.handled, visit) | past.first_failed,
             last_reached=past.last_reached | dict.fromkeys(walk.reached, visit),
             last_found=past.last_found | dict.fromkeys(result.found, visit),
         )
+        dropped = {path for path, one in self.fetched.items() if one.payload} - walk.reached
         return self._replace(
             past=past,
+            unsure=self.unsure | dropped,
             runs=(*self.runs[:-1], self.runs[-1]._replace(state="accepted")),
             disturbed=self.disturbed - answered,
             pruned=self.pruned - answered,

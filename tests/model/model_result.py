@@ -37,6 +37,7 @@ class Result:
     def __init__(self, job, walk, number, replays):
         self._job, self._past, self._key, self.walk = job, job.past, job.options.key, walk
         self._in_doubt = self._doubt()
+        self._moved = set()  # old addresses, whose redirect now leads elsewhere
         self._kept = self._keep()
         self._replaced = self._replaced_by_errbacks()
         self.good = {path: self._past.good[path] for path in self._kept}
@@ -46,8 +47,9 @@ class Result:
             self.good[path] = self.good[path]._replace(items=[], body=None)
         self.good |= walk.today
         today = self._rows(sorted(walk.today, key=lambda path: (walk.today[path].depth, path)))
-        self.found = {row.item.get(self._key) for row in today} - {None}
         kept = self._rows(sorted(self._kept, key=self._latest_first))
+        unmissed = today + [row for row in kept if row.page in walk.troubled]
+        self.found = {row.item.get(self._key) for row in unmissed}
         self.rows = self._dated(self._keyed(today, kept) + self._keyless(today, kept), number)
 
     def _doubt(self):
@@ -78,11 +80,24 @@ class Result:
             behind |= links & unreached
         kept = dict.fromkeys(behind | (good.keys() & walk.troubled) - walk.today.keys(), True)
         for path in unreached - behind:
-            if self._job.options.unlinked == "keep":
-                kept[path] = False
-            elif self._is_spared(self._past.last_reached[path]):
-                kept[path] = True
+            is_archived = self._job.options.unlinked == "keep"
+            is_wanted = is_archived or self._is_spared(self._past.last_reached[path])
+            if is_wanted and not self._is_left(path):
+                kept[path] = not is_archived
         return kept
+
+    def _is_left(self, path):
+        """Whether only redirects led to it, from pages that now answer otherwise or are gone."""
+        good, walk = self._past.good, self.walk
+        sources = {source for source, answer in good.items() if answer.moved_to == path}
+        if not sources & (walk.today.keys() | walk.gone):
+            return False
+        is_linked = path in self._past.linked
+        if is_linked or not (sources <= walk.gone or sources <= walk.today.keys() - walk.gone):
+            raise Undecided("whether a page with several roads goes with one of them")
+        if not sources & walk.gone:
+            self._moved.add(path)
+        return True
 
     def _replaced_by_errbacks(self):
         good, walk = self._past.good, self.walk
@@ -96,7 +111,8 @@ class Result:
         if before.body is None:
             return before
         offers = [offer for other in self._kept for offer in self._past.good[other].requests]
-        if any(link == path and meta not in (None, before.meta) for link, meta in offers):
+        roads = {path, *(other for other in self._kept if self._past.good[other].moved_to == path)}
+        if any(link in roads and meta not in (None, before.meta) for link, meta in offers):
             raise Undecided("with whose meta a kept page is replayed")
         try:
             items, requests = read(code, callback_of(path), before.body, before.meta)
@@ -137,7 +153,7 @@ class Result:
     def _stays_without_its_page(self, row):
         if row.by_errback or row.page in self.walk.gone or row.page in self._replaced:
             return False
-        is_missed = row.is_orphan or row.page in self.walk.today
+        is_missed = row.is_orphan or row.page in self.walk.today or row.page in self._moved
         return is_missed and self._is_spared(self._past.last_found[row.item[self._key]])
 
     def _keyless(self, today, kept):

@@ -118,6 +118,8 @@ class Story:
             after = before.refresh(self.server.site, was_reparsed=True)
             self._crawl(after, reparse=True)
             self._check_unchanged(before, after)
+        if before.was_reparsed:
+            after = after._replace(unsure=self._requested(after.visit) - after.fetched.keys())
         return before, after, {"refresh": self._sometimes(0.5)}
 
     def resume(self):

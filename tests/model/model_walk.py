@@ -63,7 +63,9 @@ class Walk:
         self.branching = set()  # callbacks that yielded requests or several items
         self.reached, self.spared_tasks = set(), set()
         offers, depth = [("/", START)], 0
+        self.linked = set()
         while offers:
+            self.linked |= {path for path, _ in offers}
             offers, depth = self._level(offers, depth), depth + 1
 
     def _level(self, offers, depth):
@@ -131,6 +133,8 @@ class Walk:
         key, own = self._job.options.key, self._good.get(path)
         former = self._good.get(own.moved_to) if own and own.moved_to else own
         spoils = is_spoiled(key, self._good.get(final), items)
+        if spoils and self._good[final].errback:
+            raise Undecided("whether a page is compared with what its errback gave")
         if is_spoiled(key, former, items) and not spoils:
             raise Undecided("whether a page that has moved is compared with its old address")
         return spoils
@@ -142,7 +146,10 @@ class Walk:
         else:
             self.troubled[path] = final
         if not code.errback or callback_of(path) in ("download", "label"):
-            self.failed.add(path)
+            if is_gone and path in self._job.pruned:
+                raise Undecided("whether prune forgets that a page once answered")
+            if not (is_gone and path in self._job.past.answered):  # then it is only skipped
+                self.failed.add(path)
             return
         self.handled.add(path)
         if items := errback_items(code, path):
