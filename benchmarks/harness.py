@@ -108,7 +108,7 @@ class Synthetic(NamedTuple):
         with urllib.request.urlopen(f"http://127.0.0.1:{self.port}/arrivals") as reply:
             return json.load(reply)
 
-    def set_day(self, day: int) -> None:
+    def set_day(self, day: int | str) -> None:
         """Gives pages ETags. One in a hundred differs from day to day."""
         urllib.request.urlopen(f"http://127.0.0.1:{self.port}/day/{day}").close()
 

@@ -113,7 +113,7 @@ def broad(_: argparse.Namespace) -> None:
 
 
 def refresh(options: argparse.Namespace) -> None:
-    times = []
+    times, bad_times = [], []
     with synthetic_site() as site:
         for pages in options.sizes:
             command = tree(site.port, "per_host=32", pages=pages)
@@ -124,14 +124,20 @@ def refresh(options: argparse.Namespace) -> None:
                 again = measure([*command, "--refresh"], folder)
                 changed = len(range(0, pages, 100))
                 expect(_last_run("tree", folder), (2, pages, 0, changed, 0), "the refresh")
+                site.set_day("broken")
+                bad = measure([*command, "--refresh", "-smax_attempts=1"], folder, code=5)
+                expect(_last_run("tree", folder), (3, pages, 0, 0, 0), "the bad night")
+            bad_times.append(bad.seconds)
             times.append(again.seconds)
             print(
                 f"{pages:>9,} pages: first crawl {first.seconds:.1f} s, {first.megabytes:.0f} MB; "
                 f"refresh {again.seconds:.1f} s, {again.megabytes:.0f} MB: "
-                f"{again.seconds / first.seconds:.2f} x the first crawl"
+                f"{again.seconds / first.seconds:.2f} x the first crawl; "
+                f"with its start page failing {bad.seconds:.1f} s, {bad.megabytes:.0f} MB"
             )
-        print(f"{times[1] / times[0]:.1f} x the time")
+        print(f"{times[1] / times[0]:.1f} x the time; failing, {bad_times[1] / bad_times[0]:.1f} x")
 
+        site.set_day(1)
         pages = options.sizes[0] // 10
         command = tree(site.port, "per_host=32", pages=pages)
         with scratch() as folder:

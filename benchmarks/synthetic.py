@@ -3,7 +3,8 @@
 `/PAGES/MILLISECONDS/N` is page N of a tree of PAGES pages, answered after that many milliseconds.
 It links to its ten children and to the first ten pages. `/missing/N` gives 404.
 
-After a request for `/day/D`, pages have ETags, and every hundredth has D in its title.
+After a request for `/day/D`, pages have ETags, and every hundredth has D in its title. On the
+day `broken`, page 0 gives 500.
 """
 
 import asyncio
@@ -36,6 +37,8 @@ class Site(asyncio.Protocol):
             self.reply("")
         elif path == "/robots.txt" or path.startswith("/missing/"):
             self.reply("", "404 Not Found")
+        elif self.day == "broken" and path.endswith("/0"):
+            self.reply("", "500 Internal Server Error")
         else:
             pages, wait, number = map(int, path[1:].split("/"))
             linked = (*range(10), *range(10 * number + 1, 10 * number + 11))

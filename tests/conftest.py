@@ -1,5 +1,6 @@
 import compileall
 import fcntl
+import functools
 import inspect
 import os
 import subprocess
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sa
 from project import ROOT, Project
-from released import leave_jobs, unpack
+from released import FORMAT_1, FORMAT_2, leave_jobs, unpack
 from website import Website
 
 import crawler
@@ -157,19 +158,26 @@ def db(request, service, project):
 
 
 @pytest.fixture(scope="session")
-def released_command(tmp_path_factory):
-    return need(unpack(tmp_path_factory.mktemp("released")), "git's history and the dev extra")
+def command_of(tmp_path_factory):
+    unpacked = functools.cache(lambda commit: unpack(tmp_path_factory.mktemp("released"), commit))
+    return lambda commit: need(unpacked(commit), "git's history and the dev extra")
 
 
-@pytest.fixture
-def released(released_command, project, request):
-    """The same folder and database as `project`, with the released version's command."""
-    if "db" in request.fixturenames:
-        request.getfixturevalue("db")
-    old = Project(project.folder, released_command)
-    old.where = project.where
-    yield old
-    old.close()
+def older(commit):
+    @pytest.fixture
+    def fixture(command_of, project, request):
+        """The same folder and database as `project`, with an older version's command."""
+        if "db" in request.fixturenames:
+            request.getfixturevalue("db")
+        old = Project(project.folder, command_of(commit))
+        old.where = project.where
+        yield old
+        old.close()
+
+    return fixture
+
+
+released, second_release = older(FORMAT_1), older(FORMAT_2)
 
 
 @pytest.fixture

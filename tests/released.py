@@ -1,4 +1,4 @@
-"""The last release that wrote format 1, taken from git's history, and jobs that it left behind."""
+"""The releases that wrote formats 1 and 2, taken from git's history, and jobs that they left."""
 
 import compileall
 import shutil
@@ -8,7 +8,7 @@ import sys
 from project import ROOT
 from website import links, reply
 
-COMMIT = "a01e747"
+FORMAT_1, FORMAT_2 = "a01e747", "6dbb69c"
 STAGES = """
 from crawler import Batch, Fail, Task
 import os
@@ -33,17 +33,18 @@ class Staged(Batch):
 """
 
 
-def unpack(folder):
+def unpack(folder, commit):
     """Returns the release's `crawl` command, or None if it cannot run here."""
     if not shutil.which("git"):
         return None
-    archive = subprocess.run(["git", "archive", COMMIT, "crawler"], cwd=ROOT, capture_output=True)
+    archive = subprocess.run(["git", "archive", commit, "crawler"], cwd=ROOT, capture_output=True)
     if archive.returncode:
         return None
     subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
     compileall.compile_dir(folder, quiet=1)
     python = ["env", f"PYTHONPATH={folder}", sys.executable, "-P"]
-    imports = subprocess.run([*python, "-c", "import crawler.cli.commands, crawler.engine.launch"])
+    engine = "crawler.engine.launch" if commit == FORMAT_1 else "crawler.launch.launcher"
+    imports = subprocess.run([*python, "-c", f"import crawler.cli.commands, {engine}"])
     return None if imports.returncode else [*python, "-m", "crawler"]
 
 

@@ -39,16 +39,18 @@ class Callbacks:
         seen = Seen() if claim.kept else self._seen  # the store ignores an old page's new links
         return Yields(self._encoder, seen, depth, self._settings.max_depth, local, session)
 
-    async def parse(self, claim: Claim, started: float, request: Request, page: Page) -> Outcome:
-        """Raises what the callback does."""
+    async def parse(
+        self, claim: Claim, started: float, request: Request, page: Page, before: int
+    ) -> Outcome:
+        """Raises what the callback does. `before` is what the page's last good answer held."""
         yields = self.yields(claim, page.url, request.session)
         response = self._respond(page, request)
         await self._budget.room_for_results()
         await self._hooks.check(response)
         await self._call(claim.step, response, yields)
         gives = yields.gives()
-        if claim.gave:
-            self._doubt(claim, claim.gave, gives)
+        if before:
+            self._doubt(claim, before, gives)
         outcome = self._outcomes.success(claim, started, page.status)
         self._credit(outcome, yields, response)
         outcome.gives = gives

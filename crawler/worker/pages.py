@@ -58,7 +58,7 @@ class Pages:
     ) -> None:
         self._settings, self._hooks, self._job = context.settings, context.hooks, context.hooks.job
         self._encoder, self._outcomes, self._offline = encoder, outcomes, plan.reparse
-        self._bans, self._frontier = chain.bans, frontier
+        self._bans, self._frontier, self._is_hidden = chain.bans, frontier, is_hidden
         self._responses = Responses(context, outcomes, chain.send, frontier)
         self._callbacks = Callbacks(context, encoder, outcomes, Seen())
         self._files = Files(context, outcomes, self._responses, self._callbacks, is_hidden)
@@ -144,8 +144,11 @@ class Pages:
         from_store: bool,
     ) -> Outcome:
         target, keeps = self._target(claim, final_url), self._settings.keep_responses
+        before = claim.gave or 0
+        if target and self._is_hidden:
+            before |= await self._frontier.last_gave(target)
         try:
-            outcome = await self._callbacks.parse(claim, started, request, page)
+            outcome = await self._callbacks.parse(claim, started, request, page, before)
             outcome.target = target
         except (Halted, Blocked):
             raise

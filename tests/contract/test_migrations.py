@@ -112,7 +112,7 @@ def test_format_1_opens_whole_and_resumes(project, site, db, new_layout, format_
 
     # What only a failed page leads to is known from the old rows.
     site.pages |= {"/changed": reply("", 403), "/same": "<title>no longer</title>"}
-    project.crawl("job", "--refresh", code=3)
+    project.crawl("job", "--refresh", code=5)
     assert [(row["_change"], row["title"]) for row in project.items("--changes")] == [
         ("changed", "no longer")
     ]

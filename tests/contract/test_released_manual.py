@@ -1,4 +1,4 @@
-"""The examples in the released version's manual, run with today's command."""
+"""The examples in the released versions' manuals, run with today's command."""
 
 import shutil
 import subprocess
@@ -7,12 +7,17 @@ import pytest
 from conftest import need
 from manual import BLOCK, run_examples
 from project import ROOT
-from released import COMMIT
+from released import FORMAT_1, FORMAT_2
 
-PAGES = [
-    "README.md",
-    *(f"docs/{name}.md" for name in ("batch", "operating", "spiders", "tutorial")),
-]
+PAGES = {
+    FORMAT_1: "batch operating spiders tutorial",
+    FORMAT_2: "batch corpus export extraction links monitoring operating pushback rendering "
+    "secrets sessions spiders steering tutorial",
+}
+
+
+def paths(commit):
+    return ["README.md", *(f"docs/{name}.md" for name in PAGES[commit].split())]
 
 
 def git(*words):
@@ -22,11 +27,13 @@ def git(*words):
     return result.stdout
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", [f"{commit}:{path}" for commit in PAGES for path in paths(commit)])
 def test_its_examples_still_run(project, site, page):
-    run_examples(project, site, git("show", f"{COMMIT}:{page}"))
+    run_examples(project, site, git("show", page))
 
 
-def test_no_other_page_has_examples():
-    pages = git("ls-tree", "-r", "--name-only", COMMIT, "README.md", "docs").split()
-    assert [page for page in pages if BLOCK.search(git("show", f"{COMMIT}:{page}"))] == PAGES
+@pytest.mark.parametrize("commit", PAGES)
+def test_no_other_page_has_examples(commit):
+    pages = git("ls-tree", "-r", "--name-only", commit, "README.md", "docs").split()
+    pages = [page for page in pages if page.endswith(".md")]
+    assert [p for p in pages if BLOCK.search(git("show", f"{commit}:{p}"))] == paths(commit)

@@ -54,8 +54,8 @@ def test_a_refresh_that_is_banned_from_its_first_page_waits(project, site):
     shop(site, reply("no", 403), after=61)
     project.spider(site.url(), settings={"outage_patience": 0.5})
     project.run()
-    summary = project.run(code=3, refresh=True)
-    assert (summary.failed, summary.pending, summary.items) == (0, 1, 61)
+    summary = project.run(code=5, refresh=True)
+    assert (summary.failed, summary.pending, summary.items, summary.stale) == (0, 1, 61, 61)
 
 
 @pytest.mark.parametrize("status", [403, 429])

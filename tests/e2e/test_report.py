@@ -28,7 +28,7 @@ def verdicts(page):
 def test_a_held_run_is_explained_and_compared_with_the_accepted_one(project, site, db):
     def listing(priced, size=40):
         items = ", ".join(
-            f'{{"sku": {n}, "price": {0 if n < priced else "null"}}}' for n in range(size)
+            f'{{"sku": {n}, "price": {1 if n < priced else "null"}}}' for n in range(size)
         )
         return f"[{items}]"
 
@@ -44,12 +44,25 @@ def test_a_held_run_is_explained_and_compared_with_the_accepted_one(project, sit
     project.run(refresh=True, code=4)
     page = report(project)
     assert verdicts(page) == ["Held: readers still get run 1, not run 2", "Failures: 1 of 3 pages"]
-    assert texts(page.css(".verdict li"))[0].startswith("Items with price fell from 40 to 10")
+    assert texts(page.css(".verdict li"))[0].startswith("Items with 'price' fell from 40 to 10")
     assert rows(page, "Fields") == ["price 100% 25%", "sku 100% 100%"]
     latest, first = rows(page, "Runs")
-    assert latest.startswith("2 held") and latest.endswith(" 40 0 30 0") and first.endswith(" 40")
+    assert latest.startswith("2 held") and latest.endswith(" 40 0 30 0 0") and first.endswith(" 40 0")
     assert page.css(".columns .hollow title::text").getall() == ["Run 2: 40", "Run 2: 30"]
     assert site.url("/bad") in rows(page, "Failures")[0]
+
+
+def test_stale_items_are_counted_and_dated(project, site):
+    site.tree(10)
+    project.spider(site.url("/0"))
+    project.run()
+    site.pages["/1"] = reply("", 403)
+    project.run(refresh=True, code=5)
+    page = report(project)
+    assert verdicts(page) == ["Stale: 5 of 10 items not confirmed", "Failures: 1 of 5 pages"]
+    day = project.runs()[0]["started"][:10]
+    assert f"last seen on {day}" in texts(page.css(".verdict p"))[0]
+    assert "Stale: 5 of 10 items" in project.crawl("export", "job").stderr
 
 
 def test_text_from_the_web_stays_text_and_secrets_stay_out(project, site):

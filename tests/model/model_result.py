@@ -93,6 +93,8 @@ class Result:
         if not sources & (walk.today.keys() | walk.gone):
             return False
         is_linked = path in self._past.linked
+        if any(len(walk.fetched[source].hops) > 1 for source in sources & walk.gone & walk.reached):
+            raise Undecided("whether an old address goes when the new one is missing")
         if is_linked or not (sources <= walk.gone or sources <= walk.today.keys() - walk.gone):
             raise Undecided("whether a page with several roads goes with one of them")
         if not sources & walk.gone:

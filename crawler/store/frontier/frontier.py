@@ -26,6 +26,7 @@ from crawler.store.frontier import (
     known_good,
     membership,
     messages,
+    redirects,
     responses,
     results,
     sessions,
@@ -147,6 +148,9 @@ class Frontier:
 
     def stored_trouble(self, work: int) -> Awaitable[Trouble | None]:
         return self._read(lambda tx: results.trouble(tx, work))
+
+    def last_gave(self, target: Entry) -> Awaitable[int]:
+        return self._read(lambda tx: redirects.last_gave(tx, self._job, target))
 
     def notes(self, scope: str) -> Awaitable[list[Note]]:
         return self._read(lambda tx: sessions.load(tx, self._job, scope))

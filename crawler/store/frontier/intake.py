@@ -124,7 +124,7 @@ def add(counts: Counts, walk: Walk, found: list[Offer], *, insist: bool = False)
             row = None
         if first := taken.get(entry.digest):
             taken[entry.digest] = _better(counts, first, offer)
-        elif offer.kept and not is_old_page(row):
+        elif offer.kept and not (row and is_old_page(row) and row.parent == offer.parent):
             continue
         elif row is None:
             taken[entry.digest] = offer
@@ -182,9 +182,9 @@ def _makes_way(counts: Counts, walk: Walk, row: KnownRow, offer: Offer) -> bool:
     return True
 
 
-def is_old_page(row: KnownRow | None) -> bool:
+def is_old_page(row: KnownRow) -> bool:
     """Whether its stored response is the one that its last good answer came from."""
-    return bool(row and row.url and row.trusted and row.seen)
+    return bool(row.url and row.trusted and row.seen)
 
 
 def _may_be_a_rival(row: KnownRow, offer: Offer) -> bool:

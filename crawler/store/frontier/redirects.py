@@ -6,9 +6,12 @@ that only redirects have reached is never fetched for its own sake, since its UR
 
 from typing import NamedTuple
 
+import sqlalchemy as sa
+
 from crawler.records.work import Entry, Outcome, State, digest
 from crawler.store.db.rows import KnownRow
 from crawler.store.db.schema import work
+from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import intake
 from crawler.store.frontier.counts import Counts
 from crawler.store.runs import revisit
@@ -35,10 +38,10 @@ def arrive(counts: Counts, walk: Walk, outcome: Outcome, entry: Entry) -> Target
     if row is None:
         intake.add(counts, walk._replace(skips=None), [offer._replace(kept=False)])
         row = intake.known(counts, [entry.digest])[entry.digest]._replace(redirected=1)
+    elif source.kept and (row.parent != source.id or (row.walk == walk.number and not row.kept)):
+        return Target(row.id, row.digest)
     elif not revisit.is_reached(row, offer, walk):
         row = row._replace(redirected=1)
-    elif source.kept and not row.kept:
-        return Target(row.id, row.digest)
     elif not _gives_way(row, offer):
         counts.tallies["dropped", _KNOWN] += 1
         return Target(row.id, row.digest, takes_page=row.fetched < walk.visit)
@@ -66,6 +69,13 @@ def _find(counts: Counts, source: int, entry: Entry) -> tuple[KnownRow | None, E
     row, other = rows.get(entry.digest), rows.get(variant.digest)
     is_taken = row.step != entry.step and (other or row.parent != source) if row else other
     return (other, variant) if is_taken else (row, entry)
+
+
+def last_gave(tx: Transaction, job: int, entry: Entry) -> int:
+    """What the last good answer at a redirect's target held, for this callback."""
+    names = work.c.digest.in_([entry.digest, digest(intake.variant_key(entry))])
+    query = sa.select(work.c.gave).where(work.c.job == job, names, work.c.step == entry.step)
+    return tx.scalar(query) or 0
 
 
 def leave(counts: Counts, source: int, target: int) -> bool:

@@ -18,6 +18,7 @@ from crawler.store.db.transaction import Transaction, chunks
 from crawler.store.runs.fates import Fates
 from crawler.store.runs.hold import Measure
 from crawler.store.runs.keeping import Fate, Standing, StoredItem
+from crawler.store.runs.result import of_its_page
 
 _LINKS_STAY = (Fate.HANDLED, Fate.KEPT, Fate.ARCHIVED, Fate.BYPASSED)
 
@@ -55,9 +56,9 @@ def _write_items(tx: Transaction, measure: Measure) -> None:
     tx.set(items, ids["restore"], removed=None)
     tx.set(items, ids["hide"], hidden=1)
     tx.set(items, ids["show"], hidden=0, added=run)
-    page_seen = sa.select(work.c.seen).where(work.c.id == items.c.work).scalar_subquery()
-    missed = _missed(items.c.missed, result.fates)
-    tx.set(items, ids["miss"], missed=missed, seen=sa.func.coalesce(items.c.seen, page_seen))
+    before = sa.case((items.c.missed > 0, items.c.missed), else_=of_its_page(work.c.missed))
+    seen = sa.func.coalesce(items.c.seen, of_its_page(work.c.seen))
+    tx.set(items, ids["miss"], missed=_missed(before, result.fates), seen=seen)
     # An item that only moved stays one version, so the history does not grow.
     for pairs in chunks(moves.items(), 2000):
         tx.update(items, [_Since(new, since[old]) for new, old in pairs])

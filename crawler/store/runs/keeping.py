@@ -66,6 +66,7 @@ class StoredItem(NamedTuple):
     removed: int | None
     hidden: int
     missed: int
+    page_missed: int = 0  # until this visit, so that a key's misses go on from its page's
 
 
 def has_failed(page: Page) -> bool:
@@ -140,16 +141,15 @@ def standing(
 ) -> Standing:
     """For an item of its page's latest answer, or of its last good one. `page` is its `Fate`."""
     is_latest, is_good = item.removed is None, item.added <= accepted
-    if not item.missed:
-        if is_latest and page in (Fate.ANSWERED, Fate.HANDLED):
-            return Standing.TODAY
-        if page in (Fate.KEPT, Fate.ARCHIVED):
-            return Standing.KEPT if (is_latest if is_replayed else is_good) else Standing.OUT
-        if page not in (Fate.ANSWERED, Fate.MOVED):
-            return Standing.OUT
+    if is_latest and not item.missed and page in (Fate.ANSWERED, Fate.HANDLED):
+        return Standing.TODAY
+    if page in (Fate.HANDLED, Fate.BYPASSED, Fate.GONE):
+        return Standing.OUT
+    if not item.missed and page in (Fate.KEPT, Fate.ARCHIVED):
+        return Standing.KEPT if (is_latest if is_replayed else is_good) else Standing.OUT
     was_shown = is_good and not item.hidden
     may_have_moved = item.kind == ItemKind.CALLBACK and lasting_key(item.key) is not None
-    has_time = misses(item.missed, is_new_visit=is_new_visit) < MOST_MISSES
+    has_time = misses(item.missed or item.page_missed, is_new_visit=is_new_visit) < MOST_MISSES
     return (
         Standing.MISSING if in_doubt and was_shown and may_have_moved and has_time else Standing.OUT
     )

@@ -13,7 +13,6 @@ import sqlalchemy as sa
 
 from crawler.grouping import grouped
 from crawler.records.work import digest
-from crawler.store.db import rows
 from crawler.store.db.ids import ById
 from crawler.store.db.rows import JobRow, RunRow
 from crawler.store.db.schema import items, work
@@ -30,6 +29,10 @@ def in_force(job: JobRow, table: sa.FromClause = items) -> sa.ColumnElement[bool
     """The items of each page's latest answer, and of its last good one."""
     is_left = table.c.removed.is_(None) | (table.c.removed > job.accepted)
     return sa.and_(table.c.job == job.id, is_left)
+
+
+def of_its_page(column: sa.Column[Any]) -> sa.ColumnElement[Any]:
+    return sa.select(column).where(work.c.id == items.c.work).scalar_subquery()
 
 
 def compared(item: dict[str, Any], ignored: Collection[str]) -> dict[str, Any]:
@@ -80,7 +83,8 @@ class Result:
         return amount, oldest
 
     def stored_items(self, tx: Transaction) -> Iterator[StoredItem]:
-        query = rows.select(StoredItem, items).where(in_force(self.job))
+        page_missed = of_its_page(work.c.missed) if self.fates.in_doubt else sa.literal(0)
+        query = sa.select(*items.c[StoredItem._fields[:-1]], page_missed).where(in_force(self.job))
         return map(StoredItem._make, tx.stream(query, 2000))
 
     def was_shown(self, item: Any) -> bool:

@@ -38,7 +38,7 @@ class Offer(NamedTuple):
 
     entry: Entry
     parent: int | None = None
-    kept: bool = False  # it comes from an old page, and so reaches only other old pages
+    kept: bool = False  # it comes from an old page, and reaches only the old pages that it found
     yielding: bool = False  # it comes from an answer that another replaces, and displaces nothing
 
 
