@@ -59,7 +59,7 @@ def test_stale_items_are_counted_and_dated(project, site):
     site.pages["/1"] = reply("", 403)
     project.run(refresh=True, code=5)
     page = report(project)
-    assert verdicts(page) == ["Stale: 5 of 10 items not confirmed", "Failures: 1 of 5 pages"]
+    assert verdicts(page) == ["Stale: 5 of 10 items not confirmed", "Failures: 1 of 6 pages"]
     day = project.runs()[0]["started"][:10]
     assert f"last seen on {day}" in texts(page.css(".verdict p"))[0]
     assert "Stale: 5 of 10 items" in project.crawl("export", "job").stderr

@@ -202,10 +202,9 @@ class Database:
     @contextmanager
     def _snapshot(self) -> Iterator[Transaction]:
         with self.engine.connect() as connection:
-            if self.path:
-                connection.exec_driver_sql("BEGIN")
-            else:
-                connection.execution_options(isolation_level="REPEATABLE READ")
+            # As a statement: SQLAlchemy's option lets the driver's own error through in an outage.
+            isolation = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+            connection.exec_driver_sql("BEGIN" if self.path else isolation)
             yield Transaction(connection)
         if self._read_only:
             self._read_only.check_unchanged()

@@ -94,19 +94,23 @@ def every_run(tx: Transaction, job: JobRow) -> list[Record]:
             kinds = Counter(change.kind for change in changes.between(tx, job, before, run.run))
             run = run._replace(new=kinds["new"], changed=kinds["changed"], gone=kinds["gone"])
         before = run.run if run.phase == Phase.ACCEPTED else before
-        described.append(describe_run(run))
+        described.append(describe_run(tx, run))
     return described
 
 
 def latest_and_accepted(tx: Transaction, job: JobRow) -> tuple[Record, Record | None]:
     accepted = phases.numbered(tx, job.id, job.accepted)
-    return describe_run(phases.latest(tx, job)), accepted and describe_run(accepted)
+    return describe_run(tx, phases.latest(tx, job)), accepted and describe_run(tx, accepted)
 
 
-def describe_run(run: RunRow) -> Record:
+def describe_run(tx: Transaction, run: RunRow) -> Record:
     is_over = run.phase in (Phase.ACCEPTED, Phase.HELD)
     counts = {"items": run.total, "new": run.new, "changed": run.changed, "gone": run.gone}
-    counts["stale"] = run.stale
+    counts = counts | {"stale": run.stale} if is_over else dict.fromkeys([*counts, "stale"])
+    if phases.is_readable_as_it_goes(run):
+        counts["items"] = totals(tx, run.job).items
+        if run.run == 1:
+            counts |= {"new": counts["items"], "changed": 0, "gone": 0}
     return {
         "run": run.run,
         "kind": run.kind,
@@ -114,7 +118,7 @@ def describe_run(run: RunRow) -> Record:
         "ended": moment(run.ended) if run.ended and is_over else None,
         "state": Phase(run.phase).label,
         "hidden": bool(run.hidden),
-        **(counts if is_over else dict.fromkeys(counts)),
+        **counts,
         "stale_since": moment(run.stale_since) if run.stale_since and is_over else None,
         "too_stale": phases.is_too_stale(run),
         "drops": json.loads(run.drops or "[]") if is_over else [],
