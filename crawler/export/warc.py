@@ -1,9 +1,7 @@
 """Stored responses, and the requests for them, as a WARC 1.1 file."""
 
-import base64
 import hashlib
 import io
-import json
 from collections.abc import Iterator
 from contextlib import ExitStack
 from datetime import UTC, datetime
@@ -17,6 +15,7 @@ from crawler import urls
 from crawler.export import redaction
 from crawler.export.redaction import Headers
 from crawler.records.page import Page, turns_to_get
+from crawler.records.request import Spec
 from crawler.store.frontier.responses import Exchange
 
 # Bodies are stored decoded, so these would now be false.
@@ -37,12 +36,11 @@ class _Request(NamedTuple):
     body: bytes
 
     @classmethod
-    def of(cls, spec: str | None) -> Self:
-        fields = json.loads(spec or "{}")
-        headers, body = fields.get("headers", {}), base64.b64decode(fields.get("body", ""))
-        sent = [(n, v.encode().decode("latin-1")) for n, v in redaction.request_headers(headers)]
-        body = body and redaction.request_body(body, headers.get("Content-Type", ""))
-        return cls(fields.get("method", "GET"), sent, body)
+    def of(cls, spec: Spec) -> Self:
+        harmless = redaction.request_headers({**spec.headers})
+        sent = [(name, value.encode().decode("latin-1")) for name, value in harmless]
+        body = spec.body and redaction.request_body(spec.body, spec.headers.get("Content-Type", ""))
+        return cls(spec.method, sent, body)
 
     def after(self, status: int) -> "_Request":
         if not turns_to_get(self.method, status):
@@ -53,7 +51,7 @@ class _Request(NamedTuple):
 def write_warc(exchanges: Iterator[Exchange], file: BinaryIO, job: str) -> tuple[int, list[str]]:
     """Returns the number of responses, and notes for the user."""
     archive, missing = _Archive(file, job), 0
-    for spec, page, fetched in exchanges:
+    for spec, is_download, page, fetched in exchanges:
         request = _Request.of(spec)
         for hop in page.history:
             archive.add(request, Page(*hop), io.BytesIO(), fetched)
@@ -61,16 +59,12 @@ def write_warc(exchanges: Iterator[Exchange], file: BinaryIO, job: str) -> tuple
         if not page.url:  # only its redirects are stored here
             continue
         with ExitStack() as opened:
-            if content := _content(page, _is_download(spec), opened):
+            if content := _content(page, is_download, opened):
                 archive.add(request, page, content, fetched)
             else:
                 missing += 1
     note = f"downloads left out, since their files are missing or altered: {missing:,}"
     return archive.count, [note] if missing else []
-
-
-def _is_download(spec: str | None) -> bool:
-    return "name" in json.loads(spec or "{}")
 
 
 def _content(page: Page, is_download: bool, opened: ExitStack) -> BinaryIO | None:

@@ -45,7 +45,7 @@ class FileDownload:
         self._received = 0
         self._continues = False  # a range, which a later attempt could follow with the next
 
-    def headers(self) -> dict[str, str]:
+    def headers(self, url: str) -> dict[str, str]:
         headers = {"Accept": "*/*", "Accept-Encoding": "identity"}
         if self._part.exists() and (validator := self._stored_validator()):
             # Asking for the last byte again keeps the range valid when the part is whole.

@@ -107,6 +107,8 @@ def _start_urls(hooks: Hooks) -> Iterator[str]:
 def _headers(fetch: Fetch, defaults: dict[str, str]) -> dict[str, str]:
     url, previous = fetch.request.url, fetch.previous
     headers = defaults | fetch.request.headers
+    if fetch.sink:
+        headers |= fetch.sink.headers(url)
     if "@" in url and (userinfo := url.split("/", 3)[2].rpartition("@")[0]):
         name, _, password = userinfo.partition(":")
         basic = base64.b64encode(unquote_to_bytes(f"{name}:{password}")).decode()

@@ -52,6 +52,8 @@ class _Extras(msgspec.Struct, omit_defaults=True, frozen=True):
     file: SavedFile | None = None
     captured: Sequence[_Enclosure] = ()
     screenshot: str | None = None
+    variant: int | None = None
+    is_truncated: bool = False
 
 
 class _Head(NamedTuple):
@@ -97,6 +99,8 @@ class Page:
     file: SavedFile | None = None  # holds a download's content
     captured: Sequence[Captured] = ()
     screenshot: str | None = None  # a path
+    variant: int | None = None  # a hash of the request's headers that its Vary names
+    is_truncated: bool = False  # `body_types` left its body out
 
     @classmethod
     def redirects_only(cls, history: Sequence[Hop]) -> Self:
@@ -118,12 +122,28 @@ class Page:
 
     def head(self) -> str:
         head: list[object] = [self.url, self.status, _without_cookies(self.headers), self.rendered]
-        if self.history or self.file or self.captured or self.screenshot:
+        if (
+            self.history
+            or self.file
+            or self.captured
+            or self.screenshot
+            or self.variant
+            or self.is_truncated
+        ):
             enclosures = [
                 _Enclosure(method, p.url, p.status, _without_cookies(p.headers), len(p.content))
                 for method, p in self.captured
             ]
-            head.append(_Extras(self.history, self.file, enclosures or (), self.screenshot))
+            head.append(
+                _Extras(
+                    self.history,
+                    self.file,
+                    enclosures or (),
+                    self.screenshot,
+                    self.variant,
+                    self.is_truncated,
+                )
+            )
         return msgspec.json.encode(head).decode()
 
     @classmethod
@@ -131,7 +151,8 @@ class Page:
         url, status, headers, rendered, extras = _decode_head(packed.head)
         content = packed.body and zstd.decompress(packed.body)
         page = cls(url, status, headers, content, rendered, extras.history, extras.file)
-        page.screenshot = extras.screenshot
+        page.screenshot, page.variant = extras.screenshot, extras.variant
+        page.is_truncated = extras.is_truncated
         if extras.captured:
             body = BytesIO(content)
             page.content = body.read(len(content) - sum(one.size for one in extras.captured))

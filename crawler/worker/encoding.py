@@ -1,6 +1,5 @@
 """Requests, tasks and items as the plain rows that the store takes, and back."""
 
-import base64
 import inspect
 import json
 import sys
@@ -10,6 +9,7 @@ from typing import Any
 
 from crawler import jsontext, urls
 from crawler.errors import BadResult, Fail, UsageError
+from crawler.records.request import Spec
 from crawler.records.work import (
     DOWNLOAD,
     IN_SESSION,
@@ -30,6 +30,8 @@ from crawler.spider.jobs import Job, hook
 from crawler.spider.request import Callback, Download, Request, Task
 from crawler.spider.rules import Rules
 from crawler.text import printable
+
+_IN_COLUMNS = frozenset({"url", "callback", "confined", "priority"})
 
 
 def is_item(value: Any) -> bool:
@@ -79,41 +81,52 @@ class Encoder:
         parent_url: str | None = None,
     ) -> Entry:
         """`via` is the URL that redirects to it. `parent_url` is what its claim will know."""
-        spec: dict[str, Any] = {"via": via} if via else {}
-        if referrer and referrer != (parent_url, DEFAULT):
-            spec["referrer"] = [referrer.policy] + [referrer.url] * (referrer.url != parent_url)
-        if request.method != "GET":
-            spec["method"] = request.method
-        if headers := vars(request).get("headers"):  # a plain link has none until it is asked
-            spec["headers"] = headers
-        if request.body:
-            spec["body"] = base64.b64encode(request.body).decode()
-        if meta := vars(request).get("meta"):
-            spec["meta"] = meta
-        if request.errback:
-            spec["errback"] = self._method_name(request.errback)
-        if request.body_types is not None:
-            spec["body_types"] = request.body_types
-        if request.render:
-            actions = request.actions and self._method_name(request.actions)
-            spec |= {"render": request.render, "wait_for": request.wait_for, "actions": actions}
-        if request.capture:
-            spec["capture"] = request.capture
-        if request.screenshot:
-            spec["screenshot"] = True
         if isinstance(request, Download):
-            step, spec["name"] = DOWNLOAD, request.name
+            step = DOWNLOAD
         else:
             step = self._method_name(request.callback) if request.callback else "parse"
         identity, url = self.rules.identity(request), request.url
-        key = None if identity == self.rules.scope.ignored.identity(url) else printable(identity)
-        if request.session:  # the row's key names the session, so the request's own goes here
-            own = identity.removesuffix(IN_SESSION + request.session)
-            is_plain = own == self.rules.scope.ignored.identity(url)
-            spec |= {"session": request.session, "key": None if is_plain else printable(own)}
-        stored = self._dump(spec, "the request") if spec else None
-        place = (depth, request.priority, request.confined, local)
-        return Entry(digest(identity), sys.intern(urls.site(url)), key, url, step, stored, *place)
+        plain_identity = self.rules.scope.ignored.identity(url)
+        referred: list[str] = []
+        if referrer and referrer != (parent_url, DEFAULT):
+            referred = [referrer.policy] + [referrer.url] * (referrer.url != parent_url)
+        spec = None
+        if via or referred or not vars(request).keys() <= _IN_COLUMNS:
+            own_key = identity.removesuffix(IN_SESSION + (request.session or ""))
+            spec = self._spec(request)._replace(
+                via=via,
+                referrer=referred or (),
+                key=printable(own_key) if request.session and own_key != plain_identity else None,
+            )
+        return Entry(
+            digest=digest(identity),
+            queue=sys.intern(urls.site(url)),
+            key=None if identity == plain_identity else printable(identity),
+            url=url,
+            step=step,
+            spec=spec.pack(self._dump) if spec else None,
+            depth=depth,
+            priority=request.priority,
+            confined=request.confined,
+            local=local,
+        )
+
+    def _spec(self, request: Request) -> Spec:
+        return Spec(
+            method=request.method,
+            headers=request.headers,
+            body=request.body,
+            meta=request.meta,
+            errback=self._method_name(request.errback) if request.errback else None,
+            body_types=request.body_types,
+            render=request.render,
+            wait_for=request.wait_for,
+            actions=self._method_name(request.actions) if request.actions else None,
+            capture=request.capture,
+            screenshot=request.screenshot,
+            name=vars(request).get("name"),
+            session=request.session or None,
+        )
 
     def task(self, task: Task) -> Entry:
         """A payload that cannot be stored fails its task alone."""
@@ -174,10 +187,12 @@ def decode_request(claim: Claim, job: Job) -> Request:
     request.priority = 0 if claim.priority == LAST else claim.priority
     policy, found_on = DEFAULT, claim.found_on
     if claim.spec:
-        spec = json.loads(claim.spec)
-        policy, *elsewhere = spec.pop("referrer", [DEFAULT])
+        spec = Spec.unpack(claim.spec)
+        policy, *elsewhere = spec.referrer or [DEFAULT]
         found_on = elsewhere[0] if elsewhere else found_on
-        vars(request).update(spec, body=base64.b64decode(spec.get("body", "")))
+        fields = {"key": spec.key if spec.session else claim.key, "capture": [*spec.capture]}
+        fields |= {"meta": {**spec.meta}, "headers": {**spec.headers}}
+        vars(request).update(spec._asdict() | fields)
     request.referrer = Referrer(found_on, policy) if found_on else None
     return request
 

@@ -38,7 +38,7 @@ class Files:
         request, job, folder = fetch.request, self._outcomes.job, self._settings.download_dir
         tag = tag_of(job, request.url, request.session)
         aside = pending_folder(folder, job) / str(claim.id) if self._is_hidden else None
-        name, max_body = vars(request)["name"], self._settings.max_body
+        name, max_body = vars(request).get("name"), self._settings.max_body
         fetch.sink = file = FileDownload(Path(folder), tag, name, max_body, aside)
         saved = claim.stored and head_of(claim.stored) if claim.replay else validated(claim)
         saved = saved if saved and file.location(saved).exists() else None
@@ -68,7 +68,6 @@ class Files:
         return outcome
 
     async def _transfer(self, fetch: Fetch, file: FileDownload) -> Page:
-        fetch.request.headers |= file.headers()
         try:
             page = await self._responses.fetch(fetch)
         except Retry as setback:

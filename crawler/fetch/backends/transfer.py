@@ -82,6 +82,7 @@ class Transfer:
         if self.request.body_types is not None:
             media_type = (head.header("content-type") or "").partition(";")[0]
             self.is_wanted = media_type.strip().lower() in self.request.body_types
+            head.is_truncated = not self.is_wanted
         if self.request.sink and 200 <= head.status < 300:
             self.sink = self.request.sink
             self.sink.open(head)

@@ -2,6 +2,7 @@
 
 import sqlalchemy as sa
 
+from crawler.records.request import Spec
 from crawler.records.work import DOWNLOAD, Claim, State
 from crawler.store.db.rows import job_row
 from crawler.store.db.schema import queues, work
@@ -15,11 +16,7 @@ def pages(tx: Transaction, job: int, host: str) -> list[Claim]:
     """Some that the host served, in this walk or else in the last."""
     query = sa.select(work.c.url, work.c.step, work.c.spec).limit(_SOME)
     query = query.where(work.c.job == job, work.c.queue == queue_id(job, host))
-    query = query.where(
-        work.c.status == 200,
-        work.c.step != DOWNLOAD,
-        ~work.c.spec.contains('"method":') | work.c.spec.is_(None),
-    )
+    query = query.where(work.c.status == 200, work.c.step != DOWNLOAD)
     query = query.where(work.c.cause.is_(None), work.c.redirected == 0, work.c.replay == 0)
     walk = job_row(tx, job).walk
     places = (walk, State.DONE), (walk - 1, State.DONE), (walk, State.READY)
@@ -27,6 +24,7 @@ def pages(tx: Transaction, job: int, host: str) -> list[Claim]:
         Claim(0, host, None, url, step, spec, 0, 0, confined=False, local=False, attempts=0)
         for number, state in places
         for url, step, spec in tx.execute(query.where(work.c.walk == number, work.c.state == state))
+        if Spec.unpack(spec).method == "GET"
     ]
 
 
@@ -35,7 +33,9 @@ def origins(tx: Transaction, job: int) -> list[str]:
     query = sa.select(queues.c.name, queues.c.answered).order_by(queues.c.done.desc())
     found = []
     for host, answered in tx.execute(
-        query.where(queues.c.job == job, queues.c.answered != "").limit(_SOME)
+        query.where(
+            queues.c.job == job, queues.c.answered != "", ~queues.c.name.contains(" ")
+        ).limit(_SOME)
     ):
         scheme, _, www = answered.split()[0].partition("+")
         found.append(f"{scheme}://{www and 'www.'}{host}/")

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from crawler.records.page import PackedPage, Page, StoredPage, is_redirects_only
-from crawler.records.work import Claim
+from crawler.records.request import Spec
+from crawler.records.work import DOWNLOAD, Claim
 from crawler.store.db.rows import in_walk
 from crawler.store.db.schema import responses, work
 from crawler.store.db.transaction import Transaction, chunks
@@ -22,7 +23,8 @@ _PAGE = (
 
 
 class Exchange(NamedTuple):
-    spec: str | None  # of its request
+    request: Spec
+    is_download: bool
     page: Page
     fetched: float
 
@@ -79,10 +81,11 @@ def one(tx: Transaction, work_id: int) -> PackedPage | None:
 
 def every(tx: Transaction, job: int) -> Iterator[Exchange]:
     """Those that hold only redirects too, and none of a page that is gone."""
-    query = sa.select(responses, work.c.spec).join(work, work.c.id == responses.c.work)
+    query = sa.select(responses, work.c.spec, work.c.step).join(work, work.c.id == responses.c.work)
     query = query.where(work.c.job == job, in_walk(job) | work.c.gives.is_not(None))
     ordered = tx.stream(query.order_by(responses.c.work, responses.c.part), rows=16)
     for _, group in groupby(ordered, lambda row: row.work):
         parts = [*group]
         packed = PackedPage(parts[0].head, b"".join(part.body for part in parts))
-        yield Exchange(parts[0].spec, Page.unpack(packed), parts[0].fetched)
+        request, is_download = Spec.unpack(parts[0].spec), parts[0].step == DOWNLOAD
+        yield Exchange(request, is_download, Page.unpack(packed), parts[0].fetched)

@@ -12,6 +12,7 @@ from w3lib.encoding import resolve_encoding
 
 from crawler.errors import UsageError
 from crawler.jsontext import dump
+from crawler.records.request import Spec
 from crawler.records.work import State, checksum, digest, task_digest
 from crawler.scope import IgnoredParams
 from crawler.spider.inputs import read_rows
@@ -140,7 +141,7 @@ def _was_given(stored: _Work, row: _Input) -> bool:
     """Whether the stored work has this row's values. A page that a link found first has none."""
     if stored.url is None:
         return stored.checksum == row.checksum
-    meta = json.loads(stored.spec or "{}").get("meta", {})
+    meta = Spec.unpack(stored.spec).meta
     return _checksum(meta) == row.checksum or stored.parent is not None
 
 

@@ -6,7 +6,6 @@ between the two is mended by whichever command comes next.
 
 import contextlib
 import hashlib
-import json
 import re
 import shutil
 from pathlib import Path
@@ -16,6 +15,7 @@ import sqlalchemy as sa
 from crawler.errors import Halted
 from crawler.records.files import pending_folder, tag_of
 from crawler.records.page import PackedPage, Page
+from crawler.records.request import Spec
 from crawler.records.work import DOWNLOAD
 from crawler.store.db.rows import JobRow
 from crawler.store.db.schema import responses, work
@@ -69,7 +69,7 @@ def remove_gone(tx: Transaction, job: JobRow) -> None:
     )
     has_gone = (work.c.gave.is_not(None), work.c.seen.is_(None), has_no_items())
     tags = {
-        tag_of(job.name, url, json.loads(spec).get("session"))
+        tag_of(job.name, url, Spec.unpack(spec).session)
         for url, spec in tx.stream(downloads.where(*has_gone))
     }
     for file in Path(download_dir).glob("*") if download_dir and tags else ():

@@ -1,9 +1,9 @@
 """What becomes of a known row when it is offered again. These rules read and write nothing."""
 
-import json
 from typing import Any, NamedTuple
 
 from crawler.patterns import Matcher
+from crawler.records.request import Spec
 from crawler.records.work import Entry, State
 from crawler.scope import EXCLUDED, NOT_INCLUDED
 from crawler.store.db.rows import KnownRow
@@ -68,7 +68,7 @@ def next_step(row: KnownRow, offer: Offer, walk: Walk) -> Step:
         return REPLAY
     if row.state == State.SKIPPED:
         return FETCH if row.cause in OUT_OF_SCOPE else Step(State.SKIPPED)
-    return REPLAY if "errback" in _asked(offer.entry) else Step(State.FAILED)
+    return REPLAY if Spec.unpack(offer.entry.spec).errback else Step(State.FAILED)
 
 
 def task_state(row: KnownRow, entry: Entry, walk: Walk) -> State | None:
@@ -118,9 +118,9 @@ def outranks(offer: Offer, other: Entry | KnownRow, parent: int | None) -> bool:
 def _rank(request: Entry | KnownRow, parent: int | None) -> tuple[Any, ...]:
     """The nearest wins, then a link over a redirect, and then the request that says more."""
     asked = _asked(request)
-    is_plain = request.step == "parse", "meta" not in asked
-    text = request.step, json.dumps(asked, sort_keys=True)
-    return parent is not None, request.depth, "via" in asked, is_plain, text
+    is_plain = request.step == "parse", not asked.meta
+    text = request.step, asked.pack() or ""
+    return parent is not None, request.depth, asked.via is not None, is_plain, text
 
 
 def is_same(row: KnownRow | Entry, entry: Entry) -> bool:
@@ -138,14 +138,13 @@ def asks_the_same(row: KnownRow | Entry, entry: Entry) -> bool:
     return row.spec == entry.spec or _sent(row) == _sent(entry)
 
 
-def _asked(request: KnownRow | Entry) -> dict[str, Any]:
-    """A request is the same from whichever page it comes."""
-    return {**json.loads(request.spec or "{}"), "referrer": None}
+def _asked(request: KnownRow | Entry) -> Spec:
+    return Spec.unpack(request.spec).as_asked()
 
 
-def _direct(request: KnownRow | Entry) -> dict[str, Any]:
-    return {**_asked(request), "via": None, "step": request.step}
+def _direct(request: KnownRow | Entry) -> tuple[str, Spec]:
+    return request.step, _asked(request)._replace(via=None)
 
 
-def _sent(request: KnownRow | Entry) -> dict[str, Any]:
-    return {**_asked(request), "meta": None, "via": None, "errback": None}
+def _sent(request: KnownRow | Entry) -> Spec:
+    return Spec.unpack(request.spec).as_sent()
