@@ -1,6 +1,6 @@
 """Saving a response as a file.
 
-A file grows in `.partial/`, beside the validator of the version it belongs to, and is renamed into
+A file grows in `.partial/`, beside a note of the version it belongs to, and is renamed into
 place once it is whole and on disk. A crash leaves a prefix, which the next attempt continues.
 """
 
@@ -9,18 +9,19 @@ import errno
 import fcntl
 import hashlib
 import os
-import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import msgspec
+
 from crawler.errors import Fail, Halted, Postponed, Retry, Wait
 from crawler.fetch import bodies, file_names
 from crawler.fetch.backends.base import Fault, NetworkError
+from crawler.fetch.ranges import Span, Version
 from crawler.records.page import Page, SavedFile
 
-_RANGE = re.compile(r"bytes (\d{1,19})-(\d{1,19})/(\d{1,19}|\*)")
 # Against bombs: past this many bytes, a file may be only so many times what was sent.
 _FREELY_DECODED, _MAX_RATIO = 2**30, 100
 
@@ -37,27 +38,33 @@ class FileDownload:
         self.grew = False  # this attempt added bytes that the next can keep
         self._folder, self._tag, self._name, self._max_body = folder, tag, name, max_body
         self._part = folder / ".partial" / tag
-        self._validator = self._part.with_suffix(".validator")
+        self._note = self._part.with_suffix(".validator")
+        self._url = ""  # of the latest hop
+        self._resumed: Version | None = None  # whose rest that hop asked for
         self._offset = 0
         self._opened = ExitStack()
         self._size: int | None = None  # of the whole file, or the least that it may have
         self._decoder: bodies.Decoder | None = None  # of a body that cannot be continued
         self._received = 0
-        self._continues = False  # a range, which a later attempt could follow with the next
+        self._continues = False  # the response is the range that was asked for
 
     def headers(self, url: str) -> dict[str, str]:
         headers = {"Accept": "*/*", "Accept-Encoding": "identity"}
-        if self._part.exists() and (validator := self._stored_validator()):
+        self._url, self._resumed, self._offset = url, None, 0
+        if self._part.exists() and (version := self._version()) and version.is_from(url):
             # Asking for the last byte again keeps the range valid when the part is whole.
-            self._offset = max(0, self._part.stat().st_size - 1)
-            headers |= {"Range": f"bytes={self._offset}-", "If-Range": validator}
+            self._resumed, self._offset = version, max(0, self._part.stat().st_size - 1)
+            headers |= {"Range": f"bytes={self._offset}-", "If-Range": version.validator}
         return headers
 
-    def _stored_validator(self) -> str:
-        return self._validator.read_text("latin-1") if self._validator.exists() else ""
+    def _version(self) -> Version | None:
+        try:
+            return msgspec.json.decode(self._note.read_bytes(), type=Version | None)
+        except (FileNotFoundError, msgspec.DecodeError):  # a crash may have torn it
+            return None
 
     def discard(self) -> None:
-        self._validator.unlink(missing_ok=True)
+        self._note.unlink(missing_ok=True)
         self._part.unlink(missing_ok=True)
 
     def open(self, head: Page) -> None:
@@ -102,23 +109,37 @@ class FileDownload:
                 raise Postponed(Wait.FILE_IN_USE) from None
             raise Halted(f"cannot write in {self._folder}: {error.strerror}") from None
 
-    def _begin(self, file: BinaryIO, page: Page) -> None:
-        validator, decoder = _validator(page), bodies.Decoder(page)
-        self._decoder = decoder if decoder.layers and not _is_archive(page) else None
-        start = 0
-        if page.status == 206:
-            span = _RANGE.fullmatch(page.header("content-range") or "")
-            fits = not self._decoder and validator in ("", self._stored_validator())
-            if not span or int(span[1]) != self._offset or (self._offset and not fits):
-                self.discard()
-                raise Retry(cause="wrong range", status=page.status)
-            start, self._size = self._offset, _least_size(span)
+    def _begin(self, file: BinaryIO, head: Page) -> None:
+        span = self._checked_span(file, head) if head.status == 206 else None
+        resumed = self._resumed if span else None
+        if resumed:
+            head.headers += resumed.omitted_from(head)
+        decoder = bodies.Decoder(head)
+        self._decoder = decoder if decoder.layers and not _is_archive(head) else None
+        if span:
+            self._size = (resumed and resumed.total) or span.least_total
+        self._continues = resumed is not None
+        start = span.first if span else 0
         file.truncate(start)
         file.seek(start)
-        if not start:
-            os.fsync(file.fileno())  # old bytes must be gone before a new validator vouches
-            self._validator.write_text("" if self._decoder else validator, "latin-1")
-        self._continues = page.status == 206 and bool(self._stored_validator())
+        if not resumed:
+            os.fsync(file.fileno())  # old bytes must be gone before a new note vouches
+            self._vouch(None if self._decoder else Version.of(self._url, head, span))
+        elif span and span.total and not resumed.total:
+            self._vouch(msgspec.structs.replace(resumed, total=span.total))
+
+    def _checked_span(self, file: BinaryIO, head: Page) -> Span:
+        span, resumed = Span.of(head), self._resumed
+        # Another process may have written since the request was made.
+        is_as_left = self._version() == resumed and file.seek(0, os.SEEK_END) >= self._offset
+        is_joinable = span and (not resumed or (is_as_left and resumed.has_part(head, span)))
+        if span and span.first == self._offset and is_joinable:
+            return span
+        self.discard()
+        raise Retry(cause="wrong range", status=head.status)
+
+    def _vouch(self, version: Version | None) -> None:
+        self._note.write_bytes(msgspec.json.encode(version))
 
     def path(self, page: Page) -> Path:
         """A file that is already saved keeps its name."""
@@ -146,7 +167,7 @@ class FileDownload:
         path.parent.mkdir(parents=True, exist_ok=True)
         _sync(self._part)
         self._part.replace(path)
-        self._validator.unlink(missing_ok=True)
+        self._note.unlink(missing_ok=True)
         for folder in path.relative_to(self._folder).parents:
             _sync(self._folder / folder)
 
@@ -158,23 +179,12 @@ class FileDownload:
         return {"path": str(path), "size": path.stat().st_size, "sha256": checksum.hexdigest()}
 
 
-def _least_size(span: re.Match[str]) -> int:
-    """With no total, the end is known only when a range holds nothing but the last byte again."""
-    first, last, total = span.groups()
-    return int(last) + 1 + (first != last) if total == "*" else int(total)
-
-
 def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-def _validator(page: Page) -> str:
-    etag = page.header("etag") or "W/"
-    return (page.header("last-modified") or "") if etag.startswith("W/") else etag
 
 
 def _is_archive(page: Page) -> bool:

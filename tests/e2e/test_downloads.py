@@ -8,7 +8,7 @@ import brotli
 import pytest
 from conftest import Follow, crawl
 from project import wait_until
-from website import Raw, in_turn, reply
+from website import Raw, in_turn, redirect, reply
 
 import crawler
 from crawler.fetch import bodies, downloads
@@ -113,11 +113,80 @@ def test_short_ranges_of_an_unknown_total_end_in_the_whole_file(project, site):
     assert all(path.read_bytes() == DATA for path in files.values())
 
 
+NOW, EARLIER = "Tue, 02 Jan 2024 00:00:00 GMT", "Mon, 01 Jan 2024 00:00:00 GMT"
+OLD, NEW = b"o" * 1000, b"n" * 1000
+
+
+def sent(status, body, **headers):
+    """With no header that is not given."""
+    lines = "".join(f"{name.replace('_', '-')}: {value}\r\n" for name, value in headers.items())
+    return Raw([f"HTTP/1.1 {status} -\r\nConnection: close\r\n{lines}\r\n".encode() + body])
+
+
+def cut(**headers):
+    return sent(200, OLD[:500], content_length=len(OLD), **headers)
+
+
+def careless(data, **headers):
+    """Gives any range, whatever If-Range says."""
+
+    def answer(hit):
+        if not hit.headers["range"]:
+            return sent(200, data, **headers)
+        start = int(hit.headers["range"][6:-1])
+        span = f"bytes {start}-{len(data) - 1}/{len(data)}"
+        return sent(206, data[start:], content_range=span, **headers)
+
+    return answer
+
+
+DATED = {"last_modified": EARLIER, "date": NOW}
+FRESH = {"last_modified": NOW, "date": NOW}
+CHANGES = {
+    "modified as it was sent": (FRESH, FRESH, NEW),
+    "no Date": ({"last_modified": EARLIER}, {"last_modified": EARLIER}, NEW),
+    "weak ETags": ({"etag": 'W/"1"', **DATED}, {"etag": 'W/"2"', **DATED}, NEW),
+    "the ETag is gone": ({"etag": '"1"'}, {}, NEW),
+    "an ETag has come": (DATED, {"etag": 'W/"2"', **DATED}, NEW),
+    "another date": (DATED, FRESH, NEW),
+    "another length": ({"etag": '"1"'}, {"etag": '"1"'}, NEW * 2),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_two_versions_are_never_spliced(project, site, change):
+    before, after, data = CHANGES[change]
+    site.pages["/f"] = in_turn(cut(**before), careless(data, **after))
+    assert saved(project, site)["/f"].read_bytes() == data
+
+
+def test_a_range_is_asked_only_of_the_url_that_gave_the_start(project, site):
+    site.pages["/latest"] = in_turn(redirect("/v1"), redirect("/v2"))
+    site.pages["/stable"] = redirect("/v3")
+    files = {
+        "/v1": cut(etag='"1"'),
+        "/v2": careless(NEW, etag='"1"'),
+        "/v3": in_turn(cut(etag='"1"'), careless(OLD, etag='"1"')),
+    }
+    site.default = lambda hit: files.get(hit.path, "")
+    contents = {url: path.read_bytes() for url, path in saved(project, site).items()}
+    assert contents == {"/latest": NEW, "/stable": OLD}
+    assert [hit.path for hit in site.log if hit.headers["range"]] == ["/v3"]
+
+
+def test_a_range_has_the_headers_that_only_the_start_was_sent_with(project, site):
+    start = cut(content_disposition="attachment; filename=a.csv", **DATED)
+    site.pages["/f"] = in_turn(start, careless(OLD))
+    path = saved(project, site)["/f"]
+    assert (path.read_bytes(), path.suffix) == (OLD, ".csv")
+    assert site.last("/f").headers["if-range"] == EARLIER
+
+
 def test_an_encoded_file_is_saved_unless_it_is_cut_or_a_bomb(project, site, monkeypatch):
     monkeypatch.setattr(downloads, "_FREELY_DECODED", 2**20)
     packed = gzip.compress(DATA, 1)
-    sent = {"/whole": packed, "/cut": packed[:-9], "/bomb": gzip.compress(bytes(2**23))}
-    site.pages = {path: reply(body, content_encoding="gzip") for path, body in sent.items()}
+    answers = {"/whole": packed, "/cut": packed[:-9], "/bomb": gzip.compress(bytes(2**23))}
+    site.pages = {path: reply(body, content_encoding="gzip") for path, body in answers.items()}
     files = saved(project, site, code=3)
     assert list(files) == ["/whole"]
     assert files["/whole"].read_bytes() == DATA
