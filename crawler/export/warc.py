@@ -95,9 +95,11 @@ class _Archive:
         create, body = self._writer.create_warc_record, request.body
         asked = _request_head(request, url)
         answered = _response_head(page, size)
+        # None of the standard's other reasons is a body that was not wanted.
+        marked = fields | {"WARC-Truncated": "unspecified"} if page.is_truncated else fields
         self._writer.write_request_response_pair(
             create(url, "request", io.BytesIO(body), len(body), "", fields, http_headers=asked),
-            create(url, "response", content, size, "", fields, http_headers=answered),
+            create(url, "response", content, size, "", marked, http_headers=answered),
         )
         self.count += 1
 

@@ -188,3 +188,18 @@ def test_pywb_replays_it(project, site):
     for word in ("tea", "rice"):
         assert replay("/search", q=word).text.endswith(f"found q={word}")
     assert not site.log
+
+
+def test_a_body_that_was_left_out_is_marked(project, site):
+    site.pages = {"/page": "whole", "/film": reply(FILE, content_type="video/mp4")}
+    body = """
+    def start(self): return [Request(url, body_types="text/html") for url in self.start_urls]
+    def parse(self, response): pass
+    """
+    project.spider(*map(site.url, site.pages), body=body)
+    project.run()
+    archive(project)
+    with open("out.warc.gz", "rb") as file:
+        heads = [record.rec_headers for record in ArchiveIterator(file)]
+    marked = [(h["WARC-Type"], h["WARC-Target-URI"]) for h in heads if h["WARC-Truncated"]]
+    assert marked == [("response", site.url("/film"))]
