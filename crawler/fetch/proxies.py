@@ -8,7 +8,9 @@ because its proxies are resting.
 import json
 import logging
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 from itertools import count
 from typing import NamedTuple
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
@@ -49,6 +51,7 @@ class Proxies:
             for scheme in ("http", "https")
             if (proxy := self._environment.get(scheme) or self._environment.get("all"))
         }
+        self._direct_networks = [*_networks(self._environment.get("no", ""))]
         self.misses = Counter[str]()  # doubtful results in a row
         self._rests: Recent[tuple[str, str], _Rest] = Recent(50_000)
         self._chosen: dict[str, str] = {}  # by session
@@ -70,8 +73,15 @@ class Proxies:
         if self.configured:
             return self._of_session.get(session) or self.configured
         proxy = self._by_scheme.get(urls.scheme(url))
-        is_used = proxy and not proxy_bypass_environment(urls.host(url), self._environment)
-        return [proxy] if proxy and is_used else []
+        return [proxy] if proxy and not self._is_exempt(url) else []
+
+    def _is_exempt(self, url: str) -> bool:
+        """By `NO_PROXY`. As in curl, a name is not looked up to match it against a range."""
+        with suppress(ValueError):
+            address = ip_address(urls.hostname(url))
+            if any(address in network for network in self._direct_networks):
+                return True
+        return bool(proxy_bypass_environment(urls.host(url), self._environment))
 
     def strikes(self, proxy: str, host: str) -> int:
         return max(self._rest(proxy, where).strikes for where in (host, ANY_HOST))
@@ -129,6 +139,14 @@ def configured(settings: Settings) -> tuple[dict[str | None, list[str]], list[st
         session: [*map(_checked, as_list(listed))] for session, listed in table.items()
     }
     return checked, [*dict.fromkeys(proxy for listed in checked.values() for proxy in listed)]
+
+
+def _networks(no_proxy: str) -> Iterator[IPv4Network | IPv6Network]:
+    """Its addresses and ranges, which the standard library compares as text."""
+    for entry in no_proxy.split(","):
+        with suppress(ValueError):
+            if "]:" not in entry:  # one with a port is for that port alone
+                yield ip_network(entry.strip().replace("[", "").replace("]", ""), strict=False)
 
 
 def _checked(proxy: str) -> str:
