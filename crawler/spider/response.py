@@ -4,12 +4,13 @@ import json
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from selectolax.lexbor import LexborNode
 
 from crawler import urls
 from crawler.cache import lazy
+from crawler.errors import Fail
 from crawler.extract import forms, json_ld, links
 from crawler.extract.document import Document
 from crawler.extract.elements import Element, Searchable
@@ -97,6 +98,12 @@ class Response(Searchable):
     @property
     def text(self) -> str:
         return self._document.text
+
+    def raise_for_status(self) -> Self:
+        """Fails the work, with no further attempt, if the status is 400 or more."""
+        if self.status >= 400:
+            raise Fail(cause=f"HTTP {self.status}", status=self.status)
+        return self
 
     def json(self) -> Any:
         return json.loads(self.text)
