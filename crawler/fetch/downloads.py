@@ -9,6 +9,7 @@ import errno
 import fcntl
 import hashlib
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -24,6 +25,8 @@ from crawler.records.page import Page, SavedFile
 
 # Against bombs: past this many bytes, a file may be only so many times what was sent.
 _FREELY_DECODED, _MAX_RATIO = 2**30, 100
+_GZIP = (".gz", ".tgz", ".svgz")
+_SUFFIXES_OF = {"gzip": _GZIP, "x-gzip": _GZIP, "br": (".br",), "zstd": (".zst", ".tzst")}
 
 
 class FileDownload:
@@ -45,6 +48,7 @@ class FileDownload:
         self._opened = ExitStack()
         self._size: int | None = None  # of the whole file, or the least that it may have
         self._decoder: bodies.Decoder | None = None  # of a body that cannot be continued
+        self._unsure: bodies.Decoder | None = None  # of an archive, until its first bytes come
         self._received = 0
         self._continues = False  # the response is the range that was asked for
 
@@ -77,6 +81,10 @@ class FileDownload:
 
     def write(self, chunk: bytes) -> None:
         with self._writing():
+            if self._unsure and _holds_gzip(chunk):  # so it was packed again to be sent
+                self._decoder = self._unsure
+                self._vouch(None)
+            self._unsure = None
             if self._decoder:
                 self._decode(self._decoder, chunk)
             else:
@@ -115,7 +123,9 @@ class FileDownload:
         if resumed:
             head.headers += resumed.omitted_from(head)
         decoder = bodies.Decoder(head)
-        self._decoder = decoder if decoder.layers and not _is_archive(head) else None
+        is_archive = self._is_archive(head)
+        self._decoder = decoder if decoder.layers and not (is_archive or resumed) else None
+        self._unsure = decoder if is_archive and not resumed else None
         if span:
             self._size = (resumed and resumed.total) or span.least_total
         self._continues = resumed is not None
@@ -127,6 +137,12 @@ class FileDownload:
             self._vouch(None if self._decoder else Version.of(self._url, head, span))
         elif span and span.total and not resumed.total:
             self._vouch(msgspec.structs.replace(resumed, total=span.total))
+
+    def _is_archive(self, head: Page) -> bool:
+        """Servers label a `.gz` file as encoded. Unpacked, it would not be what its name says."""
+        suffixes = _SUFFIXES_OF.get((head.header("content-encoding") or "").lower(), ())
+        names = self._name or "", file_names.offered(head)
+        return any(name.lower().endswith(suffixes) for name in names)
 
     def _checked_span(self, file: BinaryIO, head: Page) -> Span:
         span, resumed = Span.of(head), self._resumed
@@ -143,12 +159,10 @@ class FileDownload:
 
     def path(self, page: Page) -> Path:
         """A file that is already saved keeps its name."""
-        saved = self._folder / file_names.literal(page, self._tag, self._name)
-        return (
-            saved
-            if saved.exists()
-            else saved.with_name(file_names.best(page, self._tag, self._name))
-        )
+        for name in file_names.earlier(page, self._tag, self._name):
+            if any(folder and (folder / name).exists() for folder in (self._folder, self._aside)):
+                return self._folder / name
+        return self._folder / file_names.best(page, self._tag, self._name)
 
     def location(self, page: Page) -> Path:
         """Where its latest version lies now."""
@@ -187,6 +201,9 @@ def _sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def _is_archive(page: Page) -> bool:
-    """Servers label `.gz` files as encoded, though the user wants them as they are."""
-    return page.url.partition("?")[0].endswith((".gz", ".tgz", ".br", ".zst"))
+def _holds_gzip(start: bytes) -> bool:
+    """Whether this is the start of a gzip stream with another inside it."""
+    try:
+        return zlib.decompressobj(31).decompress(start, 2) == b"\x1f\x8b"
+    except zlib.error:
+        return False
