@@ -8,13 +8,14 @@ from crawler import urls
 from crawler.secrets import redact
 
 DEFAULT = "strict-origin-when-cross-origin"
+NONE = "no-referrer"
 
 _MAX_LENGTH = 4096
 _NOTHING, _ORIGIN, _URL = range(3)
 # What goes to the page's own origin, to another, and from https to http.
 _POLICIES = {
     DEFAULT: (_URL, _ORIGIN, _NOTHING),
-    "no-referrer": (_NOTHING, _NOTHING, _NOTHING),
+    NONE: (_NOTHING, _NOTHING, _NOTHING),
     "no-referrer-when-downgrade": (_URL, _URL, _NOTHING),
     "same-origin": (_URL, _NOTHING, _NOTHING),
     "origin": (_ORIGIN, _ORIGIN, _ORIGIN),
@@ -22,8 +23,8 @@ _POLICIES = {
     "origin-when-cross-origin": (_URL, _ORIGIN, _ORIGIN),
     "unsafe-url": (_URL, _URL, _URL),
 }
-_OLD_NAMES = {  # which only a <meta> may use
-    "never": "no-referrer",
+_OLD_NAMES = {  # which only markup may use
+    "never": NONE,
     "always": "unsafe-url",
     "default": DEFAULT,
     "origin-when-crossorigin": "origin-when-cross-origin",
@@ -58,6 +59,15 @@ def policy_of(
     named = [p for name, v in headers if name == "referrer-policy" for p in v.lower().split(",")]
     named += [_OLD_NAMES.get(meta, meta) for meta in map(str.lower, metas)]
     return next((p for p in map(str.strip, reversed(named)) if p in _POLICIES), otherwise)
+
+
+def own_policy(rel: str, referrerpolicy: str) -> str | None:
+    """What the attributes of a link or a form put in place of their page's policy."""
+    if "noreferrer" in rel.lower().split():
+        return NONE
+    named = referrerpolicy.lower()
+    named = _OLD_NAMES.get(named, named)
+    return named if named in _POLICIES else None
 
 
 @lru_cache(maxsize=256)

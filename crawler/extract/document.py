@@ -128,6 +128,13 @@ class Document:
         return links.outline(self.tree)
 
     @lazy
+    def link_policies(self) -> dict[str, str]:
+        """The referrer policies of the links that have their own, by URL."""
+        # Most pages have none, and this search costs half as much as a walk of the tree.
+        may_have = b"referrer" in self.content.lower() or self.encoding.startswith("utf-16")
+        return links.own_policies(self.tree, self.base) if may_have and self.kind == "html" else {}
+
+    @lazy
     def base(self) -> links.Base:
         base = links.Base(self._page.url, self.encoding)
         if self.kind in ("html", "text") and (declared := self.outline.base) is not None:

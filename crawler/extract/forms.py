@@ -10,7 +10,7 @@ from urllib.parse import quote_plus
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 from w3lib.encoding import resolve_encoding
 
-from crawler.extract import charsets, values
+from crawler.extract import charsets, links, values
 from crawler.extract.controls import Control, controls
 
 _MULTIPART = "multipart/form-data"
@@ -65,6 +65,7 @@ class Form:
         if self._option("method").lower() == "dialog":
             raise ValueError(f"the form {css!r} has the method 'dialog', which sends no request")
         self.action = self._option("action")
+        self.referrer_policy = links.own_policy(self._form)
 
     @property
     def label(self) -> str:

@@ -5,9 +5,9 @@ from enum import Enum
 from functools import lru_cache
 from typing import NamedTuple
 
-from selectolax.lexbor import LexborHTMLParser
+from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-from crawler import urls
+from crawler import referrers, urls
 
 _LEAVING = r"(?:(?:log|sign)[-_ ]?(?:me )?(?:out|off)|abmelden|(?:se )?d[eé]connexion)"
 _LEAVING_URL = re.compile(rf"(?i)(?:[/?&=_]|[/=]user[-_]?){_LEAVING}(?:\.\w+)?(?:[/?&=;]|$)")
@@ -99,6 +99,22 @@ def outline(page: LexborHTMLParser) -> Outline:
             match = _REFRESH.match(attribute("content"))
             targets += [match[match.lastindex or 0]] if match else []
     return Outline([*dict.fromkeys(targets)], next(iter(bases), None), policies)
+
+
+def own_policy(node: LexborNode) -> str | None:
+    return referrers.own_policy(node.attrs.sget("rel"), node.attrs.sget("referrerpolicy"))
+
+
+def own_policies(page: LexborHTMLParser, base: Base) -> dict[str, str]:
+    """By URL, which is requested once. Of its links' policies the first wins, or `no-referrer`."""
+    policies: dict[str, str] = {}
+    for node in page.css("[referrerpolicy], [rel~=noreferrer i]"):
+        href = node.attrs.get("href") or node.attrs.get("src")
+        if href and (policy := own_policy(node)):
+            url = base.link(href).url
+            if url not in policies or policy == referrers.NONE:
+                policies[url] = policy
+    return policies
 
 
 def says_sign_out(label: str) -> bool:

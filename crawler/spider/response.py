@@ -138,7 +138,7 @@ class Response(Searchable):
             return request.at(link.url, urls.SIGN_OUT)
         # An API's cursor can be long without being a trap.
         flaw = urls.flaw(link.url) if link.flaw == urls.TOO_LONG else link.flaw
-        return self._from_here(request.at(link.url, flaw))
+        return self._from_here(self._as_linked(request.at(link.url, flaw)))
 
     def follow_all(
         self,
@@ -172,7 +172,15 @@ class Response(Searchable):
                 self.dropped[urls.MEDIA] += 1
             else:
                 requests.append(template.at(url))
+        if requests and self._document.link_policies:
+            requests = [*map(self._as_linked, requests)]
         return [*map(self._from_here, requests)] if template.headers else requests
+
+    def _as_linked(self, request: Request) -> Request:
+        """Its link may have a referrer policy of its own."""
+        if policy := self._document.link_policies.get(request.url.partition("#")[0]):
+            request.referrer = Referrer(self.url, policy)
+        return request
 
     def _from_here(self, request: Request) -> Request:
         """The page chose where it goes, so the user's headers may not be meant for there."""
@@ -233,7 +241,8 @@ class Response(Searchable):
         if method == "POST":
             headers.setdefault("Origin", urls.origin(self.url))
         request = Request(url, callback, method=method, data=body, headers=headers, **options)
-        request.referrer = self._referrer  # it may go to `self.fetch`, which has no page
+        # It may go to `self.fetch`, which has no page.
+        request.referrer = Referrer(self.url, form.referrer_policy or self._referrer.policy)
         return self._from_here(request).inheriting(self.request.session)
 
 

@@ -100,6 +100,36 @@ def test_referer_follows_the_policy_through_redirects_and_a_resume(project, site
     assert other.last("/x").headers["referer"] == root
 
 
+@pytest.mark.parametrize(
+    "links_of",
+    [
+        "response.follow_all()",
+        "response.follow_all('a, iframe') + [response.follow('/frame')]",
+        "map(response.follow, [*response.select('a'), response.get('iframe', attr='src')])",
+    ],
+)
+def test_a_link_or_a_form_may_have_a_policy_of_its_own(project, site, links_of):
+    site.default = ""
+    site.pages["/moved"] = redirect("/landed")
+    site.pages["/home"] = """<meta name=referrer content=origin>
+        <a href=/plain rel=noopener></a> <a href=/odd referrerpolicy=odd></a>
+        <a href=/moved#part REL="noopener NoReferrer" referrerpolicy=unsafe-url></a>
+        <a href=/whole referrerPolicy=Unsafe-URL></a>
+        <a href=/twice referrerpolicy=unsafe-url></a> <a href=twice rel=noreferrer></a>
+        <iframe src=/frame referrerpolicy=no-referrer></iframe>
+        <form method=post action=/post rel=noreferrer></form>"""
+    body = f"""
+    def parse(self, response):
+        if response.css("form"):
+            yield from [*{links_of}, response.submit()]
+    """
+    project.spider(site.url("/home"), body=body)
+    project.run()
+    wanted = dict.fromkeys(["/home", "/moved", "/landed", "/twice", "/frame", "/post"])
+    wanted |= {"/plain": site.url(), "/odd": site.url(), "/whole": site.url("/home")}
+    assert {path: site.last(path).headers["referer"] for path in site.hits} == wanted
+
+
 def test_a_page_is_the_same_from_any_referrer(site):
     site.pages = {"/": links("/a"), "/a": tagged("<title>a</title>")}
     crawl(site.url())
