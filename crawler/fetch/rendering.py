@@ -1,5 +1,6 @@
 """The layer that hands a fetched page to the browser, if its request asks for that."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ from crawler.fetch.base import Fetch, Purpose, Send
 from crawler.fetch.browser import snapshots
 from crawler.fetch.browser.chromium import Browser, NoBrowser
 from crawler.fetch.browser.cookies import TabCookies
+from crawler.fetch.browser.polls import LongPolls
 from crawler.fetch.browser.traffic import Traffic
 from crawler.fetch.context import Context
 from crawler.fetch.cookies import scope_of
@@ -32,6 +34,7 @@ class Rendering:
         self._below, self._assets, self._context = below, assets, context
         self._settings, self._hooks = context.settings, context.hooks
         self._browser = Browser(context.settings)
+        self._polls = LongPolls()
 
     async def close(self) -> None:
         await self._browser.close()
@@ -47,7 +50,7 @@ class Rendering:
                 view = urls.view(dict(hop.headers).get("location", "")) or view
         fetch.final_url = page.url + view
         wanted = fetch.purpose is Purpose.DIRECT or self._hooks.rules.accepts(page.status)
-        if not (request.render and wanted):
+        if not (request.render and wanted and snapshots.is_web_page(page)):
             return page
         try:
             async with self._browser.tab(page.url, request.session) as tab:
@@ -94,13 +97,22 @@ class Rendering:
         if actions := self._hooks.actions(request):
             await actions(tab)
             await traffic.settle()
-        if traffic.is_polling and not request.wait_for:
-            if await snapshots.has_text(tab):
-                self._context.tallies["warning", _STILL_OPEN] += 1
-            else:
-                await traffic.settle(patient=True)
-                if not await snapshots.has_text(tab):
-                    raise Retry("the page stayed empty", cause="incomplete render")
+        if not request.wait_for:
+            await self._check_unanswered(tab, request, traffic)
+
+    async def _check_unanswered(
+        self, tab: "playwright.Page", request: Request, traffic: Traffic
+    ) -> None:
+        if traffic.is_polling and not await snapshots.has_text(tab):
+            await traffic.settle(patient=True)
+            if not await snapshots.has_text(tab):
+                raise Retry("the page stayed empty", cause="incomplete render")
+        unanswered = traffic.unanswered()
+        if not self._polls.explain(request.identity, unanswered, traffic.answered):
+            reason = f"a request of the page had no answer: {min(unanswered)}"
+            raise Retry(reason, cause="incomplete render")
+        if traffic.is_polling:
+            self._context.tallies["warning", _STILL_OPEN] += 1
 
     async def _snapshot(self, tab: "playwright.Page", request: Request, traffic: Traffic) -> Page:
         content, url = await snapshots.html(tab), urls.resolve(tab.url) + urls.view(tab.url)
@@ -111,6 +123,8 @@ class Rendering:
         document = traffic.document
         headers = [pair for pair in document.headers if pair[0] not in ("etag", "last-modified")]
         page = Page(url, document.status, headers, content, True, captured=traffic.captured())
+        if (file := traffic.file) and file.url == urls.resolve(tab.url):  # the tab shows a viewer
+            page = replace(file, captured=page.captured)
         if request.screenshot:
             tag = digest(f"{self._hooks.job.name} {request.session} {request.identity}").hex()[:16]
             path = Path(self._settings.download_dir) / f"screenshot-{tag}.png"

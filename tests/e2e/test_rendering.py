@@ -171,3 +171,67 @@ def test_site_renders_an_empty_shell_or_names_the_way_out(project, site):
     project.crawl(*words)
     [line] = project.crawl("export", "site", "-o", "-").stdout.splitlines()
     assert "Fresh pears" in json.loads(line)["text"]
+
+
+RENDER = """
+def start(self):
+    return [Request(url, render=True) for url in self.start_urls]
+def parse(self, response):
+    yield {"url": response.request.url, "body": response.content.hex(), "text": response.get("h1")}
+    yield from response.follow_all("a", render=True)
+"""
+
+
+def rendered(project, site, field):
+    return {item["url"].removeprefix(site.url("")): item[field] for item in project.items()}
+
+
+def test_what_is_not_a_web_page_comes_as_it_was_sent(project, site):
+    files = {
+        "/json": reply(b'{"a": "<b>"}', content_type="application/json"),
+        "/mislabelled": reply(b'{"a": "<b>"}'),
+        "/xml": reply(b"<feed><a/></feed>", content_type="application/xml"),
+        "/text": reply(b"caf\xe9 <b>", content_type="text/plain; charset=latin1"),
+        "/csv": reply(b"a,b\r\n", content_type="text/csv"),
+        "/zip": reply(b"PK\3\4", content_type="application/zip"),
+        "/attached": reply(b"<p>x", content_disposition="attachment"),
+        "/nothing": reply(b"", 204),
+    }
+    site.pages = files | {
+        "/to-json": script("location = '/json'"),
+        "/to-csv": script("show('saving'); onload = () => location = '/csv'"),
+    }
+    project.spider(*map(site.url, site.pages), body=RENDER)
+    project.crawl()
+    expected = {path: body.hex() for path, (_, _, body) in files.items()}
+    bodies = rendered(project, site, "body")
+    assert b"<h1>saving" in bytes.fromhex(bodies.pop("/to-csv"))
+    assert bodies == expected | {"/to-json": expected["/json"]}
+
+
+def test_a_slow_api_is_waited_for_or_asked_again(project, site):
+    later = "setTimeout(() => fetch('/api/2').then(r => r.text()).then(show), 50)"
+    pages = {
+        "/slow": fetching("/api/0"),
+        "/stuck": fetching("/api/1"),
+        "/chained": script(f"fetch('/api/0').then(() => {later})"),
+    }
+    site.pages = {path: f"{page}<p>menu" for path, page in pages.items()} | {
+        "/api/0": slowly(4.6, "data"),
+        "/api/1": in_turn(slowly(30), "data"),
+        "/api/2": slowly(3, "data"),
+    }
+    project.spider(*map(site.url, pages), body=RENDER, settings={"read_timeout": 5})
+    project.crawl()
+    assert rendered(project, site, "text") == dict.fromkeys(pages, "data")
+    assert [site.hits[path] for path in pages] == [1, 2, 1]
+
+
+@pytest.mark.parametrize(("address", "loads"), [("/poll?at=", 1), ("/poll/", 2)])
+def test_a_long_poll_is_known_by_a_second_load(project, site, address, loads):
+    polling = script(f"const poll = () => fetch('{address}' + Math.random()); poll().catch(poll)")
+    site.pages = {"/": f"{polling}<a href=/next>next</a>", "/next": f"{polling}text"}
+    site.pages["/robots.txt"], site.default = "", slowly(30)
+    project.spider(site.url(), body=RENDER, settings={"read_timeout": 2})
+    assert "a request unanswered" in project.crawl().stderr
+    assert (site.hits["/"], site.hits["/next"]) == (2, loads)

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crawler.errors import Halted
+from crawler.extract.document import Document
+from crawler.records.page import Page
 
 if TYPE_CHECKING:
     from playwright import async_api as playwright
@@ -29,6 +31,15 @@ _FLAT_HTML = """() => {
   const doctype = document.doctype ? new XMLSerializer().serializeToString(document.doctype) : "";
   return doctype + inert.body.innerHTML;
 }"""
+
+
+def is_web_page(page: Page) -> bool:
+    """Chromium wraps anything else in a viewer's HTML, or saves it and shows nothing."""
+    media = (page.header("content-type") or "").partition(";")[0].strip().lower()
+    is_markup = media in ("", "text/html") or media.endswith("xml")
+    is_attached = (page.header("content-disposition") or "").lower().startswith("attachment")
+    has_body = page.status not in (204, 205) and not page.is_truncated
+    return is_markup and has_body and not is_attached and Document(page, None).kind == "html"
 
 
 async def html(tab: "playwright.Page") -> bytes:

@@ -17,6 +17,7 @@ from crawler.extract import charsets
 from crawler.extract.document import Document
 from crawler.fetch import bodies
 from crawler.fetch.base import Fetch, Send
+from crawler.fetch.browser import snapshots
 from crawler.fetch.browser.cookies import TabCookies
 from crawler.fetch.context import Context
 from crawler.fetch.cookies import scope_of
@@ -32,7 +33,7 @@ _PICTURES = ("Image", "Font")
 _DATA = ("XHR", "Fetch")
 _CONTENT = ("Document", "Script", *_DATA)
 _QUIET = 0.25  # a page that has asked for nothing this long has settled
-_LONG_POLL = 0.8  # of `read_timeout`: a request for data that is held so long seems to be one
+_LONG_POLL = 0.8  # of `read_timeout`: a request for data that fails so late may be one
 
 
 @dataclass(eq=False)
@@ -40,8 +41,21 @@ class _Call:
     fetch: Fetch
     kind: str
     is_captured: bool
-    held: float = 0  # by the server, while the page was settling
     page: Page | None = None
+
+    @property
+    def address(self) -> str:
+        request = self.fetch.request
+        return f"{request.method} {urls.without_userinfo(request.url).partition('?')[0]}"
+
+    @property
+    def key(self) -> tuple[str, str, bytes]:
+        request = self.fetch.request
+        return request.method, request.url, request.body
+
+    @property
+    def may_poll(self) -> bool:
+        return self.kind in _DATA and not self.is_captured
 
 
 class Traffic:
@@ -56,15 +70,17 @@ class Traffic:
         send: Send,
         context: Context,
     ) -> None:
-        self.document = document  # the last that the tab navigated to
+        self.document = document  # the last web page that the tab navigated to
+        self.file: Page | None = None  # what it navigated to after that, such as JSON
+        self.answered: set[str] = set()  # addresses
         self._first: Page | None = document
         self._cookies, self._prepare, self._send = cookies, prepare, send
         self._settings, self._encoding = context.settings, context.hooks.rules.encoding
         self._clock = context.scheduler.clock
         self._matches = patterns.matcher(request.capture)
         self._unseen = ("Media",) if request.screenshot else ("Media", *_PICTURES)
-        self._long_poll = _LONG_POLL * self._settings.read_timeout
         self._open: set[_Call] = set()
+        self._expired: dict[tuple[str, str, bytes], _Call] = {}  # held for long, and then failed
         self._captured: list[_Call] = []
         self._redirected: set[str] = set()  # the browser's ids of hops that led on from a match
         self._lost: dict[tuple[str, str, bytes], Exception] = {}
@@ -95,14 +111,31 @@ class Traffic:
         for _ in range(int(self._settings.read_timeout / _QUIET) + 1):
             events = self._events
             await asyncio.sleep(_QUIET)
-            for call in self._open:
-                call.held += _QUIET * bool(call.fetch.sent_at)
             if events == self._events and all(not patient and self._polls(c) for c in self._open):
                 return
+        await self._wait_for_latecomers()
+
+    async def _wait_for_latecomers(self) -> None:
+        """The site's API has its whole time however late it is asked, but once for an address."""
+        waited: set[str] = set()
+        while late := [
+            call
+            for call in self._open
+            if call.may_poll and self._is_needed(call) and call.address not in waited
+        ]:
+            waited.update(call.address for call in late)
+            while any(call in self._open and not self._polls(call) for call in late):
+                await asyncio.sleep(_QUIET)
+            await asyncio.sleep(_QUIET)  # for the page to use the answers
 
     @property
     def is_polling(self) -> bool:
-        return any(map(self._polls, self._open))
+        return bool(self._expired) or any(map(self._polls, self._open))
+
+    def unanswered(self) -> set[str]:
+        """The addresses of the site's own that had their whole time, and gave no answer."""
+        calls = [*self._expired.values(), *filter(self._polls, self._open)]
+        return {call.address for call in calls if self._is_needed(call)}
 
     def check(self) -> None:
         """Raises if the page lacks something that it asked of its own site."""
@@ -116,7 +149,19 @@ class Traffic:
         return [Captured(c.fetch.request.method, c.page) for c in self._captured if c.page]
 
     def _polls(self, call: _Call) -> bool:
-        return call.kind in _DATA and not call.is_captured and call.held >= self._long_poll
+        """Whether it has had its time, or repeats one that has. A stream never times out."""
+        if any(call.address == one.address for one in self._expired.values()):
+            return call.may_poll
+        return call.may_poll and self._held(call) >= self._settings.read_timeout
+
+    def _held(self, call: _Call) -> float:
+        return self._clock() - call.fetch.sent_at if call.fetch.sent_at else 0
+
+    def _note_failure(self, call: _Call, why: object, after: float | None = None) -> None:
+        if call.may_poll and self._held(call) >= _LONG_POLL * self._settings.read_timeout:
+            self._expired[call.key] = call
+        elif self._is_needed(call):
+            self._lost[call.key] = _incomplete(call, why, after)
 
     def _is_needed(self, call: _Call) -> bool:
         """Other sites' scripts are mostly adverts. The site's own are the page's content."""
@@ -175,29 +220,34 @@ class Traffic:
             if is_captured:
                 self._redirected.add(event["requestId"])
         elif page and kind == "Document" and event["frameId"] == self._top_frame:
-            self.document = page if page.content else self.document
+            self._arrive(page)
         return page
 
+    def _arrive(self, page: Page) -> None:
+        if not snapshots.is_web_page(page):
+            self.file = page
+        elif page.content:
+            self.document, self.file = page, None
+
     async def _fetch(self, call: _Call) -> Page | None:
-        request = call.fetch.request
-        key = request.method, request.url, request.body
         await self._cookies.exchange()
         try:
             page = await self._send(call.fetch)
         except Setback as error:
             is_final = isinstance(error, Skip | Fail) and not isinstance(error, DeadHost)
             if is_final and call.is_captured and isinstance(error, Fail):
-                self._lost[key] = error
-            elif not is_final and self._is_needed(call) and not self._polls(call):
-                self._lost[key] = _incomplete(call, error)
+                self._lost[call.key] = error
+            elif not is_final:
+                self._note_failure(call, error)
             return None
         await self._cookies.exchange()
-        if page.status < 500 and page.status != 429:
-            self._lost.pop(key, None)  # the page has tried again by itself
-        elif self._is_needed(call) and not self._polls(call):
-            wait = retry_after(page, self._clock())
-            self._lost[key] = _incomplete(call, f"HTTP {page.status}", wait)
+        if page.status >= 500 or page.status == 429:
+            self._note_failure(call, f"HTTP {page.status}", retry_after(page, self._clock()))
             return page
+        self.answered.add(call.address)
+        # The page may have tried again by itself.
+        self._lost.pop(call.key, None)
+        self._expired.pop(call.key, None)
         if call.is_captured and not page.is_redirect:
             self._captured_size += len(page.content)
             if self._captured_size > self._settings.max_body:
