@@ -16,6 +16,7 @@ CrawlerError       ends the run with one message
 import importlib
 import sysconfig
 import traceback
+from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 from types import ModuleType
@@ -25,6 +26,7 @@ from typing import Any
 class Setback(Exception):
     """`cause` is the short label under which reports group it; `status` is HTTP's."""
 
+    revives: Sequence[int] = ()  # rows that have failed for what now proves a ban or an outage
     page: Any = None  # the response that it is about, if there was one
     redirects: Any = None  # else those that came before it, as a `Page.redirects_only`
 
@@ -97,6 +99,8 @@ class Wait(StrEnum):
     NOT_STORED = "it had no stored response to replay"
     REPLAY_FAILED = "its stored response failed again, so it is fetched anew"
     DOUBTFUL = "it gave less than before, so it is fetched once more"
+    UNCONFIRMED = "its 304 named another version, so it is fetched whole"
+    STAGE_DOWN = "its stage was failing for every task"
     PARTIAL = "its download broke off, and continues"
     FILE_IN_USE = "another process was writing its file"
     SIGNAL = "the signal may have ended a child process"

@@ -7,16 +7,20 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta
 
-from crawler import scrapy
+from crawler import scrapy, urls
 from crawler.errors import UsageError
+
+T = TypeVar("T")
 
 SETTINGS_FILE = Path("config/settings.toml")
 _PREFIX = "CRAWL_"
+_PER_HOST, _DELAY = 4, 0.25
+OTHER_HOSTS = "*"
 _YEAR = 365 * 86400
 
 TRACKING_PARAMS = (
@@ -36,8 +40,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """Described in docs/reference.md."""
 
     concurrency: Count = 32
-    per_host: Count = 4
-    delay: Seconds = 0.25
+    per_host: Count | dict[str, Count] = _PER_HOST
+    delay: Seconds | dict[str, Seconds] = _DELAY
     rate_limit: Positive | dict[str, Positive] | None = None
     connect_timeout: Positive = 3
     read_timeout: Positive = 10
@@ -68,12 +72,39 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     download_dir: str = "downloads"
     browser_pages: Count = 4
 
+    def per_host_at(self, host: str) -> int:
+        return _at(self.per_host, host, _PER_HOST)
+
+    def delay_at(self, host: str) -> float:
+        return _at(self.delay, host, _DELAY)
+
     def stage_gap(self, stage: str) -> float:
         """The least time between two starts of a stage."""
         rate = self.rate_limit.get(stage) if isinstance(self.rate_limit, dict) else self.rate_limit
         return 1 / rate if rate else 0
 
 
+def _at(setting: T | dict[str, T], host: str, default: T) -> T:
+    """`host` names a queue, and may have a port. A name without one stands for every port."""
+    if not isinstance(setting, dict):
+        return setting
+    names = host, _PORT.sub("", host), OTHER_HOSTS
+    return next((setting[name] for name in names if name in setting), default)
+
+
+def _by_site(table: dict[str, Any]) -> dict[str, Any]:
+    """With each host spelled as its queue is."""
+
+    def site(name: str) -> str:
+        if "*" in name:
+            raise ValueError(f"{name!r} is not a host; '*' alone stands for all the others")
+        url = name.strip() if "://" in name else f"http://{name.strip()}"
+        return urls.site(urls.resolve(url.removesuffix(":443")))
+
+    return {name if name == OTHER_HOSTS else site(name): value for name, value in table.items()}
+
+
+_PORT = re.compile(r":\d+$")
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
 _DURATION = re.compile(r"(\d*\.?\d+) ?([smhd]?)")
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -105,6 +136,8 @@ def load_settings(of_class: Mapping[str, Any], overrides: Mapping[str, Any]) -> 
                 raise UsageError(f"unknown setting '{name}' in {source}; did you mean '{nearest}'?")
             try:
                 values[name] = msgspec.convert(_parse(name, value), _TYPES[name], strict=False)
+                if name in ("delay", "per_host") and isinstance(values[name], dict):
+                    values[name] = _by_site(values[name])
             except ValueError as error:
                 shown = "" if name in ("headers", "proxy") else f" {value!r}"
                 raise UsageError(f"bad value{shown} for '{name}' in {source}: {error}") from None

@@ -27,9 +27,11 @@ def open_bookshop(site):
     site.pages |= {
         "/signin": sign_in,
         "/cover.png": "png",
+        "/api/1": '{"isbn": "1", "title": "Book 1"}',
         "/?post=post-1": "",
         "/?post=post-2": "",
     }
+    site.default = lambda hit: "<h1>Relayed" if "/scrape?" in hit.path else reply("missing", 404)
     site.pages["/account"] = lambda hit: "<h1>Welcome" if hit.headers["cookie"] else reply("", 403)
 
 

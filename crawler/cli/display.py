@@ -95,7 +95,7 @@ def summary(
         hosts = ", ".join(result.stranded[:5]) + ", ..." * (len(result.stranded) > 5)
         lines += textwrap.wrap(
             f"Gave up waiting for {hosts}: down, banned or paused for longer than outage_patience. "
-            "The pages there stay pending."
+            "The work there stays pending."
         )
     if not result.total and not unfinished:
         lines.append("There was nothing to do: the job gave no start URLs or tasks.")

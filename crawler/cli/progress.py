@@ -77,7 +77,7 @@ class Progress:
         rate = (ended - before) / (now - then or 1)
         left = self._time_left(totals, rate, now)
         has_room = totals.processing < self._settings.concurrency
-        waiting = sorted(waits | store.waits(self._settings.delay, has_room=has_room))
+        waiting = sorted(waits | store.waits(self._settings, has_room=has_room))
         parts = [
             f"{totals.done:,} done",
             f"{totals.unfinished:,} queued",

@@ -27,6 +27,7 @@ class Fetch:
     purpose: Purpose
     slot: Slot
     claim: Claim | None = None  # of a `PAGE`
+    caller: Claim | None = None  # the page whose callback makes a `DIRECT` request
     previous: Page | None = None  # makes the request conditional
     sink: FileDownload | None = None  # takes the body, in place of memory
     local: bool = False  # a private host led here, so this may be one too

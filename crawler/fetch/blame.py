@@ -1,8 +1,8 @@
 """The layer that tells a host's trouble from a page's, and raises a `Setback` for either.
 
-A refused connection is always the host's. A 5xx, a timeout or a reset could be either, so before
-a page is failed for one, or once many pages have met one, the host is probed at an address that
-is known to answer. While a host is down its pages use no attempts.
+A refused connection is always the host's. A 5xx, a timeout or a reset could be either. So when a
+connection cannot be made, when a page is about to fail, or once many pages have met trouble, the
+host is probed. While it is down its pages use no attempts.
 """
 
 import asyncio
@@ -13,11 +13,11 @@ from crawler import urls
 from crawler.cache import Recent
 from crawler.errors import Fail, Postponed, Retry, Setback, Skip, Wait
 from crawler.fetch.backends.base import Fault, NetworkError
-from crawler.fetch.base import Fetch, Purpose
+from crawler.fetch.base import Fetch, Purpose, Send
 from crawler.fetch.context import Context
 from crawler.fetch.network import Network
 from crawler.fetch.pacing import retry_after
-from crawler.hosts.health import Unreachable, has_answered, is_passing
+from crawler.hosts.health import Failing, Unreachable, has_answered, is_transient
 from crawler.records.page import Page
 from crawler.records.work import Claim
 from crawler.spider.request import Request
@@ -26,7 +26,9 @@ log = logging.getLogger("crawler")
 
 _MANY = 8
 _FROM_A_GATEWAY = (502, 503, 504)  # which may still serve robots.txt by itself
+_PROBES = 2  # that must both go unanswered, since one connection may fail by chance
 _EXCUSES = 3  # failures of one URL that may be put down to the spider's blocking
+_UNCONNECTED = (Fault.CONNECT, Fault.CONNECT_TIMEOUT)
 _TIMEOUTS = (Fault.CONNECT_TIMEOUT, Fault.READ_TIMEOUT, Fault.REQUEST_TIMEOUT)
 
 
@@ -39,9 +41,14 @@ def setback_of(error: NetworkError, url: str) -> Setback:
     return kind(f"{error.kind}: {error}", cause=error.kind.value)
 
 
+def setback_of_status(page: Page, now: float) -> Retry:
+    return Retry(cause=f"HTTP {page.status}", status=page.status, after=retry_after(page, now))
+
+
 @dataclass(slots=True)
 class _Evidence:
-    good_url: str | None = None
+    has_served: bool = False
+    worked_at: float = 0  # when the latest request that was answered was sent
     failing: set[int] = field(default_factory=set)  # the rows that failed since the last success
     probed_at: float = 0
     is_up: bool = True
@@ -49,47 +56,60 @@ class _Evidence:
 
 
 class Blame:
-    def __init__(self, network: Network, context: Context) -> None:
-        self._network = network
-        self._below, self._settings, self._hooks = network.send, context.settings, context.hooks
+    def __init__(self, below: Send, context: Context) -> None:
+        self._network, self._prober = Network(below, context), context.prober
+        self._below, self._settings, self._hooks = (
+            self._network.send,
+            context.settings,
+            context.hooks,
+        )
         self._scheduler, self._clock = context.scheduler, context.scheduler.clock
         self._tallies = context.tallies
         self._evidence: Recent[str, _Evidence] = Recent(10_000)
         self._excuses: Recent[str, int] = Recent(10_000)
 
     async def send(self, fetch: Fetch) -> Page:
-        """`self.fetch` gets any status and its `NetworkError`, to judge for itself."""
-        claim, request = fetch.claim, fetch.request
         try:
             page = await self._below(fetch)
         except NetworkError as error:
-            if fetch.purpose is Purpose.DIRECT:
-                raise
-            setback = await self.judge(error, fetch)
-            if isinstance(setback, Retry) and error.kind in (Fault.CONNECT, Fault.CONNECT_TIMEOUT):
-                raise self.strike(fetch, setback) from None
-            if not (claim and isinstance(setback, Retry)):
-                raise setback from None
-        else:
-            if not claim:
-                return page
-            if not is_passing(page.status) or self._hooks.rules.accepts(page.status):
-                evidence = self._evidence_of(request.url)
-                evidence.failing.clear()
-                may_be_huge = fetch.sink or (request.body_types is not None and not page.content)
-                if request.method == "GET" and page.status == 200 and not may_be_huge:
-                    evidence.good_url = evidence.good_url or request.url
-                return page
-            wait = retry_after(page, self._clock())
-            setback = Retry(cause=f"HTTP {page.status}", status=page.status, after=wait)
-            setback.page = page
-            if page.status == 429 and self._settings.outages == "wait":
-                raise setback  # for the layer that knows bans
-        verdict = await self._whose(fetch, claim, setback)
-        verdict.page = setback.page
-        raise verdict
+            if fetch.purpose is not Purpose.DIRECT:
+                raise await self._of_error(fetch, error) from None
+            # `self.fetch` gets the error itself, which the spider may catch.
+            error.verdict = await self._of_error(fetch, error) if fetch.caller else None
+            raise
+        if not is_transient(page.status):
+            self._note_answer(fetch, page)
+        elif fetch.purpose is Purpose.ROBOTS:
+            raise self._strike(fetch, Retry(cause=f"robots.txt gives HTTP {page.status}"))
+        elif (work := fetch.claim or fetch.caller) and not self._hooks.rules.accepts(page.status):
+            verdict: Setback = setback_of_status(page, self._clock())
+            if page.status != 429 or self._settings.outages == "fail":  # or it may be a ban
+                verdict = await self._whose(fetch, work, verdict)
+            verdict.page = page if fetch.claim else None
+            raise verdict
+        return page
 
-    async def judge(self, error: NetworkError, fetch: Fetch) -> Setback:
+    def _note_answer(self, fetch: Fetch, page: Page) -> None:
+        evidence = self._evidence_of(fetch.request.url)
+        evidence.worked_at = max(evidence.worked_at, fetch.sent_at)
+        if fetch.claim or fetch.caller:
+            evidence.failing.clear()
+            evidence.has_served |= page.status == 200
+
+    async def _of_error(self, fetch: Fetch, error: NetworkError) -> Setback:
+        setback = await self._judge(error, fetch)
+        if not isinstance(setback, Retry):
+            return setback
+        if error.kind in _UNCONNECTED or fetch.purpose is Purpose.ROBOTS:
+            health = self._scheduler.queue(urls.site(fetch.request.url)).health
+            is_trusted = has_answered(health, urls.endpoint(fetch.request.url))
+            may_be_up = is_trusted and not (error.was_refused or health.down_since)
+            is_up = may_be_up and await self._is_up(fetch, needs_page=False)
+            return setback if is_up else self._strike(fetch, setback)
+        work = fetch.claim or fetch.caller
+        return await self._whose(fetch, work, setback) if work else setback
+
+    async def _judge(self, error: NetworkError, fetch: Fetch) -> Setback:
         setback, url = setback_of(error, fetch.request.url), fetch.request.url
         excuses = self._excuses.get(url) or 0
         # A server hangs up on a client that neither writes nor reads.
@@ -111,10 +131,11 @@ class Blame:
 
     def _our_fault(self, fetch: Fetch, reason: Wait) -> Postponed:
         url, sent_at = fetch.request.url, fetch.sent_at or self._clock()
-        event = Unreachable(urls.endpoint(url), sent_at, is_our_fault=True)
-        return Postponed(reason, self._scheduler.report(urls.site(url), event).paused_until)
+        return Postponed(
+            reason, self._scheduler.report(urls.site(url), Failing(sent_at)).paused_until
+        )
 
-    def strike(self, fetch: Fetch, setback: Setback) -> Setback:
+    def _strike(self, fetch: Fetch, setback: Setback) -> Setback:
         """The host itself failed a request. Returns what that means for the work."""
         host, endpoint = urls.site(fetch.request.url), urls.endpoint(fetch.request.url)
         was_down = self._scheduler.queue(host).health.down_since
@@ -135,34 +156,38 @@ class Blame:
         evidence, queue = self._evidence_of(url), self._scheduler.queue(urls.site(url))
         if fetch.sent_at < queue.health.back_at:
             return Postponed(Wait.DOWN)
-        unrelieved = claim.id in evidence.failing or not claim.attempts or not evidence.good_url
+        unrelieved = claim.id in evidence.failing or not claim.attempts or not evidence.has_served
         evidence.failing.add(claim.id)
         widespread = len(evidence.failing) >= _MANY or queue.health.down_since
         is_last = claim.attempts + 1 >= settings.max_attempts
         long_pause = queue.health.paused_until > self._clock() + 2 * settings.backoff_cap + 1
         if not queue.health.answered or long_pause or not (widespread or (is_last and unrelieved)):
             return setback
+        needs_page = bool(widespread) or setback.status in _FROM_A_GATEWAY
+        if not await self._is_up(fetch, needs_page=needs_page):
+            return self._strike(fetch, setback)
+        return Postponed(Wait.DOWN) if fetch.sent_at < queue.health.back_at else setback
+
+    async def _is_up(self, failed: Fetch, *, needs_page: bool) -> bool:
+        """One probe serves all the requests that were sent before it."""
+        evidence, request = self._evidence_of(failed.request.url), failed.request
         async with evidence.probing:
-            if evidence.probed_at < fetch.sent_at:
-                needs_page = widespread or setback.status in _FROM_A_GATEWAY
-                good = evidence.good_url if needs_page and evidence.good_url != url else None
-                probe = good or f"{urls.origin(url)}/robots.txt"
-                evidence.is_up = await self._answers(probe, fetch)
+            if not needs_page and evidence.worked_at > failed.sent_at:
+                return True
+            if evidence.probed_at < failed.sent_at:
+                good = await self._prober.good_pages(request) if needs_page else []
+                probe = good[0] if good else self._prober.robots_txt(request.url, request)
+                evidence.is_up = await self._answers(probe, failed)
                 evidence.probed_at = self._clock()
                 if evidence.is_up:
                     evidence.failing.clear()
-        if not evidence.is_up:
-            return self.strike(fetch, setback)
-        return Postponed(Wait.DOWN) if fetch.sent_at < queue.health.back_at else setback
+        return evidence.is_up
 
-    async def _answers(self, url: str, failed: Fetch) -> bool:
-        request = Request(url, session=failed.request.session)
-        request.referrer = failed.request.referrer
-        probe = Fetch(request, Purpose.PROBE, failed.slot, epoch=failed.epoch)
-        probe.local, probe.strayed = failed.local, failed.strayed
-        try:
-            return not is_passing((await self._below(probe)).status)
-        except NetworkError:
-            return False
-        except Fail:  # a body over the limit is an answer too
-            return True
+    async def _answers(self, request: Request, failed: Fetch) -> bool:
+        for _ in range(_PROBES):
+            probe = await self._prober.ask(self._below, request, failed)
+            if probe.status:
+                return not is_transient(probe.status)
+            if not isinstance(probe.answer, NetworkError) or probe.answer.was_refused:
+                break
+        return False

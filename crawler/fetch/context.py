@@ -1,10 +1,13 @@
 """What the layers of one worker's chain share."""
 
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 
 from crawler.budget import Budget
 from crawler.fetch.notes import Notes
+from crawler.fetch.prober import Prober
 from crawler.fetch.proxies import Proxies
+from crawler.fetch.refusals import Refusals
 from crawler.fetch.session import Sessions
 from crawler.hosts.scheduler import Scheduler
 from crawler.records.work import Tallies
@@ -20,6 +23,8 @@ class Context:
     sessions: Sessions
     notes: Notes
     proxies: Proxies
+    prober: Prober
+    refusals: Refusals
+    closing: AsyncExitStack  # for what must be closed with the worker
     budget: Budget = field(default_factory=Budget)
     tallies: Tallies = field(default_factory=Tallies)  # counted since the last round
-    revived: list[int] = field(default_factory=list)  # rows to put back in the next round

@@ -1,24 +1,20 @@
 """The layer that waits for the login, and fetches again what comes back logged out."""
 
 import asyncio
-import contextlib
-from collections import deque
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 from weakref import WeakKeyDictionary
 
 from crawler import urls
-from crawler.errors import Fail, Halted, Retry, Setback, Skip
-from crawler.fetch.backends.base import NetworkError
+from crawler.errors import Fail, Halted, Retry, Skip
 from crawler.fetch.base import Fetch, Purpose, Send
 from crawler.fetch.context import Context
 from crawler.fetch.session import Session
-from crawler.hosts.scheduler import Slot
 from crawler.records.page import Page
 from crawler.secrets import redact
 from crawler.spider.request import Request
 
 _FRESH_LOGINS = 2  # for one page, before it is given up on
-_PROBES = 3
 _HOPELESS_PAGES = 3  # in a row, before the login is
 
 
@@ -28,20 +24,19 @@ class _Evidence:
 
     has_worked: bool
     hopeless: set[str] = field(default_factory=set)
-    passed: deque[Request] = field(default_factory=lambda: deque(maxlen=_PROBES))
     proven: int | None = None  # the epoch in which it was last seen to work
     checking: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Login:
-    """`has_worked` says whether any page of this job has ever come through."""
-
-    def __init__(self, below: Send, context: Context, has_worked: bool) -> None:
-        self._below, self._scheduler, self._sessions = below, context.scheduler, context.sessions
-        self._hooks, self._has_worked = context.hooks, has_worked
+    def __init__(self, below: Send, context: Context) -> None:
+        self._below, self._sessions = below, context.sessions
+        self._hooks, self._prober = context.hooks, context.prober
         self._evidence = WeakKeyDictionary[Session, _Evidence]()
 
     async def send(self, fetch: Fetch) -> Page:
+        if fetch.purpose is Purpose.ASSET:  # it belongs to a page that has come through
+            return await self._below(fetch)
         session, request = self._sessions[fetch.request.session], fetch.request
         for logins in range(_FRESH_LOGINS + 1):
             if not session.is_ready:
@@ -73,21 +68,19 @@ class Login:
 
     def _evidence_of(self, session: Session) -> _Evidence:
         if session not in self._evidence:
-            self._evidence[session] = _Evidence(self._has_worked)
+            self._evidence[session] = _Evidence(self._prober.past.has_worked)
         return self._evidence[session]
 
     def _note_success(self, fetch: Fetch, evidence: _Evidence) -> None:
         if fetch.claim:
             evidence.has_worked = True
             evidence.hopeless.clear()
-            if fetch.request.method == "GET" and not fetch.sink:
-                evidence.passed.append(fetch.request)
 
     async def _give_up(self, fetch: Fetch, session: Session, status: int) -> Exception:
         evidence = self._evidence_of(session)
         evidence.hopeless.add(url := fetch.request.url)
         if not evidence.has_worked or len(evidence.hopeless) >= _HOPELESS_PAGES:
-            if await self._login_works(session, evidence):
+            if await self._login_works(fetch, session, evidence):
                 return Fail(cause="logged out, though the login works", status=status)
             return Halted(
                 f"the login{session.label} keeps failing: {redact(url)} is still logged_out() "
@@ -97,21 +90,22 @@ class Login:
         kind = Fail if fetch.claim and fetch.claim.attempts else Retry
         return kind(cause="logged out after a fresh login", status=status)
 
-    async def _login_works(self, session: Session, evidence: _Evidence) -> bool:
+    async def _login_works(self, failed: Fetch, session: Session, evidence: _Evidence) -> bool:
         """Whether some page opens with the session, and not without it."""
 
-        async def bounces(probe: Fetch) -> bool:
-            return await self._hooks.logged_out(await self._below(probe), probe.request)
+        async def bounces(request: Request, *, anonymous: bool) -> bool | None:
+            ask = partial(self._prober.ask, anonymous=anonymous, with_body=True)
+            page = (await ask(self._below, request, failed)).answer
+            return await self._hooks.logged_out(page, request) if isinstance(page, Page) else None
 
         async with evidence.checking:
             await session.ready()
-            if evidence.proven == (epoch := session.cookies.epoch):
+            failed.epoch = session.cookies.epoch
+            if evidence.proven == failed.epoch:
                 return True
-            for request in [*evidence.passed]:
-                probe = Fetch(request, Purpose.DIRECT, Slot(self._scheduler), epoch=epoch)
-                with contextlib.suppress(Setback, NetworkError):
-                    anonymous = replace(probe, cookie_scope="no site", redirects=[])
-                    if await bounces(anonymous) and not await bounces(probe):
-                        evidence.proven = epoch
-                        return True
+            for request in await self._prober.good_pages(failed.request):
+                needs_login = await bounces(request, anonymous=True)
+                if needs_login and await bounces(request, anonymous=False) is False:
+                    evidence.proven = failed.epoch
+                    return True
         return False

@@ -1,19 +1,15 @@
 """Telling a dead host from the loss of our own network, by asking hosts that have answered."""
 
 import asyncio
-import contextlib
 import logging
-from collections.abc import Awaitable, Callable
 
 from crawler import urls
-from crawler.errors import Setback
 from crawler.fetch.backends.base import NetworkError
-from crawler.fetch.base import Fetch, Purpose, Send
+from crawler.fetch.base import Fetch, Send
 from crawler.fetch.context import Context
-from crawler.hosts.health import is_passing
+from crawler.hosts.health import is_transient
 from crawler.hosts.scheduler import Slot
 from crawler.records.page import Page
-from crawler.spider.request import Request
 
 log = logging.getLogger("crawler")
 
@@ -24,13 +20,11 @@ _SILENT_HOSTS = 20  # with none that ever answered or refused, before the networ
 
 
 class Network:
-    """A layer, which only watches. `earlier` gives origins that answered an earlier command."""
+    """Watches the answers that pass through `send`."""
 
-    def __init__(
-        self, below: Send, context: Context, earlier: Callable[[], Awaitable[list[str]]]
-    ) -> None:
+    def __init__(self, below: Send, context: Context) -> None:
         self.is_lost = False
-        self._below, self._scheduler, self._earlier = below, context.scheduler, earlier
+        self._below, self._scheduler, self._prober = below, context.scheduler, context.prober
         self._answered: dict[str, str] = {}  # the latest hosts, each with a URL
         self._silent: set[str] = set()
         self._worked_at = self._failed_at = 0.0
@@ -38,7 +32,7 @@ class Network:
 
     async def send(self, fetch: Fetch) -> Page:
         page = await self._below(fetch)
-        if not is_passing(page.status) and fetch.sent_at > self._worked_at:
+        if not is_transient(page.status) and fetch.sent_at > self._worked_at:
             self._worked_at, host = fetch.sent_at, urls.site(page.url)
             self._answered.pop(host, None)
             self._answered[host] = page.url
@@ -62,7 +56,8 @@ class Network:
 
     async def _is_down(self, failed: Fetch, error: NetworkError) -> bool:
         host = urls.site(failed.request.url)
-        self._answered = self._answered or {urls.site(url): url for url in await self._earlier()}
+        if not self._answered:
+            self._answered = {urls.site(url): url for url in await self._prober.past.origins()}
         if not (others := [url for name, url in self._answered.items() if name != host]):
             if not error.was_refused and len(self._silent) < _SILENT_HOSTS:
                 self._silent.add(host)
@@ -83,13 +78,9 @@ class Network:
         queue, now = self._scheduler.queue(urls.site(url)), self._scheduler.clock()
         if queue.health.down_since or queue.opens_at > now + _SOON:  # it is not to be disturbed
             return bool(queue.health.down_since) and not queue.health.banned
-        request = Request(f"{urls.origin(url)}/robots.txt", session=failed.request.session)
-        probe = Fetch(request, Purpose.PROBE, Slot(self._scheduler), local=True, strayed=True)
-        probe.cookie_scope = "no site"
-        try:
-            with contextlib.suppress(Setback):
-                await self._below(probe)
-        except NetworkError:
+        request = self._prober.robots_txt(url, failed.request)
+        probe = await self._prober.ask(self._below, request, failed, slot=Slot(self._scheduler))
+        if isinstance(probe.answer, NetworkError):
             return True
-        self._worked_at = max(self._worked_at, probe.sent_at)
+        self._worked_at = max(self._worked_at, probe.fetch.sent_at)
         return False

@@ -2,13 +2,13 @@
 
 import logging
 from bisect import bisect_left
-from email.utils import mktime_tz, parsedate_tz
 
 from crawler import urls
 from crawler.errors import DeadHost
 from crawler.fetch.base import Fetch, Purpose, Send
+from crawler.fetch.caching import moment
 from crawler.fetch.context import Context
-from crawler.hosts.health import Answered, is_dead, is_passing
+from crawler.hosts.health import Answered, is_dead, is_transient
 from crawler.records.page import Page
 from crawler.records.work import LATENCY_BUCKETS
 
@@ -43,7 +43,7 @@ class Pacing:
 
     def _report(self, host: str, fetch: Fetch, page: Page) -> None:
         now, before = self._clock(), self._scheduler.queue(host).health
-        asked = retry_after(page, now) if is_passing(page.status) else None
+        asked = retry_after(page, now) if is_transient(page.status) else None
         attempt = fetch.claim.attempts + 1 if fetch.claim else 1
         answer = Answered(urls.endpoint(page.url), page.status, asked, attempt)
         if not self._scheduler.report(host, answer).down_since and before.down_since:
@@ -60,15 +60,7 @@ def retry_after(page: Page, now: float) -> float | None:
     try:
         seconds = float(value)
     except ValueError:
-        if not (until := _moment(value)):
+        if not (until := moment(value)):
             return None
-        seconds = until - (_moment(page.header("date") or "") or now)  # on the server's own clock
+        seconds = until - (moment(page.header("date") or "") or now)  # on the server's own clock
     return min(seconds, _MAX_PAUSE) if seconds > 0 else None
-
-
-def _moment(date: str) -> float | None:
-    try:
-        parts = parsedate_tz(date)
-        return parts and mktime_tz(parts)
-    except (ValueError, OverflowError):
-        return None

@@ -22,7 +22,9 @@ class Redirects:
 
     async def send(self, first: Fetch) -> Page:
         page = await self._below(first)
-        if not page.is_redirect or (first.claim and self._rules.accepts(page.status)):
+        if not page.is_redirect or first.purpose is Purpose.ASSET:  # a browser follows its own
+            return page
+        if first.claim and self._rules.accepts(page.status):
             return page
         try:
             page = await self._to_the_end(first, page)
@@ -93,9 +95,7 @@ def _follow(fetch: Fetch, page: Page) -> Fetch:
         request.method, request.body = "GET", b""
         request.headers = {n: v for n, v in before.headers.items() if not n.startswith("Content-")}
     leaves = urls.leaves_site(before.url, url)
-    if leaves and fetch.purpose is Purpose.ASSET:  # the page's script set them: as a browser does
-        request.headers.pop("Authorization", None)
-    elif leaves:
+    if leaves:
         request.headers = harmless(request.headers)
     request.referrer = before.referrer and before.referrer.redirected(before.url, page.headers)
     strayed = fetch.strayed or leaves

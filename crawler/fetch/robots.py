@@ -7,14 +7,14 @@ import asyncio
 
 from crawler import urls
 from crawler.cache import Recent
-from crawler.errors import DeadHost, Fail, Postponed, Retry, Setback, Skip, Wait
+from crawler.errors import DeadHost, Fail, Postponed, Setback, Skip, Wait
 from crawler.fetch import robots_txt
-from crawler.fetch.backends.base import NetworkError
+from crawler.fetch.backends.base import Fault
 from crawler.fetch.base import Fetch, Purpose, Send
-from crawler.fetch.blame import Blame
 from crawler.fetch.context import Context
+from crawler.fetch.redirects import Redirects
 from crawler.fetch.robots_txt import RobotsTxt
-from crawler.hosts.health import CrawlDelay, is_passing
+from crawler.hosts.health import CrawlDelay
 from crawler.hosts.queue import LONG_PAUSE
 from crawler.records.page import Page
 from crawler.records.rounds import Note
@@ -24,10 +24,9 @@ _CACHE_BYTES = 4 * 2**20
 
 
 class Robots:
-    """`files` fetches a robots.txt."""
-
-    def __init__(self, below: Blame, files: Send, context: Context) -> None:
-        self._below, self._files, self._notes = below, files, context.notes
+    def __init__(self, below: Send, context: Context) -> None:
+        self._below, self._notes = below, context.notes
+        self._redirects = Redirects(below, context)  # those of robots.txt itself
         self._scheduler, self._clock = context.scheduler, context.scheduler.clock
         settings = context.settings
         self._obeyed, self._token = settings.robots, robots_txt.product_token(settings.user_agent)
@@ -39,7 +38,7 @@ class Robots:
         if not self._obeyed:
             if self._scheduler.queue(urls.site(url)).health.crawl_delay:  # of an earlier run
                 self._scheduler.report(urls.site(url), CrawlDelay(0))
-        elif fetch.purpose is not Purpose.DIRECT:
+        elif fetch.purpose not in (Purpose.DIRECT, Purpose.PROBE):
             known = self._current(origin := urls.origin(url))
             if not (known or await self._shared(origin, fetch)).allows(url):
                 raise Skip("barred by robots.txt", url)
@@ -47,7 +46,7 @@ class Robots:
                 queue = self._scheduler.queue(urls.site(url))
                 if queue.opens_at > self._clock() + LONG_PAUSE and queue.name == fetch.claim.queue:
                     raise Postponed(Wait.ROBOTS)
-        return await self._below.send(fetch)
+        return await self._below(fetch)
 
     def _current(self, origin: str) -> RobotsTxt | None:
         rules = self._known.get(origin)
@@ -99,17 +98,11 @@ class Robots:
         fetch = Fetch(request, Purpose.ROBOTS, asker.slot, epoch=asker.epoch)
         fetch.local, fetch.strayed = asker.local, asker.strayed
         try:
-            page = await self._files(fetch)
-        except NetworkError as error:
-            setback = await self._below.judge(error, fetch)
-            if fetch.redirects and isinstance(setback, Skip | Fail):
-                return b""
+            page = await self._redirects.send(fetch)
         except (Fail, Skip) as error:
-            if isinstance(error, DeadHost) and not fetch.redirects:
+            # The page would meet the same dead host, bad certificate or private address.
+            is_the_hosts = isinstance(error, DeadHost) or error.cause in [*Fault]
+            if is_the_hosts and not fetch.redirects:
                 raise
             return b""
-        else:
-            if not is_passing(page.status):
-                return page.content if page.status < 300 else b""
-            setback = Retry(cause=f"robots.txt gives HTTP {page.status}")
-        raise self._below.strike(fetch, setback) if isinstance(setback, Retry) else setback
+        return page.content if page.status < 300 else b""

@@ -7,7 +7,7 @@ from functools import partial
 from urllib.parse import unquote_to_bytes
 
 from crawler import urls
-from crawler.fetch import bodies, robots_txt
+from crawler.fetch import bodies, caching, robots_txt
 from crawler.fetch.backends.base import Backend, Fault, NetworkError, Outgoing
 from crawler.fetch.base import Fetch, Purpose
 from crawler.fetch.context import Context
@@ -15,8 +15,6 @@ from crawler.records.page import Page
 from crawler.secrets import harmless
 from crawler.settings import as_list
 from crawler.spider.hooks import Hooks
-
-_VALIDATORS = {"If-None-Match": "etag", "If-Modified-Since": "last-modified"}
 
 
 class Wire:
@@ -60,19 +58,34 @@ class Wire:
         is_link = fetch.purpose not in (Purpose.ROBOTS, Purpose.PROBE)
         if is_link and request.referrer and "referer" not in map(str.lower, headers):
             referer = request.referrer.header(request.url)
+        selecting = {**headers, "Referer": referer} if referer else headers
+        if fetch.previous and fetch.previous.url == request.url:
+            headers = headers | caching.validators(fetch.previous, selecting)
         limit = self._max_body
         if fetch.purpose is Purpose.ROBOTS:
             limit = max(limit, 16 * robots_txt.MAX_SIZE)
         # Only a page waits for room. Any other request may be made by one that holds some.
         room = fetch.claim and partial(self._budget.room_for_body, fetch.claim.id)
-        reading = limit, fetch.sink, request.body_types, referer, room
-        outgoing = Outgoing(method, url, headers, body, fetch.proxy, guarded, *reading)
+        outgoing = Outgoing(
+            method=method,
+            url=url,
+            headers=headers,
+            body=body,
+            proxy=fetch.proxy,
+            guarded=guarded,
+            limit=limit,
+            sink=fetch.sink,
+            body_types=request.body_types,
+            referer=referer,
+            room=room,
+            on_new_connection=fetch.purpose is Purpose.PROBE,
+        )
         page = await self._backend.send(outgoing)
         if fetch.claim:
             self._budget.hold_body(fetch.claim.id, len(page.content))
         if page.status == 407 and fetch.proxy:
             raise NetworkError(Fault.PROXY_DOWN, "it wants a password (HTTP 407)")
-        page.url = request.url
+        page.url, page.variant = request.url, caching.variant(page, selecting)
         return page
 
     def _is_downgraded(self, fetch: Fetch) -> bool:
@@ -105,7 +118,7 @@ def _start_urls(hooks: Hooks) -> Iterator[str]:
 
 
 def _headers(fetch: Fetch, defaults: dict[str, str]) -> dict[str, str]:
-    url, previous = fetch.request.url, fetch.previous
+    url = fetch.request.url
     headers = defaults | fetch.request.headers
     if fetch.sink:
         headers |= fetch.sink.headers(url)
@@ -113,8 +126,6 @@ def _headers(fetch: Fetch, defaults: dict[str, str]) -> dict[str, str]:
         name, _, password = userinfo.partition(":")
         basic = base64.b64encode(unquote_to_bytes(f"{name}:{password}")).decode()
         headers.setdefault("Authorization", f"Basic {basic}")
-    if previous and previous.url == url:
-        headers |= {ask: v for ask, name in _VALIDATORS.items() if (v := previous.header(name))}
     if fetch.cookie:
         headers["Cookie"] = "; ".join(filter(None, (headers.get("Cookie"), fetch.cookie)))
     return headers

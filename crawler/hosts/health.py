@@ -5,6 +5,8 @@ a longer pause, for each try. It is then *down* if it had ever answered, and aft
 *dead* if it had not. One good answer clears its strikes. With `outages = "fail"` no host is ever
 down: each is treated as one that had not answered.
 
+A stage has a health too, and is down while all its tasks fail for one cause.
+
 One that has *banned* us is down too, but only a page that the spider accepts ends that.
 """
 
@@ -28,7 +30,12 @@ class Answered(NamedTuple):
 class Unreachable(NamedTuple):
     endpoint: str
     sent_at: float
-    is_our_fault: bool = False  # our network or our proxies are down
+
+
+class Failing(NamedTuple):
+    """Down through no fault of a host's: our network, our proxies, or what a stage needs."""
+
+    sent_at: float
 
 
 class Refused(NamedTuple):
@@ -43,17 +50,20 @@ class CrawlDelay(NamedTuple):
     seconds: float
 
 
-Event = Answered | Unreachable | Refused | Served | CrawlDelay
+Event = Answered | Unreachable | Failing | Refused | Served | CrawlDelay
 
 
-def is_passing(status: int) -> bool:
+def is_transient(status: int) -> bool:
     """Whether the same request may well succeed later."""
     return status >= 500 or status in (408, 429)
 
 
-def after(health: Health, event: Event, now: float, settings: Settings) -> Health:
+def after(health: Health, event: Event, now: float, settings: Settings, host: str = "") -> Health:
     if isinstance(event, Answered):
-        return _answered(health, event, now, settings)
+        return _answered(health, event, now, settings, settings.delay_at(host))
+    if isinstance(event, Failing):
+        health = _struck(health, event.sent_at, now, backoff(settings, health.strikes + 1))
+        return health._replace(down_since=health.down_since or now)
     if isinstance(event, Unreachable):
         return _unreachable(health, event, now, settings)
     if isinstance(event, Refused):
@@ -61,7 +71,11 @@ def after(health: Health, event: Event, now: float, settings: Settings) -> Healt
         return health._replace(banned=True, down_since=health.down_since or now)
     if isinstance(event, Served):
         is_news = event.sent_at >= health.struck_at
-        return _recovered(health._replace(banned=False), now, settings) if is_news else health
+        return (
+            _recovered(health._replace(banned=False), now, settings.delay_at(host))
+            if is_news
+            else health
+        )
     return health._replace(crawl_delay=event.seconds)
 
 
@@ -82,23 +96,25 @@ def is_stranded(health: Health, now: float, settings: Settings) -> bool:
     return longest > settings.outage_patience
 
 
-def _answered(health: Health, event: Answered, now: float, settings: Settings) -> Health:
+def _answered(
+    health: Health, event: Answered, now: float, settings: Settings, delay: float
+) -> Health:
     if not has_answered(health, event.endpoint):
         health = health._replace(answered=f"{health.answered} {event.endpoint}".strip(), strikes=0)
-    if not is_passing(event.status):
+    if not is_transient(event.status):
         is_troubled = health.strikes or health.slowdown or health.down_since
-        return _recovered(health, now, settings) if is_troubled and not health.banned else health
+        return _recovered(health, now, delay) if is_troubled and not health.banned else health
     if not event.retry_after and event.status not in (429, 503):
         return health
     if health.paused_until <= now:  # requests that were in flight together slow it once
-        least = max(2 * settings.delay, settings.backoff_base / 4)
-        most = max(8 * settings.delay, 2 * settings.backoff_base)
+        least = max(2 * delay, settings.backoff_base / 4)
+        most = max(8 * delay, 2 * settings.backoff_base)
         health = health._replace(slowdown=min(max(2 * health.slowdown, least), most))
     return _paused(health, now + (event.retry_after or backoff(settings, event.attempt)))
 
 
-def _recovered(health: Health, now: float, settings: Settings) -> Health:
-    is_slow = health.slowdown > max(settings.delay / 2, 0.01)
+def _recovered(health: Health, now: float, delay: float) -> Health:
+    is_slow = health.slowdown > max(delay / 2, 0.01)
     return health._replace(
         strikes=0,
         down_since=None,
@@ -108,9 +124,6 @@ def _recovered(health: Health, now: float, settings: Settings) -> Health:
 
 
 def _unreachable(health: Health, event: Unreachable, now: float, settings: Settings) -> Health:
-    if event.is_our_fault:
-        health = _struck(health, event.sent_at, now, backoff(settings, health.strikes + 1))
-        return health._replace(down_since=health.down_since or now)
     if health.down_since and (not health.answered or settings.outages == "fail"):
         health = health._replace(down_since=None, strikes=0)  # those strikes were our own fault
     worked = has_answered(health, event.endpoint)

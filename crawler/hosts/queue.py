@@ -33,6 +33,7 @@ class Queue:
     changed: bool = False  # the store has yet to hear of a change of health
     named: bool = False
     more: bool = True
+    has_untried: bool = True
     rows: deque[Claim] = field(default_factory=deque)
     waiters: deque[Waiter] = field(default_factory=deque)
     slots: int = 0
@@ -104,7 +105,7 @@ class Queue:
         )
         moved = (share.position, share.workers) != (self.position, self.workers)
         self.slots, self.position, self.workers = share.slots, share.position, share.workers
-        self.more, self.named = share.more, share.named
+        self.more, self.named, self.has_untried = share.more, share.named, share.has_untried
         self.quiet_until = max(self.quiet_until, share.next_at)
         if self.workers > 1 and self.gap and moved:
             self.next_at = self._own_turn(max(now, self.quiet_until))

@@ -17,7 +17,7 @@ from crawler.hosts.queue import LONG_PAUSE, Queue, Waiter
 from crawler.records import waits
 from crawler.records.rounds import HORIZON, Demand, Health, Round, Share
 from crawler.records.work import Claim, stage_of, stage_queue
-from crawler.settings import Settings
+from crawler.settings import OTHER_HOSTS, Settings
 
 _LINGER = 0.2  # an idle queue keeps its slots this long
 _STAGE_POLL = 0.08
@@ -51,14 +51,14 @@ class Scheduler:
 
     def queue(self, name: str) -> Queue:
         if (queue := self._queues.get(name)) is None:
-            queue = self._queues[name] = Queue(name, self._settings.delay, more=False)
+            queue = self._queues[name] = Queue(name, self._settings.delay_at(name), more=False)
         return queue
 
     def report(self, host: str, event: health.Event) -> Health:
         """Something happened to a host. Returns its health after that."""
         queue, now = self.queue(host), self.clock()
         before = queue.health
-        queue.health = health.after(before, event, now, self._settings)
+        queue.health = health.after(before, event, now, self._settings, host)
         if queue.health != before:
             queue.changed = True
             if queue.health.crawl_delay > before.crawl_delay:
@@ -122,8 +122,8 @@ class Scheduler:
     def _review(self, queue: Queue) -> None:
         """Act on any change to a queue."""
         now = self.clock()
-        if queue.health.paused_until > now + LONG_PAUSE:
-            self._empty(queue)
+        if queue.health.paused_until > now + LONG_PAUSE and not stage_of(queue.name):
+            self.give_back(queue)
         while queue.waiters and queue.active < queue.limit:
             waiter = queue.waiters[0]
             if not waiter.granted.done():
@@ -143,7 +143,8 @@ class Scheduler:
             self._on_ready()
         return None
 
-    def _empty(self, queue: Queue) -> None:
+    def give_back(self, queue: Queue) -> None:
+        """Its rows return to the store, to wait there."""
         self.buffered -= len(queue.rows)
         self.returned += queue.rows
         queue.rows.clear()
@@ -162,18 +163,24 @@ class Scheduler:
         now, settings = self.clock(), self._settings
         concurrency, hosts = settings.concurrency, 0
         fair = 4 * concurrency // max(1, len(self._queues) - self._stages)
-        depth = max(2, min(4 * settings.per_host, 2 * concurrency, fair))
+
+        def depth(host: str) -> int:
+            return max(2, min(4 * settings.per_host_at(host), 2 * concurrency, fair))
+
         for queue in self._queues.values():
             used = queue.is_used
             busy = used or (now - queue.used_at < _LINGER and (pages or tasks))
             if not busy:
                 queue.slots = 0
             if stage_of(queue.name):
-                wanted = (queue.depth(concurrency) - len(queue.rows)) * tasks
+                most = queue.depth(concurrency)
+                if queue.health.down_since:  # one task probes, until we give up waiting
+                    most = int(not health.is_stranded(queue.health, now, settings)) - queue.underway
+                wanted = (most - len(queue.rows)) * tasks
                 urgent = wanted > 0 and (queue.more or now - queue.asked_at > _STAGE_POLL)
             else:
                 hosts += used
-                most = 1 if queue.health.down_since else queue.depth(depth)
+                most = 1 if queue.health.down_since else queue.depth(depth(queue.name))
                 wanted = (most - len(queue.rows)) * pages
                 hungry = queue.more and 2 * wanted >= most and queue.opens_at <= now + HORIZON
                 urgent = hungry or not busy
@@ -187,8 +194,9 @@ class Scheduler:
         if pages:
             room = max(64, _HOSTS_PER_REQUEST * concurrency) - len(self._queues)
             round_.host_room = max(0, min(room, max(concurrency - hosts, free)))
-            fair = max(2, 4 * concurrency // (hosts + round_.host_room or 1))
-            round_.rows_per_host = Queue("", settings.delay).depth(min(depth, fair))
+            part = max(2, 4 * concurrency // (hosts + round_.host_room or 1))
+            unknown = Queue(OTHER_HOSTS, settings.delay_at(OTHER_HOSTS))
+            round_.rows_per_host = unknown.depth(min(depth(OTHER_HOSTS), part))
 
 
 class Slot:

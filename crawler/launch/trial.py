@@ -9,17 +9,13 @@ from typing import Any, NamedTuple
 
 import httpx
 
-from crawler import urls
 from crawler.errors import CrawlerError, Fail, Setback, UsageError, explain
-from crawler.extract.links import Visitor
 from crawler.launch.launcher import Launch
 from crawler.launch.planning import Options, make_plan
 from crawler.records.page import Page
-from crawler.records.work import DOWNLOAD, SITEMAP, Claim
-from crawler.secrets import has_credentials
-from crawler.spider import sitemaps
+from crawler.records.work import DOWNLOAD, Claim
 from crawler.spider.hooks import current_session
-from crawler.spider.jobs import Job, Spider, hook, name_of
+from crawler.spider.jobs import Job, Spider, name_of
 from crawler.spider.request import Request
 from crawler.spider.response import Response
 from crawler.spider.rules import Rules
@@ -28,6 +24,7 @@ from crawler.store.queries import trials
 from crawler.store.store import locate
 from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.plan import Plan
+from crawler.worker.runner import Runner
 from crawler.worker.yields import Seen, Yields
 
 log = logging.getLogger("crawler")
@@ -102,24 +99,16 @@ async def _call(
         request = Request(url, getattr(job, step))
     current_session.set(request.session)
     try:
-        response = (
-            Response(page, request, rules.encoding, rules.domains, rules.scope.ignored)
-            if page
-            else await job.fetch(request)
-        )
+        page = page or (await job.fetch(request))._page
     except (httpx.HTTPError, Setback) as error:
         raise CrawlerError(f"cannot fetch {url}: {error}") from None
-    if not rules.accepts(response.status):
-        raise CrawlerError(f"{url} gave HTTP {response.status}, which reaches no callback")
-    headers = plan.settings.headers | request.headers
-    if hook(job, "login") or hook(job, "prepare_request") or has_credentials(headers):
-        response._visitor = Visitor.SIGNED_IN
-    encoder = Encoder(job, rules, plan.stages, plan.largest_value)
-    depth, local = (claim.depth if claim else 0) + (step != SITEMAP), urls.is_local(response.url)
-    yields = Yields(encoder, Seen(), depth, plan.settings.max_depth, local, request.session)
-    callback = sitemaps.parse if step == SITEMAP else getattr(job, step)
+    if not rules.accepts(page.status):
+        raise CrawlerError(f"{url} gave HTTP {page.status}, which reaches no callback")
+    runner = Runner(Encoder(job, rules, plan.stages, plan.largest_value), plan.settings)
+    response = runner.respond(page, request)
+    yields = runner.yields(step, claim.depth if claim else 0, page.url, request.session, Seen())
     with stopping_on_error(f"{step}()", CrawlerError):
-        if rest := outside_loop(yields.gather, callback, response):
+        if rest := runner.run(step, response, yields):
             await rest
     for reason, count in response.dropped.items():
         yields.tallies["dropped", reason] += count

@@ -62,6 +62,7 @@ class Share(NamedTuple):
     health: Health
     named: bool  # the spider itself named this host
     more: bool  # ready rows remain
+    has_untried: bool = True  # false if a stage is down, and each of its tasks has failed
 
 
 class Note(NamedTuple):
@@ -77,7 +78,6 @@ class Note(NamedTuple):
 class Round:
     outcomes: list[Outcome] = field(default_factory=list)
     seeds: list[Entry] = field(default_factory=list)
-    revived: list[int] = field(default_factory=list)  # rows that failed as a ban began
     seeded: bool = False  # these are the last seeds
     notes: list[Note] = field(default_factory=list)
     logins: dict[str, int] = field(default_factory=dict)  # under which each session took its notes

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Final, NamedTuple
@@ -180,6 +181,7 @@ class Outcome:
     refused: Page | None = None  # the response that a failure is about, even if it is not kept
     from_store: bool = False  # its response is the stored one
     fetched: bool = False  # the site gave or confirmed its response just now
+    revives: Sequence[int] = ()  # rows that failed as a ban or an outage began
     entries: list[Entry] = field(default_factory=list)
     tallies: Tallies | None = None
     target: Entry | None = None  # the page that a redirect led to, which owns the answer

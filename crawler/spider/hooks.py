@@ -8,14 +8,17 @@ from typing import Any
 
 from crawler.errors import Fail, Halted, Setback, explain
 from crawler.records.page import Page
+from crawler.records.work import Claim
 from crawler.spider.jobs import Job, hook
 from crawler.spider.request import Request
 from crawler.spider.response import Response
 from crawler.spider.rules import Rules
-from crawler.spider.thread import SpiderThread, outside_loop
+from crawler.spider.thread import SpiderThread, outside_loop, stopping_on_error
 
 # That of the login or the page which the spider's code is running for.
 current_session: ContextVar[str | None] = ContextVar("session", default=None)
+# The page or task whose attempt a failure of `self.fetch` ends.
+current_work: ContextVar[Claim | None] = ContextVar("work", default=None)
 
 
 def _takes_argument(method: Callable[..., Any]) -> bool:
@@ -40,8 +43,16 @@ class Hooks:
         rules = self.rules
         return Response(page, request, rules.encoding, rules.domains, rules.scope.ignored)
 
+    async def transport(self) -> Any:
+        """An attribute of this name that is no method is the spider's own business."""
+        if not callable(own := hook(self.job, "transport")):
+            return None
+        with stopping_on_error("transport()"):
+            return await self.thread.call(own, patient=True)
+
     async def login(self, session: str | None) -> None:
         current_session.set(session)
+        current_work.set(None)
         login = partial(self.job.login, *[session] * self.login_takes_name)
         await self.thread.call(partial(outside_loop, login))
 

@@ -22,6 +22,7 @@ class Job:
     stages: ClassVar[Sequence[str]] = ()
     item_key: str | Sequence[str] | None = None
     ignore_fields: str | Sequence[str] = ()
+    accept_statuses: Iterable[int] = ()
     encoding: str | None = None
 
     _seeds_once: ClassVar[bool] = False
@@ -35,10 +36,16 @@ class Job:
         return ()
 
     async def fetch(self, request: str | Request) -> Response:
-        """Fetch with the session's cookies and the limits, whatever the status. Stores nothing."""
+        """Fetch with the session's cookies and the limits, and store nothing.
+
+        In a stage or a callback, a 5xx, 408 or 429 that is not accepted ends the attempt.
+        """
         if self._fetch is None:
             raise UsageError("self.fetch works only while the job is running")
         return await self._fetch(request if isinstance(request, Request) else Request(request))
+
+    def transport(self) -> Any:
+        """May return an `httpx.AsyncBaseTransport`, which then sends every request."""
 
     def on_open(self) -> Any:
         """Runs first, once in each worker process."""
@@ -75,7 +82,6 @@ class Spider(Job):
     start_urls: Sequence[str] = ()
     sitemap_urls: Sequence[str] = ()
     allowed_domains: Sequence[str] = ()
-    accept_statuses: Iterable[int] = ()
 
     def start(self) -> Iterable[Request | Task | str] | AsyncIterable[Request | Task | str]:
         return [self.start_urls] if isinstance(self.start_urls, str) else self.start_urls

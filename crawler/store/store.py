@@ -8,6 +8,7 @@ from typing import Self, TypeVar, TypeVarTuple
 from crawler.errors import UsageError
 from crawler.records.summary import Totals
 from crawler.records.work import State
+from crawler.settings import Settings
 from crawler.store import jobs
 from crawler.store.db.database import Database
 from crawler.store.db.rows import JobRow, RunRow, job_row
@@ -79,8 +80,8 @@ class Store:
     def paused_hosts(self) -> int:
         return self._read(reports.paused_hosts)
 
-    def waits(self, delay: float, *, has_room: bool) -> set[str]:
-        return self._read(waits.current, delay, has_room)
+    def waits(self, settings: Settings, *, has_room: bool) -> set[str]:
+        return self._read(waits.current, settings, has_room)
 
     def stranded_hosts(self, patience: float) -> list[str]:
         return self._read(reports.stranded_hosts, patience)

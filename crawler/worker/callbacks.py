@@ -1,23 +1,18 @@
 """Running a page's callback or errback, and giving its outcome what that yields."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
-from crawler import urls
-from crawler.errors import BadResult, Fail, Halted, Postponed, Wait, explain
-from crawler.extract.links import Visitor
+from crawler.errors import Fail, Halted, Postponed, Wait, explain
 from crawler.fetch.context import Context
 from crawler.records.page import Page
-from crawler.records.work import SITEMAP, Claim, Outcome, State, Tallies
-from crawler.secrets import has_credentials
+from crawler.records.work import Claim, Outcome, State, Tallies
 from crawler.spider.request import Request
 from crawler.spider.response import Failure, Response
-from crawler.spider.thread import outside_loop
 from crawler.store.db.transaction import chunks
 from crawler.worker import doubts
 from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.outcomes import Outcomes, abridged
+from crawler.worker.runner import Runner
 from crawler.worker.yields import Seen, Yields
 
 ERRBACK_FAILED = "\nThen its errback failed:\n"
@@ -27,17 +22,12 @@ _HANDLED = "pages failed, and their errback handled it"
 class Callbacks:
     def __init__(self, context: Context, encoder: Encoder, outcomes: Outcomes, seen: Seen) -> None:
         self._settings, self._hooks, self._job = context.settings, context.hooks, context.hooks.job
-        self._encoder, self._outcomes, self._seen = encoder, outcomes, seen
-        self._budget = context.budget
-        self._jars, headers = context.sessions.jars, self._settings.headers
-        has_hook = self._hooks.signs_in or self._hooks.prepares
-        self._signs_in = has_hook or has_credentials(headers)
+        self._runner, self._outcomes, self._seen = Runner(encoder, self._settings), outcomes, seen
+        self._budget, self._jars = context.budget, context.sessions.jars
 
     def yields(self, claim: Claim, url: str, session: str | None = None) -> Yields:
-        depth = claim.depth + (claim.step != SITEMAP)  # a sitemap's pages are start pages
-        local = urls.is_local(url)
         seen = Seen() if claim.kept else self._seen  # the store ignores an old page's new links
-        return Yields(self._encoder, seen, depth, self._settings.max_depth, local, session)
+        return self._runner.yields(claim.step, claim.depth, url, session, seen)
 
     async def parse(
         self, claim: Claim, started: float, request: Request, page: Page, before: int
@@ -85,28 +75,11 @@ class Callbacks:
         if not (yields.items or has_gone):
             failed.items = None
 
-    async def _call(self, name: str, argument: Response | Failure, yields: Yields) -> None:
-        await self._hooks.thread.call(
-            partial(outside_loop, yields.gather, self._method(name), argument)
-        )
-
-    def _method(self, name: str) -> Callable[[Any], Any]:
-        if name == SITEMAP:
-            from crawler.spider.sitemaps import parse
-
-            return parse
-        method: Callable[[Any], Any] | None = getattr(self._job, name, None)
-        if not method:
-            raise BadResult(f"the spider no longer has the callback '{name}'")
-        return method
+    async def _call(self, step: str, argument: Response | Failure, yields: Yields) -> None:
+        await self._hooks.thread.call(partial(self._runner.run, step, argument, yields))
 
     def _respond(self, page: Page, request: Request) -> Response:
-        response = self._hooks.respond(page, request)
-        if self._signs_in or (has_credentials(request.headers)):
-            response._visitor = Visitor.SIGNED_IN
-        elif self._jars.has_cookies:
-            response._visitor = Visitor.WITH_COOKIES
-        return response
+        return self._runner.respond(page, request, has_cookies=self._jars.has_cookies)
 
     def _credit(self, outcome: Outcome, yields: Yields, response: Response | None) -> None:
         claim = outcome.claim

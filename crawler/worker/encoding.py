@@ -190,7 +190,10 @@ def decode_request(claim: Claim, job: Job) -> Request:
         spec = Spec.unpack(claim.spec)
         policy, *elsewhere = spec.referrer or [DEFAULT]
         found_on = elsewhere[0] if elsewhere else found_on
-        fields = {"key": spec.key if spec.session else claim.key, "capture": [*spec.capture]}
+        fields: dict[str, Any] = {
+            "key": spec.key if spec.session else claim.key,
+            "capture": [*spec.capture],
+        }
         fields |= {"meta": {**spec.meta}, "headers": {**spec.headers}}
         vars(request).update(spec._asdict() | fields)
     request.referrer = Referrer(found_on, policy) if found_on else None

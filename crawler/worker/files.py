@@ -10,6 +10,7 @@ from crawler.errors import (
     Wait,
 )
 from crawler.fetch.base import Fetch
+from crawler.fetch.caching import confirms
 from crawler.fetch.context import Context
 from crawler.fetch.downloads import FileDownload
 from crawler.records.files import pending_folder, tag_of
@@ -17,7 +18,7 @@ from crawler.records.page import Page
 from crawler.records.work import Claim, Gave, Item, Outcome
 from crawler.worker.callbacks import Callbacks
 from crawler.worker.outcomes import Outcomes
-from crawler.worker.responses import Responses, confirms, head_of, validated
+from crawler.worker.responses import Responses, head_of, validated
 
 
 class Files:

@@ -54,7 +54,7 @@ class Worker:
         self._plan, self._stop, self._wakeups, self._frontier = plan, stop, wakeups, frontier
         self._scheduler, self._sessions, self._seeder = context.scheduler, context.sessions, seeder
         self._pages, self._stages, self._tallies = pages, stages, context.tallies
-        self._revived, self._budget = context.revived, context.budget
+        self._budget = context.budget
         self._outbox_size = self._committing_size = 0
         self._concurrency = plan.settings.concurrency
         self._left = plan.limit or float("inf")
@@ -158,7 +158,6 @@ class Worker:
                 self.stop(error)
         round_.tallies.add(self._tallies)
         self._tallies.clear()
-        round_.revived, self._revived[:] = [*self._revived], []
         self._sessions.describe(round_)
 
         held = len(self._running) + scheduler.buffered + len(self._replays)

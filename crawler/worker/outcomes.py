@@ -57,11 +57,12 @@ class Outcomes:
             state = State.WAITING if due else State.READY
             outcome = Outcome(claim, state, claim.attempts, cause=error.cause, due=due)
             outcome.rechecks = error.cause == Wait.DOUBTFUL
-            outcome.distrusts = error.cause in (Wait.DOUBTFUL, Wait.REPLAY_FAILED)
+            outcome.distrusts = error.cause in (Wait.DOUBTFUL, Wait.REPLAY_FAILED, Wait.UNCONFIRMED)
+            outcome.revives = error.revives
             return outcome
         cause, text = explain(error)
         if isinstance(error, Setback):
-            status = error.status or status
+            status = status or error.status  # a callback's error may be about `self.fetch`
         outcome = Outcome(claim, State.FAILED, attempts, started, now, status)
         outcome.cause = presentable(cause.partition("\n")[0])[:_MAX_CAUSE]
         outcome.error = abridged(text)
@@ -80,8 +81,6 @@ class Outcomes:
             self._log(logging.WARNING if news else logging.INFO, "will retry", outcome)
         else:
             outcome.tallies = Tallies({("failures", kind): 1})
-            if not claim.url:  # a page has its errback yet to run
-                self.report(outcome)
         if outcome.state == State.FAILED and claim.url and status in NOT_THERE:
             outcome.clear_answer()
         if outcome.state > State.DONE and isinstance(error, Setback):

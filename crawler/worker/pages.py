@@ -1,7 +1,5 @@
 """Doing one page: get its response, by whichever road, and run its callback."""
 
-from dataclasses import replace
-
 from crawler import urls
 from crawler.errors import (
     BadResult,
@@ -15,10 +13,10 @@ from crawler.errors import (
     Skip,
     Wait,
 )
+from crawler.fetch import caching
 from crawler.fetch.backends import network_error_in
-from crawler.fetch.base import Fetch, Purpose
+from crawler.fetch.base import Fetch, Purpose, Send
 from crawler.fetch.blame import setback_of
-from crawler.fetch.chain import Chain
 from crawler.fetch.context import Context
 from crawler.hosts.scheduler import Slot
 from crawler.records.page import Page
@@ -30,7 +28,7 @@ from crawler.records.work import (
     State,
 )
 from crawler.secrets import harmless
-from crawler.spider.hooks import current_session
+from crawler.spider.hooks import current_session, current_work
 from crawler.spider.request import Request
 from crawler.spider.thread import Overdue
 from crawler.store.frontier.frontier import Frontier
@@ -40,7 +38,7 @@ from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.files import Files
 from crawler.worker.outcomes import Outcomes
 from crawler.worker.plan import Plan
-from crawler.worker.responses import Responses, confirms, validated
+from crawler.worker.responses import Responses, validated
 from crawler.worker.yields import Seen
 
 
@@ -51,15 +49,15 @@ class Pages:
         context: Context,
         encoder: Encoder,
         outcomes: Outcomes,
-        chain: Chain,
+        send: Send,
         frontier: Frontier,
         *,
         is_hidden: bool,
     ) -> None:
         self._settings, self._hooks, self._job = context.settings, context.hooks, context.hooks.job
         self._encoder, self._outcomes, self._offline = encoder, outcomes, plan.reparse
-        self._bans, self._frontier, self._is_hidden = chain.bans, frontier, is_hidden
-        self._responses = Responses(context, outcomes, chain.send, frontier)
+        self._refusals, self._frontier, self._is_hidden = context.refusals, frontier, is_hidden
+        self._responses = Responses(context, outcomes, send, frontier)
         self._callbacks = Callbacks(context, encoder, outcomes, Seen())
         self._files = Files(context, outcomes, self._responses, self._callbacks, is_hidden)
 
@@ -67,10 +65,11 @@ class Pages:
         """The outcome must join the outbox before anything else runs, since `Seen` counts on it."""
         started, request = self._outcomes.clock(), decode_request(claim, self._job)
         current_session.set(request.session)
+        current_work.set(claim)
         fetch = Fetch(request, Purpose.PAGE, slot, claim, local=claim.local)
         outcome = await self._attempt(claim, started, fetch)
         if outcome.state == State.DONE and outcome.fetched:
-            self._bans.served(fetch, claim)
+            self._refusals.served(fetch, claim.queue)
         if claim.replay and outcome.state < State.DONE and (self._offline or not claim.is_current):
             outcome = await self._past_failure(claim, started) or outcome
         if outcome.state > State.DONE and fetch.final_url:
@@ -103,7 +102,7 @@ class Pages:
         except Blocked as error:
             wait = Postponed(Wait.REPLAY_FAILED)
             if not claim.replay:
-                wait = self._bans.block(fetch, claim, presentable(str(error)))
+                wait = self._refusals.block(fetch, claim.queue, presentable(str(error)))
             outcome = self._outcomes.setback(claim, started, wait)
             # The notice may be the stored body, which a 304 would bring back.
             outcome.distrusts |= fetch.previous is not None
@@ -126,12 +125,17 @@ class Pages:
         if request.method == "GET" and not request.render:
             fetch.previous = validated(claim)
         page = await self._responses.fetch(fetch)
-        if from_store := confirms(page, fetch.previous):
-            page = replace(await self._responses.stored(claim), history=page.history)
-        elif ending := await self._responses.ending(claim, started, request, page):
-            return ending
         final_url = fetch.final_url or request.url
-        return await self._parse(claim, started, request, page, final_url, from_store=from_store)
+        if not (fetch.previous and caching.confirms(page, fetch.previous)):
+            ending = await self._responses.ending(claim, started, request, page)
+            return ending or await self._parse(
+                claim, started, request, page, final_url, from_store=False
+            )
+        confirmed = caching.updated(await self._responses.stored(claim), page)
+        outcome = await self._parse(claim, started, request, confirmed, final_url, from_store=True)
+        if outcome.fetched and caching.has_news(page, fetch.previous):
+            outcome.page = confirmed
+        return outcome
 
     async def _parse(
         self,
@@ -173,7 +177,7 @@ class Pages:
         if isinstance(error, Overdue):
             error = BadResult(f"the callback {error}", cause="task_timeout")
         elif lost := network_error_in(error):  # from `self.fetch`
-            error = setback_of(lost, page.url)
+            error = lost.verdict or setback_of(lost, page.url)
         final = not isinstance(error, Retry)
         outcome = self._outcomes.setback(claim, started, error, status=page.status, final=final)
         # A bug is mended in the code, but a page that was refused needs fetching again.

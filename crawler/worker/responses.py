@@ -11,6 +11,7 @@ from crawler.errors import (
     Wait,
 )
 from crawler.fetch.base import Fetch, Send
+from crawler.fetch.caching import confirms
 from crawler.fetch.context import Context
 from crawler.records.page import Page, StoredPage
 from crawler.records.work import (
@@ -49,11 +50,15 @@ class Responses:
 
     async def fetch(self, fetch: Fetch) -> Page:
         try:
-            return await self._chain(fetch)
+            page = await self._chain(fetch)
         except (Retry, Postponed) as setback:
             if setback.page:
                 await self.check(setback.page, fetch.request)
             raise
+        previous = fetch.previous
+        if page.status == 304 and previous and not confirms(page, previous):
+            raise Postponed(Wait.UNCONFIRMED)
+        return page
 
     async def check(self, page: Page, request: Request) -> None:
         """For a response that has no callback to come."""
@@ -88,7 +93,3 @@ def validated(claim: Claim) -> Page | None:
     """The stored response that a conditional request may ask the site to confirm."""
     stored = claim.stored
     return head_of(stored) if stored and claim.trusted and stored.trusted else None
-
-
-def confirms(page: Page, previous: Page | None) -> bool:
-    return page.status == 304 and previous is not None and previous.url == page.url

@@ -7,16 +7,20 @@ from functools import partial
 from crawler.errors import Halted, Retry
 from crawler.fetch.context import Context
 from crawler.records.work import Claim, Gave, Outcome, State, Tallies
-from crawler.spider.hooks import current_session
+from crawler.spider.hooks import current_session, current_work
 from crawler.spider.thread import Overdue
 from crawler.threads import Threads
 from crawler.worker.encoding import Encoder, decode_task, is_item
+from crawler.worker.outages import Outages
 from crawler.worker.outcomes import Outcomes
 from crawler.worker.plan import Plan
 
 
 class Stages:
-    def __init__(self, plan: Plan, context: Context, encoder: Encoder, outcomes: Outcomes) -> None:
+    def __init__(
+        self, plan: Plan, context: Context, encoder: Encoder, outcomes: Outcomes, outages: Outages
+    ) -> None:
+        self._outages = outages
         self._encoder, self._outcomes, self._session = encoder, outcomes, context.sessions[None]
         # A login that takes a name is left until `self.fetch` shows which session is needed.
         self._signs_in_first = not context.hooks.login_takes_name
@@ -28,6 +32,7 @@ class Stages:
 
     async def do(self, claim: Claim) -> Outcome:
         current_session.set(None)  # a page may have begun this task
+        current_work.set(claim)
         if self._signs_in_first:
             await self._session.ready()
         await self._budget.room_for_results()
@@ -36,11 +41,15 @@ class Stages:
             outcome: Outcome = await self._thread.call(partial(self._run, claim, started))
         except Halted:
             raise
-        except Overdue as error:
-            overdue = Retry(f"the stage {error}", cause="task_timeout")
-            return self._outcomes.setback(claim, started, overdue)
-        except Exception as error:
-            return self._outcomes.setback(claim, started, error)
+        except Exception as raised:
+            is_overdue = isinstance(raised, Overdue)
+            error = Retry(f"the stage {raised}", cause="task_timeout") if is_overdue else raised
+            outcome = self._outcomes.setback(claim, started, error)
+            await self._outages.excuse(outcome, error)
+            if outcome.state == State.FAILED:
+                self._outcomes.report(outcome)
+            return outcome
+        self._outages.succeeded(outcome)
         return outcome
 
     async def _run(self, claim: Claim, started: float) -> Outcome:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
@@ -13,7 +12,9 @@ from crawler.fetch import chain
 from crawler.fetch.backends import open_backend
 from crawler.fetch.context import Context
 from crawler.fetch.notes import Notes
+from crawler.fetch.prober import Past, Prober
 from crawler.fetch.proxies import Proxies
+from crawler.fetch.refusals import Refusals
 from crawler.fetch.session import Sessions
 from crawler.fetch.wire import Wire
 from crawler.hosts.scheduler import Scheduler
@@ -30,6 +31,7 @@ from crawler.worker import checking
 from crawler.worker.direct import DirectFetch
 from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.loop import Wakeups, Worker
+from crawler.worker.outages import Outages
 from crawler.worker.outcomes import Outcomes
 from crawler.worker.pages import Pages
 from crawler.worker.plan import Plan
@@ -97,7 +99,9 @@ async def _run(plan: Plan, part: Part, stop: StopSignal, hooks: Hooks) -> bool:
         await parts.enter_context(closing(seeder)).prime(direct.is_needed, stop)
         if stop.signal:
             return False
-        backend = open_backend(settings, plan.transport, hooks.thread.clock)
+        backend = open_backend(
+            settings, plan.transport or await hooks.transport(), hooks.thread.clock
+        )
         parts.push_async_callback(backend.close)
         broker = plan.broker and await brokers.connect(plan.broker, plan.name, settings)
         if broker:
@@ -111,10 +115,7 @@ async def _run(plan: Plan, part: Part, stop: StopSignal, hooks: Hooks) -> bool:
         is_hidden = await frontier.join(begun, seeding=not seeder.finished)
         part.on_begin(begun)
 
-        def clock() -> float:
-            return time.time() + frontier.skew
-
-        call_later = asyncio.get_running_loop().call_later
+        clock, call_later = frontier.clock, asyncio.get_running_loop().call_later
         scheduler = Scheduler(
             settings, plan.stages, clock, call_later, wakeups.start.set, wakeups.round.set
         )
@@ -126,18 +127,22 @@ async def _run(plan: Plan, part: Part, stop: StopSignal, hooks: Hooks) -> bool:
         parts.callback(sessions.close)
         proxies = Proxies(settings, clock, notes.save)
         proxies.recall(await notes.load(PROXIES))
-        context = Context(settings, hooks, scheduler, sessions, notes, proxies)
 
         async def served(host: str) -> list[Request]:
             return [decode_request(row, hooks.job) for row in await frontier.served_pages(host)]
 
-        past = chain.Past(begun.totals.done > 0, frontier.served_origins, served)
-        layers = chain.build(Wire(backend, context, begun.start_sites).send, context, parts, past)
-        direct.open(layers.send, scheduler)
+        prober = Prober(Past(begun.totals.done > 0, frontier.served_origins, served))
+        refusals = Refusals(settings, scheduler, proxies, prober)
+        context = Context(
+            settings, hooks, scheduler, sessions, notes, proxies, prober, refusals, parts
+        )
+        send = chain.build(Wire(backend, context, begun.start_sites).send, context)
+        direct.open(send, context)
 
         outcomes = Outcomes(plan.name, settings, clock, brokered=bool(broker))
-        pages = Pages(plan, context, encoder, outcomes, layers, frontier, is_hidden=is_hidden)
-        stages = Stages(plan, context, encoder, outcomes)
+        pages = Pages(plan, context, encoder, outcomes, send, frontier, is_hidden=is_hidden)
+        outages = Outages(context, direct.still_works, brokered=bool(broker))
+        stages = Stages(plan, context, encoder, outcomes, outages)
         worker = Worker(plan, stop, wakeups, frontier, context, seeder, pages, stages)
         if broker:
             parts.push_async_callback(Relay(plan, broker, worker, encoder, frontier).close)

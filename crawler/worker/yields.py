@@ -49,9 +49,15 @@ def _options(request: Request) -> int:
     if vars(request).keys() <= _PLAIN:
         return 0
     methods = [getattr(one, "__name__", one) for one in (request.callback, request.errback)]
-    asked = vars(request).get("meta"), vars(request).get("headers"), request.body_types
-    rendering = request.render, request.wait_for, request.capture, request.screenshot
-    return hash(f"{request.url} {methods} {asked} {rendering}")
+    asked = vars(request).get("meta") or None, vars(request).get("headers") or None
+    reading = (
+        request.body_types,
+        request.render,
+        request.wait_for,
+        request.capture,
+        request.screenshot,
+    )
+    return hash(f"{request.url} {methods} {asked} {reading}")
 
 
 class Yields:

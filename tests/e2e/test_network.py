@@ -98,7 +98,7 @@ def exchange(*requests, backend=CurlBackend, **settings):
 both = pytest.mark.parametrize("backend", [CurlBackend, over_httpx])
 
 
-def test_nginx_sees_http2(project, serve):
+def test_nginx_sees_http_1_1(project, serve):
     port = free_port()
     certificate().private_key_and_cert_chain_pem.write_to_path("site.pem")
     project.write("nginx.conf", NGINX % port)
@@ -109,7 +109,7 @@ def test_nginx_sees_http2(project, serve):
     project.crawl()
     assert [item["title"] for item in project.items()] == [None, "b"]
     assert project.lines("access.log") == [
-        f"HTTP/2.0 /{name}" for name in ("robots.txt", "a.html", "/b%2ehtml?")
+        f"HTTP/1.1 /{name}" for name in ("robots.txt", "a.html", "/b%2ehtml?")
     ]
 
 

@@ -1,6 +1,15 @@
 import random
 
-from crawler.hosts.health import Answered, Refused, Served, Unreachable, after, is_dead, is_stranded
+from crawler.hosts.health import (
+    Answered,
+    Failing,
+    Refused,
+    Served,
+    Unreachable,
+    after,
+    is_dead,
+    is_stranded,
+)
 from crawler.records.rounds import Health
 from crawler.settings import Settings
 
@@ -79,7 +88,7 @@ def test_only_a_page_that_is_accepted_after_a_ban_ends_it():
 def test_strikes_while_our_network_is_down_kill_no_host():
     settings, health = Settings(), Health()
     for now in range(1, 20):
-        health = after(health, Unreachable("http", now, is_our_fault=True), now, settings)
+        health = after(health, Failing(now), now, settings)
     assert not is_dead(health, 19, settings)
     health = after(health, Unreachable("http", 30), 30, settings)
     assert (health.strikes, health.down_since) == (1, None)

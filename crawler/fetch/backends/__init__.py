@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from crawler.errors import UsageError
 from crawler.fetch.backends.base import Backend, NetworkError
 from crawler.fetch.backends.curl import CurlBackend
 from crawler.settings import Settings
@@ -16,8 +17,13 @@ def open_backend(
 ) -> Backend:
     if transport is None:
         return CurlBackend(settings, clock)
+    import httpx
+
     from crawler.fetch.backends.transport import TransportBackend
 
+    if not isinstance(transport, httpx.AsyncBaseTransport):
+        kind = type(transport).__name__
+        raise UsageError(f"a transport must be an httpx.AsyncBaseTransport, not a {kind}")
     return TransportBackend(transport, settings, clock)
 
 

@@ -32,6 +32,7 @@ class Outgoing(NamedTuple):
     body_types: list[str] | None = None  # the only media types whose bodies are read
     referer: str | None = None  # apart from `headers`, which seldom change between requests
     room: Callable[[], Awaitable[None]] | None = None  # waits until the body may be in memory
+    on_new_connection: bool = False  # since those that lie idle may be dead
 
 
 class Backend(Protocol):
@@ -61,6 +62,7 @@ class NetworkError(Exception):
         super().__init__(detail)
         self.kind = kind
         self.was_refused = False  # something was there to refuse the connection
+        self.verdict: Exception | None = None  # for the page whose `self.fetch` lets it through
 
     def as_httpx(self) -> "httpx.HTTPError":
         import httpx

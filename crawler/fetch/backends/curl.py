@@ -20,11 +20,14 @@ from crawler.fetch.backends.base import Fault, NetworkError, Outgoing
 from crawler.fetch.backends.multi import Multi
 from crawler.fetch.backends.names import Resolver
 from crawler.fetch.backends.transfer import Transfer, Transfers, check, header_bytes
+from crawler.fetch.backends.unframed import UnframedBodies
 from crawler.records.page import Page
 from crawler.settings import Settings
 
 _OPTIONS: dict[int, Any] = {
     pycurl.NOSIGNAL: True,
+    # Over HTTP/2 it reports a stream that was reset in mid-body as whole.
+    pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,
     pycurl.NOPROXY: "",  # or it reads no_proxy
     pycurl.CONNECTTIMEOUT: 2_000_000,  # never: its timers run on while a callback blocks
     pycurl.DNS_CACHE_TIMEOUT: 5,  # it walks this cache after each transfer, and we have our own
@@ -42,6 +45,7 @@ _FAULTS = {
     pycurl.E_RECV_ERROR: Fault.LOST,
     97: Fault.PROXY,  # CURLE_PROXY, which pycurl does not name
 }
+_UNWORDED = {100: "a header is too large: over 100 KB"}  # errors for which libcurl has no message
 _NO_PROXY = (pycurl.E_COULDNT_RESOLVE_PROXY, pycurl.E_COULDNT_CONNECT)
 _SOCKS_REFUSAL = re.compile(r"(?i)user was rejected|no authentication method")
 _NO_ISSUER = "unable to get local issuer certificate"
@@ -52,9 +56,10 @@ _ADD_ISSUER = (
 _OLD_RENEGOTIATION = "unsafe legacy renegotiation"
 _ALLOW_IT = (
     "the server lacks secure renegotiation (RFC 5746). To accept that risk, give "
-    "crawler.run a transport that sets ssl.OP_LEGACY_SERVER_CONNECT (see docs/secrets.md)"
+    "the spider a transport that sets ssl.OP_LEGACY_SERVER_CONNECT (see docs/secrets.md)"
 )
 _NO_GOODBYE = re.compile(r"(?i)unexpected (TLS )?EOF")
+_STATUS = re.compile(r"HTTP/\S+ +(\d{3})")
 _NAME_AND_PORT = re.compile(r"(?![\d.]+(?::|$))([^\[:]+)(?::(\d+))?")  # and not an IP address
 _is_private = lru_cache(maxsize=4096)(urls.is_private)
 
@@ -68,6 +73,7 @@ class CurlBackend:
         self._options = _OPTIONS | self._authorities.options | agent
         self._multi = Multi(2 * settings.concurrency)
         self._idle: list[_Handle] = []
+        self._unframed = UnframedBodies()
 
     async def send(self, request: Outgoing) -> Page:
         transfer = _CurlTransfer(request)
@@ -84,11 +90,13 @@ class CurlBackend:
         host = _NAME_AND_PORT.fullmatch(urls.host(request.url))
         is_ours = not request.proxy or request.proxy.startswith("socks5:")  # to look up
         addresses = await self._addresses(request.url, host) if host and is_ours else None
-        plain = request.method == "GET" and not request.body  # others leave options behind
+        # Others leave options behind.
+        plain = request.method == "GET" and not (request.body or request.on_new_connection)
         handle = self._idle.pop() if plain and self._idle else _Handle(self._options)
         handle.prepare(transfer, addresses)
         if error := await self._multi.perform(handle.curl):
             transfer.judge(*error)
+            self._unframed.check(transfer)
         if plain:
             self._idle.append(handle)
         transfer.read_head()
@@ -127,6 +135,8 @@ class _Handle:
             setopt(pycurl.NOBODY, True)
         elif request.body or request.method in ("POST", "PUT", "PATCH"):
             setopt(pycurl.POSTFIELDS, request.body)
+        if request.on_new_connection:
+            setopt(pycurl.FRESH_CONNECT, True)
         if addresses:
             setopt(pycurl.RESOLVE, [addresses])
         if request.referer:
@@ -165,46 +175,52 @@ class _CurlTransfer(Transfer):
         sent = self._curl and self._curl.getinfo(pycurl.SIZE_UPLOAD_T)
         return self.connected, sent, len(self._lines), self.size
 
-    def read_head(self) -> Page:
+    def read_head(self) -> None:
         """Begin with the first head that is not 1xx. What follows it is trailers."""
-        if self.head:
-            return self.head
+        if not (self.head or self._parse_head()):
+            raise NetworkError(Fault.BROKEN, "the response ended within its headers")
+
+    def _parse_head(self) -> Page | None:
         page = None
         for line in b"".join(self._lines).decode("latin-1").split("\n")[:-1]:
             name, colon, value = line.partition(":")
             if page is None:
-                page = Page(self.request.url, int(line.split()[1][:3]))
+                status = _STATUS.match(line)
+                page = Page(self.request.url, int(status[1])) if status else None
             elif colon:
                 page.headers.append((name.lower(), value.strip(" \t\r")))
-            elif page.status >= 200:
+            elif not line.strip() and page.status >= 200:
                 self.begin(page)
                 return page
-            else:
+            elif not line.strip():
                 page = None
-        raise NetworkError(Fault.BROKEN, "the response ended within its headers")
+        return None
 
     def judge(self, code: int, detail: str = "") -> None:
-        """Raise what libcurl's error means, unless the response is whole in spite of it."""
+        """Raise what libcurl's error means, unless it is only that TLS ended with no goodbye."""
         if self._error:
             raise self._error from None
         if self._barred == {True}:
             raise NetworkError(Fault.PRIVATE, self.request.url) from None
         kind = _FAULTS.get(code, Fault.BROKEN if self.connected else Fault.CONNECT)
+        proxy = self.request.proxy or ""
         if self.connected and self._lines:
-            head = self.read_head()
-            # Many servers end a body by hanging up with no TLS goodbye, and browsers accept that.
-            framed = head.header("content-length") or head.header("transfer-encoding")
-            if _NO_GOODBYE.search(detail) and self._lines[0].startswith(b"HTTP/1") and not framed:
+            head = self.head or self._parse_head()
+            framed = not head or head.header("content-length") or head.header("transfer-encoding")
+            if _NO_GOODBYE.search(detail) and not framed:
                 return
         elif self._lines and b" 200" not in self._lines[0]:  # the answer to CONNECT
             kind = Fault.PROXY_DOWN if b" 407" in self._lines[0] else Fault.PROXY
-        elif self.request.proxy and (code in _NO_PROXY or _SOCKS_REFUSAL.search(detail)):
+        elif proxy and (code in _NO_PROXY or _SOCKS_REFUSAL.search(detail)):
             kind = Fault.PROXY_DOWN
+        elif proxy.startswith("https:") and kind is Fault.CERTIFICATE and not self._lines:
+            # The site's certificate comes only after the proxy has answered.
+            kind, detail = Fault.PROXY_DOWN, f"its certificate is bad: {detail}"
         elif _OLD_RENEGOTIATION in detail:
             kind, detail = Fault.OBSOLETE_TLS, _ALLOW_IT
         if _NO_ISSUER in detail:
             detail += _ADD_ISSUER
-        error = NetworkError(kind, detail)
+        error = NetworkError(kind, detail or _UNWORDED.get(code, f"libcurl's error {code}"))
         error.was_refused = bool(self._curl and self._curl.getinfo(pycurl.OS_ERRNO) == ECONNREFUSED)
         raise error from None
 

@@ -111,12 +111,15 @@ class Transfer:
             raise Halted(f"cannot keep a large body in a temporary file: {error}") from None
         self._chunks.clear()
 
-    def page(self) -> Page:
-        assert self.head
+    def body(self) -> bytes:
+        """As it was sent."""
         if self._file:
             self._file.seek(0)
-        body = self._file.read() if self._file else b"".join(self._chunks)
-        self.head.content = bodies.decode(self.head, body, self.request.limit)
+        return self._file.read() if self._file else b"".join(self._chunks)
+
+    def page(self) -> Page:
+        assert self.head
+        self.head.content = bodies.decode(self.head, self.body(), self.request.limit)
         return self.head
 
     def close(self, *, whole: bool) -> None:

@@ -40,15 +40,12 @@ class Transaction:
         self.dialect = connection.dialect.name
         self.mark = "?" if self.dialect == "sqlite" else "%s"
         self.quote = connection.dialect.identifier_preparer.quote
-        self.skew = 0.0  # the database's clock minus this machine's; known once `now` is
 
     @cached_property
     def now(self) -> float:
         if self.dialect == "sqlite":
             return time.time()
-        now = float(self.value(_CLOCKS[self.dialect]))
-        self.skew = now - time.time()
-        return now
+        return float(self.value(_CLOCKS[self.dialect]))
 
     def sql(self, text: str, values: Iterable[Any] = ()) -> DBAPICursor:
         """On the driver's own cursor. SQLAlchemy's would double what a round asks of the GIL."""

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from crawler import arguments
 from crawler.arguments import START_OVER
 from crawler.errors import UsageError
-from crawler.records.work import PENDING, stage_of
+from crawler.records.work import PENDING, WHEN_IDLE, stage_of
 from crawler.settings import Settings
 from crawler.store.db import rows
 from crawler.store.db.database import Database
@@ -112,6 +112,9 @@ def _admit(db: Database, tx: Transaction, wanted: Definition) -> tuple[JobRow, b
         troubled = sa.update(queues).where(queues.c.job == job.id, queues.c.strikes > 0)
         tx.execute(troubled.values(strikes=0, down_since=None))
         _shorten_gaps(Counts(tx, job.id), wanted.settings)
+        # The clock has been set back since these backoffs began.
+        is_ahead = (work.c.job == job.id, work.c.due < WHEN_IDLE, work.c.updated > tx.now)
+        tx.execute(sa.update(work).where(*is_ahead).values(due=tx.now))
         # `start()` is about to yield the same keys again.
         recounted = tallies.c.name.in_([CONFLICTS, STRAY_STARTS])
         tx.execute(sa.delete(tallies).where(tallies.c.job == job.id, recounted))
@@ -126,7 +129,11 @@ def _shorten_gaps(counts: Counts, settings: Settings) -> None:
     counts.lock(ids=counts.tx.execute(waiting).scalars())
     for queue in counts.queues.values():
         stage, health = stage_of(queue.name), queue.health
-        of_host = max(1.5 * settings.delay, health.crawl_delay * settings.robots, health.slowdown)
+        of_host = max(
+            1.5 * settings.delay_at(queue.name),
+            health.crawl_delay * settings.robots,
+            health.slowdown,
+        )
         gap = of_host if stage is None else settings.stage_gap(stage)
         queue.next_at, queue.due = min(queue.next_at, now + gap), None
     counts.flush()

@@ -85,6 +85,7 @@ class Sharing:
         self._settings = settings
         self._task_room = task_room
         self._amounts: dict[int, int] = {}
+        self._probes: list[ClaimRow] = []
 
     def is_open(self, queue: Queue) -> bool:
         opens_at = max(queue.next_at, queue.health.paused_until)
@@ -101,7 +102,7 @@ class Sharing:
         position, workers = [*holders].index(self._worker), len(holders)
         amount = min(demand.wanted, queue.ready) if self.is_open(queue) else 0
         if stage_of(queue.name) is None:
-            slots = self._slots(holders, position)
+            slots = self._slots(queue, position)
             amount = min(amount, math.ceil(queue.ready / workers)) if slots else 0
             queue.due = self._now if amount else queue.due  # to the back of the line
             waiting = demand.wanted > 0 and self.is_open(queue)
@@ -114,7 +115,10 @@ class Sharing:
             holders[self._worker] = max(slots, demand.holding)
         else:
             del holders[self._worker]
-        if amount:
+        is_probed = stage_of(queue.name) is not None and queue.health.down_since is not None
+        if amount and is_probed:
+            self._probes += self._probe_of(queue)
+        elif amount:
             self._amounts[queue.id] = amount
         self.shares.append(
             Share(
@@ -127,20 +131,35 @@ class Sharing:
                 health=queue.health,
                 named=queue.named,
                 more=queue.ready > amount,
+                has_untried=not is_probed or bool(self._ready(queue, work.c.attempts == 0)),
             )
         )
 
-    def _slots(self, holders: dict[int, int], position: int) -> int:
-        limit = self._settings.per_host
+    def _slots(self, queue: Queue, position: int) -> int:
+        limit, holders = self._settings.per_host_at(queue.name), queue.holders
         each, remainder = divmod(limit, len(holders))
         lucky = (position + int(self._now / _ROTATION)) % len(holders) < remainder
         others = sum(holders.values()) - holders[self._worker]
         return max(0, min(each + lucky, limit - others))
 
+    def _probe_of(self, queue: Queue) -> list[ClaimRow]:
+        """Bad rows often stand together, so the probes of a stage come from far apart in turn."""
+        untried, turn = work.c.attempts == 0, queue.health.strikes % 3
+        if turn == 0:
+            return self._ready(queue)
+        found = self._ready(queue, untried, from_end=turn == 1)
+        return found or self._ready(queue, from_end=turn == 1)
+
+    def _ready(self, queue: Queue, *which: Any, from_end: bool = False) -> list[ClaimRow]:
+        ready = in_walk(self._counts.job, State.READY), work.c.replay == 0, work.c.queue == queue.id
+        order = [column.desc() if from_end else column for column in work.c["place", "id"]]
+        query = rows.select(ClaimRow, work).where(*ready, *which).order_by(*order).limit(1)
+        return self._counts.tx.rows(ClaimRow, query)
+
     def claim(self) -> list[Claim]:
         """The first rows of each queue. The queues are locked, so nobody else can take them."""
         tx = self._counts.tx
-        found: list[ClaimRow] = []
+        found = [*self._probes]
         index = " FORCE INDEX (crawler_work_walk)" if tx.dialect == "mysql" else ""
         first = (
             f"SELECT {','.join(map(tx.quote, ClaimRow._fields))} FROM {work.name}{index} "

@@ -16,6 +16,7 @@ from crawler.store.db.schema import jobs, queues, work, workers
 from crawler.store.db.transaction import Transaction, chunks
 from crawler.store.frontier import claims, ending, intake, membership, responses, sessions
 from crawler.store.frontier.beginning import Definition
+from crawler.store.frontier.clock import Clock
 from crawler.store.frontier.counts import Counts, Queue, is_stranded
 from crawler.store.frontier.results import Results
 from crawler.store.runs import lifecycle
@@ -56,11 +57,13 @@ class Exchange:
         commit: Callable[[Callable[[Transaction], Result]], Result],
         round_: Round,
         packed: dict[int, PackedPage],
+        clock: Clock,
     ) -> Reply:
         if chores := time.monotonic() - self._chores_at > _CHORES:
             self._chores_at = time.monotonic()
-        operation = partial(self._run, round_=round_, packed=packed, chores=chores)
-        reply, counts, self.walk = commit(operation)
+        reply, counts, self.walk = commit(
+            lambda tx: self._run(tx, clock.to_store(round_), packed, chores)
+        )
         for share in reply.shares:
             if share.kept:
                 self._held[share.queue] = counts.queues[share.queue].id
@@ -69,7 +72,7 @@ class Exchange:
         for key in counts.conflicts[: self._conflicts_left]:
             self._conflicts_left -= 1
             log.warning("the task key %r came again with another payload, which was ignored", key)
-        return reply
+        return clock.from_store(reply)
 
     def _run(
         self, tx: Transaction, round_: Round, packed: dict[int, PackedPage], chores: bool
@@ -83,9 +86,11 @@ class Exchange:
 
         results = Results(counts, walk, self._worker, round_.outcomes)
         results.settle()
-        for revived in chunks(round_.revived):
+        for revived in chunks(id_ for outcome in round_.outcomes for id_ in outcome.revives):
             refused = (work.c.id.in_(revived), work.c.state == State.FAILED)
-            counts.move_all(*refused, to=State.READY, replay=0, attempts=0)
+            # A task keeps an attempt, by which it is known not to be untried.
+            attempts = sa.case((work.c.url.is_(None), 1), else_=0)
+            counts.move_all(*refused, to=State.READY, replay=0, attempts=attempts)
         seeds = round_.seeds
         if self._reparse:  # it has nothing stored for a start that is new
             known = intake.known(counts, [entry.digest for entry in seeds])

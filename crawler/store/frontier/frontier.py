@@ -23,6 +23,7 @@ from crawler.store.db.rows import job_row
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import (
     beginning,
+    clock,
     known_good,
     membership,
     messages,
@@ -53,7 +54,8 @@ class Frontier:
     _exchange: Exchange
 
     def __init__(self, db: str, wanted: Definition, *, brokered: bool) -> None:
-        self.skew = 0.0  # the database's clock minus this machine's
+        self.clock = clock.Clock()
+        self._set_back = 0.0  # seconds by which the stored times have yet to follow the clock
         self._wanted, self._brokered = wanted, brokered
         self._settings = settings = wanted.settings
         self._db = Database(db, lease=settings.lease, patience=settings.outage_patience)
@@ -81,6 +83,7 @@ class Frontier:
         settings = self._settings
 
         def enter(tx: Transaction) -> Walk:
+            self.clock.follow(tx)
             job = job_row(tx, begun.job, lock=True)  # no walk begins while a worker lives
             self._member.join(tx, settings.lease, seeding)
             self._skips = steering.skips(job)
@@ -128,7 +131,7 @@ class Frontier:
             self._heed_skips()
             pages = {o.claim.id: o.page for o in round_.outcomes if o.page}
             packed = dict(zip(pages, pack([*pages.values()]), strict=True))  # with no lock held
-            reply = self._exchange.run(self._fenced, round_, packed)
+            reply = self._exchange.run(self._fenced, round_, packed, self.clock)
             reply.ended = reply.ended and not self._brokered and self._fenced(self._exchange.finish)
             return reply
 
@@ -199,14 +202,17 @@ class Frontier:
         attempts: list[T] = []
 
         def attempt(tx: Transaction) -> T:
+            self._set_back += self.clock.follow(tx)
+            if self._set_back:
+                clock.set_back(tx, self._job, self._member.id, self._set_back)
             # If it is already counted, the last attempt did commit, and only its answer was lost.
             if self._member.advance(tx):
                 attempts.append(operation(tx))
-            if abs(tx.skew - self.skew) > 0.1:
-                self.skew = tx.skew
             return attempts[-1]
 
-        return self._db.write(attempt)
+        result = self._db.write(attempt)
+        self._set_back = 0
+        return result
 
     def _heartbeat(self) -> None:
         if self._joined:

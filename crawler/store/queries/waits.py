@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 
 from crawler.records import waits
+from crawler.settings import Settings
 from crawler.store.db.schema import queues
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import sessions
@@ -10,7 +11,7 @@ from crawler.store.frontier import sessions
 _ENOUGH = 100
 
 
-def current(tx: Transaction, job: int, delay: float, has_room: bool) -> set[str]:
+def current(tx: Transaction, job: int, settings: Settings, has_room: bool) -> set[str]:
     """Workers give back a queue that has long to wait, so only the store knows of it."""
     if sessions.is_signing_in(tx, job):
         return {waits.LOGIN}
@@ -22,7 +23,7 @@ def current(tx: Transaction, job: int, delay: float, has_room: bool) -> set[str]
         waits.reason(
             row.name,
             paused=row.paused_until > tx.now,
-            delay=delay,
+            delay=settings.delay_at(row.name),
             crawl_delay=row.crawl_delay,
             slowdown=row.slowdown,
         )

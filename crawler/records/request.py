@@ -1,0 +1,58 @@
+"""What a row stores of a request besides its URL and its callback, and the one codec for it."""
+
+import base64
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Self
+
+from crawler import jsontext
+
+
+class Spec(NamedTuple):
+    """Stored as a JSON object without its defaults, or as null if that is empty."""
+
+    via: str | None = None  # the URL that redirects to it
+    referrer: Sequence[str] = ()  # the policy, and the URL unless that is its parent's
+    method: str = "GET"
+    headers: Mapping[str, str] = {}
+    body: bytes = b""
+    meta: Mapping[str, Any] = {}
+    errback: str | None = None
+    body_types: Sequence[str] | None = None
+    render: bool | Literal["optional"] = False
+    wait_for: str | None = None
+    actions: str | None = None
+    capture: Sequence[str] = []
+    screenshot: bool = False
+    name: str | None = None  # of a download's file
+    session: str | None = None
+    key: str | None = None  # its own, if it has a session, since the row's key then names that
+
+    def pack(self, dump: Callable[[Any, str], str] = jsontext.dump) -> str | None:
+        if self == _PLAIN:
+            return None
+        fields = zip(self._fields, self, _PLAIN, strict=True)
+        given = {name: value for name, value, default in fields if value != default}
+        if self.body:
+            given["body"] = base64.b64encode(self.body).decode()
+        return dump(given, "the request")
+
+    @classmethod
+    def unpack(cls, packed: str | None) -> Self:
+        if not packed:
+            return cls()
+        given = json.loads(packed)
+        if "body" in given:
+            given["body"] = base64.b64decode(given["body"])
+        return cls(**given)
+
+    def as_asked(self) -> Self:
+        """A request is the same from whichever page it comes."""
+        return self._replace(referrer=())
+
+    def as_sent(self) -> Self:
+        """The part that the site sees."""
+        return self._replace(referrer=(), via=None, meta={}, errback=None)
+
+
+_PLAIN = Spec()
