@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import ctypes
-import linecache
+import dis
 import queue
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -64,9 +65,8 @@ class Threads:
         with self._lock:
             if call.thread is None:
                 return
-            frame = sys._current_frames()[call.thread]
             # Between `lock.acquire()` and its `try`, an exception would leave the lock held.
-            if "acquire" in linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0):
+            if _is_acquiring(sys._current_frames()[call.thread]):
                 self._loop.call_later(_NEXT_LOOK, self._end, call)
             else:
                 call.abandoned = True
@@ -107,6 +107,16 @@ class Threads:
         while self._finished:
             call = self._finished.popleft()
             settle(call.future, call.result, call.error)
+
+
+def _is_acquiring(frame: FrameType) -> bool:
+    """Whether the running line seems to take a lock. Python cannot say what a thread waits for."""
+    line = frame.f_lineno
+    return any(
+        "acquire" in step.argrepr and step.opcode not in dis.hasconst
+        for step in dis.get_instructions(frame.f_code)
+        if step.positions and step.positions.lineno == line
+    )
 
 
 def settle(future: asyncio.Future[T], result: T, error: BaseException | None) -> None:

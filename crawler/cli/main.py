@@ -5,7 +5,7 @@ import difflib
 import gc
 import os
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from crawler import scrapy
 from crawler.errors import CrawlerError, UsageError
@@ -22,6 +22,15 @@ exit codes: 0 nothing failed, 1 could not go on, 2 usage error,
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        self.flags: list[str] = []  # for "did you mean"; argparse keeps its own list private
+        super().__init__(**options)
+
+    def add_argument(self, *names: str, **options: Any) -> argparse.Action:
+        action = super().add_argument(*names, **options)
+        self.flags += action.option_strings
+        return action
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see `{self.prog} --help`)")
 
@@ -75,9 +84,9 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
         "FOLDER/ is a Markdown file for each item; - is JSON Lines on stdout"
     )
     for parser in (run, reparse, parse, shell):
-        parser.add_argument("-s", dest="settings", help="change a setting", **pairs)  # type: ignore[arg-type]
+        parser.add_argument("-s", dest="settings", help="change a setting", **pairs)
     for parser in (run, reparse, parse):
-        parser.add_argument("-a", dest="args", help="set an attribute of the spider", **pairs)  # type: ignore[arg-type]
+        parser.add_argument("-a", dest="args", help="set an attribute of the spider", **pairs)
     for parser in (run, reparse):
         add = parser.add_argument
         add("-o", "--output", metavar="FILE", help=f"export on stopping: {formats}")
@@ -109,11 +118,15 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     add("--all", action="store_true", help="with --from: finished tasks too")
     add("--refetch", action="store_true", help="fetch pages again, whatever is stored")
     export.add_argument("-o", "--output", metavar="FILE", default="-", help=formats)
-    add = export.add_mutually_exclusive_group().add_argument
-    add("--changes", action="store_true", help="what the last refresh changed")
-    add("--history", action="store_true", help="every version of every item")
-    add("--with-input", action="store_true", help="each row of the input, with its result")
-    add("--with-source", action="store_true", help="each item with its page, its age and its run")
+    views = export.add_mutually_exclusive_group()
+    for flag, summary in {
+        "--changes": "what the last refresh changed",
+        "--history": "every version of every item",
+        "--with-input": "each row of the input, with its result",
+        "--with-source": "each item with its page, its age and its run",
+    }.items():
+        views.add_argument(flag, action="store_true", help=summary)
+        export.flags.append(flag)
     export.add_argument("--since", type=int, metavar="RUN", help="with --changes: since this run")
     skip.add_argument("--match", metavar="PATTERN", required=True, help="as in '/search?*'")
     report.add_argument("-o", "--output", metavar="FILE.html", required=True, help="the page")
@@ -147,9 +160,7 @@ def _parse(words: list[str]) -> argparse.Namespace | None:
     if unknown:
         word = unknown[0].partition("=")[0]
         if word.startswith("-"):
-            near = difflib.get_close_matches(
-                word.lower(), commands[name]._option_string_actions, n=1
-            )
+            near = difflib.get_close_matches(word.lower(), commands[name].flags, n=1)
         else:
             word = words[0] if name != words[0] else word
             near = (

@@ -221,7 +221,11 @@ def _on_signal(_: int, frame: FrameType | None) -> None:
 
 
 def outside_loop(function: Callable[..., T], *arguments: Any) -> T:
-    """Call plain code with the event loop hidden, so that it may run one of its own."""
+    """Call plain code with the event loop hidden, so that it may run one of its own.
+
+    The only public way is another thread, where the spider's connections would not work.
+    tests/unit/test_private_names.py checks what we expect of these private names.
+    """
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task
     asyncio._leave_task(loop, task)

@@ -9,8 +9,8 @@ from typing import IO, Any
 from zipfile import BadZipFile, ZipFile
 
 from lxml import etree
-from openpyxl import load_workbook
 from openpyxl.packaging.relationship import get_dependents, get_rels_path
+from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils import range_boundaries
 from openpyxl.xml.constants import REL_NS
 
@@ -30,12 +30,16 @@ def workbook_rows(file: IO[bytes], keys: tuple[str, ...]) -> Iterator[Row]:
         archive = ZipFile(file)
         if sum(part.file_size for part in archive.infolist()) > _MAX_UNZIPPED:
             raise BadInput(f"it is over {_MAX_UNZIPPED:,} bytes unzipped; save it as .csv")
-        book = load_workbook(file, read_only=True, data_only=True, keep_links=False)
-        sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+        # Unlike `load_workbook`, the reader tells where in the archive each sheet is.
+        reader = ExcelReader(file, read_only=True, data_only=True, keep_links=False)
+        reader.read()
+        paths = {sheet.name: part.target for sheet, part in reader.parser.find_sheets()}
+        sheets = [sheet for sheet in reader.wb.worksheets if sheet.sheet_state == "visible"]
         sheet = _choose(sheets, keys)
         if len(sheets) > 1:
             log.info("reading only the sheet %r of the input", sheet.title)
-        yield from table_rows(_records(sheet, _links(archive, sheet)), keys)
+        links = _links(archive, paths[sheet.title], sheet.title)
+        yield from table_rows(_records(sheet, links), keys)
     except _DAMAGE as error:
         raise BadInput(f"it is not a whole .xlsx workbook ({error}); save it as .csv") from None
 
@@ -87,12 +91,11 @@ def _text(cell: Any) -> str:
     return str(value).strip()
 
 
-def _links(archive: ZipFile, sheet: Any) -> dict[tuple[int, int], str]:
+def _links(archive: ZipFile, path: str, title: str) -> dict[tuple[int, int], str]:
     """The target of each linked cell, by row and column. Refuses a formula with no value.
 
     openpyxl tells of neither unless it holds every cell in memory.
     """
-    path = sheet._worksheet_path
     rels = get_rels_path(path)  # type: ignore[no-untyped-call]
     related = get_dependents(archive, rels) if rels in archive.namelist() else ()
     targets = {relation.Id: relation.Target for relation in related}
@@ -112,7 +115,7 @@ def _links(archive: ZipFile, sheet: Any) -> dict[tuple[int, int], str]:
                 if not cell.findtext("{*}v") and cell.get("t") not in ("str", "inlineStr"):
                     raise BadInput(
                         "its formula has no saved value; save the file from a spreadsheet",
-                        f"sheet {sheet.title!r}, cell {cell.get('r')}",
+                        f"sheet {title!r}, cell {cell.get('r')}",
                     )
             if target := targets.get(element.get(f"{{{REL_NS}}}id")):
                 fragment = element.get("location")
