@@ -14,7 +14,7 @@ from crawler.store.db.database import Database
 from crawler.store.db.rows import JobRow, RunRow, job_row
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import counts, membership, retry, steering
-from crawler.store.queries import reports, waits
+from crawler.store.queries import lost, reports, waits
 from crawler.store.queries.outputs import Outputs
 from crawler.store.queries.overview import Overview, overview
 from crawler.store.queries.reports import Record
@@ -100,6 +100,10 @@ class Store:
     def overview(self) -> Overview:
         self.job()
         return self._db.read(lambda tx: overview(self._db, tx, self._now(tx)))
+
+    def losses(self) -> list[lost.Loss]:
+        self.job()
+        return self._db.read(lambda tx: lost.losses(tx, self._now(tx)))
 
     def latest_run(self) -> RunRow:
         return self._db.read(lambda tx: phases.latest(tx, self._now(tx)))

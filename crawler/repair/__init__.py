@@ -1,0 +1,67 @@
+"""Selectors that give a lost field's last accepted values on today's pages."""
+
+import time
+from collections import defaultdict
+from typing import NamedTuple
+
+from crawler.errors import Fail
+from crawler.records.page import Page
+from crawler.repair import search
+from crawler.repair.pages import ParsedPage
+from crawler.repair.search import Example, Finding
+from crawler.store.queries.lost import Loss, Sample
+from crawler.store.store import Store
+
+_OFFERED = 3  # for each field
+_SECONDS = 3.0  # of CPU, for all fields; only huge pages or very many fields take that long
+_LARGEST = 3 * 2**20  # bytes of a page
+
+
+class Suggestion(NamedTuple):
+    """`selector` gives the last accepted value on `agrees` of the `of` pages that were tried."""
+
+    field: str
+    selector: str
+    attr: str | None  # None for the text
+    agrees: int
+    of: int
+
+
+def suggest(store: Store) -> list[Suggestion]:
+    """Up to three for each lost field, best first. It changes nothing."""
+    losses = store.losses()
+    deadline = time.thread_time() + _SECONDS
+    parsed: dict[int, ParsedPage | None] = {}
+    found: dict[str, list[Finding]] = defaultdict(list)
+
+    def has_time() -> bool:
+        return time.thread_time() < deadline
+
+    for loss in losses:
+        for sample in loss.samples:
+            if sample.work not in parsed and has_time():
+                parsed[sample.work] = _parse(sample)
+        found[loss.field] += search.best(loss.field, _examples(loss, parsed), has_time)
+    return [
+        Suggestion(field, one.selector, one.attr, one.agrees, one.of)
+        for field, findings in found.items()
+        for one in search.ranked(findings)[:_OFFERED]
+    ]
+
+
+def _parse(sample: Sample) -> ParsedPage | None:
+    page = Page.unpack(sample.page)
+    if len(page.content) > _LARGEST:
+        return None
+    try:
+        return ParsedPage(page)
+    except (Fail, ValueError):  # it is nested too deeply, or has no address to resolve links by
+        return None
+
+
+def _examples(loss: Loss, parsed: dict[int, ParsedPage | None]) -> list[Example]:
+    return [
+        Example(page, [item.get(loss.field) for item in sample.items])
+        for sample in loss.samples
+        if (page := parsed.get(sample.work))
+    ]

@@ -1,0 +1,77 @@
+"""A stored page, and the places in it that could hold a value."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from selectolax.lexbor import LexborNode
+
+from crawler.cache import lazy
+from crawler.extract.document import Document
+from crawler.extract.elements import Searchable
+from crawler.extract.text import text_of
+from crawler.records.page import Page
+from crawler.repair.values import Fit, Value
+
+_MOST_ELEMENTS = 20_000
+_LARGEST_HOLDER = 60  # elements within one whose text is read
+_NO_TEXT = frozenset(("script", "style", "html", "head", "body"))
+_NO_VALUE = re.compile(r"class|style|d|on\w+")
+
+
+class Place(NamedTuple):
+    node: LexborNode
+    attr: str | None  # None for its text
+
+
+class ParsedPage(Searchable):
+    """It selects as a response does, so what works here works in a callback."""
+
+    def __init__(self, page: Page) -> None:
+        self._document = Document(page, None)
+        self._base = self._document.base
+        self._root = self._document.tree.root
+        self._selected: dict[str, list[LexborNode]] = {}
+
+    def nodes(self, selector: str) -> list[LexborNode]:
+        if selector not in self._selected:
+            self._selected[selector] = self._matches(selector)
+        return self._selected[selector]
+
+    def texts(self, selector: str, attr: str | None) -> Iterator[str]:
+        """What `get_all` gives, as far as it is read."""
+        return self._values(selector, attr)
+
+    def fit(self, value: Value, text: str, attr: str | None) -> Fit:
+        may_be_link = attr in ("href", "src") or (attr is not None and "/" in text)
+        is_elsewhere = text.strip()[:1] not in ("", "#")
+        return value.fit(text, self._resolve if may_be_link and is_elsewhere else None)
+
+    def holders(self, value: Value) -> Iterator[tuple[Place, Fit]]:
+        for (text, attr), nodes in self._contents.items():
+            if fit := self.fit(value, text, attr):
+                yield from ((Place(node, attr), fit) for node in nodes)
+
+    def _resolve(self, href: str) -> str:
+        return self._base.link(href).url
+
+    @lazy
+    def _contents(self) -> dict[tuple[str, str | None], list[LexborNode]]:
+        """The elements, by each text or attribute that they have."""
+        nodes = islice(self._root.traverse(), _MOST_ELEMENTS) if self._root else ()
+        elements = [node for node in nodes if node.is_element_node]
+        sizes = Counter[int]()
+        for node in reversed(elements):
+            if parent := node.parent:
+                sizes[parent.mem_id] += sizes[node.mem_id] + 1
+        is_xml = self._document.kind == "xml"
+        found = defaultdict[tuple[str, str | None], list[LexborNode]](list)
+        for node in elements:
+            if sizes[node.mem_id] <= _LARGEST_HOLDER and node.tag not in _NO_TEXT:
+                found[text_of(node, is_xml=is_xml), None].append(node)
+            for name, text in node.attributes.items():
+                if text and not _NO_VALUE.fullmatch(name):
+                    found[text, name].append(node)
+        return found

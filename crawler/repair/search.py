@@ -1,0 +1,166 @@
+"""Finding the selectors that give a field's known values on most pages.
+
+Candidates come from one page at a time and are tried on all. The next page to draw them from is
+one on which the best so far is wrong, since it shows what that selector must be told apart from.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from crawler.repair import hooks, selectors, values
+from crawler.repair.pages import ParsedPage, Place
+from crawler.repair.values import Fit, Value
+
+_SOURCES = 5  # pages from which candidates are drawn
+_PROBES = 3  # values that are looked for on a page that has several
+_PLACES = 10  # of one value
+_MOST_HOLDERS = 200
+_COMPARED = 40  # of a page's values
+
+# These are in the units of a hook's cost.
+_WHOLE_AGREEMENT = 60.0
+_MISFIT = {Fit.EXACT: 0.0, Fit.CLEANED: 0.3, Fit.PART: 3.5}
+_FORMER = 25.0  # yesterday's price, struck out, agrees just where the true one has changed
+
+
+class Example(NamedTuple):
+    page: ParsedPage
+    values: list[object]  # the field's, in each item that the page gave
+
+
+class Finding(NamedTuple):
+    selector: str
+    attr: str | None
+    agrees: int
+    of: int
+    merit: float
+
+
+class _Known(NamedTuple):
+    page: ParsedPage
+    values: list[Value]
+
+
+class _Candidate(NamedTuple):
+    selector: str
+    attr: str | None
+    cost: float
+    place: tuple[int, str | None]  # that it was made for
+
+
+class _Trial(NamedTuple):
+    candidate: _Candidate
+    shares: list[float]  # of each page's values, how many it gives
+
+    @property
+    def merit(self) -> float:
+        return _WHOLE_AGREEMENT * sum(self.shares) / len(self.shares) - self.candidate.cost
+
+
+def best(
+    field: str, examples: list[Example], has_time: Callable[[], bool] = lambda: True
+) -> list[Finding]:
+    """Best first, and one for each element. Each agrees on at least half of the pages."""
+    known = [_Known(page, values.of_field(_flat(given))) for page, given in examples]
+    known = [one for one in known if one.values]
+    is_many = any(len(one.values) > 1 for one in known)
+    needed = max((len(known) + 1) // 2, min(len(known), 2))
+    trials: list[_Trial] = []
+    tried: set[tuple[str, str | None]] = set()
+    unused = [*range(len(known))]
+    while unused and len(known) - len(unused) < _SOURCES and has_time():
+        source = known[unused.pop(0)]
+        for candidate in _candidates(field, source, is_many, has_time):
+            name = (candidate.selector, candidate.attr)
+            if name not in tried and (shares := _shares(candidate, known, is_many, needed)):
+                trials.append(_Trial(candidate, shares))
+            tried.add(name)
+        trials.sort(key=lambda trial: (-trial.merit, len(trial.candidate.selector)))
+        if trials:
+            unused.sort(key=trials[0].shares.__getitem__)
+            if min(trials[0].shares) == 1:
+                break
+    return [*_findings(trials)]
+
+
+def ranked(findings: Iterable[Finding]) -> list[Finding]:
+    """Best first, with each selector once."""
+    found: dict[tuple[str, str | None], Finding] = {}
+    for finding in sorted(findings, key=lambda one: -one.merit):
+        found.setdefault((finding.selector, finding.attr), finding)
+    return [*found.values()]
+
+
+def _flat(given: list[object]) -> list[object]:
+    return [member for one in given for member in (one if isinstance(one, list) else [one])]
+
+
+def _findings(trials: list[_Trial]) -> Iterator[Finding]:
+    """Another way to the same element is no real choice. Nor is one that is far worse."""
+    places = set()
+    for trial in trials:
+        candidate = trial.candidate
+        if candidate.place not in places and trial.merit > trials[0].merit - _FORMER / 2:
+            places.add(candidate.place)
+            agrees = sum(map(_agrees, trial.shares))
+            yield Finding(
+                candidate.selector, candidate.attr, agrees, len(trial.shares), trial.merit
+            )
+
+
+def _candidates(
+    field: str, source: _Known, is_many: bool, has_time: Callable[[], bool]
+) -> Iterator[_Candidate]:
+    page, count = source.page, len(source.values)
+
+    def promise(holder: tuple[Place, Fit]) -> float:
+        place, fit = holder
+        return _doubt(place, fit) + hooks.of(place.node, field)[0].cost / 2
+
+    for value in source.values[:: max(1, count // _PROBES)][:_PROBES]:
+        holders = sorted(page.holders(value), key=lambda holder: -holder[1])[:_MOST_HOLDERS]
+        for place, fit in sorted(holders, key=promise)[:_PLACES]:
+            for hook in selectors.leading_to(place, page, field, count=count if is_many else None):
+                if not has_time():
+                    return
+                cost = hook.cost + _doubt(place, fit)
+                yield _Candidate(hook.css, place.attr, cost, (place.node.mem_id, place.attr))
+
+
+def _doubt(place: Place, fit: Fit) -> float:
+    around = [place.node, *selectors.ancestors(place.node, 2)]
+    # An attribute such as `title` or `alt` usually repeats a text that is the real thing.
+    is_aside = place.attr not in (None, "content", "href", "src", "datetime", "value")
+    return _MISFIT[fit] + _FORMER * any(map(hooks.is_former, around)) + 0.5 * is_aside
+
+
+def _shares(
+    candidate: _Candidate, known: list[_Known], is_many: bool, needed: int
+) -> list[float] | None:
+    """None as soon as it cannot agree on enough pages."""
+    shares, spare = [], len(known) - needed
+    for one in known:
+        shares.append(share := _share(candidate, one, is_many))
+        spare -= not _agrees(share)
+        if spare < 0:
+            return None
+    return shares
+
+
+def _agrees(share: float) -> bool:
+    return share > 0.5
+
+
+def _share(candidate: _Candidate, known: _Known, is_many: bool) -> float:
+    """A match too many counts like a value too few. Order does not, since cards move about."""
+    page, attr = known.page, candidate.attr
+    texts = page.texts(candidate.selector, attr)
+    found = [*islice(texts, 2 * len(known.values) if is_many else 1)]
+    count, compared = len(found), known.values[:_COMPARED]
+    for value in compared:
+        fits = (at for at, text in enumerate(found) if page.fit(value, text, attr))
+        if (at := next(fits, None)) is not None:
+            del found[at]
+    matched = (count - len(found)) * len(known.values) / len(compared)
+    return min(matched, count) / max(count, len(known.values))
