@@ -16,6 +16,7 @@ from crawler.records.page import Page
 from crawler.repair.values import Fit, Value
 
 _MOST_ELEMENTS = 20_000
+_MOST_SIBLINGS = 1000
 _LARGEST_HOLDER = 60  # elements within one whose text is read
 _NO_TEXT = frozenset(("script", "style", "html", "head", "body"))
 _NO_VALUE = re.compile(r"class|style|d|on\w+")
@@ -40,6 +41,16 @@ class ParsedPage(Searchable):
             self._selected[selector] = self._matches(selector)
         return self._selected[selector]
 
+    @lazy
+    def is_crowded(self) -> bool:
+        """Matching by position takes time by the square of the number of siblings."""
+        children = Counter(node.parent.mem_id for node in self._elements if node.parent)
+        return max(children.values(), default=0) > _MOST_SIBLINGS
+
+    def first(self, selector: str, attr: str | None) -> LexborNode | None:
+        """The element that `get` reads."""
+        return next((n for n in self.nodes(selector) if attr is None or attr in n.attrs), None)
+
     def texts(self, selector: str, attr: str | None) -> Iterator[str]:
         """What `get_all` gives, as far as it is read."""
         return self._values(selector, attr)
@@ -58,17 +69,20 @@ class ParsedPage(Searchable):
         return self._base.link(href).url
 
     @lazy
+    def _elements(self) -> list[LexborNode]:
+        nodes = islice(self._root.traverse(), _MOST_ELEMENTS) if self._root else ()
+        return [node for node in nodes if node.is_element_node]
+
+    @lazy
     def _contents(self) -> dict[tuple[str, str | None], list[LexborNode]]:
         """The elements, by each text or attribute that they have."""
-        nodes = islice(self._root.traverse(), _MOST_ELEMENTS) if self._root else ()
-        elements = [node for node in nodes if node.is_element_node]
         sizes = Counter[int]()
-        for node in reversed(elements):
+        for node in reversed(self._elements):
             if parent := node.parent:
                 sizes[parent.mem_id] += sizes[node.mem_id] + 1
         is_xml = self._document.kind == "xml"
         found = defaultdict[tuple[str, str | None], list[LexborNode]](list)
-        for node in elements:
+        for node in self._elements:
             if sizes[node.mem_id] <= _LARGEST_HOLDER and node.tag not in _NO_TEXT:
                 found[text_of(node, is_xml=is_xml), None].append(node)
             for name, text in node.attributes.items():

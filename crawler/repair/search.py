@@ -4,9 +4,13 @@ Candidates come from one page at a time and are tried on all. The next page to d
 one on which the best so far is wrong, since it shows what that selector must be told apart from.
 """
 
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
+
+from selectolax.lexbor import LexborNode
 
 from crawler.repair import hooks, selectors, values
 from crawler.repair.pages import ParsedPage, Place
@@ -21,6 +25,8 @@ _COMPARED = 40  # of a page's values
 # These are in the units of a hook's cost.
 _WHOLE_AGREEMENT = 60.0
 _MISFIT = {Fit.EXACT: 0.0, Fit.CLEANED: 0.3, Fit.PART: 3.5}
+_ECHO = 2.0  # an attribute such as `alt` usually repeats a text that is the real thing
+_WRAPPER = 1.0  # on another day it may hold more, such as a second price
 _FORMER = 25.0  # yesterday's price, struck out, agrees just where the true one has changed
 
 
@@ -52,10 +58,16 @@ class _Candidate(NamedTuple):
 class _Trial(NamedTuple):
     candidate: _Candidate
     shares: list[float]  # of each page's values, how many it gives
+    flukes: int  # pages on which it agrees by way of an element unlike its usual one
 
     @property
     def merit(self) -> float:
-        return _WHOLE_AGREEMENT * sum(self.shares) / len(self.shares) - self.candidate.cost
+        agreement = (sum(self.shares) - self.flukes / 2) / len(self.shares)
+        return _WHOLE_AGREEMENT * agreement - self.candidate.cost
+
+    @property
+    def is_beyond_doubt(self) -> bool:
+        return min(self.shares) == 1 and not self.flukes and self.candidate.cost < _FORMER
 
 
 def best(
@@ -72,14 +84,17 @@ def best(
     while unused and len(known) - len(unused) < _SOURCES and has_time():
         source = known[unused.pop(0)]
         for candidate in _candidates(field, source, is_many, has_time):
+            if not has_time():
+                break
             name = (candidate.selector, candidate.attr)
             if name not in tried and (shares := _shares(candidate, known, is_many, needed)):
-                trials.append(_Trial(candidate, shares))
+                flukes = 0 if is_many else _flukes(candidate, known, shares)
+                trials.append(_Trial(candidate, shares, flukes))
             tried.add(name)
         trials.sort(key=lambda trial: (-trial.merit, len(trial.candidate.selector)))
         if trials:
             unused.sort(key=trials[0].shares.__getitem__)
-            if min(trials[0].shares) == 1:
+            if trials[0].is_beyond_doubt:
                 break
     return [*_findings(trials)]
 
@@ -121,18 +136,34 @@ def _candidates(
     for value in source.values[:: max(1, count // _PROBES)][:_PROBES]:
         holders = sorted(page.holders(value), key=lambda holder: -holder[1])[:_MOST_HOLDERS]
         for place, fit in sorted(holders, key=promise)[:_PLACES]:
+            if not has_time():
+                return
             for hook in selectors.leading_to(place, page, field, count=count if is_many else None):
-                if not has_time():
-                    return
                 cost = hook.cost + _doubt(place, fit)
                 yield _Candidate(hook.css, place.attr, cost, (place.node.mem_id, place.attr))
 
 
 def _doubt(place: Place, fit: Fit) -> float:
-    around = [place.node, *selectors.ancestors(place.node, 2)]
-    # An attribute such as `title` or `alt` usually repeats a text that is the real thing.
-    is_aside = place.attr not in (None, "content", "href", "src", "datetime", "value")
-    return _MISFIT[fit] + _FORMER * any(map(hooks.is_former, around)) + 0.5 * is_aside
+    """What any selector for this place costs, besides its hooks."""
+    is_former = _is_former(place.node)
+    is_wrapper = place.attr is None and any(child.is_element_node for child in place.node.iter())
+    is_echo = place.attr in ("alt", "title", "aria-label", "placeholder")
+    return _MISFIT[fit] + _FORMER * is_former + _WRAPPER * is_wrapper + _ECHO * is_echo
+
+
+def _is_former(node: LexborNode) -> bool:
+    return any(map(hooks.is_former, [node, *selectors.ancestors(node, 2)]))
+
+
+def _flukes(candidate: _Candidate, known: list[_Known], shares: list[float]) -> int:
+    """A selector that slips to the old price when there is one agrees for the wrong reason."""
+    pages = (one.page for one, share in zip(known, shares, strict=True) if _agrees(share))
+    looks = Counter(
+        (node.tag, re.sub(r"\d+", "", node.attrs.get("class") or ""), _is_former(node))
+        for page in pages
+        if (node := page.first(candidate.selector, candidate.attr))
+    )
+    return looks.total() - max(looks.values(), default=0)
 
 
 def _shares(

@@ -11,6 +11,7 @@ from crawler.repair.pages import ParsedPage, Place
 
 _OWN = 5  # hooks of the element itself
 _ANCESTORS = 8
+_RIVALS = 3
 _TRIED = 80
 _KEPT = 4
 _STEP = 0.5  # the cost of each further part of a selector
@@ -20,10 +21,11 @@ def leading_to(place: Place, page: ParsedPage, field: str, *, count: int | None)
     """The cheapest whose first match is the place; with `count`, that have about so many."""
 
     def leads_there(hook: Hook) -> bool:
-        found = page.nodes(hook.css)
-        matches = (node.mem_id for node in found if not place.attr or place.attr in node.attrs)
         if count is None:
-            return next(matches, None) == place.node.mem_id
+            first = page.first(hook.css, place.attr)
+            return first is not None and first.mem_id == place.node.mem_id
+        found = page.nodes(hook.css)
+        matches = (node for node in found if place.attr is None or place.attr in node.attrs)
         return count / 2 < len([*islice(matches, 2 * count)]) < 2 * count
 
     # A hook that spells out the value would find nothing once the value changes.
@@ -31,7 +33,7 @@ def leading_to(place: Place, page: ParsedPage, field: str, *, count: int | None)
     own = [hook for hook in hooks.of(place.node, field) if spelled not in hook.css][:_OWN]
     own += _without_rivals(place.node, own, page)
     candidates = sorted({*own, *_within_ancestors(place.node, own, field)})[:_TRIED]
-    paths = _paths(place.node, field)
+    paths = () if page.is_crowded else _paths(place.node, field)
     return [
         *islice(filter(leads_there, candidates), _KEPT),
         *islice(filter(leads_there, paths), 2),
@@ -49,10 +51,12 @@ def ancestors(node: LexborNode, most: int) -> Iterator[LexborNode]:
 def _without_rivals(node: LexborNode, own: list[Hook], page: ParsedPage) -> list[Hook]:
     """Such as `.price:not(.old)`."""
     has = set(hooks.classes(node))
+    siblings = [*islice(node.parent.iter(), _RIVALS)] if node.parent else []
+    twins = [sibling for sibling in siblings if sibling.tag == node.tag]
     return [
         Hook(hook.cost + _STEP + extra.cost / 2, f"{hook.css}:not({extra.css})")
         for hook in own[:2]
-        for rival in page.nodes(hook.css)[:3]
+        for rival in [*page.nodes(hook.css)[:_RIVALS], *twins]
         for extra in sorted(set(hooks.classes(rival)) - has)[:2]
     ]
 

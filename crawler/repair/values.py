@@ -17,6 +17,7 @@ _CURRENCY = (
 _AMOUNT = re.compile(
     rf"(?:{_CURRENCY} ?)?[-−]?(?P<number>{readings.NUMBER.pattern})(?:[.,]-)?(?: ?{_CURRENCY})*"
 )
+_PRICE = re.compile(rf"{_CURRENCY} ?\d[\d.,]*|(?<![\d.,])\d[\d.,]* ?{_CURRENCY}")
 _TIME = re.compile(r"[t ,]*(?:\d\d?:[\d:.]+ ?(?:[ap]m)? ?(?:z|utc|gmt|[-+][\d:]+)?)?")
 
 
@@ -66,8 +67,9 @@ class Value:
         return Fit.PART if _has_words(text, self._plain) else Fit.NONE
 
     def _fit_number(self, text: str) -> Fit:
-        """Only the first number counts: in "was 20, now 15" a spider would find 20."""
-        if not (first := readings.NUMBER.search(text)):
+        """Only the first number counts, and not if the text has two prices."""
+        first = readings.NUMBER.search(text)
+        if not first or len(_PRICE.findall(text)) > 1:
             return Fit.NONE
         found = readings.numbers(first[0])
         if found & self._numbers:
