@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import ctypes
 import dis
+import gc
 import queue
 import sys
 import threading
@@ -66,7 +67,7 @@ class Threads:
             if call.thread is None:
                 return
             # Between `lock.acquire()` and its `try`, an exception would leave the lock held.
-            if _is_acquiring(sys._current_frames()[call.thread]):
+            if _is_acquiring(frame_of(call.thread)):
                 self._loop.call_later(_NEXT_LOOK, self._end, call)
             else:
                 call.abandoned = True
@@ -133,6 +134,17 @@ def ordinary(error: BaseException) -> Exception:
     if isinstance(error, Exception) and not isinstance(error, StopIteration):
         return error
     return RuntimeError(f"{error!r} was raised").with_traceback(error.__traceback__)
+
+
+def frame_of(thread: int) -> FrameType:
+    """Where a thread is. Python 3.11 deadlocks if it collects garbage while it looks."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        return sys._current_frames()[thread]
+    finally:
+        if collects:
+            gc.enable()
 
 
 def raise_in(thread: int, error: type[BaseException]) -> None:

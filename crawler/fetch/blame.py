@@ -178,6 +178,7 @@ class Blame:
                 good = await self._prober.good_pages(request) if needs_page else []
                 probe = good[0] if good else self._prober.robots_txt(request.url, request)
                 evidence.is_up = await self._answers(probe, failed)
+                evidence.is_up |= not needs_page and evidence.worked_at > failed.sent_at
                 evidence.probed_at = self._clock()
                 if evidence.is_up:
                     evidence.failing.clear()

@@ -22,7 +22,7 @@ from typing import Any, Self, TypeVar
 
 from crawler.errors import LIBRARIES, CrawlerError, UsageError, explain
 from crawler.stop import StopSignal
-from crawler.threads import ordinary, raise_in
+from crawler.threads import frame_of, ordinary, raise_in
 
 T = TypeVar("T")
 
@@ -180,7 +180,7 @@ class SpiderThread:
     def _is_in_debugger(self) -> bool:
         if "bdb" not in sys.modules:
             return False
-        stack = traceback.walk_stack(sys._current_frames()[self._thread.ident or 0])
+        stack = traceback.walk_stack(frame_of(self._thread.ident or 0))
         return any(frame.f_globals.get("__name__") == "bdb" for frame, _ in stack)
 
     def _is_due(self, holder: asyncio.Task[Any]) -> bool:
