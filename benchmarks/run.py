@@ -12,6 +12,7 @@ import sys
 import time
 from pathlib import Path
 
+from freshness import choosing, freshness
 from harness import (
     BIN,
     Cost,
@@ -26,6 +27,7 @@ from harness import (
 )
 from markdown_quality import WCXB, markdown
 from memory import memory
+from repairing import repair
 from steering import steering
 
 PEERS = ("Scrapy", "Scrapling", "Silkworm")
@@ -276,6 +278,9 @@ BENCHMARKS = (
     hosts,
     broad,
     refresh,
+    freshness,
+    choosing,
+    repair,
     linear,
     frontier,
     memory,
@@ -291,7 +296,7 @@ if __name__ == "__main__":
     by_name = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=by_name, nargs="?", default="speed")
-    parser.add_argument("--repeat", type=int, default=3, help="rounds of `speed`")
+    parser.add_argument("--repeat", type=int, default=3, help="rounds of `speed` and `freshness`")
     parser.add_argument("--urls", type=int, default=10_000_000, help="the size of `frontier`")
     parser.add_argument(
         "--sizes", type=int, nargs=2, default=[100_000, 1_000_000], help="of `refresh` and `linear`"

@@ -63,6 +63,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     max_drop: Share = 0.5
     max_stale: Share = 0.2
     resume_within: Seconds = 6 * 3600
+    budget: Annotated[int, Meta(ge=1, le=2**31 - 1)] | None = None
     lease: Annotated[float, Meta(ge=1, le=86400)] = 30
     user_agent: Line = "crawler/0.1"
     headers: dict[Line, Line] = {}

@@ -56,6 +56,10 @@ def run(options: Namespace) -> int:
         lines = display.summary(
             summary, store.status(), empty, Commands(options, job), edited=job.code != plan.code
         )
+        if summary.held or summary.too_stale:
+            from crawler.repair import firsts, suggest
+
+            lines += display.selectors(firsts(suggest(store)))
         try:
             if options.output and summary.held:
                 lines.insert(1, "Wrote nothing, since the run is held.")
@@ -194,6 +198,23 @@ def accept(options: Namespace) -> int:
     return 0
 
 
+def repair(options: Namespace) -> int:
+    from crawler.repair import suggest
+
+    with _store(options) as store:
+        found, lost = suggest(store), {loss.field for loss in store.losses()}
+    lines = display.selectors(found)
+    for field in sorted(lost - {one.field for one in found}):
+        lines.append(f"No selector gives the last accepted values of {field!r}.")
+    if found:
+        lines.append(f"Edit the spider, and then run: {Commands(options).of('reparse')}")
+    elif not lost:
+        lines.append("The latest run has lost no field on a page whose response is stored.")
+    as_json = json.dumps([one._asdict() for one in found], indent=2)
+    print(as_json if options.json else printable("\n".join(lines)))
+    return 0
+
+
 def prune(options: Namespace) -> int:
     if options.keep < 1:
         raise UsageError("--keep must be at least 1")
@@ -289,6 +310,7 @@ COMMANDS: dict[str, Callable[[Namespace], int]] = {
     "runs": runs,
     "report": report,
     "accept": accept,
+    "repair": repair,
     "prune": prune,
     "list": list_jobs,
     "help": describe,

@@ -5,7 +5,8 @@ import textwrap
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
 
 from crawler import jsontext
 from crawler.amounts import count, duration, size
@@ -13,6 +14,9 @@ from crawler.cli.wording import Commands
 from crawler.records.summary import Summary
 from crawler.store.frontier.intake import CONFLICTS
 from crawler.text import presentable
+
+if TYPE_CHECKING:
+    from crawler.repair import Suggestion
 
 Facts = dict[str, Any]
 
@@ -66,7 +70,9 @@ def empty_fields(items: Iterable[str]) -> list[str]:
 def summary(
     result: Summary, facts: Facts, empty: list[str], commands: Commands, *, edited: bool
 ) -> list[str]:
-    unfinished = result.pending or not facts["seeded"] or _is_withheld(facts["run"])
+    unfinished = (
+        result.pending > facts["deferred"] or not facts["seeded"] or _is_withheld(facts["run"])
+    )
     nothing_new = result.already_finished
     verdict = "interrupted" if result.signal else "stopped" if unfinished else "finished"
     headline = "is already finished" if nothing_new else f"{verdict} in {duration(result.seconds)}"
@@ -83,6 +89,11 @@ def summary(
     lines = [opening + (" " if len(opening + totals) < 80 else "\n  ") + totals]
     lines += _run(facts) + _groups(facts) + empty
     lines += _proxies([proxy for proxy in facts["proxies"] if proxy["state"] != "ok"])
+    if _is_withheld(facts["run"]) and facts["run"]["kind"] == "refresh" and not result.signal:
+        lines += textwrap.wrap(
+            "Nothing new was delivered. To keep to a quota and still deliver each night, "
+            "set -s budget=N in place of stopping the run."
+        )
     if result.stopped is not None:
         lines.append(f"The spider stopped the run: {presentable(result.stopped)}")
     steps = []
@@ -122,6 +133,11 @@ def summary(
     return lines + (table(steps, indent="") if steps else [])
 
 
+def selectors(found: Sequence["Suggestion"]) -> list[str]:
+    rows = [(one.field, one.call, one.support) for one in found]
+    return ["These selectors give the last accepted values today:", *table(rows)] if rows else []
+
+
 def _is_withheld(run: Facts) -> bool:
     return bool(run["hidden"] and run["state"] == "running")
 
@@ -130,6 +146,19 @@ def _run(facts: Facts) -> list[str]:
     run, lines = facts["run"], []
     if run["run"] > 1 and run["new"] is not None:
         lines.append("Run {run}: {new:,} new, {changed:,} changed, {gone:,} gone.".format(**run))
+    if run["replayed"] and run["state"] != "running":
+        lines.append(
+            f"Requested {count(run['requested'], 'page')}, and replayed {run['replayed']:,}."
+        )
+    if run["oldest"] and run["state"] != "running":
+        age = duration(time.time() - datetime.fromisoformat(run["oldest"]).timestamp())
+        lines.append(
+            f"The oldest answer is {age} old. About {run['current']:.0%} of the items are current."
+        )
+    if facts["deferred"]:
+        lines.append(
+            f"Over the budget, and left for the next run: {count(facts['deferred'], 'page')}."
+        )
     if run["state"] != "held":
         return lines + caveats(run, facts["accepted"])
     lines.append(f"It is held, so readers {_instead(facts['accepted'])}:")
@@ -191,7 +220,10 @@ def pending(groups: list[Facts], commands: Commands) -> list[str]:
 
 def status(facts: Facts) -> list[str]:
     unfinished = (
-        facts["pending"] or facts["processing"] or not facts["seeded"] or _is_withheld(facts["run"])
+        facts["pending"] > facts["deferred"]
+        or facts["processing"]
+        or not facts["seeded"]
+        or _is_withheld(facts["run"])
     )
     state = "running" if facts["workers"] else "stopped" if unfinished else "finished"
     lines = [

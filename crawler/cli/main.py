@@ -72,6 +72,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     runs = command("runs", "list the first crawl and the refreshes, with what each changed")
     report = command("report", "write a page that shows how a job is doing")
     command("accept", "accept a run that was held")
+    repair = command("repair", "find selectors for the fields that a held run lost")
     prune = command("prune", "forget old runs, and delete the files of gone downloads")
     command("list", "list your jobs, the examples and the stored jobs", of_job=False)
     parse = command("parse", "run one callback on a stored or live page, and store nothing")
@@ -102,7 +103,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     add("--refresh", action="store_true", help="walk the site again, and keep the history")
     add("--broker", metavar="URL", help="amqp://... or sqs://QUEUE, for a batch job")
     add("--metrics-port", metavar="[HOST:]PORT", help="serve Prometheus metrics (on 127.0.0.1)")
-    for parser in (status, failed, runs, pending):
+    for parser in (status, failed, runs, pending, repair):
         parser.add_argument("--json", action="store_true")
     status.add_argument("--key", help="one URL or task")
     failed.add_argument("-o", "--output", metavar="FILE", help="write them in any export format")

@@ -115,6 +115,12 @@ def _check(cls: type[Job], options: Options, settings: Settings, stages: tuple[s
     Scope(settings)  # each of these refuses a bad value
     proxies.configured(settings)
     urls.hostnames(as_list(settings.private_hosts), "private_hosts")
+    if settings.budget and not settings.keep_responses:
+        raise UsageError(
+            "a budget replays the pages that it does not request, so it needs keep_responses = true"
+        )
+    if settings.budget and not issubclass(cls, Spider):
+        raise UsageError("a budget counts a spider's pages; for a batch job, use --limit")
     if options.get("fresh") and options.get("refresh"):
         raise UsageError("--fresh starts over and --refresh revisits: choose one")
     if options.get("broker") and options.get("refresh"):

@@ -27,6 +27,7 @@ class Begun(NamedTuple):
     seeded: bool  # `start()` has run to its end before
     start_sites: frozenset[str]
     command: int  # how many commands have run this job, with this one
+    accepted: int  # the last run that was, when it began
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ class State(IntEnum):
     READY = 0
     WAITING = 1  # until `due`; with a broker, until its message comes
     CLAIMED = 2
+    DEFERRED = 3  # it did not fit the budget, and waits for the next run
     DONE = 5
     FAILED = 6
     SKIPPED = 7
@@ -41,7 +42,7 @@ class State(IntEnum):
         return "done" if self is State.HANDLED else self.name.lower()
 
 
-PENDING = (State.READY, State.WAITING, State.CLAIMED)
+PENDING = (State.READY, State.WAITING, State.CLAIMED, State.DEFERRED)
 
 
 class Gave:
@@ -107,6 +108,8 @@ class Entry(NamedTuple):
     local: bool = False  # found on a private host, so it may lead to another
     checksum: int | None = None  # of a task's first payload
     error: str | None = None  # why it is failed from the start
+    max_age: float | None = None
+    lastmod: int | None = None  # a hash of what its sitemap says
 
 
 class Claim(NamedTuple):
@@ -177,6 +180,7 @@ class Outcome:
     items: list[Item] | None = None  # None leaves the stored items as they are
     links: bytes | None = None  # the digests of all the work that it leads to, or the same
     gives: int = 0  # the bits of `Gave`
+    fingerprint: int | None = None  # by which a later request tells whether the answer changed
     page: Page | None = None
     refused: Page | None = None  # the response that a failure is about, even if it is not kept
     from_store: bool = False  # its response is the stored one

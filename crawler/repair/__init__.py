@@ -2,8 +2,10 @@
 
 import time
 from collections import defaultdict
+from itertools import groupby
 from typing import NamedTuple
 
+from crawler.amounts import count
 from crawler.errors import Fail
 from crawler.records.page import Page
 from crawler.repair import search
@@ -25,6 +27,20 @@ class Suggestion(NamedTuple):
     attr: str | None  # None for the text
     agrees: int
     of: int
+
+    @property
+    def call(self) -> str:
+        attr = f", attr={self.attr!r}" if self.attr else ""
+        return f"response.get({self.selector!r}{attr})"
+
+    @property
+    def support(self) -> str:
+        return f"agrees on {self.agrees} of {count(self.of, 'page')}"
+
+
+def firsts(suggestions: list[Suggestion]) -> list[Suggestion]:
+    """The best for each field."""
+    return [next(group) for _, group in groupby(suggestions, lambda one: one.field)]
 
 
 def suggest(store: Store) -> list[Suggestion]:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from crawler.errors import Halted, UsageError
 from crawler.export import drafts
+from crawler.repair import firsts, suggest
 from crawler.report.page import page
 from crawler.report.verdict import Command
 from crawler.secrets import redact_address
@@ -19,8 +20,10 @@ def write(store: Store, target: str, command: Command) -> None:
         raise UsageError(f"{refusal}: its folder does not exist")
     if path.is_dir():
         raise UsageError(f"{refusal}: it is a folder")
+    facts = store.overview()
+    selectors = firsts(suggest(store))
     try:
         with drafts.replacing(path) as file:
-            file.write(page(store.overview(), command).encode())
+            file.write(page(facts, command, selectors).encode())
     except OSError as error:
         raise Halted(f"{refusal}: {error.strerror}") from None

@@ -4,15 +4,16 @@ import base64
 import hashlib
 from importlib import resources
 
+from crawler.repair import Suggestion
 from crawler.report.markup import Html, minute, note, tag
 from crawler.report.sections import sections, timing
 from crawler.report.verdict import Command, unit_of, verdict
 from crawler.store.queries.overview import Overview
 
 
-def page(facts: Overview, command: Command) -> str:
+def page(facts: Overview, command: Command, selectors: list[Suggestion]) -> str:
     job, run = facts.status["job"], facts.status["run"]
-    word, findings = verdict(facts, command)
+    word, findings = verdict(facts, command, selectors)
     body = tag(
         "main",
         tag("h1", job),

@@ -23,6 +23,7 @@ def sections(facts: Overview, command: Command) -> Html:
     status = facts.status
     bodies = {
         "Runs": _runs(facts),
+        "Budget": _budget(facts),
         "Fields": _fields(facts.accepted, facts.held),
         "Failures": _failures(facts),
         "Stages": _work("Stage", [*status["stages"].items()]),
@@ -73,6 +74,20 @@ def timing(run: Record) -> str:
         return started
     took = datetime.fromisoformat(run["ended"]) - datetime.fromisoformat(run["started"])
     return f"{started}, took {duration(took.total_seconds())}"
+
+
+def _budget(facts: Overview) -> Html | None:
+    run, waiting = facts.status["run"], facts.status["deferred"]
+    rows: list[tuple[str, Content]] = []
+    if run["replayed"]:
+        rows += [("Pages requested", run["requested"]), ("Pages replayed", run["replayed"])]
+    if run["oldest"]:
+        age = datetime.fromisoformat(facts.moment) - datetime.fromisoformat(run["oldest"])
+        rows.append(("Age of the oldest answer", duration(age.total_seconds())))
+        rows.append(("Items that are current, by estimate", f"{run['current']:.0%}"))
+    if waiting:
+        rows.append(("Pages left for the next run", waiting))
+    return table([f"Run {run['run']}", ""], rows) if rows else None
 
 
 def _fields(accepted: Fill, held: Fill | None) -> Html | None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from crawler.amounts import count
+from crawler.repair import Suggestion
 from crawler.report.markup import Html, join, minute, tag
 from crawler.store.queries.overview import Overview
 
@@ -12,9 +13,14 @@ _HOSTS = 5
 _MARKS = {"bad": "!", "open": "…", "good": "✓"}
 
 
-def verdict(facts: Overview, command: Command) -> tuple[str, Html]:
+def verdict(facts: Overview, command: Command, selectors: list[Suggestion]) -> tuple[str, Html]:
     """The gravest finding in a word, and all of them in full."""
     findings = [*_findings(facts, command)] or [_ending(facts)]
+    if selectors:
+        found = [advice(f"For {one.field}, this {one.support}", one.call) for one in selectors]
+        more = advice("To see others", command("repair"))
+        headline = "these selectors give the last accepted values"
+        findings.append(("open", "Repair", headline, join(*found, more)))
     return findings[0][1], join(*(_box(*finding) for finding in findings))
 
 
@@ -29,7 +35,7 @@ def _box(tone: str, word: str, headline: str, body: Html) -> Html:
 
 def _findings(facts: Overview, command: Command) -> Iterator[tuple[str, str, str, Html]]:
     status, run = facts.status, facts.status["run"]
-    unit, left = unit_of(facts), status["pending"] + status["processing"]
+    unit, left = unit_of(facts), status["pending"] + status["processing"] - status["deferred"]
     if facts.held:
         instead = f"still get run {facts.accepted.run}" if facts.accepted.run else "get nothing"
         headline = f"readers {instead}, not run {run['run']}"

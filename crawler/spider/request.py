@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, Literal, NoReturn, Self
 from urllib.parse import urlencode
 
@@ -13,9 +14,10 @@ from crawler.errors import UsageError
 from crawler.records.work import IN_SESSION
 from crawler.referrers import Referrer
 from crawler.secrets import redact
-from crawler.settings import as_list
+from crawler.settings import as_list, seconds_in
 
 Callback = Callable[..., Any] | str | None
+Age = float | str | timedelta | None
 FormData = Mapping[str, Any] | Sequence[tuple[str, Any]]
 
 _HAS_SCHEME = re.compile(r"\s*[A-Za-z][A-Za-z0-9+.-]*:")
@@ -31,7 +33,8 @@ class Request:
     It keeps the responses to URLs that match `capture`, and can take a `screenshot`.
     The method `errback` gets a `Failure` if the page fails for good. With `body_types`, a body of
     any other media type is not downloaded, and the response has none. `session` names its cookies
-    and login: None is that of the page at hand, and "" is the default one.
+    and login: None is that of the page at hand, and "" is the default one. A refresh replays the
+    stored response until it is `max_age` old, in seconds or as in "30d".
     """
 
     flaw: str | None = None  # why this request will be dropped and counted
@@ -52,6 +55,8 @@ class Request:
     render: bool | Literal["optional"] = False
     wait_for: str | None = None
     actions: Callback = None
+    max_age: float | None = None
+    lastmod: str | None = None  # what its sitemap says
 
     def __init__(
         self,
@@ -73,6 +78,7 @@ class Request:
         actions: Callback = None,
         capture: str | Sequence[str] = (),
         screenshot: bool = False,
+        max_age: Age = None,
         **unknown: NoReturn,
     ) -> None:
         for name in unknown:
@@ -109,6 +115,7 @@ class Request:
             self.url += urls.view(str(url))
         self.wait_for = wait_for
         self.actions = actions
+        self.max_age = _seconds(max_age)
 
     @lazy
     def meta(self) -> dict[str, Any]:
@@ -181,6 +188,17 @@ class Request:
         return f"<{type(self).__name__} {self.method} {redact(self.url)}>"
 
 
+def _seconds(age: Age) -> float | None:
+    if age is None:
+        return None
+    seconds = age.total_seconds() if isinstance(age, timedelta) else seconds_in(str(age))
+    if seconds is None or seconds < 0:
+        raise UsageError(
+            f'max_age must be seconds, or a duration such as "12h" or "30d", not {age!r}'
+        )
+    return seconds
+
+
 def _lean(request: Request) -> Request:
     defaults = {**vars(Request), "meta": {}, "headers": {}}
     request.__dict__ = {k: v for k, v in vars(request).items() if defaults.get(k, ...) != v}
@@ -205,9 +223,16 @@ class Download(Request):
         meta: Mapping[str, Any] | None = None,
         priority: int = 0,
         session: str | None = None,
+        max_age: Age = None,
     ) -> None:
         super().__init__(
-            url, errback=errback, headers=headers, meta=meta, priority=priority, session=session
+            url,
+            errback=errback,
+            headers=headers,
+            meta=meta,
+            priority=priority,
+            session=session,
+            max_age=max_age,
         )
         self.name = name
 

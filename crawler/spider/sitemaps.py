@@ -5,6 +5,7 @@ import io
 import re
 import zlib
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from lxml import etree
 
@@ -23,13 +24,21 @@ _ROOT_TAG = re.compile(rb"<((?:[\w.-]+:)?(?:%b))(?:\s[^<>]*)?(?<!/)>" % "|".join
 _URL = re.compile("https?://", re.IGNORECASE)
 
 
+class _Entry(NamedTuple):
+    href: str
+    is_sitemap: bool
+    lastmod: str | None = None
+
+
 def parse(response: Response) -> Iterator[Request]:
     """The callback of a sitemap: requests for its pages, and for the sitemaps that it lists."""
     base = Base(response.url, "utf-8")
-    page, sitemap = Request(response.url), Request(response.url, SITEMAP)
-    for href, is_sitemap in _entries(response.url, _unzipped(response.content)):
-        link = base.link(href.strip())
-        yield (sitemap if is_sitemap else page).at(link.url, link.flaw)
+    page, sitemap = Request.template(None, {}), Request.template(SITEMAP, {})
+    for entry in _entries(response.url, _unzipped(response.content)):
+        link = base.link(entry.href.strip())
+        request = (sitemap if entry.is_sitemap else page).at(link.url, link.flaw)
+        request.lastmod = entry.lastmod
+        yield request
 
 
 def _unzipped(body: bytes) -> bytes:
@@ -43,7 +52,7 @@ def _unzipped(body: bytes) -> bytes:
     return body
 
 
-def _entries(url: str, body: bytes) -> Iterator[tuple[str, bool]]:
+def _entries(url: str, body: bytes) -> Iterator[_Entry]:
     if plain_text(body[:1024]).lstrip().startswith("<"):
         yield from _xml_entries(body.removeprefix(b"\xef\xbb\xbf").lstrip())
     elif url.endswith("/robots.txt"):
@@ -51,13 +60,13 @@ def _entries(url: str, body: bytes) -> Iterator[tuple[str, bool]]:
         listed = re.findall(line, plain_text(body))
         if not listed:
             raise Fail("robots.txt has no Sitemap line", cause="bad sitemap")
-        yield from ((href, True) for href in listed)
+        yield from (_Entry(href, is_sitemap=True) for href in listed)
     else:
         lines = (line.strip() for line in io.StringIO(plain_text(body), newline=None))
         pages = [*filter(_URL.match, lines)]
         if not pages:
             raise Fail("this is not a sitemap: it is text with no URL", cause="bad sitemap")
-        yield from ((href, False) for href in pages)
+        yield from (_Entry(href, is_sitemap=False) for href in pages)
 
 
 def _is_cut_off(xml: bytes) -> bool:
@@ -78,7 +87,7 @@ def _href(entry: etree._Element, kind: str) -> str | None:
     return next(filter(None, texts + hrefs), None)
 
 
-def _xml_entries(body: bytes) -> Iterator[tuple[str, bool]]:
+def _xml_entries(body: bytes) -> Iterator[_Entry]:
     if _is_cut_off(body):
         raise Fail("the sitemap is cut off before its closing tag", cause="bad sitemap")
     elements = etree.iterparse(
@@ -97,7 +106,8 @@ def _xml_entries(body: bytes) -> Iterator[tuple[str, bool]]:
             if parent is None or etree.QName(parent).localname not in (*_ROOTS, "channel"):
                 continue
             if href and href.strip():
-                yield href, kind == "sitemap"
+                lastmod = element.findtext("{*}lastmod") or element.findtext("{*}updated") or ""
+                yield _Entry(href, kind == "sitemap", lastmod.strip() or None)
             element.clear()
             while element.getprevious() is not None:
                 del parent[0]

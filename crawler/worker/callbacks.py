@@ -43,7 +43,7 @@ class Callbacks:
             self._doubt(claim, before, gives)
         outcome = self._outcomes.success(claim, started, page.status)
         self._credit(outcome, yields, response)
-        outcome.gives = gives
+        outcome.gives, outcome.fingerprint = gives, yields.fingerprint()
         return outcome
 
     def _doubt(self, claim: Claim, before: int, now: int) -> None:

@@ -22,6 +22,7 @@ from crawler.records.work import (
     checksum,
     content_key,
     digest,
+    number,
     stage_queue,
     task_digest,
 )
@@ -31,7 +32,7 @@ from crawler.spider.request import Callback, Download, Request, Task
 from crawler.spider.rules import Rules
 from crawler.text import printable
 
-_IN_COLUMNS = frozenset({"url", "callback", "confined", "priority"})
+_IN_COLUMNS = frozenset({"url", "callback", "confined", "priority", "max_age", "lastmod"})
 
 
 def is_item(value: Any) -> bool:
@@ -109,6 +110,8 @@ class Encoder:
             priority=request.priority,
             confined=request.confined,
             local=local,
+            max_age=request.max_age,
+            lastmod=number(request.lastmod) if request.lastmod else None,
         )
 
     def _spec(self, request: Request) -> Spec:

@@ -64,6 +64,7 @@ class Files:
         outcome = self._outcomes.success(claim, started, page.status)
         outcome.items = [_in_place(item, record["path"], file.path(page)) for item in yields.items]
         outcome.gives = Gave.ITEMS if yields.items else 0
+        outcome.fingerprint = int(record["sha256"][:12], 16)
         outcome.fetched, outcome.from_store = not claim.replay, is_saved
         outcome.page = page
         return outcome

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import zlib
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import aclosing, closing
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from crawler.worker.traps import Traps
 MAX_YIELDS = 1_000_000
 _SEEN_BYTES = 10 * 2**20
 _ENTRY_BYTES = 200
-_PLAIN = frozenset({"url", "confined"})  # the fields of a link that was given no options
+_PLAIN = frozenset({"url", "confined", "lastmod"})  # the fields of a link that was given no options
 
 
 class Known(NamedTuple):
@@ -81,6 +82,7 @@ class Yields:
         self._depth, self._session = depth, session
         self._source: Response | None = None
         self._meta: dict[str, Any] = {}
+        self._said = 0  # a checksum of its requests' `meta` and `lastmod`, and its tasks' payloads
         self._too_deep = max_depth is not None and depth > max_depth
 
     def gives(self) -> int:
@@ -94,6 +96,15 @@ class Yields:
         fields = (pair for item in self.items for pair in json.loads(item.data).items())
         has_value = any(jsontext.has_value(v) and name not in ignored for name, v in fields)
         return bits | Gave.VALUES if has_value else bits
+
+    def fingerprint(self) -> int:
+        """Of its items but for their ignored fields, its links, and what it says of those."""
+        ignored, value = self._encoder.rules.ignore_fields, self._said
+        for data, _ in self.items:
+            if ignored:
+                data = str([pair for pair in json.loads(data).items() if pair[0] not in ignored])
+            value += zlib.crc32(data.encode(errors="surrogatepass"))
+        return value + sum(map(zlib.crc32, self.links))
 
     def gather(
         self, callback: Callable[[Any], Any], argument: Response | Failure
@@ -134,6 +145,7 @@ class Yields:
         if isinstance(value, Task):
             self.entries.append(entry := self._encoder.task(value))
             self.links[entry.digest] = None
+            self._said += (entry.checksum or 0) % 2**32
         elif is_item(value):
             if item := self._encoder.item(value, self.tallies):
                 self.items.append(item)
@@ -147,6 +159,8 @@ class Yields:
 
     def _add_request(self, request: Request) -> None:
         if not (flaw := request.flaw):
+            if said := vars(request).get("meta") or request.lastmod:
+                self._said += zlib.crc32(ascii((request.url, said)).encode())
             seen, rules = self.seen, self._encoder.rules
             name = rules.identity(request)
             known = self.found.get(name) or seen.newer.get(name) or seen.older.get(name)

@@ -1,5 +1,8 @@
 """Finding selectors again after a redesign, from what real runs stored."""
 
+import html
+import json
+
 import pytest
 from website import links, redirect
 
@@ -140,3 +143,29 @@ def test_without_stored_responses_nothing_is_offered(project, site):
     publish(site, repriced)
     project.run(4, refresh=True)
     assert suggestions() == []
+
+
+def test_the_command_the_summary_and_the_report_show_it(project, site, crawled):
+    assert "lost no field" in project.crawl("repair", "job").stdout
+    publish(site, repriced)
+    call = "response.get('.offer .price')"
+    assert call in project.crawl("job", "--refresh", code=4).stderr
+    assert f"price  {call}" in project.crawl("repair", "job").stdout
+    assert json.loads(project.crawl("repair", "job", "--json").stdout)[0] == {
+        "field": "price", "selector": ".offer .price", "attr": None, "agrees": COUNT, "of": COUNT,
+    }  # fmt: skip
+    project.crawl("report", "job", "-o", "report.html")
+    assert call in html.unescape((project.folder / "report.html").read_text())
+
+    publish(site, lambda n: f"<h1 class=name>Lamp {n}</h1>")
+    project.run(4, refresh=True)
+    assert "No selector gives" in project.crawl("repair", "job").stdout
+
+
+def test_it_reads_every_database(project, site, db):
+    project.spider(site.url(), body=PRODUCTS)
+    publish(site, old)
+    project.run(db=db)
+    publish(site, repriced)
+    project.run(4, db=db, refresh=True)
+    assert ".offer .price" in project.crawl("repair", "job", "--db", db).stdout

@@ -127,7 +127,7 @@ TODAY, KEPT, OUT = Standing.TODAY, Standing.KEPT, Standing.OUT
         (rival(TODAY, depth=1, name="z"), rival(TODAY, was_shown=True, depth=2, name="a")),
         (rival(TODAY, name="a"), rival(TODAY, was_shown=True, name="b")),
         (rival(KEPT, was_shown=True, depth=9), rival(KEPT)),
-        (rival(KEPT, seen_in=2, depth=9), rival(KEPT, seen_in=1)),
+        (rival(KEPT, seen_at=2, depth=9), rival(KEPT, seen_at=1)),
     ],
 )
 def test_which_item_of_a_key_wins(winner, loser):

@@ -30,6 +30,10 @@ class JobRow(NamedTuple):
     walk: int
     visit: int
     accepted_visit: int
+    visits: int
+    planned: int
+    purse: int
+    spent: int
     reparsing: int
     commands: int
     scope: str | None
@@ -52,6 +56,11 @@ class RunRow(NamedTuple):
     stale: int | None = None
     stale_since: float | None = None
     max_stale: float | None = None
+    requested: int | None = None
+    replayed: int | None = None
+    oldest: float | None = None
+    current: float | None = None
+    judged: int | None = None
     drops: str | None = None
 
 
@@ -72,6 +81,7 @@ class QueueRow(NamedTuple):
     named: int
     ready: int
     unfinished: int
+    deferred: int
     done: int
     failed: int
     skipped: int
@@ -124,6 +134,13 @@ class KnownRow(NamedTuple):
     fetched: int
     trusted: int
     seen: float | None
+    gave: int | None
+    max_age: float | None
+    lastmod: int | None
+    hints: int
+    false_hints: int
+    chosen: int
+    spared: int
 
 
 def in_walk(job: int, *states: int) -> sa.ColumnElement[bool]:

@@ -71,6 +71,10 @@ jobs = _table(
     _zero("walk"),  # the latest
     _zero("visit"),  # the walk that began the first crawl, or the latest refresh
     _zero("accepted_visit"),
+    _zero("visits"),  # how many have been accepted
+    _zero("planned"),  # the visit whose pages have been chosen for its budget
+    _zero("purse"),  # changes whenever `spent` begins again at 0
+    _zero("spent"),  # pages that have been charged to the budget
     _zero("reparsing"),  # the walk will also replay the pages that no link leads it to
     _zero("commands"),
     sa.Column("scope", Text),  # JSON: the settings by which its queue was last trimmed
@@ -102,6 +106,11 @@ runs = _table(
     *(sa.Column(name, sa.BigInteger) for name in ("total", "new", "changed", "gone", "stale")),
     sa.Column("stale_since", Time),
     sa.Column("max_stale", sa.Double),
+    # These are null unless it replayed pages in place of requesting them.
+    *(sa.Column(name, sa.BigInteger) for name in ("requested", "replayed")),
+    sa.Column("oldest", Time),  # of the answers behind its items
+    sa.Column("current", sa.Double),  # the estimated share of its items that are
+    sa.Column("judged", sa.BigInteger),  # the items of the pages that it did not replay
     sa.Column("drops", Text),  # JSON: why it was held
 )
 
@@ -126,7 +135,8 @@ queues = _table(
     _required("name", Text),
     _zero("named"),
     _zero("ready"),
-    _zero("unfinished"),  # includes `ready`
+    _zero("unfinished"),  # includes `ready` and `deferred`
+    _zero("deferred"),
     _zero("done"),
     _zero("failed"),
     _zero("skipped"),
@@ -154,6 +164,10 @@ work = _table(
     _zero("kept", sa.SmallInteger),  # no link led here: a reparse replays it as an old page
     _zero("command", sa.Integer),  # the last in which `start()` gave it, until it is done
     _zero("place", sa.Integer),  # minus the priority, so that the index runs one way
+    _zero("turn"),  # its order among those of one priority
+    sa.Column("max_age", Time),
+    sa.Column("lastmod", sa.BigInteger),  # a hash of the latest that a sitemap gave
+    _zero("hints", sa.Integer),  # changes of that, or of its `meta`, since it last answered
     sa.Column("key", Text),
     sa.Column("url", Text),
     _required("step", Text),
@@ -167,6 +181,9 @@ work = _table(
     # How far it has got.
     _required("state", sa.SmallInteger),
     _zero("replay", sa.SmallInteger),  # its next attempt uses the stored response
+    _zero("spared", sa.SmallInteger),  # this visit takes its stored response for today's
+    _zero("chosen", sa.Integer),  # its rank among the pages that the budget is for
+    sa.Column("charged", sa.Integer),  # the purse that has paid for it
     _zero("outdated", sa.SmallInteger),  # its request changed while it was claimed
     _zero("rechecked", sa.SmallInteger),
     _zero("attempts", sa.Integer),
@@ -183,16 +200,20 @@ work = _table(
     _zero("trusted", sa.SmallInteger),
     sa.Column("answered", Time),
     sa.Column("gives", sa.SmallInteger),  # null if it has no items or links stored
+    sa.Column("fingerprint", sa.BigInteger),  # of the answer
     sa.Column("target", sa.BigInteger),  # the row that it last redirected to
     # Its last good answer. Only accepting a run writes these.
     sa.Column("seen", Time),  # null if it has none
-    sa.Column("seen_in", sa.Integer),  # that visit
+    _zero("seen_at", sa.Integer),  # the count of visits then
+    sa.Column("good_fingerprint", sa.BigInteger),
+    *(_zero(name, sa.Double) for name in ("quiet", "changes", "busy")),  # its `freshness.Record`
+    _zero("false_hints", sa.Integer),  # requests in a row that a hint led to, and found no change
     sa.Column("gave", sa.SmallInteger),  # null if it has never answered
     _zero("stale", sa.SmallInteger),
     _zero("missed", sa.Integer),  # visits in a row that did not reach it
     sa.Column("first_failed", sa.Integer),  # that visit
     sa.Index("crawler_work_digest", "job", "digest", unique=True),
-    sa.Index("crawler_work_walk", "job", "walk", "state", "replay", "queue", "place", "id"),
+    sa.Index("crawler_work_walk", "job", "walk", "state", "replay", "queue", "place", "turn", "id"),
 )
 
 # Every attempt at a stage, and every attempt at a page that did not succeed.

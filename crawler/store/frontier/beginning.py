@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from crawler import arguments
 from crawler.arguments import START_OVER
 from crawler.errors import UsageError
-from crawler.records.work import PENDING, WHEN_IDLE, stage_of
+from crawler.records.work import PENDING, WHEN_IDLE, State, stage_of
 from crawler.settings import Settings
 from crawler.store.db import rows
 from crawler.store.db.database import Database
@@ -22,7 +22,7 @@ from crawler.store.frontier import membership, steering
 from crawler.store.frontier.counts import Counts
 from crawler.store.frontier.intake import CONFLICTS, STRAY_STARTS
 from crawler.store.jobs import find, get, is_empty
-from crawler.store.runs import files, lifecycle
+from crawler.store.runs import budget, files, lifecycle
 from crawler.store.runs.phases import RunRules
 
 
@@ -74,6 +74,11 @@ def begin(
         download_dir=str(Path(settings.download_dir).absolute()),
     )
     job = rows.change_job(tx, job_row(tx, job.id), rules=json.dumps(rules._asdict()))
+    if settings.budget and not wanted.reparse:
+        budget.plan(tx, job, settings.budget)
+    if not (is_running or wanted.reparse):
+        (counts := Counts(tx, job.id)).move_all(work.c.state == State.DEFERRED, to=State.READY)
+        counts.flush()
     steering.apply_scope(tx, job, settings)
     _check_steps(tx, job.id, wanted.has_step)
     return job
@@ -100,6 +105,7 @@ def _admit(db: Database, tx: Transaction, wanted: Definition) -> tuple[JobRow, b
         _erase(tx, job.id)
         changes |= {"input": source, "skips": None}
         changes |= dict.fromkeys(("seeded", "run", "accepted", "accepted_visit", "reparsing"), 0)
+        changes |= dict.fromkeys(("visits", "planned", "spent"), 0)
     if fresh or is_empty(tx, job.id):
         changes |= new._asdict() | {"code": wanted.code}
     else:

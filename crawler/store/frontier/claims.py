@@ -34,6 +34,9 @@ class ClaimRow(NamedTuple):
     spec: str | None
     depth: int
     place: int
+    turn: int
+    charged: int | None
+    spared: int
     confined: int
     local: int
     attempts: int
@@ -50,6 +53,7 @@ class ClaimRow(NamedTuple):
 class _Claimed(NamedTuple):
     id: int
     worker: int
+    spared: int
     state: int = int(State.CLAIMED)
     due: None = None
 
@@ -152,11 +156,11 @@ class Sharing:
 
     def _ready(self, queue: Queue, *which: Any, from_end: bool = False) -> list[ClaimRow]:
         ready = in_walk(self._counts.job, State.READY), work.c.replay == 0, work.c.queue == queue.id
-        order = [column.desc() if from_end else column for column in work.c["place", "id"]]
+        order = [column.desc() if from_end else column for column in work.c["place", "turn", "id"]]
         query = rows.select(ClaimRow, work).where(*ready, *which).order_by(*order).limit(1)
         return self._counts.tx.rows(ClaimRow, query)
 
-    def claim(self) -> list[Claim]:
+    def first_rows(self) -> list[ClaimRow]:
         """The first rows of each queue. The queues are locked, so nobody else can take them."""
         tx = self._counts.tx
         found = [*self._probes]
@@ -164,28 +168,43 @@ class Sharing:
         first = (
             f"SELECT {','.join(map(tx.quote, ClaimRow._fields))} FROM {work.name}{index} "
             f"WHERE job={self._counts.job} AND walk={self._walk.number} AND state={State.READY:d} "
-            f"AND replay=0 AND queue={tx.mark} ORDER BY place, id LIMIT {tx.mark}"
+            f"AND replay=0 AND queue={tx.mark} ORDER BY place, turn, id LIMIT {tx.mark}"
         )
         for chunk in chunks(self._amounts.items(), 8):
             union = " UNION ALL ".join(f"SELECT * FROM ({first}) q{n}" for n in range(len(chunk)))
             found += map(ClaimRow._make, tx.sql(union, chain(*chunk)).fetchall())
-        return _take(
-            self._counts, self._walk, self._worker, self._real_pages_first(found), State.READY
-        )
+        return self._leaders_first(self._real_pages_first(found))
 
     def _real_pages_first(self, found: list[ClaimRow]) -> list[ClaimRow]:
         """Those put last wait while their host has others in hand, which may lead to more."""
         if not (trapped := {row.queue for row in found if row.place == -LAST}):
             return found
-        held = in_walk(self._counts.job, State.CLAIMED)
-        query = sa.select(work.c.queue).where(held, work.c.queue.in_(trapped), work.c.place < -LAST)
-        busy = {*self._counts.tx.execute(query).scalars()}
+        busy = {queue for queue, _ in self._in_hand(trapped, work.c.place < -LAST)}
         busy |= {row.queue for row in found if row.place < -LAST}
         return [row for row in found if row.place != -LAST or row.queue not in busy]
 
+    def _leaders_first(self, found: list[ClaimRow]) -> list[ClaimRow]:
+        """Known pages that lead nowhere wait for those that do, which may find more urgent ones."""
+        if not (waiting := {(row.queue, row.place) for row in found if row.turn > 0}):
+            return found
+        busy = self._in_hand({queue for queue, _ in waiting}, work.c.turn < 0)
+        busy |= {(row.queue, row.place) for row in found if row.turn < 0}
+        replays = in_walk(self._counts.job, State.READY), work.c.replay == 1, work.c.turn < 0
+        for queue, place in waiting - busy if self._walk.budget else ():
+            first = sa.select(work.c.id).where(work.c.queue == queue, work.c.place == place)
+            if self._counts.tx.scalar(first.where(*replays).limit(1)):
+                busy.add((queue, place))
+        return [row for row in found if row.turn <= 0 or (row.queue, row.place) not in busy]
 
-def _take(
-    counts: Counts, walk: Walk, worker: int, found: Sequence[ClaimRow], state: State
+    def _in_hand(self, among: set[int], which: sa.ColumnElement[bool]) -> set[tuple[int, int]]:
+        """The queue and place of each such row that a worker holds."""
+        held = in_walk(self._counts.job, State.CLAIMED), work.c.queue.in_(among), which
+        query = sa.select(work.c.queue, work.c.place).where(*held)
+        return {(queue, place) for queue, place in self._counts.tx.execute(query)}
+
+
+def take(
+    counts: Counts, walk: Walk, worker: int, found: Sequence[ClaimRow], state: State = State.READY
 ) -> list[Claim]:
     """Mark rows, which are in `state`, as this worker's."""
     claims, parents = [], _urls(counts.tx, {row.parent for row in found if row.url})
@@ -193,7 +212,7 @@ def _take(
         queue = counts.queue(row.queue)
         queue.ready -= state == State.READY and not row.replay
         claims.append(as_claim(row, queue.name, walk.visit, parents.get(row.parent)))
-    counts.tx.update(work, [_Claimed(claim.id, worker) for claim in claims])
+    counts.tx.update(work, [_Claimed(row.id, worker, row.spared & row.replay) for row in found])
     return claims
 
 
@@ -211,7 +230,7 @@ def as_claim(row: ClaimRow, queue: str, visit: int = 0, found_on: str | None = N
         local=bool(row.local),
         attempts=row.attempts,
         replay=bool(row.replay),
-        is_current=row.fetched >= visit or bool(row.kept),
+        is_current=row.fetched >= visit or bool(row.kept or row.spared),
         trusted=bool(row.trusted),
         gave=row.gave,
         rechecked=bool(row.rechecked),
@@ -238,4 +257,4 @@ def take_any(
     query = rows.select(ClaimRow, work).where(*mine, *conditions).limit(most)
     found = counts.tx.rows(ClaimRow, query.with_for_update(skip_locked=True))
     counts.lock(ids={row.queue for row in found})
-    return _take(counts, walk, worker, found, state)
+    return take(counts, walk, worker, found, state)

@@ -32,6 +32,7 @@ class Queue:
     named: bool
     ready: int  # to be fetched; a replay needs no turn at its host
     unfinished: int
+    deferred: int
     done: int
     failed: int
     skipped: int
@@ -58,6 +59,7 @@ class Queue:
             named=bool(row.named),
             ready=row.ready,
             unfinished=row.unfinished,
+            deferred=row.deferred,
             done=row.done,
             failed=row.failed,
             skipped=row.skipped,
@@ -78,6 +80,7 @@ class Queue:
             named=int(self.named),
             ready=self.ready,
             unfinished=self.unfinished,
+            deferred=self.deferred,
             done=self.done,
             failed=self.failed,
             skipped=self.skipped,
@@ -172,6 +175,8 @@ class Counts:
             queue.unfinished += change
             if state == State.READY and not replay:
                 queue.ready += change
+            elif state == State.DEFERRED:
+                queue.deferred += change
         elif state == State.FAILED:
             queue.failed += change
             self.tallies["failed", cause or ""] += change

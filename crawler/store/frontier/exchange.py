@@ -18,6 +18,7 @@ from crawler.store.frontier import claims, ending, intake, membership, responses
 from crawler.store.frontier.beginning import Definition
 from crawler.store.frontier.clock import Clock
 from crawler.store.frontier.counts import Counts, Queue, is_stranded
+from crawler.store.frontier.rationing import Ration
 from crawler.store.frontier.results import Results
 from crawler.store.runs import lifecycle
 from crawler.store.runs.revisit import Offer, Walk
@@ -143,6 +144,9 @@ class Exchange:
         return names
 
     def _claim(self, counts: Counts, round_: Round, reply: Reply, chores: bool) -> None:
+        budget = self.walk.budget
+        if ration := budget and Ration(counts, budget):
+            ration.spare_the_rest()
         sharing = claims.Sharing(counts, self.walk, self._worker, self._settings, round_.task_room)
         held = [counts.queues[name] for name in round_.demands if name in counts.queues]
         new = [
@@ -160,9 +164,11 @@ class Exchange:
             sharing.share(queue, round_.demands[queue.name])
         for queue in new:
             sharing.share(queue, Demand(holding=0, wanted=round_.rows_per_host))
-        reply.shares, reply.claims = sharing.shares, sharing.claim()
+        found = ration.afford(sharing.first_rows()) if ration else sharing.first_rows()
+        reply.shares = sharing.shares
+        reply.claims = claims.take(counts, self.walk, self._worker, found)
         take = partial(claims.take_any, counts, self.walk, self._worker)
-        is_replaying = self._more_replays or self._reparse or round_.idle
+        is_replaying = self._more_replays or self._reparse or round_.idle or budget
         if round_.replay_room and (chores or is_replaying):
             replays = take(State.READY, round_.replay_room, work.c.replay == 1)
             self._more_replays = bool(replays)
@@ -193,7 +199,9 @@ class Exchange:
 
     def _has_run_dry(self, tx: Transaction) -> bool:
         stranded = is_stranded(tx.now, self._settings.outage_patience)
-        left = sa.exists().where(queues.c.job == self._job, queues.c.unfinished > 0, ~stranded)
+        left = sa.exists().where(
+            queues.c.job == self._job, queues.c.unfinished > queues.c.deferred, ~stranded
+        )
         if self._reparse:
             held = in_walk(self._job, State.READY, State.CLAIMED)
             left = sa.exists().where(held, work.c.replay == 1)

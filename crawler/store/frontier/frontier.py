@@ -68,7 +68,9 @@ class Frontier:
 
         def begin(db: Database, tx: Transaction) -> Begun:
             job = beginning.begin(db, tx, self._wanted, ignore_fields)
-            return Begun(job.id, totals(tx, job.id), bool(job.seeded), sites, job.commands)
+            return Begun(
+                job.id, totals(tx, job.id), bool(job.seeded), sites, job.commands, job.accepted
+            )
 
         def create_and_begin() -> Begun:
             self._db.create()
@@ -86,6 +88,8 @@ class Frontier:
             self.clock.follow(tx)
             job = job_row(tx, begun.job, lock=True)  # no walk begins while a worker lives
             self._member.join(tx, settings.lease, seeding)
+            if job.accepted != begun.accepted and not self._brokered:  # its peers were quicker
+                self._member.dismiss(tx)
             self._skips = steering.skips(job)
             return Walk(
                 number=job.walk,
@@ -99,6 +103,7 @@ class Frontier:
                 has_input=job.input is not None,
                 depth_matters=settings.max_depth is not None,
                 keeps_responses=settings.keep_responses,
+                budget=None if self._wanted.reparse else settings.budget,
                 skips=patterns.matcher(self._skips),
             )
 

@@ -37,6 +37,9 @@ class _New(NamedTuple):
     command: int
     queue: int
     place: int
+    turn: int
+    max_age: float | None
+    lastmod: int | None
     key: str | None
     url: str | None
     step: str
@@ -63,6 +66,7 @@ class _Request(NamedTuple):
     checksum: int | None
     confined: int
     local: int
+    max_age: float | None
     trusted: int
 
 
@@ -75,6 +79,10 @@ class _Reached(NamedTuple):
     depth: int
     state: int
     replay: int
+    spared: int
+    turn: int
+    lastmod: int | None
+    hints: int
     attempts: int
     outdated: int
     rechecked: int = 0
@@ -93,7 +101,9 @@ class _Road(NamedTuple):
     parent: int | None
     depth: int
     command: int
-    redirected: int = 0
+    redirected: int
+    lastmod: int | None
+    hints: int
 
 
 def known(counts: Counts, digests: Iterable[bytes]) -> dict[bytes, KnownRow]:
@@ -200,13 +210,19 @@ def _note_conflict(counts: Counts, held: KnownRow | Entry, entry: Entry) -> None
 
 def _road(road: _Road | None, row: KnownRow, offer: Offer, walk: Walk) -> _Road | None:
     """What a row learns from an offer that it does not take, if anything."""
-    stored = _Road(row.id, row.parent, row.depth, row.command, row.redirected)
+    stored = _Road(
+        row.id, row.parent, row.depth, row.command, row.redirected, row.lastmod, row.hints
+    )
     road = road or stored
     if offer.parent is None and row.parent is None and revisit.may_be_corrected(row, walk):
         road = road._replace(command=walk.command)
     if row.url:
         parent = road.parent if offer.parent else None
         road = road._replace(parent=parent, depth=min(road.depth, offer.entry.depth), redirected=0)
+    if offer.entry.lastmod and road.lastmod == row.lastmod:
+        road = road._replace(
+            lastmod=offer.entry.lastmod, hints=revisit.hints(row, offer.entry, walk)
+        )
     return road if road != stored else None
 
 
@@ -235,6 +251,9 @@ def _new_row(counts: Counts, walk: Walk, offer: Offer) -> _New:
         command=walk.command,
         queue=queue.id,
         place=-entry.priority,
+        turn=revisit.turn(None, offer, walk),
+        max_age=entry.max_age,
+        lastmod=entry.lastmod,
         key=entry.key,
         url=entry.url,
         step=entry.step,
@@ -260,10 +279,10 @@ def reach(counts: Counts, walk: Walk, taken: list[tuple[KnownRow, Offer]]) -> No
         if is_in_walk:
             counts.uncount(row)
         if is_in_walk and row.state == State.CLAIMED:
-            step = Step(State.CLAIMED, bool(row.replay))
+            step = Step(State.CLAIMED, bool(row.replay), bool(row.spared))
         elif row.url:
-            step = revisit.next_step(row, offer, walk)
-            if step == revisit.FETCH and walk.is_skipped(entry):
+            step = revisit.next_step(row, offer, walk, counts.tx.now)
+            if step in (revisit.FETCH, revisit.SPARE) and walk.is_skipped(entry):
                 step, cause = Step(State.SKIPPED), BY_HAND
                 troubles.append(_Trouble(row.id, BY_HAND, BY_HAND))
         elif (state := revisit.task_state(row, entry, walk)) is not None:
@@ -292,6 +311,10 @@ def reach(counts: Counts, walk: Walk, taken: list[tuple[KnownRow, Offer]]) -> No
                 depth=entry.depth,
                 state=int(step.state),
                 replay=int(step.replay),
+                spared=int(step.spared),
+                turn=revisit.turn(row, offer, walk),
+                lastmod=entry.lastmod or row.lastmod,
+                hints=revisit.hints(row, entry, walk),
                 attempts=row.attempts if repeats or step.state != State.READY else 0,
                 outdated=int(step.state == State.CLAIMED),
             )
@@ -313,6 +336,7 @@ def as_request(counts: Counts, row: KnownRow, entry: Entry) -> _Request:
         checksum=entry.checksum,
         confined=int(entry.confined),
         local=int(entry.local),
+        max_age=entry.max_age,
         trusted=int(bool(row.trusted) and revisit.asks_the_same(row, entry)),
     )
 
@@ -330,4 +354,5 @@ def as_entry(counts: Counts, row: KnownRow) -> Entry:
         confined=bool(row.confined),
         local=bool(row.local),
         checksum=row.checksum,
+        max_age=row.max_age,
     )

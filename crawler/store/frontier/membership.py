@@ -66,6 +66,9 @@ class Member:
             raise Dismissed if dismissed else Evicted
         return False
 
+    def dismiss(self, tx: Transaction) -> None:
+        tx.set(workers, [self.id], dismissed=1)
+
     def leave(self, tx: Transaction) -> None:
         _release(Counts(tx, self._job), self.id, deaths=0)
 

@@ -29,6 +29,8 @@ class _Held(NamedTuple):
     trusted: int
     answered: float | None
     gives: int | None
+    fingerprint: int | None
+    spared: int
 
 
 class _Settled(NamedTuple):
@@ -45,6 +47,8 @@ class _Settled(NamedTuple):
     trusted: int
     answered: float | None
     gives: int | None
+    fingerprint: int | None
+    spared: int
     worker: None = None
     crashes: int = 0
     outdated: int = 0
@@ -145,6 +149,8 @@ class Results:
             trusted=int(trusted),
             answered=self._tx.now if is_news or not held.answered else held.answered,
             gives=outcome.gives if has_answer else held.gives,
+            fingerprint=held.fingerprint if outcome.fingerprint is None else outcome.fingerprint,
+            spared=held.spared,
         )
 
     def _follow_redirects(self) -> None:
@@ -167,8 +173,9 @@ class Results:
     def _share_response(self, source: _Settled, target: Target) -> None:
         response = {"fetched": source.fetched, "trusted": source.trusted}
         if target.takes_answer:
+            shared = ("answered", "gives", "fingerprint", "spared")
             self._tx.set(
-                work, [target.id], **response, answered=source.answered, gives=source.gives
+                work, [target.id], **response, **{name: getattr(source, name) for name in shared}
             )
         elif target.takes_page:
             self._tx.set(work, [target.id], **response)

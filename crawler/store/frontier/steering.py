@@ -18,7 +18,9 @@ from crawler.store.db.transaction import Transaction
 from crawler.store.frontier.counts import Counts
 from crawler.store.runs.revisit import BY_HAND, OUT_OF_SCOPE
 
-_QUEUED = work.c.state.in_([int(State.READY), int(State.WAITING)]) & (work.c.replay == 0)
+_QUEUED = work.c.state.in_([int(State.READY), int(State.WAITING), int(State.DEFERRED)]) & (
+    work.c.replay == 0
+)
 
 
 def pending(tx: Transaction, job: int) -> list[dict[str, Any]]:

@@ -27,6 +27,10 @@ _TOP = 10
 _IS_STAGE = queues.c.name.startswith(stage_queue(""))
 
 
+def deferred(tx: Transaction, job: int) -> int:
+    return int(tx.scalar(sa.select(sa.func.sum(queues.c.deferred)).where(queues.c.job == job)) or 0)
+
+
 def tally(tx: Transaction, job: int, kind: str, most: int = 100) -> dict[str, int]:
     query = sa.select(tallies.c.name, tallies.c.amount).order_by(tallies.c.amount.desc())
     query = query.where(tallies.c.job == job, tallies.c.kind == kind, tallies.c.amount > 0)
@@ -40,7 +44,11 @@ def paused_hosts(tx: Transaction, job: int) -> int:
 
 
 def stranded_hosts(tx: Transaction, job: int, patience: float) -> list[str]:
-    which = (queues.c.job == job, queues.c.unfinished > 0, is_stranded(tx.now, patience))
+    which = (
+        queues.c.job == job,
+        queues.c.unfinished > queues.c.deferred,
+        is_stranded(tx.now, patience),
+    )
     return [*tx.execute(sa.select(queues.c.name).where(*which)).scalars()]
 
 
@@ -61,6 +69,7 @@ def status(db: Database, tx: Transaction, job: JobRow) -> Record:
     return {
         "job": job.name,
         **counts,
+        "deferred": deferred(tx, job.id),
         "seeded": bool(job.seeded),
         "run": latest,
         "accepted": accepted,
@@ -120,6 +129,10 @@ def describe_run(tx: Transaction, run: RunRow) -> Record:
         "hidden": bool(run.hidden),
         **counts,
         "stale_since": moment(run.stale_since) if run.stale_since and is_over else None,
+        "requested": run.requested,
+        "replayed": run.replayed,
+        "oldest": run.oldest and moment(run.oldest),
+        "current": run.current and round(run.current, 4),
         "too_stale": phases.is_too_stale(run),
         "drops": json.loads(run.drops or "[]") if is_over else [],
     }

@@ -6,7 +6,7 @@ Afterwards each page has one answer, which is both its latest and its last good 
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -16,6 +16,7 @@ from crawler.store.db.rows import JobRow, in_walk
 from crawler.store.db.schema import items, links, work
 from crawler.store.db.transaction import Transaction, chunks
 from crawler.store.runs.fates import Fates
+from crawler.store.runs.freshness import FADING
 from crawler.store.runs.hold import Measure
 from crawler.store.runs.keeping import Fate, Standing, StoredItem
 from crawler.store.runs.result import of_its_page
@@ -97,13 +98,20 @@ def _write_pages(tx: Transaction, job: JobRow, fates: Fates, *, is_hidden: bool)
     def change(*which: sa.ColumnElement[bool], **values: object) -> None:
         tx.execute(sa.update(work).where(work.c.kept == 0, *which).values(values))
 
-    seen = {"seen": work.c.answered, "seen_in": job.visit}
-    is_news = sa.or_(
-        work.c.seen.is_distinct_from(work.c.answered),
-        work.c.gave.is_distinct_from(work.c.gives),
-        work.c.seen_in != job.visit,
-    )
-    change(in_walk(job.id, State.DONE), is_news, gave=work.c.gives, **seen)
+    visits = job.visits + fates.is_new_visit
+    seen = {"seen": work.c.answered, "seen_at": visits}
+    answered = in_walk(job.id, State.DONE), work.c.kept == 0
+    has_new_response = work.c.seen.is_distinct_from(work.c.answered)
+    good = {"gave": work.c.gives, "good_fingerprint": work.c.fingerprint}
+    # MySQL assigns from left to right, and the record is made of the old values.
+    values = {**_record(visits), "hints": 0, **good, **seen}
+    tx.execute(sa.update(work).where(*answered, has_new_response).ordered_values(*values.items()))
+    if job.accepted:
+        change(
+            *answered,
+            sa.or_(*(work.c[name].is_distinct_from(new) for name, new in good.items())),
+            **good,
+        )
     change(in_walk(job.id), work.c.stale + work.c.missed > 0, stale=0, missed=0)
     has_failed = in_walk(job.id, State.FAILED, State.HANDLED)
     change(has_failed, work.c.first_failed.is_(None), first_failed=job.visit)
@@ -132,6 +140,25 @@ def _write_pages(tx: Transaction, job: JobRow, fates: Fates, *, is_hidden: bool)
         "missed": 0,
     }
     tx.set(work, fates.of.having(Fate.MOVED, Fate.GONE), **gone)
+
+
+def _record(visits: int) -> dict[str, Any]:
+    """What a request adds to its page's `freshness.Record`."""
+    span = visits - work.c.seen_at
+    is_comparable = work.c.seen.is_not(None) & work.c.good_fingerprint.is_not(None) & (span > 0)
+    has_changed = work.c.fingerprint != work.c.good_fingerprint
+
+    def faded(column: sa.Column[Any], if_changed: Any, if_not: Any) -> sa.ColumnElement[Any]:
+        added = sa.case((has_changed, if_changed), else_=if_not)
+        return sa.case((is_comparable, column * FADING + added), else_=column)
+
+    false_hints = sa.case((has_changed, 0), else_=work.c.false_hints + 1)
+    return {
+        "quiet": faded(work.c.quiet, 0, span),
+        "changes": faded(work.c.changes, 1, 0),
+        "busy": faded(work.c.busy, span, 0),
+        "false_hints": sa.case((work.c.hints > 0, false_hints), else_=work.c.false_hints),
+    }
 
 
 def _missed(column: sa.ColumnElement[int], fates: Fates) -> sa.ColumnElement[int]:

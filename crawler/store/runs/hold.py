@@ -14,7 +14,7 @@ from crawler.store.db.ids import ById
 from crawler.store.db.rows import RunRow, in_walk
 from crawler.store.db.schema import items, work
 from crawler.store.db.transaction import Transaction
-from crawler.store.runs import changes
+from crawler.store.runs import budget, changes
 from crawler.store.runs.phases import rules_of
 from crawler.store.runs.result import Result, compared, in_force
 
@@ -24,6 +24,7 @@ MOST_EMPTIED = 0.2  # of the pages that had items
 _EXAMPLES = 3
 _SHOWN = 20
 
+Pages = sa.ColumnElement[bool]
 Census = Counter[tuple[str, str | None]]  # items by callback and filled field; None counts them all
 
 
@@ -89,12 +90,17 @@ def measure(tx: Transaction, result: Result) -> Measure:
             for field in _filled(old.fields, rules.ignore_fields) - has:
                 if len(examples[field]) < _EXAMPLES:
                     examples[field].add((new or old).work)
-    drops = []
+    spending = budget.spending(tx, result) if job.accepted else None
+    drops: list[Drop] = []
     if run.hidden and rules.max_drop < 1:
-        if kinds["changed"] + kinds["gone"] >= FEWEST:
-            for drop in losses(*_censuses(tx, result, rules.ignore_fields), rules.max_drop):
-                drops.append(drop._replace(examples=_names(tx, examples[drop.field])))
-        drops += _emptied(tx, job.id)
+        lost = examples if kinds["changed"] + kinds["gone"] >= FEWEST else None
+        drops = _drops(tx, result, sa.true(), lost)
+        if spending and not drops:  # the replayed pages would hide any loss among the others
+            requested = in_walk(job.id) & (work.c.spared + work.c.kept == 0)
+            drops = [
+                drop._replace(reason=f"of the requested pages, {drop.reason}")
+                for drop in _drops(tx, result, requested, lost)
+            ]
     stale, since = result.staleness(tx)
     counted = run._replace(
         total=total,
@@ -104,8 +110,20 @@ def measure(tx: Transaction, result: Result) -> Measure:
         stale=stale,
         stale_since=since,
         max_stale=rules.max_stale,
+        **(spending._asdict() if spending else dict.fromkeys(budget.Spending._fields)),
     )
     return Measure(result, counted, drops[:_SHOWN], moves)
+
+
+def _drops(
+    tx: Transaction, result: Result, pages: Pages, examples: dict[str | None, set[int]] | None
+) -> list[Drop]:
+    """Without `examples`, too few items have changed for counting the rest to matter."""
+    rules, drops = rules_of(result.job, result.run), []
+    if examples is not None:
+        for drop in losses(*_censuses(tx, result, pages, rules.ignore_fields), rules.max_drop):
+            drops.append(drop._replace(examples=_names(tx, examples[drop.field])))
+    return [*drops, *_emptied(tx, result.job.id, pages)]
 
 
 def _filled(item: dict[str, Any], ignored: Collection[str]) -> set[str | None]:
@@ -113,10 +131,12 @@ def _filled(item: dict[str, Any], ignored: Collection[str]) -> set[str | None]:
     return {None, *(name for name, value in fields.items() if jsontext.has_value(value))}
 
 
-def _censuses(tx: Transaction, result: Result, ignored: Collection[str]) -> tuple[Census, Census]:
+def _censuses(
+    tx: Transaction, result: Result, pages: Pages, ignored: Collection[str]
+) -> tuple[Census, Census]:
     before, after = Census(), Census()
     query = sa.select(*items.c["id", "data", "added", "hidden"], work.c.step)
-    query = query.join(work, work.c.id == items.c.work).where(in_force(result.job))
+    query = query.join(work, work.c.id == items.c.work).where(in_force(result.job), pages)
     for row in tx.stream(query):
         filled = [(row.step, field) for field in _filled(json.loads(row.data), ignored)]
         before.update(filled if result.was_shown(row) else ())
@@ -124,21 +144,21 @@ def _censuses(tx: Transaction, result: Result, ignored: Collection[str]) -> tupl
     return before, after
 
 
-def _emptied(tx: Transaction, job: int) -> Iterator[Drop]:
+def _emptied(tx: Transaction, job: int, pages: Pages) -> Iterator[Drop]:
     """Pages that had items and answer with none. A redirect counts once, at its source."""
 
     def has_items(gave: sa.ColumnElement[int]) -> sa.ColumnElement[bool]:
         return gave.bitwise_and(Gave.ITEMS) != 0
 
-    had_items = (work.c.url.is_not(None), work.c.redirected == 0, has_items(work.c.gave))
+    had_items = (pages, work.c.url.is_not(None), work.c.redirected == 0, has_items(work.c.gave))
     has_none = (in_walk(job, State.DONE), work.c.kept == 0, ~has_items(work.c.gives), *had_items)
     if (emptied := tx.scalar(sa.select(sa.func.count()).where(*has_none)) or 0) < FEWEST:
         return
     before = tx.scalar(sa.select(sa.func.count()).where(work.c.job == job, *had_items)) or 0
     if has_fallen(before, before - emptied, MOST_EMPTIED):
-        pages = tx.execute(sa.select(work.c.id).where(*has_none).limit(_EXAMPLES)).scalars().all()
+        ids = tx.execute(sa.select(work.c.id).where(*has_none).limit(_EXAMPLES)).scalars().all()
         drop = _fall("pages with items", None, before, before - emptied)
-        yield drop._replace(examples=_names(tx, pages))
+        yield drop._replace(examples=_names(tx, ids))
 
 
 def _names(tx: Transaction, ids: Collection[int]) -> list[str]:

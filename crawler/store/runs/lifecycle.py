@@ -148,15 +148,20 @@ def _begin_walk(tx: Transaction, job: JobRow, run: RunRow, command: Command, how
         seeded=job.seeded if reparsing else 0,
     )
     if how is Opening.NEW_VISIT:
+        _renew_budget(tx, job)
         pages = sa.select(work.c.id).where(work.c.job == job.id, work.c.url.is_not(None))
         tx.execute(sa.delete(attempts).where(attempts.c.work.in_(pages)))
     tx.execute(
         sa.update(work).where(work.c.job == job.id, work.c.due.is_not(None)).values(due=None)
     )
-    amounts = dict.fromkeys(("ready", "unfinished", "done", "failed", "skipped"), 0)
+    amounts = dict.fromkeys(("ready", "unfinished", "deferred", "done", "failed", "skipped"), 0)
     tx.execute(sa.update(queues).where(queues.c.job == job.id).values(due=None, **amounts))
     tx.execute(sa.delete(tallies).where(tallies.c.job == job.id, tallies.c.kind.in_(_RECOUNTED)))
     tx.execute(sa.delete(offers).where(offers.c.job == job.id))
+
+
+def _renew_budget(tx: Transaction, job: JobRow) -> JobRow:
+    return change_job(tx, job, purse=job.purse + 1, spent=0)
 
 
 def is_mid_refresh(run: RunRow) -> bool:
@@ -223,7 +228,9 @@ def accept(tx: Transaction, measure: Measure) -> tuple[JobRow, RunRow]:
     acceptance.write(tx, measure)
     accepted = run._replace(phase=Phase.ACCEPTED.value, hidden=0, ended=run.ended or tx.now)
     _count_items(tx, job, run.total or 0)
-    job = change_job(tx, job, accepted=run.run, accepted_visit=job.visit)
+    visits = job.visits + measure.result.fates.is_new_visit
+    job = change_job(tx, job, accepted=run.run, accepted_visit=job.visit, visits=visits)
+    job = _renew_budget(tx, job)
     return job, _change(tx, run, **accepted._asdict())
 
 

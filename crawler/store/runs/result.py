@@ -108,12 +108,12 @@ class Result:
         shared = shared.group_by(other.c.key).having(sa.func.count() > 1)
         name = sa.func.coalesce(work.c.url, work.c.key).label("name")
         query = sa.select(
-            *items.c["id", "work", "key", "added", "hidden"], *work.c["seen_in", "depth"], name
+            *items.c["id", "work", "key", "added", "hidden"], *work.c["seen_at", "depth"], name
         ).join(work, work.c.id == items.c.work)
         found = (
             (
                 row.key,
-                self._rival(row)._replace(seen_in=row.seen_in or 0, depth=row.depth, name=row.name),
+                self._rival(row)._replace(seen_at=row.seen_at, depth=row.depth, name=row.name),
             )
             for row in tx.stream(query.where(in_force(self.job), items.c.key.in_(shared)))
             if self.standings[row.id]

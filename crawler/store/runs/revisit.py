@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from crawler.patterns import Matcher
 from crawler.records.request import Spec
-from crawler.records.work import Entry, State
+from crawler.records.work import Entry, Gave, State
 from crawler.scope import EXCLUDED, NOT_INCLUDED
 from crawler.store.db.rows import KnownRow
 from crawler.urls import TOO_DEEP
@@ -27,6 +27,7 @@ class Walk(NamedTuple):
     has_input: bool = False
     depth_matters: bool = False
     keeps_responses: bool = True
+    budget: int | None = None
     skips: Matcher | None = None
 
     def is_skipped(self, entry: Entry) -> bool:
@@ -45,23 +46,32 @@ class Offer(NamedTuple):
 class Step(NamedTuple):
     state: State
     replay: bool = False
+    spared: bool = False  # it is replayed although this visit has not requested it
 
 
 FETCH, REPLAY = Step(State.READY), Step(State.READY, replay=True)
+SPARE = REPLAY._replace(spared=True)
+
+_FALSE_HINTS = 2  # in a row, after which a page's hints no longer count
+_TURNS = 2**44  # in each group of `turn`: more than there are milliseconds since 1970
 
 
 def is_reached(row: KnownRow, offer: Offer, walk: Walk) -> bool:
     return row.walk == walk.number and (offer.kept or not row.kept)
 
 
-def next_step(row: KnownRow, offer: Offer, walk: Walk) -> Step:
-    """A visit asks the site for a page once. Its later walks replay what came of that."""
+def next_step(row: KnownRow, offer: Offer, walk: Walk, now: float = 0) -> Step:
+    """A visit asks the site for a page once at most. Its later walks replay what came of that."""
     if offer.kept:
         return REPLAY
     has_response = row.fetched >= walk.visit
     was_reached = row.walk >= walk.visit and not row.kept
-    if not (was_reached or has_response) or not (walk.offline or asks_the_same(row, offer.entry)):
+    if not (walk.offline or asks_the_same(row, offer.entry)):
         return FETCH
+    if not (was_reached or has_response):
+        return FETCH if is_due(row, offer, walk, now) else SPARE
+    if was_reached and row.spared:
+        return SPARE
     if was_reached and row.state < State.DONE:
         return REPLAY if row.replay else FETCH
     if has_response or row.state == State.DONE:
@@ -69,6 +79,53 @@ def next_step(row: KnownRow, offer: Offer, walk: Walk) -> Step:
     if row.state == State.SKIPPED:
         return FETCH if row.cause in OUT_OF_SCOPE else Step(State.SKIPPED)
     return REPLAY if Spec.unpack(offer.entry.spec).errback else Step(State.FAILED)
+
+
+def is_due(row: KnownRow, offer: Offer, walk: Walk, now: float) -> bool:
+    """Whether a visit requests a page that it has just reached."""
+    if not (row.trusted and row.seen):
+        return True
+    if offer.entry.max_age is not None:
+        return now - row.seen >= offer.entry.max_age
+    if not walk.budget:
+        return True
+    is_hinted = heeds_hint(hints(row, offer.entry, walk), row.false_hints)
+    return bool(row.chosen) or is_hinted or _is_start(offer, walk)
+
+
+def _is_start(offer: Offer, walk: Walk) -> bool:
+    """The rows of an input file are a job's pages, and not the way to them."""
+    return offer.parent is None and not walk.has_input
+
+
+def hints(row: KnownRow, entry: Entry, walk: Walk) -> int:
+    """How often its sitemap or its listing has said something new since it last answered."""
+    has_moved = None not in (row.lastmod, entry.lastmod) and row.lastmod != entry.lastmod
+    if walk.budget and row.walk < walk.visit and row.url and row.spec != entry.spec:
+        has_moved |= _asked(row).meta != _asked(entry).meta
+    return row.hints + has_moved
+
+
+def heeds_hint(amount: int, false_hints: int) -> bool:
+    return amount > 0 and false_hints < _FALSE_HINTS
+
+
+def turn(row: KnownRow | None, offer: Offer, walk: Walk) -> int:
+    """The order among a host's pages of one priority, so that a cut-off starves none.
+
+    Those that lead to others are below 0, new ones at 0, and the rest above.
+    """
+    if walk.budget and (offer.entry.max_age == 0 or _is_start(offer, walk)):
+        return -3 * _TURNS
+    if not (row and row.url and row.seen):
+        return 0
+    order = int(row.seen * 1000)
+    if walk.budget and heeds_hint(amount := hints(row, offer.entry, walk), row.false_hints):
+        # One that moves every day says less than one that has moved once.
+        return -2 * _TURNS + (amount + row.false_hints) * 2**32 + (row.chosen or 2**31)
+    if walk.budget and row.chosen:
+        order = row.chosen
+    return order - _TURNS if (row.gave or 0) & Gave.LINKS else order
 
 
 def task_state(row: KnownRow, entry: Entry, walk: Walk) -> State | None:

@@ -11,7 +11,7 @@ class Rival(NamedTuple):
     page: int
     standing: int
     was_shown: bool
-    seen_in: int = 0  # the visit of its page's last good answer
+    seen_at: int = 0  # the visit of its page's last good answer
     depth: int = 0  # by the road that led there first
     name: str = ""  # its page's URL, or its task's key
 
@@ -23,7 +23,7 @@ def winner(rivals: Sequence[Rival], shortest: Callable[[Rival], int]) -> Rival:
         return today[0]
     if today:
         return min(today, key=lambda rival: (shortest(rival), rival.name, rival.id))
-    return min(rivals, key=lambda r: (not r.was_shown, -r.seen_in, r.depth, r.name, r.id))
+    return min(rivals, key=lambda r: (not r.was_shown, -r.seen_at, r.depth, r.name, r.id))
 
 
 def doubles(equal: Sequence[Rival]) -> list[Rival]:

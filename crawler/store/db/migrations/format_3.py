@@ -65,6 +65,7 @@ def rewrite(tx: Transaction) -> None:
         overrides.pop("max_drop", None)  # it now holds for one run alone
         has_offers = tx.execute(sa.delete(offers).where(offers.c.job == job.id)).rowcount
         values = {"run": latest, "accepted": accepted, "accepted_visit": accepted}
+        values["visits"] = accepted
         values |= {"walk": job.run + 1, "visit": job.run, "reparsing": job.replaying}
         # The links that were waiting are found again by a new walk, as after an edit.
         values["code"] = -1 if has_offers else job.code
@@ -238,8 +239,8 @@ def _rewrite_work(tx: Transaction, job: Any, accepted: int) -> None:
     )
     seen = sa.case((is_confirmed | ~is_page, work.c.updated), else_=by_run)
     change(answered=work.c.updated, fetched=work.c.run)
-    seen_in = sa.case((work.c.run < accepted, work.c.run), else_=accepted)
-    change(work.c.gave.is_not(None), seen=sa.func.coalesce(seen, work.c.created), seen_in=seen_in)
+    seen_at = sa.case((work.c.run < accepted, work.c.run), else_=accepted)
+    change(work.c.gave.is_not(None), seen=sa.func.coalesce(seen, work.c.created), seen_at=seen_at)
     change(work.c.seen.is_not(None), work.c.run <= accepted, answered=work.c.seen)
     if accepted == job.run:
         is_kept = (state != _DONE) | (is_page & (work.c.run < job.run))

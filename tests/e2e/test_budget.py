@@ -1,0 +1,164 @@
+"""A refresh that has fewer requests than the site has pages."""
+
+import pytest
+from nights import NOTICE, WARY, Shop, named, page, priced, prices, sources, stale, view
+from website import reply
+
+SKUS = named(40)
+
+
+@pytest.fixture
+def shop(project, site):
+    made = Shop(project, site)
+    site.pages["/"] = page(products=SKUS)
+    return made
+
+
+def asked(site):
+    return sorted(path.removeprefix("/p/") for path in site.hits if path.startswith("/p/"))
+
+
+def test_a_quota_of_the_sites_own_starves_no_page(shop, site):
+    skus = named(100)
+    for n in range(5):
+        more = [f"/{n + 1}"] * (n < 4)
+        site.pages[f"/{n or ''}"] = page(*more, products=skus[20 * n : 20 * n + 20])
+    shop.spider(settings={"max_attempts": 1, "outage_patience": 0.3})
+    shop.run()
+    pages, product, site.pages = site.pages, site.default, {"/robots.txt": ""}
+    site.default = lambda hit: (
+        reply("", 429) if len(site.log) > 40 else pages.get(hit.path, product)
+    )
+    for shop.price in (2, 3, 4):
+        site.log.clear()
+        shop.later(hours=24 * shop.price).crawl("job", "--refresh", code=5)
+    assert 1 not in prices().values()
+
+
+def test_a_budget_delivers_each_night_where_a_limit_says_that_it_does_not(project, shop, site):
+    shop.run()
+    shop.price = 2
+    told = project.crawl("job", "--refresh", "--limit", 11).stderr
+    assert "Nothing new was delivered" in told and "budget=N" in told
+    first, seen = sources(), set()
+    for night in range(1, 5):
+        site.log.clear()
+        words = ("-s", "budget=11", "-s", "resume_within=0", "-o", "out.jsonl")
+        told = project.crawl("job", "--refresh", *words).stderr
+        assert "Requested 11 pages, and replayed 30." in told and "of the items are current" in told
+        assert site.hits.total() == 11 and seen.isdisjoint(asked(site))
+        seen.update(asked(site))
+        assert sum('"2"' in line for line in project.lines("out.jsonl")) == 10 * night
+        now = sources()
+        assert {sku for sku in SKUS if now[sku]["_seen"] != first[sku]["_seen"]} == seen
+        assert not stale()
+    project.crawl("report", "job", "-o", "report.html")
+    assert "Pages replayed" in (project.folder / "report.html").read_text()
+
+
+def test_new_pages_that_do_not_fit_wait_for_the_next_run(project, shop, site):
+    shop.spider(settings={"budget": 16})
+    told = project.crawl("job", "--workers", 2).stderr
+    assert told.startswith("job finished") and "left for the next run: 25 pages" in told
+    assert (len(view()), site.hits.total()) == (15, 16)
+    assert (shop.refresh(), len(view()), site.hits.total()) == (0, 30, 16)
+    assert (shop.run(), len(view()), site.hits.total()) == (0, 40, 10)
+    assert shop.states() == ["accepted"] * 3
+
+
+def test_pages_that_change_get_the_requests_and_none_waits_for_ever(shop, site):
+    shop.run()
+    busy, visits = SKUS[::10], []
+    for night in range(2, 32):
+        site.pages |= {f"/p/{sku}": page(rows={sku: night // 2}) for sku in busy}
+        assert shop.refresh(settings={"budget": 9}) == 0
+        visits += [asked(site)]
+    recent = [sku for night in visits[-15:] for sku in night]
+    assert min(map(recent.count, busy)) >= 7
+    assert set(recent) == set(SKUS)
+
+
+def test_a_page_comes_forward_when_its_listing_says_something_new(shop, site):
+    body = WARY.replace(
+        "def product",
+        "def priced(self, response):\n"
+        "    for row in response.select('li'):\n"
+        "        yield response.follow('/p/' + row.attrs['sku'], self.product, meta=row.attrs)\n"
+        "def start(self):\n    yield Request(self.start_urls[0], self.priced)\ndef product",
+    )
+    shop.spider(body)
+    site.pages["/"] = page(rows=priced(SKUS))
+    shop.run()
+    site.pages["/"] = page(rows=priced(SKUS) | priced(SKUS[-3:], 2))
+    shop.refresh(settings={"budget": 4})
+    assert asked(site) == SKUS[-3:]
+
+
+def test_lastmod_brings_a_page_forward_until_it_proves_idle(project, shop, site):
+    def sitemap(dates):
+        url = "<url><loc>{}</loc><lastmod>2030-01-{:02}</lastmod></url>".format
+        entries = (url(site.url(f"/p/{sku}"), dates.get(sku, 1)) for sku in SKUS)
+        site.pages["/sitemap.xml"] = f"<urlset>{''.join(entries)}</urlset>"
+
+    project.spider(body=WARY, item_key="sku", sitemap_urls=[site.url("/sitemap.xml")])
+    sitemap({})
+    shop.run()
+    liars, honest, nights = SKUS[-2:], SKUS[-3], []
+    for night in range(2, 7):
+        site.pages[f"/p/{honest}"] = page(rows={honest: night})
+        sitemap(dict.fromkeys([*liars, honest], night))
+        shop.refresh(settings={"budget": 5})
+        nights.append(set(asked(site)))
+        assert prices()[honest] == night
+    assert [set(liars) <= night for night in nights] == [True, True, False, False, False]
+
+
+@pytest.mark.parametrize(("body", "code"), [(None, 5), (WARY, 4)], ids=["nulls", "nothing"])
+def test_a_night_of_ban_notices_is_caught_however_small_its_part(shop, site, body, code):
+    site.pages["/"] = page(products=named(100))
+    shop.spider(*filter(None, [body]))
+    shop.run()
+    site.default = NOTICE
+    assert shop.refresh(settings={"budget": 11}) == code
+    assert prices() == priced(named(100))
+
+
+def test_a_killed_run_spends_no_more_than_the_kill_repeats(project, shop, site):
+    shop.spider(settings={"concurrency": 2})
+    shop.run()
+    site.log.clear()
+    site.brake_at, shop.price = 8, 2
+    project.kill_when(lambda: len(site.log) > 8, "job", "--refresh", "-s", "budget=20")
+    site.brake_at = None
+    project.crawl("job", "--refresh")
+    assert len(site.hits) == 20 and site.hits.total() <= 24
+    assert sum(price == 2 for price in prices().values()) == 19
+
+
+def test_max_age_replays_an_answer_until_it_is_that_old(project, shop, site):
+    aged = WARY.replace("self.product)", "self.product, max_age=self.age)")
+    shop.spider(aged + "    yield Download(response.url, max_age=self.age)", age="30d")
+    shop.run()
+    site.pages["/"] = page(products=[*SKUS, "new"])
+    assert (shop.refresh(), site.hits) == (0, {"/": 1, "/p/new": 2})
+    site.log.clear()
+    shop.later(hours=31 * 24).crawl("job", "--refresh")
+    assert site.hits.total() == 1 + 2 * 41
+    shop.spider(aged, age="soon")
+    shop.refresh()
+    assert "max_age must be" in project.failed()[0]["error"]
+
+
+def test_max_age_0_goes_first(shop, site):
+    shop.spider(WARY.replace('"a.more")', '"a.more", max_age=0)'))
+    site.pages |= {"/": page("/offers", products=SKUS), "/offers": page(rows={"offer": 1})}
+    shop.run()
+    for _ in range(2):
+        shop.refresh(settings={"budget": 2})
+        assert site.hits == {"/": 1, "/offers": 1}
+
+
+def test_a_budget_needs_stored_responses(project, shop):
+    assert "keep_responses" in project.refusal(
+        "job", "-s", "budget=5", "-s", "keep_responses=false"
+    )
