@@ -28,7 +28,9 @@ _FORMATS: dict[str, Callable[[Source, BinaryIO], int]] = {
 }
 
 
-def check(job: str, target: str, view: View = _ITEMS, table: str | None = None) -> None:
+def check(
+    job: str, target: str, view: View = _ITEMS, table: str | None = None, *, shared: bool = False
+) -> None:
     """Refuse a target that could not be written, before any work is done."""
     if _is_database(target):
         return tables.check(target, job, _table_name(job, view, table))
@@ -46,10 +48,15 @@ def check(job: str, target: str, view: View = _ITEMS, table: str | None = None) 
 
 
 def export(
-    store: Store, target: str, view: View = _ITEMS, table: str | None = None
+    store: Store,
+    target: str,
+    view: View = _ITEMS,
+    table: str | None = None,
+    *,
+    shared: bool = False,
 ) -> tuple[int, list[str]]:
     """Returns the number of records written, and notes for the user."""
-    check(store.name, target, view, table)
+    check(store.name, target, view, table, shared=shared)
     try:
         if _is_database(target):
             with view.open(store) as source:

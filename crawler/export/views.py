@@ -26,7 +26,9 @@ class View:
     history: bool = False
     with_input: bool = False
     with_source: bool = False
+    links: bool = False
     state: State | None = None  # the work in this state, in place of items
+    callback: str | None = None  # only the items of this callback or stage
 
     def __post_init__(self) -> None:
         if len(chosen := self._chosen()) > 1:
@@ -38,6 +40,7 @@ class View:
             "history": self.history,
             "with_input": self.with_input,
             "with_source": self.with_source,
+            "links": self.links,
         }
         return [name for name in asked if asked[name]] + ([self.state.label] if self.state else [])
 
