@@ -1,5 +1,6 @@
 """Trying a callback on saved HTML, with no network and no database."""
 
+import inspect
 import json
 import sys
 from collections.abc import Callable, Mapping
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from crawler.records.page import Page
-from crawler.spider.jobs import Spider, stages_of
+from crawler.spider.jobs import Spider, hook, stages_of
 from crawler.spider.request import Request, Task
 from crawler.spider.response import Response
 
@@ -25,7 +26,10 @@ def parse_html(
     url: str = "https://example.com/",
     meta: Mapping[str, Any] | None = None,
 ) -> Parsed:
-    """Run a spider's bound method, such as `Books().parse`, on HTML or on a file of it."""
+    """Run a spider's bound method, such as `Books().parse`, on HTML or on a file of it.
+
+    The spider's `check_response` sees the page first, and what it raises is raised.
+    """
     import asyncio
 
     from crawler.settings import load_settings
@@ -43,6 +47,9 @@ def parse_html(
     )
     page = Page(request.url, 200, [], body)
     response = Response(page, request, encoding, rules.domains, rules.scope.ignored)
+    check = hook(spider, "check_response")
+    if check and inspect.iscoroutine(checking := check(response)):
+        asyncio.run(checking)
     parsed = Parsed([], [], [])
 
     class Recorded(Yields):

@@ -25,7 +25,8 @@ _BATCH = 10
 _BATCH_BYTES = 250_000
 _LONG_POLL = 10
 _CALLS = 16
-_MAX_NAME = 75  # of 80, with room for "-dead"
+_DEAD = "-dead"
+_MAX_NAME = 80 - len(_DEAD)
 _PASSING = re.compile("Throttl|OverLimit|Expired|Timeout")
 _ON_RECEIPTS = ("DeleteMessage", "ChangeMessageVisibility")
 
@@ -58,6 +59,11 @@ class SQS:
                 "write the broker as sqs://QUEUE-NAME, a standard queue; set the region and any "
                 "endpoint with AWS_DEFAULT_REGION and AWS_ENDPOINT_URL"
             )
+        if self._name.endswith(_DEAD):
+            raise UsageError(
+                f"the queue {self._name} would be the one for the dead letters of "
+                f"{self._name.removesuffix(_DEAD)}; name another, as in sqs://{self._name}-tasks"
+            )
         self._visibility = min(math.ceil(lease), _MAX_VISIBILITY)
         self._threads = Threads(asyncio.get_running_loop())
         self._held: set[str] = set()
@@ -84,7 +90,7 @@ class SQS:
 
     async def open(self) -> None:
         self._queue = await self._find_or_create(self._name)
-        self._dead = await self._find_or_create(f"{self._name}-dead")
+        self._dead = await self._find_or_create(self._name + _DEAD)
         await self.backlog()
         # A denial should come before any work is done. Given the right, these fail on the receipt.
         with contextlib.suppress(BrokerDown):

@@ -24,6 +24,7 @@ class Job:
     ignore_fields: str | Sequence[str] = ()
     accept_statuses: Iterable[int] = ()
     encoding: str | None = None
+    key_column: str | None = None
 
     _seeds_once: ClassVar[bool] = False
     _fetch: Callable[[Request], Awaitable[Response]] | None = None  # supplied by the engine

@@ -17,7 +17,7 @@ from crawler.records.rounds import Round
 from crawler.records.work import SITEMAP, Entry
 from crawler.secrets import redact
 from crawler.spider.hooks import Hooks
-from crawler.spider.inputs import read_input
+from crawler.spider.inputs import Input, read_input
 from crawler.spider.jobs import Spider, hook
 from crawler.spider.request import Download, Request, Task
 from crawler.spider.thread import outside_loop, stopping_on_error
@@ -131,7 +131,7 @@ class Seeder:
         with stopping_on_error("start()", CrawlerError):
             if path := self._plan.input:
                 is_batch, threads = not isinstance(job, Spider), Threads(asyncio.get_running_loop())
-                rows = read_input(path, as_tasks=is_batch, encoding=self._rules.encoding)
+                rows = read_input(Input(path, is_batch, self._rules.encoding, job.key_column))
                 while await threads.submit(partial(self._pull, rows)):
                     await self._make_room()
             elif isinstance(source := await call(partial(outside_loop, job.start)), AsyncIterable):

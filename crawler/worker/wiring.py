@@ -27,6 +27,7 @@ from crawler.spider.rules import Rules
 from crawler.spider.thread import SpiderThread, stopping_on_error
 from crawler.stop import GRACE, StopSignal
 from crawler.store.frontier.frontier import Frontier
+from crawler.store.runs.phases import RunRules
 from crawler.worker import checking
 from crawler.worker.direct import DirectFetch
 from crawler.worker.encoding import Encoder, decode_request
@@ -109,9 +110,9 @@ async def _run(plan: Plan, part: Part, stop: StopSignal, hooks: Hooks) -> bool:
 
         frontier = Frontier(plan.db, plan, brokered=bool(broker))
         parts.push_async_callback(frontier.close, GRACE)
-        part.begun = begun = part.begun or await frontier.begin(
-            seeder.sites, hooks.rules.ignore_fields
-        )
+        ignored, key_column = tuple(hooks.rules.ignore_fields), hooks.job.key_column
+        declared = RunRules(ignore_fields=ignored, key_column=key_column)
+        part.begun = begun = part.begun or await frontier.begin(seeder.sites, declared)
         is_hidden = await frontier.join(begun, seeding=not seeder.finished)
         part.on_begin(begun)
 

@@ -187,3 +187,10 @@ def test_a_wrong_password_is_one_line_without_it(project, service):
         line = project.refusal("job", "--broker", url)
         assert "cannot use the broker" in line
         assert "hush" not in line
+
+
+def test_a_job_cannot_take_anothers_dead_letter_queue(project, service, monkeypatch):
+    Sqs(service, f"unused-{uuid.uuid4().hex}", monkeypatch)
+    project.batch("def process(self, task):\n    return 1")
+    told = project.refusal("job", "--job", "a-dead", "--broker", "sqs://")
+    assert "the dead letters of crawler-a;" in told

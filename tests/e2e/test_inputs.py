@@ -162,3 +162,33 @@ def test_a_workbook_that_leaves_doubt_is_refused(project):
     for name, message in (("formula", "A2: its formula has no"), ("two", "each hold a table")):
         with pytest.raises(UsageError, match=message):
             tasks(f"{name}.xlsx")
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.xlsx", "in.jsonl"])
+def test_key_column_names_the_key(project, name):
+    rows = [("ID", "Company  ID"), ("x", "a"), ("x", "b")]
+    (project.folder / "in.csv").write_text("\n".join(map(",".join, rows)))
+    lines = [json.dumps(dict(zip(rows[0], row, strict=True))) for row in rows[1:]]
+    (project.folder / "in.jsonl").write_text("\n".join(lines))
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    book.save("in.xlsx")
+    project.batch("def process(self, task):\n    return {'is': task.key}")
+    project.run(input=name, args={"key_column": "company id"})
+    assert sorted(row["is"] for row in crawler.items("job", with_input=True)) == ["a", "b"]
+    with pytest.raises(UsageError, match="(?i)firm"):
+        project.run(input=name, args={"key_column": "Firm"}, fresh=True)
+
+
+def test_key_column_names_a_spiders_urls_and_the_refusal_names_it(project, site):
+    book = openpyxl.Workbook()
+    book.active.append(["Company", "Home page"])
+    book.active.append(["Acme", "their site"])
+    book.active["B2"].hyperlink = site.url()
+    book.save("in.xlsx")
+    site.pages["/"] = "home"
+    project.spider(body="def parse(self, response):\n    yield {'url': response.url}")
+    assert "-a key_column=" in project.refusal("job", "--input", "in.xlsx")
+    project.crawl("job", "--input", "in.xlsx", "-a", "key_column=Home page")
+    assert project.items() == [{"url": site.url()}]

@@ -47,7 +47,8 @@ def test_a_held_run_is_explained_and_compared_with_the_accepted_one(project, sit
     assert texts(page.css(".verdict li"))[0].startswith("Items with 'price' fell from 40 to 10")
     assert rows(page, "Fields") == ["price 100% 25%", "sku 100% 100%"]
     latest, first = rows(page, "Runs")
-    assert latest.startswith("2 held") and latest.endswith(" 40 0 30 0 0") and first.endswith(" 40 0")
+    assert latest.startswith("2 held") and latest.endswith(" 40 0 30 0 0")
+    assert first.endswith(" 40 0")
     assert page.css(".columns .hollow title::text").getall() == ["Run 2: 40", "Run 2: 30"]
     assert site.url("/bad") in rows(page, "Failures")[0]
 

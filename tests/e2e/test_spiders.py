@@ -190,3 +190,23 @@ def test_fetching_in_on_close_is_refused(site):
 
     with pytest.raises(crawler.UsageError, match="only while the job is running"):
         crawl(site.url(), spider=Late)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_parse_html_runs_check_response(is_async):
+    def check(self, response):
+        if "Access denied" in response.text:
+            raise crawler.Blocked("a ban notice")
+
+    async def check_later(self, response):
+        check(self, response)
+
+    class Wary(crawler.Spider):
+        check_response = check_later if is_async else check
+
+        def parse(self, response):
+            yield {"title": response.get("h1")}
+
+    assert crawler.parse_html(Wary().parse, "<h1>Emma").items == [{"title": "Emma"}]
+    with pytest.raises(crawler.Blocked):
+        crawler.parse_html(Wary().parse, "<h1>Access denied")

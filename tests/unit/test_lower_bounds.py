@@ -13,7 +13,7 @@ from project import ROOT
 
 from crawler.errors import Fail
 from crawler.extract.pdf import text_of
-from crawler.spider.inputs import read_input
+from crawler.spider.inputs import Input, read_input
 
 
 def test_whatever_a_user_installs_has_a_lower_bound():
@@ -42,7 +42,7 @@ def test_openpyxl_keeps_hyperlinks():
         sheet.write_url("A2", "https://a.test/shop", string="Shop")
         sheet.activate()
         book.worksheets()[0].hide()
-    [request] = read_input(Path("in.xlsx"), as_tasks=False, encoding=None)
+    [request] = read_input(Input(Path("in.xlsx"), as_tasks=False))
     assert request.url == "https://a.test/shop"
 
 

@@ -13,6 +13,7 @@ from crawler.records.work import Entry, Gave, Item, Outcome, State, digest
 from crawler.settings import Settings
 from crawler.store.frontier.beginning import Definition
 from crawler.store.frontier.frontier import Frontier
+from crawler.store.runs.phases import RunRules
 from crawler.store.store import Store
 
 HOST = "shop.test"
@@ -43,7 +44,9 @@ class Worker:
 
         async def join():
             self.frontier = Frontier("job.db", wanted, brokered=False)
-            await self.frontier.join(await self.frontier.begin(frozenset(), ()), seeding=True)
+            await self.frontier.join(
+                await self.frontier.begin(frozenset(), RunRules()), seeding=True
+            )
 
         self.wait, self.claims = loop.run_until_complete, {}
         self.wait(join())

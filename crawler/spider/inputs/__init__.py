@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from crawler.errors import Fail, UsageError
 from crawler.jsontext import dump
 from crawler.records.work import digest
 from crawler.secrets import redact
 from crawler.spider.inputs.rows import BadInput, Row
-from crawler.spider.inputs.tables import csv_records, table_rows
+from crawler.spider.inputs.tables import column_name, csv_records, linked, table_rows
 from crawler.spider.inputs.text import json_rows, plain_rows, read_lines
 from crawler.spider.request import Request, Task
 
@@ -22,29 +22,42 @@ _OLD_EXCEL = b"\xd0\xcf\x11\xe0"  # which also wraps a workbook that has a passw
 _ARRAY = re.compile(r"\s*\[\s*(\{|$)")
 
 
-def read_input(path: Path, *, as_tasks: bool, encoding: str | None) -> Iterator[Request | Task]:
-    return (made for _, made in _read(path, as_tasks, encoding))
+class Input(NamedTuple):
+    path: Path
+    as_tasks: bool
+    encoding: str | None = None
+    key_column: str | None = None
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The columns that may be the key, or a spider's URL, best first."""
+        if self.key_column:
+            return (column_name(str(self.key_column)),)
+        return _KEYS if self.as_tasks else ("url",)
 
 
-def read_rows(
-    path: Path, *, as_tasks: bool, encoding: str | None
-) -> Iterator[tuple[dict[str, Any], Request | Task]]:
+def read_input(source: Input) -> Iterator[Request | Task]:
+    return (made for _, made in _read(source))
+
+
+def read_rows(source: Input) -> Iterator[tuple[dict[str, Any], Request | Task]]:
     """Each row's columns as they were typed, with the work that it makes."""
-    for (_, row, spellings), made in _read(path, as_tasks, encoding):
+    for (_, row, spellings), made in _read(source):
         if not isinstance(row, dict):
-            yield {"key" if as_tasks else "url": row}, made
+            yield {"key" if source.as_tasks else "url": row}, made
         elif spellings:
             yield {spellings.get(name) or name: cell for name, cell in row.items()}, made
         else:  # Python reads NaN, which is not JSON
             yield json.loads(json.dumps(row), parse_constant=str), made
 
 
-def _read(path: Path, as_tasks: bool, encoding: str | None) -> Iterator[tuple[Row, Request | Task]]:
+def _read(source: Input) -> Iterator[tuple[Row, Request | Task]]:
+    path, make = source.path, _task if source.as_tasks else _request
     try:
-        for row in _rows(path, _KEYS if as_tasks else ("url",), encoding):
+        for row in _rows(path, source.keys, source.encoding):
             place, value, _ = row
             try:
-                yield row, _task(value) if as_tasks else _request(value)
+                yield row, make(value, source)
             except (UsageError, Fail) as error:
                 raise BadInput(error, place) from None
     except BadInput as error:
@@ -75,17 +88,24 @@ def _rows(path: Path, keys: tuple[str, ...], encoding: str | None) -> Iterator[R
             yield from plain_rows(lines, is_json=suffix in (".jsonl", ".ndjson"))
 
 
-def _task(row: Any) -> Task:
+def _task(row: Any, source: Input) -> Task:
     if not isinstance(row, dict):
         return Task(_key(row), row)
-    names = {name.lower(): name for name in row}
-    if "payload" in row and "key" in row and row.keys() <= {"key", "payload", "stage"}:
+    is_whole_task = {"key", "payload"} <= row.keys() <= {"key", "payload", "stage"}
+    if is_whole_task and not source.key_column:
         return Task(**row)
-    if name := next((names[key] for key in _KEYS if key in names), None):
+    if name := _key_name(row, source):
         if row[name] in ("", None):
             raise UsageError(f"its {name} is empty")
         return Task(_key(row[name]), row)
+    if source.key_column:
+        raise UsageError(f"it has no {source.key_column}")
     return Task(digest(dump(dict(sorted(row.items())), "the row")).hex(), row)
+
+
+def _key_name(row: dict[str, Any], source: Input) -> str | None:
+    names = {column_name(name): name for name in row}
+    return next((names[key] for key in source.keys if key in names), None)
 
 
 def _key(value: Any) -> Any:
@@ -94,11 +114,12 @@ def _key(value: Any) -> Any:
     return int(value) if is_whole else value
 
 
-def _request(row: Any) -> Request:
-    meta = dict(row) if isinstance(row, dict) else {"url": row}
-    url = meta.pop(next((name for name in meta if name.lower() == "url"), ""), None)
-    if not url:
-        raise UsageError("it has no url")
+def _request(row: Any, source: Input) -> Request:
+    meta = dict(row) if isinstance(row, dict) else {source.keys[0]: row}
+    name = _key_name(meta, source)
+    if not (url := name and meta.pop(name)):
+        raise UsageError(f"it has no {source.keys[0]}")
+    url = linked(url) if isinstance(url, str) else url
     request = Request(url, meta=meta)
     request.meta_is_data = True
     if request.flaw:

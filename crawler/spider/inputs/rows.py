@@ -17,6 +17,14 @@ class BadInput(Exception):
     """Holds what is wrong, and then its place in the file, if it has one."""
 
 
+class Cell(str):
+    """The text of a workbook's cell that holds more than text."""
+
+    saved: Any  # a number, a date, a truth value or text
+    number_format: str
+    target: str | None  # of its link
+
+
 def leave_out(place: str, text: str, reason: str) -> None:
     log.warning("%s of the input is left out as %s: %.80r", place, reason, text)
 

@@ -6,7 +6,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, pairwise
 
-from crawler.spider.inputs.rows import BadInput, Row, leave_out, unfenced
+from crawler.spider.inputs.rows import BadInput, Cell, Row, leave_out, unfenced
 from crawler.spider.inputs.text import MAX_LINE, bounded
 
 Record = tuple[str, list[str]]  # its place, and its trimmed cells
@@ -21,12 +21,6 @@ _RULE = re.compile(r":?-{3,}:?")
 _TOTAL = re.compile(
     r"((grand |sub-?)?totals?|sum|summe|gesamt|合计|总计)(?!\w)[\s:(]*(\d.*)?", re.I
 )
-
-
-class Link(str):
-    """A cell's text, which hides a URL."""
-
-    target: str
 
 
 def csv_records(lines: Iterable[str], keys: tuple[str, ...]) -> Iterator[Record]:
@@ -56,7 +50,7 @@ def _separator(head: list[str], keys: tuple[str, ...]) -> str:
         return counts.total() + max(counts.values(), default=0)
 
     best = max(_SEPARATORS, key=fit)
-    is_lone = bool(lines) and _column(lines[0]) in keys  # under it, a comma is just text
+    is_lone = bool(lines) and column_name(lines[0]) in keys  # under it, a comma is just text
     return _ONE_COLUMN if is_lone and not _has_key("".join(lines[1:2]).split(best), keys) else best
 
 
@@ -74,11 +68,11 @@ def table_rows(records: Iterable[Record], keys: tuple[str, ...]) -> Iterator[Row
     place, header = head[start]
     if not _has_key(header, keys):
         raise BadInput(
-            f"the header needs a column called {' or '.join(keys)}; "
-            "if this is not the header, add one, or delete the rows above it",
+            f"the header needs a column called {' or '.join(keys)}, or name one of its own with "
+            "-a key_column=NAME; if this is not the header, add one, or delete the rows above it",
             place,
         )
-    if start and _column("".join(head[0][1])) in keys:
+    if start and column_name("".join(head[0][1])) in keys:
         raise BadInput(f"either this or {head[0][0]} could be the header; change one", place)
     return _rows(head[:start], head[start], chain(head[start + 1 :], records))
 
@@ -120,14 +114,14 @@ def _rows(above: list[Record], header: Record, below: Iterable[Record]) -> Itera
         if any(cells):
             leave_out(place, " ".join(_filled(cells)), "a title")
     place, spelt = header
-    names = [_column(cell) for cell in spelt]
+    names = [column_name(cell) for cell in spelt]
     spellings = dict(zip(names, spelt, strict=True))
     if twice := [name for name, count in Counter(names).items() if name and count > 1]:
         raise BadInput(f"two columns are called {twice[0]!r}", place)
     named = _filled(names)
     for place, cells in _without_foot(below, len(named)):
         filled = _filled(cells)
-        if [*map(_column, filled)] == named:
+        if [*map(column_name, filled)] == named:
             leave_out(place, " ".join(filled), "a repeated header")
         elif len(filled) > 1 and all(map(_RULE.fullmatch, filled)):
             leave_out(place, " ".join(filled), "a rule")
@@ -135,7 +129,11 @@ def _rows(above: list[Record], header: Record, below: Iterable[Record]) -> Itera
             raise BadInput(f"{len(cells)} cells under {len(names)} columns", place)
         else:
             pairs = enumerate(zip(names, chain(cells, [""] * len(names)), strict=False), 1)
-            row = {n or f"column {i}": _value(n, cell) for i, (n, cell) in pairs if n or cell}
+            row = {
+                n or f"column {i}": linked(cell) if n == "url" else cell
+                for i, (n, cell) in pairs
+                if n or cell
+            }
             yield place, row, spellings
 
 
@@ -162,19 +160,19 @@ def _is_total(filled: list[str]) -> bool:
     return bool(_TOTAL.fullmatch(label)) and not any(map(_URL.match, sums))
 
 
-def _value(name: str, cell: str) -> str:
-    if isinstance(cell, Link) and name == "url" and not _URL.fullmatch(cell):
-        return cell.target
-    return str(cell)
+def linked(cell: str) -> str:
+    """The URL that a cell shows, or else the one that its label hides."""
+    target = cell.target if isinstance(cell, Cell) and not _URL.fullmatch(cell) else None
+    return target or str(cell)
 
 
-def _column(name: str) -> str:
+def column_name(name: str) -> str:
     """One name however it was typed: `First Name` and `FIRST  NAME ` are both `first name`."""
     return " ".join(name.lower().split())
 
 
 def _has_key(cells: list[str], keys: tuple[str, ...]) -> bool:
-    return any(_column(cell) in keys for cell in cells)
+    return any(column_name(cell) in keys for cell in cells)
 
 
 def _filled(cells: list[str]) -> list[str]:

@@ -14,8 +14,8 @@ from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils import range_boundaries
 from openpyxl.xml.constants import REL_NS
 
-from crawler.spider.inputs.rows import BadInput, Row, log
-from crawler.spider.inputs.tables import Link, Record, table_rows
+from crawler.spider.inputs.rows import BadInput, Cell, Row, log
+from crawler.spider.inputs.tables import Record, table_rows
 
 _MAX_UNZIPPED = 500_000_000  # its distinct texts and its links are held in memory
 _HYPERLINK = re.compile(r'HYPERLINK\("([^"]+)"\s*[,)]', re.I)
@@ -65,12 +65,16 @@ def _choose(sheets: list[Any], keys: tuple[str, ...]) -> Any:
 def _records(sheet: Any, links: dict[tuple[int, int], str]) -> Iterator[Record]:
     sheet.reset_dimensions()  # some programs state too few rows
     for number, row in enumerate(sheet.iter_rows(), 1):
-        cells = [_text(cell) for cell in row]
-        for index, text in enumerate(cells):
-            if target := links.get((number, index + 1)):
-                cells[index] = link = Link(text)
-                link.target = target
+        cells = [_cell(cell, links.get((number, at))) for at, cell in enumerate(row, 1)]
         yield f"sheet {sheet.title!r}, row {number}", cells
+
+
+def _cell(cell: Any, target: str | None) -> str:
+    if isinstance(cell.value, str | None) and not target:
+        return _text(cell)
+    rich = Cell(_text(cell))
+    rich.saved, rich.number_format, rich.target = cell.value, cell.number_format, target
+    return rich
 
 
 def _text(cell: Any) -> str:

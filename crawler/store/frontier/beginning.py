@@ -1,7 +1,7 @@
 """Beginning a command: creating or checking its job, and starting that over if asked."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -52,9 +52,8 @@ class _NewJob(NamedTuple):
     stages: str
 
 
-def begin(
-    db: Database, tx: Transaction, wanted: Definition, ignore_fields: Sequence[str]
-) -> JobRow:
+def begin(db: Database, tx: Transaction, wanted: Definition, declared: RunRules) -> JobRow:
+    """`declared` has the rules that are attributes of the spider, and not settings."""
     job, is_running = _admit(db, tx, wanted)
     files.publish(tx, job)
     settings = wanted.settings
@@ -66,9 +65,8 @@ def begin(
         overrides=wanted.run_overrides,
     )
     lifecycle.begin(tx, job, command, is_running=is_running)
-    rules = RunRules(
+    rules = declared._replace(
         keeps_unlinked=settings.unlinked == "keep",
-        ignore_fields=tuple(ignore_fields),
         max_drop=settings.max_drop,
         max_stale=settings.max_stale,
         download_dir=str(Path(settings.download_dir).absolute()),

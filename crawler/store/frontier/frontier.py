@@ -7,7 +7,7 @@ is claims, which `membership` gives back.
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeVar
 
@@ -38,7 +38,7 @@ from crawler.store.frontier.counts import totals
 from crawler.store.frontier.exchange import Exchange
 from crawler.store.frontier.writer import Writer
 from crawler.store.runs import lifecycle, phases
-from crawler.store.runs.phases import Phase
+from crawler.store.runs.phases import Phase, RunRules
 from crawler.store.runs.revisit import Walk
 
 T = TypeVar("T")
@@ -63,11 +63,11 @@ class Frontier:
         self._joined = False
         self._reaped_at = self._heeded_at = 0.0
 
-    def begin(self, sites: frozenset[str], ignore_fields: Sequence[str]) -> Awaitable[Begun]:
+    def begin(self, sites: frozenset[str], declared: RunRules) -> Awaitable[Begun]:
         """Create or check the job, and make it ready for this command."""
 
         def begin(db: Database, tx: Transaction) -> Begun:
-            job = beginning.begin(db, tx, self._wanted, ignore_fields)
+            job = beginning.begin(db, tx, self._wanted, declared)
             return Begun(
                 job.id, totals(tx, job.id), bool(job.seeded), sites, job.commands, job.accepted
             )

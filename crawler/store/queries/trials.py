@@ -12,6 +12,7 @@ from crawler.store.db.database import Database
 from crawler.store.db.schema import notes
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import beginning, claims, responses
+from crawler.store.runs.phases import RunRules
 
 
 def stored(db: str, name: str, url: str) -> tuple[Claim | None, Page | None]:
@@ -45,7 +46,7 @@ def copy_session(db: str, scratch: str, wanted: beginning.Definition) -> None:
         return [*tx.execute(sa.select(notes).where(notes.c.job == job.id))] if job else []
 
     def write(tx: Transaction) -> None:
-        job = beginning.begin(target, tx, wanted, ignore_fields=())
+        job = beginning.begin(target, tx, wanted, RunRules())
         tx.execute(sa.insert(notes), [row._asdict() | {"job": job.id} for row in rows])
 
     with Database(db) as source, Database(scratch) as target:

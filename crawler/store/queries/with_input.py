@@ -15,7 +15,7 @@ from crawler.jsontext import dump
 from crawler.records.request import Spec
 from crawler.records.work import State, checksum, digest, task_digest
 from crawler.scope import IgnoredParams
-from crawler.spider.inputs import read_rows
+from crawler.spider.inputs import Input, read_rows
 from crawler.spider.request import Task
 from crawler.store import jobs
 from crawler.store.db import rows
@@ -23,6 +23,7 @@ from crawler.store.db.ids import ById
 from crawler.store.db.rows import JobRow
 from crawler.store.db.schema import attempts, items, work
 from crawler.store.db.transaction import Transaction, chunks
+from crawler.store.runs.phases import rules_of
 
 Fields = dict[str, Any]
 
@@ -97,13 +98,12 @@ def _inputs(tx: Transaction, job: JobRow) -> Callable[[], Iterator[_Input]]:
         raise UsageError(f"the input of the job '{job.name}' is no longer at {job.input}")
     as_tasks = has_stages and not has(work.c.url.is_not(None))
     encoding = resolve_encoding(json.loads(job.arguments).get("encoding") or "")
-    return partial(_file_rows, Path(job.input), as_tasks, encoding, jobs.ignored_params(job))
+    source = Input(Path(job.input), as_tasks, encoding, rules_of(job).key_column)
+    return partial(_file_rows, source, jobs.ignored_params(job))
 
 
-def _file_rows(
-    path: Path, as_tasks: bool, encoding: str | None, ignored: IgnoredParams
-) -> Iterator[_Input]:
-    for columns, made in read_rows(path, as_tasks=as_tasks, encoding=encoding):
+def _file_rows(source: Input, ignored: IgnoredParams) -> Iterator[_Input]:
+    for columns, made in read_rows(source):
         if isinstance(made, Task):
             yield _Input(columns, task_digest(made.key), _checksum(made.payload))
         else:
