@@ -5,7 +5,7 @@ import json
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -72,6 +72,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     private_hosts: str | list[str] = []
     download_dir: str = "downloads"
     browser_pages: Count = 4
+    notify: str | list[str] | None = None
+    notify_on: str | list[str] = "trouble"
 
     def per_host_at(self, host: str) -> int:
         return _at(self.per_host, host, _PER_HOST)
@@ -105,6 +107,7 @@ def _by_site(table: dict[str, Any]) -> dict[str, Any]:
     return {name if name == OTHER_HOSTS else site(name): value for name, value in table.items()}
 
 
+_OCCASIONS = ({"trouble"}, {"changes"}, {"trouble", "changes"})
 _PORT = re.compile(r":\d+$")
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
 _DURATION = re.compile(r"(\d*\.?\d+) ?([smhd]?)")
@@ -112,14 +115,31 @@ _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _SIZE = re.compile(r"(?i)(\d+(?:\.\d+)?) *([kmg])(i?)b?")
 
 
-def load_settings(of_class: Mapping[str, Any], overrides: Mapping[str, Any]) -> Settings:
+def default_db() -> str | None:
+    """The default for `--db`. It is no setting, since a job's settings are stored in it."""
+    if from_environment := os.environ.get(f"{_PREFIX}DB"):
+        return from_environment
+    db = next((value for name, value in _read_file().items() if _is_db(name)), "")
+    if not isinstance(db, str):
+        raise UsageError(f"'db' in {SETTINGS_FILE} must be a path or a database URL, in quotes")
+    return db or None
+
+
+def _is_db(name: str) -> bool:
+    return name.strip().lower() == "db"
+
+
+def load_settings(
+    of_class: Mapping[str, Any], overrides: Mapping[str, Any], *, only: Collection[str] = ()
+) -> Settings:
+    """With `only`, the others keep their defaults, and a mistake in them is no obstacle."""
     environment = {
         name.removeprefix(_PREFIX): value
         for name, value in os.environ.items()
-        if name.startswith(_PREFIX)
+        if name.startswith(_PREFIX) and name != f"{_PREFIX}DB"
     }
     layers = {
-        str(SETTINGS_FILE): _read_file(),
+        str(SETTINGS_FILE): {k: v for k, v in _read_file().items() if not _is_db(k)},
         "the class's settings": of_class,
         f"{_PREFIX}* variables": environment,
         "the run's settings": overrides,
@@ -130,6 +150,10 @@ def load_settings(of_class: Mapping[str, Any], overrides: Mapping[str, Any]) -> 
             raise UsageError(f"{source} must be a dict, not {type(layer).__name__}")
         for written, value in layer.items():
             name = str(written).strip().lower()
+            if only and name not in only:
+                continue
+            if _is_db(name):
+                raise UsageError(f"'db' cannot be in {source}: give --db, or set {_PREFIX}DB")
             if name not in _TYPES:
                 nearest = (
                     scrapy.SETTINGS.get(name) or difflib.get_close_matches(name, _TYPES, 1, 0)[0]
@@ -139,8 +163,10 @@ def load_settings(of_class: Mapping[str, Any], overrides: Mapping[str, Any]) -> 
                 values[name] = msgspec.convert(_parse(name, value), _TYPES[name], strict=False)
                 if name in ("delay", "per_host") and isinstance(values[name], dict):
                     values[name] = _by_site(values[name])
+                if name == "notify_on" and set(as_list(values[name])) not in _OCCASIONS:
+                    raise ValueError("expected trouble, changes, or trouble,changes")
             except ValueError as error:
-                shown = "" if name in ("headers", "proxy") else f" {value!r}"
+                shown = "" if name in ("headers", "proxy", "notify") else f" {value!r}"
                 raise UsageError(f"bad value{shown} for '{name}' in {source}: {error}") from None
     return Settings(**values)
 
@@ -180,6 +206,8 @@ def _parse(name: str, value: Any) -> Any:
         return json.loads(value)
     if value.lower() == "none":
         return None
+    if name == "notify_on" and value.lower() == "both":
+        return "trouble,changes"
     if name == "resume_within":
         if (seconds := seconds_in(value)) is None:
             raise ValueError("expected a duration such as 90, 30m, 6h or 2d")

@@ -15,6 +15,8 @@ log = logging.getLogger("crawler")
 
 # A job that remembered these would have its guard off on some later night.
 _FOR_ONE_RUN = ("max_drop", "max_stale")
+# Not even as hidden, or the job would refuse to crawl for want of a way to send messages.
+_NEVER_STORED = ("notify",)
 
 
 def recall(
@@ -37,7 +39,7 @@ def recall(
     # Offline, the names of hidden headers still show that the crawl is signed in.
     usable = {name: v for name, v in kept.items() if name == "headers" or name not in secrets}
     settings = load_settings(cls.settings, usable | new)
-    lasting = [name for name in new if name not in _FOR_ONE_RUN]
+    lasting = [name for name in new if name not in _FOR_ONE_RUN + _NEVER_STORED]
     return settings, kept | {n: storable_setting(n, getattr(settings, n)) for n in lasting}
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 import msgspec
 
-from crawler import arguments, urls
+from crawler import arguments, notify, urls
 from crawler.errors import UsageError
 from crawler.fetch import proxies
 from crawler.launch import overrides
@@ -114,6 +114,7 @@ def _check(cls: type[Job], options: Options, settings: Settings, stages: tuple[s
         raise UsageError("the limit must be at least 1")
     Scope(settings)  # each of these refuses a bad value
     proxies.configured(settings)
+    notify.check(settings)
     urls.hostnames(as_list(settings.private_hosts), "private_hosts")
     if settings.budget and not settings.keep_responses:
         raise UsageError(

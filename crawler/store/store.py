@@ -8,7 +8,7 @@ from typing import Self, TypeVar, TypeVarTuple
 from crawler.errors import UsageError
 from crawler.records.summary import Totals
 from crawler.records.work import State
-from crawler.settings import Settings
+from crawler.settings import Settings, default_db
 from crawler.store import jobs
 from crawler.store.db.database import Database
 from crawler.store.db.rows import JobRow, RunRow, job_row
@@ -18,14 +18,18 @@ from crawler.store.queries import lost, reports, waits
 from crawler.store.queries.outputs import Outputs
 from crawler.store.queries.overview import Overview, overview
 from crawler.store.queries.reports import Record
-from crawler.store.runs import files, forgetting, hold, lifecycle, phases
+from crawler.store.runs import files, forgetting, hold, lifecycle, notices, phases
+from crawler.store.runs.changes import Change
 from crawler.store.runs.hold import Drop, Measure
+from crawler.store.runs.notices import Mark, Notice
 from crawler.store.runs.phases import Phase
 from crawler.store.runs.result import Result
 from crawler.text import printable
 
 Ts = TypeVarTuple("Ts")
 T = TypeVar("T")
+
+FOLDER = Path(".crawl")
 
 _MAX_NAME = 100
 
@@ -34,7 +38,7 @@ def locate(name: str, db: str | Path | None) -> str:
     """The database of the job called `name`."""
     if not 0 < len(name) <= _MAX_NAME or "/" in name or printable(name).strip() != name:
         raise UsageError(f"{name!r} cannot name a job: use up to {_MAX_NAME} characters, and no /")
-    return str(db or Path(".crawl", f"{name}.db"))
+    return str(db or default_db() or FOLDER / f"{name}.db")
 
 
 class Store:
@@ -165,6 +169,16 @@ class Store:
         run = self._db.write(lambda tx: lifecycle.accept_held(tx, job_row(tx, id_, lock=True)))
         self._publish_files()
         return run
+
+    def owed_notices(self) -> list[Notice]:
+        return self._db.read(lambda tx: notices.owed(tx, self._now(tx))) if self.find() else []
+
+    def mark_notice(self, run: RunRow, sent: Mark) -> None:
+        self._db.write(lambda tx: notices.mark(tx, run, sent))
+
+    def example_changes(self, run: RunRow, most: int) -> list[Change]:
+        with self._db.snapshot() as tx:
+            return notices.examples(tx, self._now(tx), run, most)
 
     def _publish_files(self) -> None:
         """With the job locked, or the next run could begin meanwhile and lose its files."""

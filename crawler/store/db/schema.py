@@ -112,6 +112,7 @@ runs = _table(
     sa.Column("current", sa.Double),  # the estimated share of its items that are
     sa.Column("judged", sa.BigInteger),  # the items of the pages that it did not replay
     sa.Column("drops", Text),  # JSON: why it was held
+    sa.Column("notice", Text),  # JSON: how far its message has got; null if nobody asked for one
 )
 
 workers = _table(

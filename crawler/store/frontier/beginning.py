@@ -70,6 +70,7 @@ def begin(db: Database, tx: Transaction, wanted: Definition, declared: RunRules)
         max_drop=settings.max_drop,
         max_stale=settings.max_stale,
         download_dir=str(Path(settings.download_dir).absolute()),
+        notifies=bool(settings.notify),
     )
     job = rows.change_job(tx, job_row(tx, job.id), rules=json.dumps(rules._asdict()))
     if settings.budget and not wanted.reparse:

@@ -28,7 +28,7 @@ from crawler.store.db.schema import (
     workers,
 )
 from crawler.store.db.transaction import Transaction
-from crawler.store.runs import acceptance, forgetting, hold, phases
+from crawler.store.runs import acceptance, forgetting, hold, notices, phases
 from crawler.store.runs.hold import Drop, Measure
 from crawler.store.runs.phases import Kind, Phase
 from crawler.store.runs.result import Result
@@ -211,6 +211,7 @@ def conclude(tx: Transaction, job: JobRow, measure: Measure, drops: list[Drop]) 
         return
     reasons = json.dumps([drop._asdict() for drop in drops])
     _change(tx, run, **measured._replace(phase=Phase.HELD.value, hidden=1, drops=reasons)._asdict())
+    notices.watch(tx, job)
     before = phases.numbered(tx, job.id, job.accepted)
     _count_items(tx, job, (before and before.total) or 0)
 
@@ -226,6 +227,7 @@ def accept_held(tx: Transaction, job: JobRow) -> RunRow:
 def accept(tx: Transaction, measure: Measure) -> tuple[JobRow, RunRow]:
     job, run = measure.result.job, measure.run
     acceptance.write(tx, measure)
+    notices.watch(tx, job)
     accepted = run._replace(phase=Phase.ACCEPTED.value, hidden=0, ended=run.ended or tx.now)
     _count_items(tx, job, run.total or 0)
     visits = job.visits + measure.result.fates.is_new_visit

@@ -37,6 +37,7 @@ class RunRules(NamedTuple):
     max_drop: float = 0.5
     max_stale: float = 0.2
     download_dir: str | None = None  # absolute
+    notifies: bool = False
     key_column: str | None = None
 
 
