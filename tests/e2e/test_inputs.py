@@ -177,7 +177,7 @@ def test_key_column_names_the_key(project, name):
     project.batch("def process(self, task):\n    return {'is': task.key}")
     project.run(input=name, args={"key_column": "company id"})
     assert sorted(row["is"] for row in crawler.items("job", with_input=True)) == ["a", "b"]
-    with pytest.raises(UsageError, match="(?i)firm"):
+    with pytest.raises(UsageError, match=r"(?i)firm"):
         project.run(input=name, args={"key_column": "Firm"}, fresh=True)
 
 

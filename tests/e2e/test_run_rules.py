@@ -1,6 +1,8 @@
 """When a run is held, stale or resumed, how long it keeps what it missed, and what it says."""
 
 import json
+import re
+import subprocess
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -22,6 +24,7 @@ from nights import (
     unordered,
     view,
 )
+from project import CRAWL, ROOT
 from website import redirect, reply, tagged
 
 import crawler
@@ -487,3 +490,40 @@ def test_finishing_a_first_crawl_is_readable_as_it_goes(project, site, shop):
     project.run()
     assert changes() == [(sku, "new") for sku in "bcde"]
     assert project.runs()[:-1] == [first]
+
+
+def test_the_manuals_cron_line_prints_only_for_a_dead_shop(project, site):
+    manual = (ROOT / "docs/monitoring.md").read_text()
+    [line] = re.findall(r"^0 5 \* \* \* cd \S+ && (.*)", manual, re.M)
+    line = line.replace(".venv/bin/crawl prices", f"{CRAWL} job")
+    Shop(project, site).spider(settings={"outage_patience": 0.3})
+    site.pages["/"] = page(products=named(10))
+
+    def mail():
+        ran = subprocess.run(line, shell=True, capture_output=True, text=True, timeout=100)
+        return ran.stdout + ran.stderr
+
+    assert mail() == ""
+    site.pages["/p/n003"] = BROKEN
+    assert mail() == ""
+    site.pages["/"] = BROKEN
+    assert "Stale: 10 of 10 items" in mail()
+
+
+def test_a_reparse_gives_a_kept_page_no_meta_from_a_run_that_was_not_accepted(project, site):
+    body = """
+def parse(self, response):
+    yield from response.follow_all("a.more", meta={"price": response.get("li", attr="price")})
+    if "price" in response.meta:
+        yield {"sku": "a", "price": response.meta["price"]}
+"""
+    shop = Shop(project, site)
+    shop.spider(body, settings={"max_stale": 1})
+    site.pages |= {"/": page("/a", rows={"a": 1}), "/a": "a"}
+    shop.run()
+    site.pages["/"] = page("/a", rows={"a": 2})
+    shop.refresh(limit=1)
+    site.pages["/"] = BROKEN
+    shop.refresh(settings={"resume_within": 0})
+    shop.run(reparse=True)
+    assert prices() == {"a": 1}

@@ -139,6 +139,7 @@ class KnownRow(NamedTuple):
     lastmod: int | None
     hints: int
     false_hints: int
+    altered: int
     chosen: int
     spared: int
 

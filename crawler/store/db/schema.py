@@ -186,6 +186,7 @@ work = _table(
     _zero("chosen", sa.Integer),  # its rank among the pages that the budget is for
     sa.Column("charged", sa.Integer),  # the purse that has paid for it
     _zero("outdated", sa.SmallInteger),  # its request changed while it was claimed
+    _zero("altered", sa.SmallInteger),  # its request is not the one that its good answer had
     _zero("rechecked", sa.SmallInteger),
     _zero("attempts", sa.Integer),
     _zero("crashes", sa.SmallInteger),

@@ -68,6 +68,7 @@ class _Request(NamedTuple):
     local: int
     max_age: float | None
     trusted: int
+    altered: int
 
 
 class _Reached(NamedTuple):
@@ -193,8 +194,8 @@ def _makes_way(counts: Counts, walk: Walk, row: KnownRow, offer: Offer) -> bool:
 
 
 def is_old_page(row: KnownRow) -> bool:
-    """Whether its stored response is the one that its last good answer came from."""
-    return bool(row.url and row.trusted and row.seen)
+    """Whether its request and stored response are those that its last good answer came from."""
+    return bool(row.url and row.trusted and row.seen and not row.altered)
 
 
 def _may_be_a_rival(row: KnownRow, offer: Offer) -> bool:
@@ -338,6 +339,7 @@ def as_request(counts: Counts, row: KnownRow, entry: Entry) -> _Request:
         local=int(entry.local),
         max_age=entry.max_age,
         trusted=int(bool(row.trusted) and revisit.asks_the_same(row, entry)),
+        altered=int(bool(row.altered) or not revisit.is_same(row, entry)),
     )
 
 

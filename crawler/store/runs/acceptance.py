@@ -112,6 +112,8 @@ def _write_pages(tx: Transaction, job: JobRow, fates: Fates, *, is_hidden: bool)
             sa.or_(*(work.c[name].is_distinct_from(new) for name, new in good.items())),
             **good,
         )
+    is_altered = in_walk(job.id, State.DONE), work.c.altered == 1
+    tx.execute(sa.update(work).where(*is_altered).values(altered=0))
     change(in_walk(job.id), work.c.stale + work.c.missed > 0, stale=0, missed=0)
     has_failed = in_walk(job.id, State.FAILED, State.HANDLED)
     change(has_failed, work.c.first_failed.is_(None), first_failed=job.visit)
