@@ -8,31 +8,52 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from crawler.errors import UsageError
+from crawler.errors import CrawlerError, UsageError
 from crawler.records.summary import Summary
 from crawler.spider.jobs import Batch, Job, name_of
 from crawler.spider.request import Task
 
 if TYPE_CHECKING:
-    from crawler.launch.launcher import Launch
     from crawler.launch.planning import Options
+    from crawler.worker.plan import Plan
 
 Tasks = Mapping[Any, Any] | Iterable[Task | tuple[Any, Any]]
 
 
 def run(job_class: type[Job], /, **options: "Unpack[Options]") -> Summary:
     """Start or resume a job. Ctrl-C stops it cleanly, and is then raised as usual."""
-    summary = _launch(job_class, options).run()
+    from crawler.launch.launcher import Launch
+
+    plan = _plan(job_class, options)
+    try:
+        summary = Launch(plan).run()
+    except Exception as error:
+        _notify(plan, options, error)
+        raise
     if summary.signal == signal.SIGINT:
         raise KeyboardInterrupt
     if summary.signal:
         raise SystemExit(summary.exit_code)
+    _notify(plan, options)
     return summary
 
 
 async def arun(job_class: type[Job], /, **options: "Unpack[Options]") -> Summary:
     """`run`, on the caller's event loop."""
-    return await _launch(job_class, options).arun()
+    import asyncio
+
+    from crawler.launch.launcher import Launch
+
+    plan, failure = _plan(job_class, options), None
+    try:
+        summary = await Launch(plan).arun()
+    except Exception as error:
+        failure = error
+    if plan.settings.notify:
+        await asyncio.to_thread(_notify, plan, options, failure)
+    if failure:
+        raise failure
+    return summary
 
 
 def run_tasks(
@@ -76,11 +97,24 @@ def items(
         yield from source.records()
 
 
-def _launch(job_class: type[Job], options: "Options") -> "Launch":
-    from crawler.launch.launcher import Launch
+def _plan(job_class: type[Job], options: "Options") -> "Plan":
+    from crawler import notify
     from crawler.launch.planning import make_plan
 
-    return Launch(make_plan(job_class, options, amends="settings" not in options))
+    try:
+        return make_plan(job_class, options, amends="settings" not in options)
+    except CrawlerError as error:
+        if isinstance(job_class, type) and issubclass(job_class, Job):
+            name = options.get("job") or name_of(job_class)
+            advice = notify.ProgramAdvice(name, options.get("db"))
+            notify.after_refusal(name, job_class, options.get("settings", {}), advice, error)
+        raise
+
+
+def _notify(plan: "Plan", options: "Options", error: Exception | None = None) -> None:
+    from crawler import notify
+
+    notify.after_command(plan, notify.ProgramAdvice(plan.name, options.get("db")), error)
 
 
 def _batch(function: Callable[[Task], Any], tasks: Tasks, options: "Options") -> type[Batch]:

@@ -12,6 +12,7 @@ from typing import Any
 from crawler.errors import CrawlerError, UsageError
 from crawler.notify import messages
 from crawler.notify.messages import Advice
+from crawler.notify.programs import ProgramAdvice
 from crawler.notify.services import Services, check
 from crawler.settings import Settings, as_list, load_settings
 from crawler.spider.jobs import Job
@@ -20,7 +21,7 @@ from crawler.store.runs.phases import rules_of
 from crawler.store.store import Store
 from crawler.worker.plan import Plan
 
-__all__ = ["Advice", "after_command", "after_refusal", "check"]
+__all__ = ["Advice", "ProgramAdvice", "after_command", "after_refusal", "check"]
 
 log = logging.getLogger("crawler")
 

@@ -10,9 +10,14 @@ import pytest
 import xlsxwriter
 from conftest import Follow, crawl, need
 from project import ROOT
+from webhook import Webhook
+from website import reply
 
 from crawler.errors import Fail
 from crawler.extract.pdf import text_of
+from crawler.notify.messages import Message
+from crawler.notify.services import Services
+from crawler.settings import Settings
 from crawler.spider.inputs import Input, read_input
 
 
@@ -56,3 +61,13 @@ def test_pypdfium2_says_why_it_cannot_read():
     need(find_spec("pypdfium2"), "the pdf extra")
     with pytest.raises(Fail, match="damaged or cut short"):
         text_of(b"%PDF-1.4 cut")
+
+
+def test_apprise_posts_to_a_webhook_and_says_why_it_cannot(site, caplog):
+    hook, message = Webhook(site), Message("job: run 2 is held", "1 → 2", "failure")
+    assert Services(Settings(notify=hook.url)).send(message) == [0]
+    [sent] = hook.take()
+    assert (sent["title"], sent["message"], sent["type"]) == message
+    hook.answer = reply("", 403)
+    assert Services(Settings(notify=hook.url)).send(message) == []
+    assert "it answered 403" in caplog.text
