@@ -18,7 +18,7 @@ from crawler.store.queries import lost, reports, waits
 from crawler.store.queries.outputs import Outputs
 from crawler.store.queries.overview import Overview, overview
 from crawler.store.queries.reports import Record
-from crawler.store.runs import files, forgetting, hold, lifecycle, notices, phases
+from crawler.store.runs import files, forgetting, hold, lifecycle, notices, peak, phases
 from crawler.store.runs.changes import Change
 from crawler.store.runs.hold import Drop, Measure
 from crawler.store.runs.notices import Mark, Notice
@@ -141,11 +141,13 @@ class Store:
             yield from reports.dead_letters(tx, job.id, state)
 
     @contextmanager
-    def outputs(self, result: Result | None = None) -> Iterator[Outputs]:
+    def outputs(
+        self, result: Result | None = None, callback: str | None = None
+    ) -> Iterator[Outputs]:
         """Its items and responses, from one snapshot, while workers go on writing."""
         self._publish_files()
         with self._db.snapshot() as tx:
-            yield Outputs(tx, self._now(tx), result)
+            yield Outputs(tx, self._now(tx), result, callback)
 
     def retry(self, which: retry.Selection) -> int:
         job = self.job()
@@ -190,7 +192,8 @@ class Store:
         """Returns how many runs were forgotten. No worker may wait while the file is rewritten."""
 
         def prune(tx: Transaction) -> tuple[int, bool]:
-            forgotten = forgetting.prune(tx, job := job_row(tx, id_, lock=True), keep)
+            peak.remember(tx, job := job_row(tx, id_, lock=True))
+            forgotten = forgetting.prune(tx, job, keep)
             if job.accepted == job.run:
                 files.remove_gone(tx, job)
                 forgetting.forget_gone(tx, job, downloads=True)
