@@ -14,10 +14,11 @@ from typing import Any
 log = logging.getLogger("crawler")
 
 GRACE = 3.0  # seconds for work in flight to finish
+LAST_RESORT = 20  # seconds, for code that nothing else can end
+FINISHING = "Finishing what is in flight; Ctrl-C again stops at once."
 TIME_UP = signal.SIGALRM  # asked for by `max_time`, and never sent
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_LAST_RESORT = 20  # seconds, for code that nothing else can end
 _displaced: dict[int, Any] = {}  # the handlers that ours stand in for
 
 
@@ -76,8 +77,8 @@ class StopSignal:
             os._exit(128 + number)
 
         def count_down(number: int) -> None:
-            log.warning("Finishing what is in flight; Ctrl-C again stops at once.")
-            if not stopped.wait(_LAST_RESORT):
+            log.warning(FINISHING)
+            if not stopped.wait(LAST_RESORT):
                 leave(number)
 
         def handle(number: int, _: object) -> None:

@@ -1,7 +1,6 @@
 """What each command does."""
 
 import contextlib
-import gc
 import inspect
 import json
 import sys
@@ -13,69 +12,28 @@ from typing import Any
 from crawler import arguments, patterns
 from crawler import export as exports
 from crawler.amounts import count, size
-from crawler.cli import display, logs, scaffold
-from crawler.cli.progress import Progress
+from crawler.cli import delivery, display, logs, scaffold
 from crawler.cli.wording import Commands
-from crawler.errors import Halted, UsageError
+from crawler.errors import UsageError
 from crawler.records.work import State
+from crawler.settings import default_db
 from crawler.spider import loader, parameters
-from crawler.spider.jobs import Spider, name_of
+from crawler.spider.jobs import name_of
 from crawler.store.frontier.retry import Selection
 from crawler.store.store import Store, locate
 from crawler.text import presentable, printable
 
-_SAMPLE = 1000
-
 
 def run(options: Namespace) -> int:
-    from crawler.launch.launcher import WATCH_COMMAND, Launch
-    from crawler.launch.planning import Options, make_plan
+    from crawler.cli.running import Run
 
-    asked: Any = {k: v for k, v in vars(options).items() if k in Options.__annotations__}
-    asked |= {"args": dict(options.args), "settings": dict(options.settings)}
-    asked["reparse"] = options.command == "reparse"
-    logs.configure(options.job or options.target, options.log_level, options.log_format)
-    # A spider's prints must not get into the results.
-    with contextlib.redirect_stdout(sys.stderr if options.output == "-" else sys.stdout):
-        plan = make_plan(loader.load(options.target), asked)
-        logs.configure(plan.name, options.log_level, options.log_format)
-        exports.check(plan.name, options.output or exports.STDOUT, table=options.table)
-        _tune_interpreter()
-        commands, port = Commands(options), getattr(options, "metrics_port", None)
-        with Progress(plan.name, plan.settings, options.log_format == "json", port) as progress:
-            try:
-                summary = Launch(plan, progress.update, WATCH_COMMAND).run()
-            except Halted as error:
-                error.add_note(f"What was stored is safe. To resume: {commands.resume}")
-                raise
-    with plan.store(patient=not summary.signal) as store:
-        if (job := store.find()) is None:
-            return summary.exit_code
-        with store.outputs() as outputs:
-            empty = display.empty_fields(outputs.sample(_SAMPLE))
-        lines = display.summary(
-            summary, store.status(), empty, Commands(options, job), edited=job.code != plan.code
-        )
-        if summary.held or summary.too_stale:
-            from crawler.repair import firsts, suggest
-
-            lines += display.selectors(firsts(suggest(store)))
-        try:
-            if options.output and summary.held:
-                lines.insert(1, "Wrote nothing, since the run is held.")
-            elif options.output:
-                lines[1:1] = _export(store, options, exports.View())
-        finally:
-            logs.conclude(lines, summary, options.log_format)
-        if not summary.signal:
-            progress.end(store)
-    return summary.exit_code
+    return Run(options).main()
 
 
-def _tune_interpreter() -> None:
-    """Only the command does this. A program that calls `crawler.run` owns its interpreter."""
-    gc.freeze()
-    sys.setswitchinterval(0.001)  # or a busy callback makes each database call wait 5 ms
+def run_all(options: Namespace) -> int:
+    from crawler.cli import many
+
+    return many.run_all(options)
 
 
 def _store(options: Namespace) -> Store:
@@ -83,7 +41,7 @@ def _store(options: Namespace) -> Store:
     name = options.job or options.target
     if not options.job and loader.is_path(name):
         name = name_of(loader.load(name))
-    elif not (options.job or options.db or Path(locate(name, None)).exists()):
+    elif not (options.job or options.db or default_db() or Path(locate(name, None)).exists()):
         loader.load(name)
     return Store(locate(name, options.db), name)
 
@@ -98,9 +56,10 @@ def status(options: Namespace) -> int:
 
 def failed(options: Namespace) -> int:
     state, total = State.SKIPPED if options.skipped else State.FAILED, 0
-    if options.output or options.table:
-        return _deliver(options, exports.View(state=state))
     with _store(options) as store:
+        if options.output or options.table or options.shared:
+            delivery.export(store, options, exports.View(state=state), [])
+            return 0
         for total, record in enumerate(store.dead_letters(state), 1):
             if options.json:
                 print("[" if total == 1 else ",", json.dumps(record), sep="")
@@ -130,30 +89,11 @@ def retry(options: Namespace) -> int:
 
 
 def export(options: Namespace) -> int:
-    asked = {
-        name: vars(options)[name]
-        for name in ("changes", "since", "history", "with_input", "with_source")
-    }
-    return _deliver(options, exports.View(**asked))
-
-
-def _deliver(options: Namespace, view: exports.View) -> int:
+    names = ("changes", "since", "history", "with_input", "with_source", "links", "callback")
+    view = exports.View(**{name: vars(options)[name] for name in names})
     with _store(options) as store:
-        lines = _export(store, options, view)
-        if options.command == "export":
-            lines += display.caveats(*store.latest_and_accepted())
-        for line in lines:
-            print(printable(line), file=sys.stderr)
+        delivery.export(store, options, view, display.caveats(*store.latest_and_accepted()))
     return 0
-
-
-def _export(store: Store, options: Namespace, view: exports.View) -> list[str]:
-    """Returns the lines that report it."""
-    target = options.output or exports.STDOUT
-    total, notes = exports.export(store, target, view, options.table)
-    where = exports.describe(store.name, target, view, options.table)
-    wrote = f"Wrote {count(total, 'record')} to {where}."
-    return [] if target == exports.STDOUT else [wrote, *notes]
 
 
 def pending(options: Namespace) -> int:
@@ -182,11 +122,17 @@ def runs(options: Namespace) -> int:
 
 
 def report(options: Namespace) -> int:
+    from crawler.cli.listing import report_all
     from crawler.report import write
 
+    if options.all:
+        return report_all(options)
+    if not options.target:
+        raise UsageError("name a JOB to report on, or give --all")
     with _store(options) as store:
-        write(store, options.output, Commands(options).of)
-    print(printable(f"Wrote {options.output}."), file=sys.stderr)
+        for target in (one.replace(delivery.JOB, store.name) for one in options.output):
+            write(store, target, Commands(options).of)
+            print(printable(f"Wrote {target}."), file=sys.stderr)
     return 0
 
 
@@ -224,29 +170,10 @@ def prune(options: Namespace) -> int:
     return 0
 
 
-def list_jobs(_: Namespace) -> int:
-    own, examples = _jobs_under(loader.FOLDER), _jobs_under(loader.examples())
-    names = {name for name, *_ in own}
-    rows = own + [(name, kind, "(example)") for name, kind, _ in examples if name not in names]
-    # They stay unopened, since opening an old one upgrades it.
-    rows += [(path.stem, "stored", str(path)) for path in sorted(Path(".crawl").glob("*.db"))]
-    print(printable("\n".join(display.table(rows, indent=""))))
-    if not own:
-        print(
-            "No jobs under ./spiders/. Try `crawl new NAME URL` or `crawl demo`.", file=sys.stderr
-        )
-    return 0
+def list_jobs(options: Namespace) -> int:
+    from crawler.cli import listing
 
-
-def _jobs_under(folder: Path) -> list[tuple[str, str, str]]:
-    rows = []
-    for path, found in loader.survey(folder):
-        if isinstance(found, UsageError):
-            print(printable(str(found)), file=sys.stderr)
-        else:
-            kind = "spider" if issubclass(found, Spider) else "batch"
-            rows.append((name_of(found), kind, str(path)))
-    return rows
+    return listing.list_jobs(options)
 
 
 def describe(options: Namespace) -> int:
@@ -300,6 +227,7 @@ def shell(options: Namespace) -> int:
 
 COMMANDS: dict[str, Callable[[Namespace], int]] = {
     "run": run,
+    "all": run_all,
     "reparse": run,
     "status": status,
     "failed": failed,

@@ -3,12 +3,10 @@
 import json
 import textwrap
 import time
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from crawler import jsontext
 from crawler.amounts import count, duration, size
 from crawler.cli.wording import Commands
 from crawler.records.summary import Summary
@@ -21,9 +19,7 @@ if TYPE_CHECKING:
 Facts = dict[str, Any]
 
 _STATES = ("pending", "processing", "done", "failed", "skipped")
-_NEARLY_ALL = 0.9
 _SHAPES = 20
-_ENOUGH_ITEMS = 5
 _GROUPS = {
     "failures": "Failed",
     "skips": "Skipped",
@@ -53,17 +49,10 @@ def _groups(facts: Facts) -> list[str]:
     return lines
 
 
-def empty_fields(items: Iterable[str]) -> list[str]:
-    """Warnings of fields that are nearly always empty, which usually means a wrong selector."""
-    present, empty = Counter[str](), Counter[str]()
-    for item in map(json.loads, items):
-        for name, value in item.items():
-            present[name] += 1
-            empty[name] += jsontext.is_empty(value)
+def blank_fields(totals: dict[str, int]) -> list[str]:
     return [
-        f"Warning: '{name}' is empty in {empty[name]:,} of the last {total:,} items that have it."
-        for name, total in present.most_common(100)
-        if total >= _ENOUGH_ITEMS and empty[name] >= _NEARLY_ALL * total
+        f"Warning: '{name}' is empty in {total:,} of the last {total:,} items that have it."
+        for name, total in totals.items()
     ]
 
 

@@ -6,7 +6,7 @@ import logging
 import sys
 from datetime import UTC, datetime
 
-from crawler.errors import LIBRARIES
+from crawler.errors import LIBRARIES, CrawlerError
 from crawler.records.summary import Summary
 from crawler.text import presentable, printable
 
@@ -47,6 +47,14 @@ def _is_wanted(record: logging.LogRecord) -> bool:
     """The level is for our lines and the spider's. Libraries' debug lines can hold secrets."""
     is_library = record.name != "crawler" and record.pathname.startswith(LIBRARIES)
     return record.levelno >= logging.WARNING or not is_library
+
+
+def refuse(error: CrawlerError) -> int:
+    """Returns the exit code."""
+    print(f"crawl: {presentable(str(error))}", file=sys.stderr)
+    for note in getattr(error, "__notes__", ()):  # these hide their own secrets
+        print(printable(note), file=sys.stderr)
+    return error.exit_code
 
 
 def conclude(lines: list[str], summary: Summary, style: str) -> None:

@@ -10,7 +10,6 @@ from typing import Any, NoReturn
 from crawler import scrapy
 from crawler.errors import CrawlerError, UsageError
 from crawler.secrets import FILL_IN
-from crawler.text import presentable, printable
 
 _EPILOG = """\
 JOB is the `name` of a spider or batch job under ./spiders/, or the path of
@@ -24,12 +23,26 @@ exit codes: 0 nothing failed, 1 could not go on, 2 usage error,
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         self.flags: list[str] = []  # for "did you mean"; argparse keeps its own list private
+        self.options: list[argparse.Action] = []
         super().__init__(**options)
 
     def add_argument(self, *names: str, **options: Any) -> argparse.Action:
         action = super().add_argument(*names, **options)
         self.flags += action.option_strings
+        self.options += [action] * bool(action.option_strings)
         return action
+
+    def words_of(self, given: argparse.Namespace) -> list[str]:
+        """This command's options, with the values that another was given."""
+        words = []
+        for action in self.options:
+            flag, value = action.option_strings[0], getattr(given, action.dest, action.default)
+            if value == action.default:
+                continue
+            for one in value if isinstance(value, list) else [value]:
+                text = "=".join(one) if isinstance(one, tuple) else str(one)
+                words += [flag] if one is True else [flag, text]
+        return words
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see `{self.prog} --help`)")
@@ -51,17 +64,18 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     )
     commands = top.add_subparsers(dest="command", metavar="COMMAND", parser_class=_Parser)
 
-    def command(name: str, summary: str, *, of_job: bool = True) -> _Parser:
+    def command(name: str, summary: str, *, of_job: bool = True, of_db: bool = False) -> _Parser:
         parser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        add, hidden = parser.add_argument, argparse.SUPPRESS
         if of_job:
-            parser.add_argument("target", metavar="JOB")
-        hidden = None if of_job else argparse.SUPPRESS
-        add = parser.add_argument
-        add("--db", help=hidden or "a SQLite path or a database URL (default: .crawl/JOB.db)")
-        add("--job", help=hidden or "keeps several crawls of one spider apart")
+            add("target", metavar="JOB", nargs="?" if name == "report" else None)
+        db = "a SQLite path or a database URL (default: $CRAWL_DB, or .crawl/JOB.db)"
+        add("--db", help=db if of_job or of_db else hidden)
+        add("--job", help="keeps several crawls of one spider apart" if of_job else hidden)
         return parser
 
     run = command("run", "start or resume a job")
+    every = command("all", "run several jobs, each in its own process", of_job=False, of_db=True)
     status = command("status", "show a job's counts, hosts, stages and failures")
     failed = command("failed", "list failed work, with the reasons")
     retry = command("retry", "put failed work back as pending")
@@ -74,7 +88,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     command("accept", "accept a run that was held")
     repair = command("repair", "find selectors for the fields that a held run lost")
     prune = command("prune", "forget old runs, and delete the files of gone downloads")
-    command("list", "list your jobs, the examples and the stored jobs", of_job=False)
+    list_ = command("list", "list your jobs with their health", of_job=False, of_db=True)
     parse = command("parse", "run one callback on a stored or live page, and store nothing")
     new = command("new", "write a spider to start from", of_job=False)
     shell = command("shell", "fetch a page and try selectors on it", of_job=False)
@@ -82,33 +96,41 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     pairs = {"action": "append", "type": _pair, "default": [], "metavar": "NAME=VALUE"}
     formats = (
         ".jsonl, .jsonl.gz, .json, .csv, .xlsx, .parquet, .warc.gz or a database URL; "
-        "FOLDER/ is a Markdown file for each item; - is JSON Lines on stdout"
+        "FOLDER/ is a Markdown file for each item; - is JSON Lines on stdout. "
+        "It may be repeated, and {job} in it is the job's name"
     )
-    for parser in (run, reparse, parse, shell):
+    outputs: dict[str, Any] = {"action": "append", "default": [], "metavar": "FILE"}
+    for parser in (run, every, reparse, parse, shell):
         parser.add_argument("-s", dest="settings", help="change a setting", **pairs)
-    for parser in (run, reparse, parse):
+    for parser in (run, every, reparse, parse):
         parser.add_argument("-a", dest="args", help="set an attribute of the spider", **pairs)
-    for parser in (run, reparse):
+    for parser in (run, every, reparse):
         add = parser.add_argument
-        add("-o", "--output", metavar="FILE", help=f"export on stopping: {formats}")
+        add("-o", "--output", help=f"export on stopping: {formats}", **outputs)
         add("--workers", type=int, default=1, metavar="N", help="processes on this machine")
         levels = ("debug", "info", "warning", "error")
         add("--log-level", type=str.lower, choices=levels, default="warning")
         add("--log-format", choices=("text", "json"), default="text")
-    add = run.add_argument
-    add("--input", metavar="FILE", help="tasks or start URLs: .txt, .csv, .xlsx, .json or .jsonl")
-    add("--limit", type=int, metavar="N", help="stop after N pages or tasks")
-    add("--max-time", metavar="TIME", help="stop after this long, as in 90, 30m or 2h")
-    add("--fresh", action="store_true", help="erase the stored job and start over")
-    add("--refresh", action="store_true", help="walk the site again, and keep the history")
-    add("--broker", metavar="URL", help="amqp://... or sqs://QUEUE, for a batch job")
-    add("--metrics-port", metavar="[HOST:]PORT", help="serve Prometheus metrics (on 127.0.0.1)")
-    for parser in (status, failed, runs, pending, repair):
+    for parser in (run, every):
+        add = parser.add_argument
+        add("--input", metavar="FILE", help="tasks or start URLs: .txt, .csv, .xlsx or .json[l]")
+        add("--limit", type=int, metavar="N", help="stop after N pages or tasks")
+        add("--max-time", metavar="TIME", help="stop after this long, as in 90, 30m or 2h")
+        add("--fresh", action="store_true", help="erase the stored job and start over")
+        add("--refresh", action="store_true", help="walk the site again, and keep the history")
+        add("--broker", metavar="URL", help="amqp://... or sqs://QUEUE, for a batch job")
+        metrics = "serve Prometheus metrics (on 127.0.0.1)" if parser is run else argparse.SUPPRESS
+        add("--metrics-port", metavar="[HOST:]PORT", help=metrics)
+    add = every.add_argument
+    add("targets", metavar="JOB", nargs="*", default=[], help="default: all under ./spiders/")
+    add("--parallel", type=int, default=4, metavar="N", help="jobs at a time (default: 4)")
+    for parser in (status, failed, runs, pending, repair, list_):
         parser.add_argument("--json", action="store_true")
     status.add_argument("--key", help="one URL or task")
-    failed.add_argument("-o", "--output", metavar="FILE", help="write them in any export format")
-    for parser in (run, reparse, export, failed):
+    failed.add_argument("-o", "--output", help="write them in any export format", **outputs)
+    for parser in (run, every, reparse, export, failed):
         parser.add_argument("--table", help="the table that -o DATABASE_URL fills")
+        parser.add_argument("--shared", action="store_true", help="other jobs fill that table too")
     for parser in (failed, retry):
         parser.add_argument("--skipped", action="store_true", help="skipped work, not failed")
     add = retry.add_argument
@@ -118,19 +140,23 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     add("--from", dest="stage", help="run tasks again from this stage")
     add("--all", action="store_true", help="with --from: finished tasks too")
     add("--refetch", action="store_true", help="fetch pages again, whatever is stored")
-    export.add_argument("-o", "--output", metavar="FILE", default="-", help=formats)
+    export.add_argument("-o", "--output", help=formats, **outputs)
+    export.add_argument("--callback", metavar="NAME", help="only this callback's or stage's items")
     views = export.add_mutually_exclusive_group()
     for flag, summary in {
         "--changes": "what the last refresh changed",
         "--history": "every version of every item",
         "--with-input": "each row of the input, with its result",
         "--with-source": "each item with its page, its age and its run",
+        "--links": "each link: from, to and the status of to",
     }.items():
         views.add_argument(flag, action="store_true", help=summary)
         export.flags.append(flag)
     export.add_argument("--since", type=int, metavar="RUN", help="with --changes: since this run")
     skip.add_argument("--match", metavar="PATTERN", required=True, help="as in '/search?*'")
-    report.add_argument("-o", "--output", metavar="FILE.html", required=True, help="the page")
+    add = report.add_argument
+    add("-o", "--output", required=True, help="FILE.html, or with --all FOLDER/", **outputs)
+    add("--all", action="store_true", help="a page for each job, and index.html, worst first")
     prune.add_argument("--keep", type=int, metavar="N", required=True, help="runs to keep")
     new.add_argument("name", metavar="NAME")
     parse.add_argument("--callback", metavar="NAME", help="default: the stored one, or parse")
@@ -157,7 +183,9 @@ def _parse(words: list[str]) -> argparse.Namespace | None:
         )
     if any(FILL_IN in word for word in words):
         raise UsageError(f"replace {FILL_IN} in this command with the secret that it stands for")
-    options, unknown = commands[name].parse_known_args(rest, argparse.Namespace(command=name))
+    parser = commands[name]
+    parse = parser.parse_known_intermixed_args if name == "all" else parser.parse_known_args
+    options, unknown = parse(rest, argparse.Namespace(command=name))
     if unknown:
         word = unknown[0].partition("=")[0]
         if word.startswith("-"):
@@ -173,6 +201,8 @@ def _parse(words: list[str]) -> argparse.Namespace | None:
         hint = f"; did you mean {near[0]}?" if near else ""
         commands[name].error(f"unknown option or argument {word}{hint}")
     options.words = words
+    if name == "all":
+        options.run_words = commands["run"].words_of(options)
     return options
 
 
@@ -186,10 +216,9 @@ def main() -> int:
         code = COMMANDS[options.command](options)
         sys.stdout.flush()
     except CrawlerError as error:
-        print(f"crawl: {presentable(str(error))}", file=sys.stderr)
-        for note in getattr(error, "__notes__", ()):  # these hide their own secrets
-            print(printable(note), file=sys.stderr)
-        return error.exit_code
+        from crawler.cli.logs import refuse
+
+        return refuse(error)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # `| head`

@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Any, Self
 
 from crawler.amounts import count, duration
@@ -12,6 +13,8 @@ from crawler.records.summary import Totals
 from crawler.settings import Settings
 from crawler.store.store import Store
 
+Draw = Callable[[str, int, int], None]  # takes the text, the work that has ended, and all of it
+
 _PLAIN_INTERVAL = 10
 _RATE_WINDOW = 20  # updates
 _SETTLED = 5  # seconds without new work, after which the end can be foreseen
@@ -19,11 +22,17 @@ _SETTLED = 5  # seconds without new work, after which the end can be foreseen
 
 class Progress:
     def __init__(
-        self, job: str, settings: Settings, as_json: bool, metrics_address: str | None
+        self,
+        job: str,
+        settings: Settings,
+        as_json: bool,
+        metrics_address: str | None,
+        draw: Draw | None = None,
     ) -> None:
         self._job, self._settings, self._as_json = job, settings, as_json
         self._size, self._grew_at = 0, time.monotonic()
-        self._is_live = sys.stderr.isatty() and not as_json
+        self._is_live = bool(draw) or (sys.stderr.isatty() and not as_json)
+        self._draw = draw or self._draw_bar
         self._line: Any = None
         self._printed = time.monotonic()
         self._history: deque[tuple[float, int]] = deque(maxlen=_RATE_WINDOW)
@@ -108,7 +117,7 @@ class Progress:
         self._size = size
         return totals.unfinished / rate if rate > 0 and now - self._grew_at >= _SETTLED else None
 
-    def _draw(self, text: str, ended: int, total: int) -> None:
+    def _draw_bar(self, text: str, ended: int, total: int) -> None:
         if self._line is None:
             from tqdm import tqdm
 

@@ -9,7 +9,7 @@ from crawler import arguments
 from crawler.secrets import FILL_IN, HIDDEN, is_secret, redact, redact_address, redact_value
 from crawler.store.db.rows import JobRow
 
-_PAIR = re.compile(r"(?:-[as])?([\w.-]+)=")
+_PAIR = re.compile(r"(?:-[as]=?)?\s*([\w.-]+)\s*=")
 # Unlike a web address's, the user of a database or broker is no token.
 _BARE_USER = re.compile(r"(?:--\w+=)?(?:postgres|mysql|mariadb|amqp)[\w+]*://[^:/@]*@(?!.*@)")
 
@@ -22,7 +22,7 @@ class Commands:
 
     @property
     def resume(self) -> str:
-        return _shown([word for word in self._options.words if word != "--fresh"])
+        return spelled([word for word in self._options.words if word != "--fresh"])
 
     @property
     def proceed(self) -> str:
@@ -32,14 +32,19 @@ class Commands:
     @property
     def reparse(self) -> str:
         """It delivers where this run did, or the mended items would not get there."""
-        words = self._words("reparse")
-        for flag, value in (("-o", self._options.output), ("--table", self._options.table)):
-            if value:
-                words += [flag, value]
-        return _shown(words)
+        options = self._options
+        words = [word for target in options.output for word in ("-o", target)]
+        words += ["--table", options.table] * bool(options.table) + ["--shared"] * options.shared
+        return spelled(self._words("reparse") + words)
+
+    def delivery(self, output: list[str]) -> str:
+        """It writes the output that these words name, which this command could not."""
+        if self._options.command not in ("run", "reparse"):
+            return self.resume
+        return spelled(self._words("export") + output)
 
     def of(self, command: str, *more: str) -> str:
-        return " ".join([_shown(self._words(command)), *map(shlex.quote, more)])
+        return " ".join([spelled(self._words(command)), *map(shlex.quote, more)])
 
     def again(self, flag: str) -> str:
         options = self._options
@@ -54,11 +59,11 @@ class Commands:
             for letter, name, value in self._remembered():
                 if (letter, name) not in given:
                     words += [letter, arguments.as_word(name, value)]
-        return _shown([*words, flag])
+        return spelled([*words, flag])
 
     def _words(self, command: str) -> list[str]:
         options = self._options
-        words = [command, options.target] if command else [options.target]
+        words = [command, options.target] if command else to_run(options.target)
         for name in ("db", "job"):
             if value := getattr(options, name):
                 words += [f"--{name}", value]
@@ -76,7 +81,11 @@ class Commands:
         ]
 
 
-def _shown(words: list[str]) -> str:
+def to_run(target: str) -> list[str]:
+    return ["run", target] if target == "all" else [target]
+
+
+def spelled(words: list[str]) -> str:
     return shlex.join(["crawl", *(_hide(word).replace(HIDDEN, FILL_IN) for word in words)])
 
 
@@ -88,7 +97,7 @@ def _hide(word: str) -> str:
             return pair[0] + json.dumps(arguments.storable_setting(name, json.loads(value)))
         except (ValueError, TypeError, AttributeError):
             return pair[0] + HIDDEN
-    if pair and value and is_secret(pair[1]):
+    if pair and value and (is_secret(pair[1]) or name == "notify"):
         return pair[0] + HIDDEN
     if pair:
         word = pair[0] + redact_value(value)

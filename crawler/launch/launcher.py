@@ -28,7 +28,8 @@ _TICK = 0.5
 
 class Launch:
     """`progress` is called now and then, with the store once the run has begun,
-    and with what its workers are waiting for.
+    and with what its workers are waiting for. A process whose parent passes signals on to it
+    gives its own `stop`.
     """
 
     def __init__(
@@ -36,9 +37,10 @@ class Launch:
         plan: Plan,
         progress: Callable[[Store | None, frozenset[str]], None] | None = None,
         watch_after: int = WATCH_PROGRAM,
+        stop: StopSignal | None = None,
     ) -> None:
         self._plan, self._progress, self._watch_after = plan, progress, watch_after
-        self._stop = StopSignal()
+        self._stop, self._has_parent = stop or StopSignal(), stop is not None
         self._begun: Begun | None = None
         self._waits: frozenset[str] = frozenset()
         self._started = self._reported = time.monotonic()
@@ -47,7 +49,7 @@ class Launch:
         with contextlib.suppress(RuntimeError):
             asyncio.get_running_loop()
             raise UsageError("an event loop is running, as in a notebook: use `await crawler.arun`")
-        with self._stop.on_signals():
+        with self._stop.on_signals(supervised=self._has_parent):
             try:
                 ended = self._supervise() if self._is_supervised() else eventloop.run(self._work())
             except Stop as reason:

@@ -1,14 +1,22 @@
-"""A job's report: one page of HTML that needs no network and no script."""
+"""Reports: pages of HTML that need no network and no script."""
 
+import itertools
+import re
 from pathlib import Path
 
 from crawler.errors import Halted, UsageError
 from crawler.export import drafts
+from crawler.launch.catalog import Entry
 from crawler.repair import firsts, suggest
+from crawler.report.health import Commands, Health, survey
+from crawler.report.index import index
 from crawler.report.page import page
 from crawler.report.verdict import Command
 from crawler.secrets import redact_address
+from crawler.store.queries.overview import Overview
 from crawler.store.store import Store
+
+_INDEX = "index.html"
 
 
 def write(store: Store, target: str, command: Command) -> None:
@@ -20,10 +28,43 @@ def write(store: Store, target: str, command: Command) -> None:
         raise UsageError(f"{refusal}: its folder does not exist")
     if path.is_dir():
         raise UsageError(f"{refusal}: it is a folder")
-    facts = store.overview()
-    selectors = firsts(suggest(store))
+    _save(path, page(store.overview(), command, firsts(suggest(store))))
+
+
+def write_all(
+    entries: list[Entry], db: str | None, target: str, commands: Commands
+) -> list[Health]:
+    """A page for each stored job, and last the index, so that its links always lead somewhere."""
+    folder, refusal, taken = Path(target), f"cannot write {redact_address(target)}", {_INDEX}
+    if not target.endswith("/") or "://" in target:
+        raise UsageError(f"{refusal}: --all needs a folder, such as health/")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"{refusal}: {error.strerror}") from None
+
+    def write_one(store: Store, facts: Overview, command: Command) -> str:
+        name = _file_name(store.name, taken)
+        _save(folder / name, page(facts, command, firsts(suggest(store))))
+        return name
+
+    jobs = survey(entries, db, commands, write_one)
+    _save(folder / _INDEX, index(jobs))
+    return jobs
+
+
+def _file_name(job: str, taken: set[str]) -> str:
+    """One that needs no escaping in a link, and is distinct on a disk that ignores case."""
+    stem = re.sub(r"[^\w-]", "_", job)[:50]
+    names = (f"{stem}-{n}.html" if n > 1 else f"{stem}.html" for n in itertools.count(1))
+    name = next(name for name in names if name.casefold() not in taken)
+    taken.add(name.casefold())
+    return name
+
+
+def _save(path: Path, html: str) -> None:
     try:
         with drafts.replacing(path) as file:
-            file.write(page(facts, command, selectors).encode())
+            file.write(html.encode())
     except OSError as error:
-        raise Halted(f"{refusal}: {error.strerror}") from None
+        raise Halted(f"cannot write {redact_address(str(path))}: {error.strerror}") from None

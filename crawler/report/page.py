@@ -5,7 +5,7 @@ import hashlib
 from importlib import resources
 
 from crawler.repair import Suggestion
-from crawler.report.markup import Html, minute, note, tag
+from crawler.report.markup import Html, join, minute, note, tag
 from crawler.report.sections import sections, timing
 from crawler.report.verdict import Command, unit_of, verdict
 from crawler.store.queries.overview import Overview
@@ -14,15 +14,18 @@ from crawler.store.queries.overview import Overview
 def page(facts: Overview, command: Command, selectors: list[Suggestion]) -> str:
     job, run = facts.status["job"], facts.status["run"]
     word, findings = verdict(facts, command, selectors)
-    body = tag(
-        "main",
+    body = join(
         tag("h1", job),
         note(f"Run {run['run']} began {timing(run)}. Reported {minute(facts.moment)} UTC."),
         findings,
         _totals(facts),
         sections(facts, command),
     )
-    whole = tag("html", _head(f"{word}: {job}"), tag("body", body), lang="en")
+    return document(f"{word}: {job}", body)
+
+
+def document(title: str, body: Html) -> str:
+    whole = tag("html", _head(title), tag("body", tag("main", body)), lang="en")
     return f"<!doctype html>\n{whole}\n"
 
 

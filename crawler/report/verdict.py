@@ -1,6 +1,7 @@
 """What a reader must know first, and what to do about it."""
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from crawler.amounts import count
 from crawler.repair import Suggestion
@@ -13,24 +14,39 @@ _HOSTS = 5
 _MARKS = {"bad": "!", "open": "…", "good": "✓"}
 
 
+class Finding(NamedTuple):
+    tone: str
+    word: str
+    headline: str
+    body: Html
+
+
+def findings(facts: Overview, command: Command) -> list[Finding]:
+    """The gravest first."""
+    return [*map(Finding._make, [*_findings(facts, command)] or [_ending(facts)])]
+
+
 def verdict(facts: Overview, command: Command, selectors: list[Suggestion]) -> tuple[str, Html]:
     """The gravest finding in a word, and all of them in full."""
-    findings = [*_findings(facts, command)] or [_ending(facts)]
+    every = findings(facts, command)
     if selectors:
         found = [advice(f"For {one.field}, this {one.support}", one.call) for one in selectors]
         more = advice("To see others", command("repair"))
         headline = "these selectors give the last accepted values"
-        findings.append(("open", "Repair", headline, join(*found, more)))
-    return findings[0][1], join(*(_box(*finding) for finding in findings))
+        every.append(Finding("open", "Repair", headline, join(*found, more)))
+    return every[0].word, join(*(_box(*finding) for finding in every))
 
 
 def advice(purpose: str, line: str) -> Html:
     return tag("p", f"{purpose}: ", tag("code", line, class_="command"))
 
 
+def mark(tone: str) -> Html:
+    return tag("span", _MARKS[tone], class_="mark", aria_hidden="true")
+
+
 def _box(tone: str, word: str, headline: str, body: Html) -> Html:
-    mark = tag("span", _MARKS[tone], class_="mark", aria_hidden="true")
-    return tag("div", tag("h2", mark, f"{word}: {headline}"), body, class_=f"verdict {tone}")
+    return tag("div", tag("h2", mark(tone), f"{word}: {headline}"), body, class_=f"verdict {tone}")
 
 
 def _findings(facts: Overview, command: Command) -> Iterator[tuple[str, str, str, Html]]:

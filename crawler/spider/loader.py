@@ -40,9 +40,9 @@ def load(target: str) -> type[Job]:
 def _search(folder: Path, name: str) -> type[Job] | None:
     """Imports the files that mention the name, and the rest only if it is in none of those."""
     spellings = (f'"{name}"'.encode(), f"'{name}'".encode())
-    files = _files(folder)
-    likely = [p for p in files if p.stem == name or any(s in p.read_bytes() for s in spellings)]
-    for paths in (likely, [path for path in files if path not in likely]):
+    every = files(folder)
+    likely = [p for p in every if p.stem == name or any(s in p.read_bytes() for s in spellings)]
+    for paths in (likely, [path for path in every if path not in likely]):
         results = [*_survey(paths)]
         matches = [(p, cls) for p, cls in results if isinstance(cls, type) and name_of(cls) == name]
         matches = [(p, cls) for p, cls in matches if "name" in vars(cls)] or matches
@@ -58,7 +58,7 @@ def _search(folder: Path, name: str) -> type[Job] | None:
 
 def survey(folder: Path) -> Iterator[tuple[Path, type[Job] | UsageError]]:
     """Every job in the folder, and the error of each file that cannot be loaded."""
-    return _survey(_files(folder))
+    return _survey(files(folder))
 
 
 def _survey(paths: list[Path]) -> Iterator[tuple[Path, type[Job] | UsageError]]:
@@ -69,7 +69,7 @@ def _survey(paths: list[Path]) -> Iterator[tuple[Path, type[Job] | UsageError]]:
             yield path, error
 
 
-def _files(folder: Path) -> list[Path]:
+def files(folder: Path) -> list[Path]:
     paths = (path for path in folder.rglob("*.py") if path.is_file())
     return sorted(path for path in paths if not path.name.startswith((".", "_")))
 

@@ -24,7 +24,7 @@ def find(tx: Transaction, name: str) -> JobRow | None:
 
 
 def names(tx: Transaction) -> list[str]:
-    return [*tx.execute(sa.select(jobs.c.name).limit(20)).scalars()]
+    return [*tx.execute(sa.select(jobs.c.name).order_by(jobs.c.name)).scalars()]
 
 
 def is_empty(tx: Transaction, job: int) -> bool:

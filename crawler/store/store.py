@@ -14,7 +14,7 @@ from crawler.store.db.database import Database
 from crawler.store.db.rows import JobRow, RunRow, job_row
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import counts, membership, retry, steering
-from crawler.store.queries import lost, reports, waits
+from crawler.store.queries import blanks, lost, reports, waits
 from crawler.store.queries.outputs import Outputs
 from crawler.store.queries.overview import Overview, overview
 from crawler.store.queries.reports import Record
@@ -41,18 +41,29 @@ def locate(name: str, db: str | Path | None) -> str:
     return str(db or default_db() or FOLDER / f"{name}.db")
 
 
+def stores_in(db: str) -> tuple[bool, list["Store"]]:
+    """Whether the database has an old format, which this leaves alone, and its jobs."""
+    with Database(db) as database:
+        is_outdated = database.is_outdated()
+        names = database.read(jobs.names) if is_outdated or database.exists() else []
+    return is_outdated, [Store(database, name) for name in names]
+
+
 class Store:
     """Each operation is one transaction. With `patience`, it waits out an outage."""
 
-    def __init__(self, db: str, name: str, *, patience: float = 0) -> None:
+    def __init__(self, db: str | Database, name: str, *, patience: float = 0) -> None:
         self.name = name
-        self._db = Database(db, patience=patience)
+        self._db = Database(db, patience=patience) if isinstance(db, str) else db
         self._found: JobRow | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._db.close()
 
     def find(self) -> JobRow | None:
@@ -66,7 +77,7 @@ class Store:
         if not self._db.exists():
             where = self._db.name
             raise UsageError(f"the job '{self.name}' has not run yet: there is no crawl in {where}")
-        others = ", ".join(self._db.read(jobs.names)) or "none"
+        others = ", ".join(self._db.read(jobs.names)[:20]) or "none"
         raise UsageError(f"no job '{self.name}' in {self._db.name}; its jobs are: {others}")
 
     def largest_value(self) -> int:
@@ -101,9 +112,13 @@ class Store:
         self.job()
         return self._db.read(lambda tx: reports.every_run(tx, self._now(tx)))
 
-    def overview(self) -> Overview:
+    def overview(self, *, brief: bool = False) -> Overview:
         self.job()
-        return self._db.read(lambda tx: overview(self._db, tx, self._now(tx)))
+        return self._db.read(lambda tx: overview(self._db, tx, self._now(tx), brief=brief))
+
+    def blank_fields(self) -> dict[str, int]:
+        with self._db.snapshot() as tx:
+            return blanks.blank_fields(tx, self._now(tx))
 
     def losses(self) -> list[lost.Loss]:
         self.job()

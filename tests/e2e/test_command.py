@@ -84,11 +84,11 @@ def test_a_broken_spider_shows_its_line_and_stops_no_other(project, site):
     assert 'typo.py", line 1' in project.crawl("spiders/typo.py", code=2).stderr
     listed = project.crawl("list")
     rows = [line.split() for line in listed.stdout.splitlines()]
-    assert rows[0] == ["job", "spider", "spiders/job.py"]
+    assert ["job", "not", "run", "spider", "spiders/job.py"] in rows
     assert ["site", "spider", "(example)"] in rows
     assert "broken.py" in listed.stderr
     project.crawl("spiders/job.py")
-    assert project.crawl("list").stdout.split()[-3:] == ["job", "stored", ".crawl/job.db"]
+    assert json.loads(project.crawl("list", "--json").stdout)[-1]["verdict"] == "fine"
     assert project.urls() == [site.url()]
 
 

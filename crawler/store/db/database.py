@@ -80,6 +80,10 @@ class Database:
             return self.exists()
         return found is not None
 
+    def is_outdated(self) -> bool:
+        """Whether any use but this would upgrade it."""
+        return (self._format() or schema.FORMAT) < schema.FORMAT
+
     def _upgrade(self, found: int) -> None:
         try:
             self._check_writable()

@@ -60,27 +60,28 @@ class Overview(NamedTuple):
     pending: list[Record]
 
 
-def overview(db: Database, tx: Transaction, job: JobRow) -> Overview:
+def overview(db: Database, tx: Transaction, job: JobRow, *, brief: bool = False) -> Overview:
+    """A `brief` one has only what decides the verdict, and reads no item."""
     status = reports.status(db, tx, job)
     latest = phases.latest(tx, job)
     held = Outputs(tx, job, Result(tx, job, latest)) if latest.phase == Phase.HELD else None
     return Overview(
         moment=phases.moment(tx.now),
         status=status,
-        runs=reports.every_run(tx, job),
-        accepted=_fill(Outputs(tx, job), status["items"]),
-        held=_fill(held, status["run"]["items"]) if held else None,
-        failures=_failures(tx, job.id),
+        runs=[] if brief else reports.every_run(tx, job),
+        accepted=_fill(Outputs(tx, job), status["items"], brief),
+        held=_fill(held, status["run"]["items"], brief) if held else None,
+        failures=_failures(tx, job.id) if status["failed"] else [],
         waiting_for=reports.stranded_hosts(tx, job.id, patience=0),
-        latency=reports.tally(tx, job.id, "latency"),
-        pending=steering.pending(tx, job.id),
+        latency={} if brief else reports.tally(tx, job.id, "latency"),
+        pending=[] if brief else steering.pending(tx, job.id),
     )
 
 
-def _fill(outputs: Outputs, total: int) -> Fill:
+def _fill(outputs: Outputs, total: int, brief: bool) -> Fill:
     is_sample, read, filled = total > _SAMPLE, 0, Counter[str]()
     is_picked = items.c.id * _GOLDEN % _PRIME < _PRIME * _SAMPLE // max(total, _SAMPLE)
-    for row in outputs.rows(items.c.data, only=is_picked):
+    for row in () if brief else outputs.rows(items.c.data, only=is_picked):
         read += 1
         for name, value in json.loads(row.data).items():
             if name in filled or len(filled) < _FIELDS:

@@ -1,0 +1,95 @@
+"""A command's outputs. One that cannot be written does not keep the others from it."""
+
+import sys
+from argparse import Namespace
+from typing import NamedTuple
+
+from crawler import export as exports
+from crawler.amounts import count
+from crawler.cli.wording import Commands
+from crawler.errors import CrawlerError, Halted, UsageError
+from crawler.store.store import Store
+from crawler.text import presentable, printable
+
+JOB = "{job}"
+
+
+class Output(NamedTuple):
+    target: str
+    table: str | None = None
+    shared: bool = False
+
+    @property
+    def words(self) -> list[str]:
+        table = [] if self.table is None else ["--table", self.table]
+        return ["-o", self.target, *table, *["--shared"] * self.shared]
+
+
+def outputs(options: Namespace, job: str) -> list[Output]:
+    """`--table` and `--shared` are for those that are databases."""
+    targets = [*dict.fromkeys(target.replace(JOB, job) for target in options.output if target)]
+    table = options.table and options.table.replace(JOB, job)
+    if not any(map(_is_database, targets)) and (table is not None or options.shared):
+        flag = "--shared" if table is None else "--table"
+        raise UsageError(f"{flag} needs -o with a database URL, such as sqlite:///items.db")
+    return [Output(t, table, options.shared) if _is_database(t) else Output(t) for t in targets]
+
+
+def _is_database(target: str) -> bool:
+    return "://" in target
+
+
+def check(options: Namespace, job: str, view: exports.View) -> None:
+    for target, table, shared in outputs(options, job):
+        exports.check(job, target, view, table, shared=shared)
+
+
+def check_apart(options: Namespace) -> None:
+    """Refuse an output in which each of several jobs would replace the one before."""
+    for target, table, shared in outputs(options, JOB):
+        if JOB in target or target == exports.STDOUT:
+            continue
+        if not _is_database(target):
+            raise UsageError(f"each job would replace {target}: put {JOB} in its name")
+        if table is not None and JOB not in table and not shared:
+            raise UsageError(f"several jobs can fill the table '{table}' only with --shared")
+
+
+def deliver(
+    store: Store, options: Namespace, view: exports.View
+) -> tuple[list[str], CrawlerError | None]:
+    """Returns the lines that report it, and one error for all that could not be written."""
+    lines, errors = [], []
+    for output in outputs(options, store.name):
+        target, table, shared = output
+        try:
+            total, notes = exports.export(store, target, view, table, shared=shared)
+        except CrawlerError as error:
+            if isinstance(error, Halted):
+                error.add_note(f"To deliver: {Commands(options).delivery(output.words)}")
+            errors.append(error)
+            continue
+        if target != exports.STDOUT:
+            where = exports.describe(store.name, target, view, table)
+            lines += [f"Wrote {count(total, 'record')} to {where}.", *notes]
+    return lines, _as_one(errors) if errors else None
+
+
+def _as_one(errors: list[CrawlerError]) -> CrawlerError:
+    gravest, *others = sorted(errors, key=lambda error: -error.exit_code)
+    for error in others:
+        for line in [f"crawl: {presentable(str(error))}", *getattr(error, "__notes__", ())]:
+            gravest.add_note(line)
+    return gravest
+
+
+def export(store: Store, options: Namespace, view: exports.View, caveats: list[str]) -> None:
+    """For a command that does nothing else. A mistake in one output is found before any is made."""
+    options.output = options.output or [exports.STDOUT]
+    if len(options.output) > 1:
+        check(options, store.name, view)
+    lines, error = deliver(store, options, view)
+    for line in lines + ([] if error and not lines else caveats):
+        print(printable(line), file=sys.stderr)
+    if error:
+        raise error

@@ -1,0 +1,102 @@
+"""One job of `crawl all`, in its own process, and what it tells the parent."""
+
+import contextlib
+import signal
+import sys
+from argparse import Namespace
+from typing import NamedTuple
+
+from crawler.cli import logs
+from crawler.cli.running import Run
+from crawler.cli.wording import Commands
+from crawler.errors import CrawlerError, Halted, UsageError
+from crawler.launch.catalog import Entry
+from crawler.launch.children import Send
+from crawler.records.summary import Summary
+from crawler.spider.jobs import Job
+from crawler.stop import StopSignal
+from crawler.worker.plan import Plan
+
+
+class Loaded(NamedTuple):
+    """The job's file can be imported."""
+
+
+class Drawn(NamedTuple):
+    text: str
+
+
+class Ended(NamedTuple):
+    """Without this, the process has crashed, whatever its exit code."""
+
+    code: int
+
+
+class Member(Run):
+    """It sends a `Loaded`, a `Drawn` as it goes, a `Summary` of its crawl, and an `Ended`."""
+
+    stop: StopSignal
+
+    def __init__(self, options: Namespace, entry: Entry | None, *, is_live: bool) -> None:
+        super().__init__(options)
+        self._entry, self._is_live = entry, is_live
+
+    def serve(self, send: Send) -> int:
+        self._send, self.stop = send, StopSignal()  # here, since it counts this process's children
+        if self._is_live:
+            self.draw = lambda text, *_: send(Drawn(text))
+        try:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, self._on_signal)
+            code = self.main()
+        except CrawlerError as error:
+            code = logs.refuse(error)
+        except KeyboardInterrupt:
+            code = 128 + (self.stop.signal or signal.SIGINT)
+        self.stop.signal = signal.SIGINT  # there is nothing left to interrupt
+        with contextlib.suppress(ValueError):  # the spider closed it
+            sys.stdout.flush()
+        send(Ended(code))
+        return code
+
+    def _on_signal(self, number: int, _: object) -> None:
+        """Before and after the crawl. A signal may come twice: from a terminal, and the parent."""
+        if not self.stop.is_interrupted:
+            self.stop.signal = number
+            raise KeyboardInterrupt
+
+    def load(self) -> type[Job]:
+        cls = self._entry.load() if self._entry else super().load()
+        self._send(Loaded())
+        return cls
+
+    def on_refusal(self, cls: type[Job] | None, error: Exception) -> None:
+        if not (self._is_live and isinstance(error, UsageError)):  # or its owner is watching
+            super().on_refusal(cls, error)
+
+    def on_crawled(self, summary: Summary) -> None:
+        self._send(summary)
+
+    def conclude(self, lines: list[str], summary: Summary) -> None:
+        """For a job that went well, its row in the closing table says enough."""
+        is_notable = (summary.exit_code and not summary.signal) or summary.stopped is not None
+        has_warning = any(line.startswith("Warning") for line in lines)
+        if is_notable or has_warning or self.options.log_format == "json":
+            super().conclude(lines, summary)
+
+
+class Witness(Member):
+    """Reports and notifies for a job whose process died. The job's class may say whom to tell."""
+
+    def __init__(self, options: Namespace, entry: Entry | None, death: str, can_load: bool) -> None:
+        super().__init__(options, entry, is_live=False)
+        self._can_load, self._error = can_load, Halted(f"the job's process died ({death})")
+        self._error.add_note(f"What was stored is safe. To resume: {Commands(options).resume}")
+
+    def load(self) -> type[Job]:
+        if not self._can_load:
+            raise self._error
+        return super().load()
+
+    def plan(self, cls: type[Job]) -> Plan:
+        raise self._error
