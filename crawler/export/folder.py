@@ -63,11 +63,14 @@ def write(source: Source, root: Path, job: str) -> tuple[int, list[str]]:
 class _Export:
     def __init__(self, source: Source, root: Path, job: str, db: sqlite3.Connection) -> None:
         self._source, self._root, self._job, self._db = source, root, job, db
-        self._unfit = self._displaced = 0
+        self._unfit = self._displaced = self._intact = 0
 
     def run(self) -> tuple[int, list[str]]:
         with self._db:
             self._plan()
+            [[after]] = self._db.execute("SELECT count(*) FROM plan")
+            if loss := self._source.check_loss(self._intact, after):
+                raise UsageError(f"the folder {self._root}/ {loss}")
         total = 0
         planned = self._db.execute("SELECT path FROM plan ORDER BY number")
         for (_, content), (path,) in zip(self._documents(), planned, strict=True):
@@ -98,7 +101,7 @@ class _Export:
         db.executemany("INSERT INTO items (url, digest) VALUES (?, ?)", rows)
         mine = "SELECT path, url, digest FROM written WHERE job = ?"
         intact = (row for row in db.execute(mine, [self._job]) if self._found(row[0]) == row[2])
-        db.executemany("INSERT INTO free VALUES (?, ?, ?)", intact)
+        self._intact = db.executemany("INSERT INTO free VALUES (?, ?, ?)", intact).rowcount
         unplaced = "SELECT * FROM items WHERE number NOT IN (SELECT number FROM plan)"
         for match in ("url = :url AND digest = :digest", "url = :url"):
             for number, url, digest in db.execute(unplaced):

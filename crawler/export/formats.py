@@ -7,15 +7,19 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any, BinaryIO, cast
 
 from crawler.errors import UsageError
 from crawler.export.source import Source
+from crawler.export.values import typed
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]\d[\d.,]*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CELL, _EXCEL_EXACT = 1_048_576, 16_384, 32_767, 10**15
+_EXCEL_FIRST_DAY = (1900, 3)  # its calendar is wrong before this month
+_DAY, _TIME = "yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"
 
 
 def write_jsonl(source: Source, file: BinaryIO) -> int:
@@ -87,6 +91,7 @@ def write_xlsx(source: Source, file: BinaryIO) -> int:
     book = xlsxwriter.Workbook(file, {"constant_memory": True, "use_zip64": True})
     book.set_properties({"created": datetime.datetime(2000, 1, 1)})  # the same bytes each time
     bold, count = book.add_format({"bold": True}), 0
+    styles = {style: book.add_format({"num_format": style}) for style in (_DAY, _TIME)}
 
     def add_sheet() -> Any:
         sheet = book.add_worksheet()
@@ -103,7 +108,9 @@ def write_xlsx(source: Source, file: BinaryIO) -> int:
             sheet = add_sheet()
         column = 0
         for name, (_, cells) in sizes.items():
-            _write_value(sheet, row, column, item.get(name))
+            value = item.get(name)
+            if not _write_typed(sheet, row, column, typed(source.types.get(name), value), styles):
+                _write_value(sheet, row, column, value)
             column += cells
     try:
         book.close()
@@ -115,6 +122,8 @@ def write_xlsx(source: Source, file: BinaryIO) -> int:
 def _largest(size: tuple[int, int] | None, value: Any) -> tuple[int, int]:
     """The most characters, and the most cells, that a field's values take."""
     width, cells = size or (0, 1)
+    if isinstance(value, datetime.date):
+        return max(width, len(_TIME if isinstance(value, datetime.datetime) else _DAY)), cells
     text = as_text(value) if isinstance(value, str | list | dict) else ""
     return max(width, len(text)), max(cells, len([*_cells(text)]))
 
@@ -126,6 +135,19 @@ def _cells(text: str) -> Iterator[str]:
         units = text[at : at + _EXCEL_CELL].encode("utf-16-le")[: 2 * _EXCEL_CELL]
         yield (cell := units.decode("utf-16-le", "ignore"))
         at += len(cell)
+
+
+def _write_typed(sheet: Any, row: int, column: int, value: Any, styles: dict[str, Any]) -> bool:
+    """Returns whether it is a `Decimal` or a time, and one that Excel can hold."""
+    if isinstance(value, Decimal) and Decimal(f"{float(value):.15g}") == value:
+        sheet.write_number(row, column, float(value))
+    elif not isinstance(value, datetime.date) or (value.year, value.month) < _EXCEL_FIRST_DAY:
+        return False
+    elif isinstance(value, datetime.datetime):
+        sheet.write_datetime(row, column, value.replace(tzinfo=None), styles[_TIME])
+    else:
+        sheet.write_datetime(row, column, value, styles[_DAY])
+    return True
 
 
 def _write_value(sheet: Any, row: int, first: int, value: Any) -> None:

@@ -3,7 +3,10 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
+
+from crawler.export.values import typed
 
 # A shape is None (only nulls so far), a scalar type, `object` (mixed: written as text),
 # a list of one shape, or a dict of shapes.
@@ -52,35 +55,45 @@ def widen(shape: Shape, value: Any, depth: int = 0) -> Shape:
 class Source:
     """`rows` gives the same JSON objects each time. The `first` and `last` columns always exist.
 
-    With no rows, the columns between them are those of `model`.
+    With no rows, the columns between them are those of `model`. `declared` gives the types that
+    JSON does not show. `keyed` gives the same rows, each with the key that it has from run to run.
     """
 
     rows: Callable[[], Iterator[str]]
     first: Mapping[str, Shape] = field(default_factory=dict)
     last: Mapping[str, Shape] = field(default_factory=dict)
     model: Callable[[], Iterable[str]] = tuple
+    declared: Callable[[], Mapping[str, Shape]] = dict
+    keyed: Callable[[], Iterator[tuple[bytes | None, str]]] | None = None
+    check_loss: Callable[[int, int], str | None] = lambda *_: None  # see `losses`
+
+    @cached_property
+    def types(self) -> dict[str, Shape]:
+        return {**self.declared(), **self.first, **self.last}
 
     def records(self) -> Iterator[dict[str, Any]]:
         return map(json.loads, self.rows())
 
     def columns(self, fold: Callable[[Any, Any], Any] = widen) -> dict[str, Any]:
         """Each column, with `fold` of its values, starting from None."""
-        found = _survey(self.rows(), fold) or _survey(self.model(), fold)
+        found = self._survey(self.rows(), fold) or self._survey(self.model(), fold)
         last = {name: found.pop(name, None) for name in self.last}
         return dict.fromkeys(self.first) | found | last
 
     def shapes(self, fold: Callable[[Shape, Any], Shape] = widen) -> dict[str, Shape]:
-        """Our own columns have their usual shape, unless a value does not fit it."""
+        """A column has its declared type, unless a value does not fit it."""
         shapes = self.columns(fold)
-        for name, usual in {**self.first, **self.last}.items():
-            if shapes[name] is None or (usual is Json and isinstance(shapes[name], dict)):
+        for name, usual in self.types.items():
+            found = shapes.get(name, object)
+            if found is None or (usual is Json and isinstance(found, dict)):
                 shapes[name] = usual
         return shapes
 
-
-def _survey(rows: Iterable[str], fold: Callable[[Any, Any], Any]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for row in map(json.loads, rows):
-        for name, value in row.items():
-            found[name] = fold(found.get(name), value)
-    return found
+    def _survey(self, rows: Iterable[str], fold: Callable[[Any, Any], Any]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        types = self.types
+        for row in map(json.loads, rows):
+            for name, value in row.items():
+                seen = typed(types[name], value) if name in types else value
+                found[name] = fold(found.get(name), seen)
+        return found

@@ -1,20 +1,26 @@
 """Which rows an export holds."""
 
+import json
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
 from crawler import jsontext
 from crawler.errors import UsageError
+from crawler.export import losses
 from crawler.export.source import Json, Source
+from crawler.export.values import Instant
+from crawler.fieldtypes import TYPES
 from crawler.records.work import State
+from crawler.store.queries.outputs import Outputs
 from crawler.store.store import Store
 
 _FAILURE = {"key": str, "url": str, "stage": str, "callback": str, "attempts": int}
 _FAILURE |= {"status": int, "cause": str, "error": str}
-_SOURCE = {"_url": str, "_seen": str, "_stale": bool, "_run": int}
+_SOURCE = {"_url": str, "_seen": Instant, "_stale": bool, "_run": int}
+_LINK = {"from": str, "to": str, "status": int}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +39,8 @@ class View:
     def __post_init__(self) -> None:
         if len(chosen := self._chosen()) > 1:
             raise UsageError(f"{' and '.join(chosen)} are different exports: choose one")
+        if self.callback is not None and (self.with_input or self.links or self.state):
+            raise UsageError(f"--callback chooses among items, and does not go with {self.name}")
 
     def _chosen(self) -> list[str]:
         asked = {
@@ -56,19 +64,38 @@ class View:
             with _spooled(letters) as rows:
                 yield Source(rows, _FAILURE, {"payload": None})
             return
-        with store.outputs() as outputs:
-            if self.name == "changes":
+        with store.outputs(callback=self.callback) as outputs, ExitStack() as stack:
+            declared = partial(_declared, outputs)
+            if self.name == "changes":  # which are few on most days, and so are no loss
                 changes = partial(outputs.changes, self.since)
-                yield Source(changes, {"_change": str}, {"_before": Json}, outputs.items)
-            elif self.history:
-                yield Source(outputs.history, last={"_from": str, "_until": str})
+                yield Source(changes, {"_change": str}, {"_before": Json}, outputs.items, declared)
+                return
+            are_items = self.name in ("items", "with_source")
+            check_loss = partial(losses.check, outputs, store.name, are_items)
+            source = partial(Source, declared=declared, check_loss=check_loss)
+            if self.history:
+                yield source(outputs.history, last={"_from": Instant, "_until": Instant})
             elif self.with_input:
-                with _spooled(outputs.with_input()) as rows:
-                    yield Source(rows, last={"_state": str, "_error": str})
+                rows = stack.enter_context(_spooled(outputs.with_input()))
+                declared = partial(_declared_beside_input, outputs, rows)
+                yield source(rows, last={"_state": str, "_error": str}, declared=declared)
             elif self.with_source:
-                yield Source(outputs.with_source, last=_SOURCE)
+                yield source(outputs.with_source, last=_SOURCE)
+            elif self.links:
+                yield source(stack.enter_context(_spooled(outputs.links())), _LINK, declared=dict)
             else:
-                yield Source(outputs.items)
+                yield source(outputs.items, keyed=outputs.keyed_items)
+
+
+def _declared(outputs: Outputs) -> dict[str, type]:
+    return {field: TYPES[name] for field, name in outputs.types().items()}
+
+
+def _declared_beside_input(outputs: Outputs, rows: Callable[[], Iterator[str]]) -> dict[str, type]:
+    """A field that gave way to an input column has a prefix."""
+    types = _declared(outputs)
+    names = {name for row in rows() for name in json.loads(row)} if types else set()
+    return {(f"result_{n}" if f"result_{n}" in names else n): types[n] for n in types}
 
 
 @contextmanager

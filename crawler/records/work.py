@@ -148,6 +148,7 @@ class Trouble(NamedTuple):
 class Item(NamedTuple):
     data: str  # JSON
     key: bytes | None
+    types: str | None = None  # of the fields whose JSON does not show them
 
 
 class Tallies(dict[tuple[str, str], int]):

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import is_dataclass
 from typing import Any
 
-from crawler import jsontext, urls
+from crawler import fieldtypes, jsontext, urls
 from crawler.errors import BadResult, Fail, UsageError
 from crawler.records.request import Spec
 from crawler.records.work import (
@@ -155,27 +155,34 @@ class Encoder:
         return _task_spec(key, self._dump(result, "result"))
 
     def item(self, value: Any, tallies: Tallies) -> Item | None:
-        fields = value if type(value) is dict else jsontext.plain(value)
+        fields, known = value, {}
+        if type(value) is not dict:
+            fields, known = jsontext.plain(value), fieldtypes.declared(value)
         if self._process:
             if (value := self._process(fields)) is None:
                 tallies["dropped", "items, by process_item"] += 1
                 return None
-            fields = jsontext.plain(value) if is_item(value) else value
+            fields = value
+            if is_item(value):
+                fields, known = jsontext.plain(value), known | fieldtypes.declared(value)
         if not isinstance(fields, dict):
             raise BadResult(
                 f"an item must be a dict, not {type(fields).__name__}", cause="not an item"
             )
         data = self._dump(fields, "item")
+        return Item(data, self._key(fields, tallies), fieldtypes.dump(fields, known))
+
+    def _key(self, fields: dict[str, Any], tallies: Tallies) -> bytes | None:
         if not self.rules.key_fields:
             if self._content and (content := self._content(fields)) is not None:
-                return Item(data, content_key(jsontext.dump(content, "item_content")))
-            return Item(data, None)
+                return content_key(jsontext.dump(content, "item_content"))
+            return None
         key = [fields.get(name) for name in self.rules.key_fields]
         if all(part is None or part == "" for part in key):
             names = ", ".join(self.rules.key_fields)
             tallies["warning", f"items have no {names} (the item_key), and were all kept"] += 1
-            return Item(data, None)
-        return Item(data, digest(jsontext.dump(key, "item_key")))
+            return None
+        return digest(jsontext.dump(key, "item_key"))
 
 
 def _task_spec(key: str, payload: str) -> str:

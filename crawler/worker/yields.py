@@ -100,7 +100,7 @@ class Yields:
     def fingerprint(self) -> int:
         """Of its items but for their ignored fields, its links, and what it says of those."""
         ignored, value = self._encoder.rules.ignore_fields, self._said
-        for data, _ in self.items:
+        for data, _, _ in self.items:
             if ignored:
                 data = str([pair for pair in json.loads(data).items() if pair[0] not in ignored])
             value += zlib.crc32(data.encode(errors="surrogatepass"))

@@ -77,6 +77,7 @@ jobs = _table(
     _zero("spent"),  # pages that have been charged to the budget
     _zero("reparsing"),  # the walk will also replay the pages that no link leads it to
     _zero("commands"),
+    _zero("peak"),  # the most items in any run that has been forgotten
     sa.Column("scope", Text),  # JSON: the settings by which its queue was last trimmed
     sa.Column("skips", Text),  # JSON: the patterns of `crawl skip`
     _zero("logins"),  # of all sessions, since the job last had no worker
@@ -252,6 +253,7 @@ items = _table(
     _required("work", sa.BigInteger),
     sa.Column("key", Digest),
     _required("data", Text),
+    sa.Column("types", Text),  # JSON: see `fieldtypes`
     _zero("kind", sa.SmallInteger),
     _required("added", sa.Integer),
     sa.Column("removed", sa.Integer),

@@ -22,7 +22,7 @@ from crawler.store.frontier import membership, steering
 from crawler.store.frontier.counts import Counts
 from crawler.store.frontier.intake import CONFLICTS, STRAY_STARTS
 from crawler.store.jobs import find, get, is_empty
-from crawler.store.runs import budget, files, lifecycle
+from crawler.store.runs import budget, files, lifecycle, peak
 from crawler.store.runs.phases import RunRules
 
 
@@ -101,6 +101,7 @@ def _admit(db: Database, tx: Transaction, wanted: Definition) -> tuple[JobRow, b
     if fresh:
         if running:
             raise UsageError(f"the job '{job.name}' is running; stop it before using --fresh")
+        peak.remember(tx, job)
         _erase(tx, job.id)
         changes |= {"input": source, "skips": None}
         changes |= dict.fromkeys(("seeded", "run", "accepted", "accepted_visit", "reparsing"), 0)

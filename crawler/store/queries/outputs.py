@@ -1,34 +1,63 @@
 """Reading what a job gathered, in flat memory: its items, their changes and its responses."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import sqlalchemy as sa
 
-from crawler import jsontext
+from crawler import fieldtypes, jsontext
 from crawler.errors import UsageError
+from crawler.records.work import DOWNLOAD, SITEMAP, lasting_key
 from crawler.secrets import redact
+from crawler.store.db.ids import ById
 from crawler.store.db.rows import JobRow
 from crawler.store.db.schema import items, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import responses
-from crawler.store.queries import with_input
-from crawler.store.runs import changes, phases
+from crawler.store.queries import link_graph, with_input
+from crawler.store.runs import changes, peak, phases
 from crawler.store.runs.answers import ItemKind
 from crawler.store.runs.phases import Phase, moment
 from crawler.store.runs.result import Result, compared, in_force
 
 
 class Outputs:
-    """What readers get, or else the items of `result`. Each item comes as JSON."""
+    """What readers get, or else the items of `result`. Each item comes as JSON.
 
-    def __init__(self, tx: Transaction, job: JobRow, result: Result | None = None) -> None:
+    With a `callback`, the items are only those of that callback or stage.
+    """
+
+    def __init__(
+        self,
+        tx: Transaction,
+        job: JobRow,
+        result: Result | None = None,
+        callback: str | None = None,
+    ) -> None:
         self._tx, self._job, self._given = tx, job, result
         self._latest = phases.latest(tx, job)
         self._is_open = bool(result) or phases.is_readable_as_it_goes(self._latest)
         self.run = job.run if self._is_open else job.accepted
+        self._pages = None if callback is None else self._pages_of(callback)
+
+    def _pages_of(self, callback: str) -> ById:
+        steps = sa.select(work.c.step).where(work.c.job == self._job.id, work.c.step != SITEMAP)
+        found = self._tx.execute(steps.distinct()).scalars()
+        names = {step: "download" if step == DOWNLOAD else step for step in found}
+        if not (chosen := [step for step in names if names[step] == callback]):
+            known = ", ".join(sorted({*names.values()})) or "none"
+            raise UsageError(f"this job has no callback or stage {callback!r}; it has: {known}")
+        pages = ById()
+        query = sa.select(work.c.id).where(work.c.job == self._job.id, work.c.step.in_(chosen))
+        for (id_,) in self._tx.stream(query, 2000):
+            pages[id_] = True
+        return pages
+
+    def _is_chosen(self, page: int) -> bool:
+        return self._pages is None or bool(self._pages[page])
 
     @cached_property
     def _result(self) -> Result | None:
@@ -45,13 +74,54 @@ class Outputs:
     def rows(self, *columns: Any, source: sa.FromClause = items, only: Any = True) -> Iterator[Any]:
         """Of its items, in the order in which they were stored."""
         query = sa.select(items.c.id, *columns).select_from(source).where(only).order_by(items.c.id)
-        if result := self._result:
-            found = self._tx.stream(query.where(in_force(self._job)))
-            return (row for row in found if result.shows(row.id))
-        return iter(self._tx.stream(query.where(_accepted(self._job))))
+        if self._pages is not None:
+            query = query.add_columns(items.c.work.label("page"))
+        result = self._result
+        shown = in_force(self._job) if result else _accepted(self._job)
+        found: Iterator[Any] = iter(self._tx.stream(query.where(shown)))
+        if result:
+            found = (row for row in found if result.shows(row.id))
+        return found if self._pages is None else (r for r in found if self._is_chosen(r.page))
 
     def items(self) -> Iterator[str]:
         return (row.data for row in self.rows(items.c.data))
+
+    def keyed_items(self) -> Iterator[tuple[bytes | None, str]]:
+        return ((lasting_key(key), data) for _, key, data, *_ in self.rows(*items.c["key", "data"]))
+
+    def types(self) -> dict[str, str]:
+        """What the current items agree on for each field, or else what older ones did."""
+        past: dict[str, set[str]] = defaultdict(set)
+        typed = (items.c.job == self._job.id, items.c.types.is_not(None))
+        for (types,) in self._tx.stream(sa.select(items.c.types).where(*typed).distinct()):
+            for field, name in json.loads(types).items():
+                past[field].add(name)
+        now: dict[str, set[str]] = defaultdict(set)
+
+        @lru_cache(256)
+        def untyped(types: str | None) -> list[str]:
+            own = json.loads(types or "{}")
+            for field, name in own.items():
+                now[field].add(name)
+            return [field for field in past if field not in own]
+
+        for _, types, data, *_ in self.rows(*items.c["types", "data"]) if past else ():
+            if fields := untyped(types):
+                item = json.loads(data)
+                for field in fields:
+                    if isinstance(item.get(field), str):
+                        now[field].add("")  # plain text, whatever it looks like
+        agreed = {field: fieldtypes.common(now[field] or past[field]) for field in past}
+        return {field: name for field, name in agreed.items() if name}
+
+    def earlier_peak(self) -> int:
+        return peak.earlier(self._tx, self._job, self.run)
+
+    def max_drop(self) -> float:
+        return phases.rules_of(self._job, self._latest).max_drop
+
+    def links(self) -> Iterator[str]:
+        return link_graph.edges(self._tx, self._job.id, self.run)
 
     def accepted_items(self) -> Iterator[str]:
         query = sa.select(items.c.data).where(_accepted(self._job)).order_by(items.c.id)
@@ -92,7 +162,13 @@ class Outputs:
             return iter(())
         found = changes.between(self._tx, self._job, base, self.run, self._result)
         ignored = phases.rules_of(self._job).ignore_fields
-        return (_described(change, ignored) for change in found if change.kind != changes.SAME)
+        return (
+            _described(change, ignored)
+            for change in found
+            if change.kind != changes.SAME
+            and (version := change.new or change.old)
+            and self._is_chosen(version.work)
+        )
 
     def _every_run(self) -> list[int]:
         return [run.run for run in phases.every(self._tx, self._job.id)]
@@ -101,8 +177,9 @@ class Outputs:
         times = [*map(moment, self._starts.values()), None]
         runs = [*self._starts]
         for one in changes.history(self._tx, self._job, runs, self._result) if runs else ():
-            span = {"_from": times[one.start], "_until": times[one.stop]}
-            yield jsontext.dump(one.fields | span, "item")
+            if self._is_chosen(one.work):
+                span = {"_from": times[one.start], "_until": times[one.stop]}
+                yield jsontext.dump(one.fields | span, "item")
 
     def with_input(self) -> Iterator[str]:
         return with_input.with_input(self._tx, self._job, self.run)

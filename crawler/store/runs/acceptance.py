@@ -48,7 +48,7 @@ def _write_items(tx: Transaction, measure: Measure) -> None:
         for edit in _edits(item, measure, has_moved=has_moved[item.id]):
             ids[edit].append(item.id)
 
-    columns = ["job", "work", "key", "data", "kind", "added"]
+    columns = ["job", "work", "key", "data", "types", "kind", "added"]
     for chunk in chunks(ids["copy"]):
         past = sa.select(*items.c[*columns], sa.literal(run)).where(items.c.id.in_(chunk))
         tx.execute(sa.insert(items).from_select([*columns, "removed"], past))

@@ -42,6 +42,7 @@ class _NewItem(NamedTuple):
     work: int
     key: bytes | None
     data: str
+    types: str | None
     kind: int
     added: int
 
@@ -53,6 +54,7 @@ class _ItemRow(NamedTuple):
     work: int
     key: bytes | None
     data: str
+    types: str | None
     kind: int
     missed: int
 
@@ -107,16 +109,16 @@ class Answers:
     def _rows_of(self, id_: int, answer: Answer) -> Iterator[_NewItem]:
         """Of a page's items with one key, the first stands."""
         keys: set[bytes | None] = set()
-        for data, key in answer.items:
+        for data, key, types in answer.items:
             if key is None or key not in keys:
                 keys.add(key)
                 own_key = None if answer.kind == ItemKind.INPUT else key
-                yield _NewItem(self._job, id_, own_key, data, int(answer.kind), self._run)
+                yield _NewItem(self._job, id_, own_key, data, types, int(answer.kind), self._run)
 
     def _store_items(self, answers: dict[int, Answer]) -> None:
-        old = [(row, (row.work, row.key, row.data, row.kind)) for row in self._items_of(answers)]
+        old = [(row, _content(row)) for row in self._items_of(answers)]
         new = [row for id_, answer in answers.items() for row in self._rows_of(id_, answer)]
-        self._replace(items, old, [(row, (row.work, row.key, row.data, row.kind)) for row in new])
+        self._replace(items, old, [(row, _content(row)) for row in new])
 
     def _store_links(self, answers: dict[int, Answer]) -> None:
         known = (id_ for id_, answer in answers.items() if not answer.is_first)
@@ -164,6 +166,10 @@ class Answers:
             sum(tx.sql(f"SELECT {','.join([probe] * len(chunk))}", chunk).fetchall()[0])
             for chunk in chunks(keys, 32)
         )
+
+
+def _content(row: _NewItem | _ItemRow) -> Hashable:
+    return row.work, row.key, row.data, row.types, row.kind
 
 
 def latest_links(tx: Transaction, pages: Iterable[int], accepted: int) -> set[bytes]:

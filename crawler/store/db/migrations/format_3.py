@@ -3,6 +3,8 @@
 Format 2 had states for the rows outside the walk, and chose among items with one key at each
 reading. Run N becomes visit N, and its walk is N + 1, which leaves N for the rows that it had
 fetched before a reparse or an edit made it begin again.
+
+`items.types` and `jobs.peak` begin empty: format 2 knew neither.
 """
 
 import json

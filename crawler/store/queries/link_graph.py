@@ -1,0 +1,45 @@
+"""Which page leads to which, from the links that are stored with each page's answer."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from crawler.jsontext import dump
+from crawler.secrets import redact
+from crawler.store.db.schema import links, work
+from crawler.store.db.transaction import Transaction, chunks
+from crawler.store.runs.answers import DIGEST
+
+_PAGES, _LINKS = 50, 2000  # read at a time
+
+
+class _Target(NamedTuple):
+    digest: bytes
+    url: str | None  # a task has none
+    status: int | None
+
+
+def edges(tx: Transaction, job: int, run: int) -> Iterator[str]:
+    """`run` is the one that readers get."""
+    for chunk in chunks(_stored(tx, job, run), _LINKS):
+        found = tx.lookup(_Target, work.c.digest, {digest for _, digest in chunk}, job=job)
+        targets = {row.digest: (redact(row.url), row.status) for row in found if row.url}
+        for page, digest in chunk:
+            if digest in targets:
+                url, status = targets[digest]
+                yield dump({"from": page, "to": url, "status": status}, "a link")
+
+
+def _stored(tx: Transaction, job: int, run: int) -> Iterator[tuple[str, bytes]]:
+    """In pages by id, since MySQL answers no other query while it streams one."""
+    shown = (links.c.added <= run) & (links.c.removed.is_(None) | (links.c.removed > run))
+    query = sa.select(links.c.id, work.c.url, links.c.digests).join(work, work.c.id == links.c.work)
+    # The sum keeps planners to the primary key.
+    query = query.where(links.c.job + 0 == job, shown, work.c.url.is_not(None))
+    query, after = query.order_by(links.c.id).limit(_PAGES), 0
+    while rows := tx.execute(query.where(links.c.id > after)).all():
+        for _, url, digests in rows:
+            page = redact(url)
+            yield from ((page, digests[at : at + DIGEST]) for at in range(0, len(digests), DIGEST))
+        after = rows[-1].id
