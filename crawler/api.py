@@ -80,6 +80,8 @@ def items(
     history: bool = False,
     with_input: bool = False,
     with_source: bool = False,
+    callback: str | None = None,
+    links: bool = False,
 ) -> Iterator[dict[str, Any]]:
     """A job's stored items, streamed, as `crawl export` gives them. `job` is its class or name."""
     from crawler.export import View
@@ -92,6 +94,8 @@ def items(
         history=history,
         with_input=with_input,
         with_source=with_source,
+        callback=callback,
+        links=links,
     )
     with Store(locate(name, db), name) as store, view.open(store) as source:
         yield from source.records()

@@ -25,6 +25,12 @@ class Output(NamedTuple):
         return ["-o", self.target, *table, *["--shared"] * self.shared]
 
 
+class Delivered(NamedTuple):
+    written: list[str]  # a line for each output
+    notes: list[str]
+    error: CrawlerError | None  # for all that could not be written
+
+
 def outputs(options: Namespace, job: str) -> list[Output]:
     """`--table` and `--shared` are for those that are databases."""
     targets = [*dict.fromkeys(target.replace(JOB, job) for target in options.output if target)]
@@ -55,15 +61,12 @@ def check_apart(options: Namespace) -> None:
             raise UsageError(f"several jobs can fill the table '{table}' only with --shared")
 
 
-def deliver(
-    store: Store, options: Namespace, view: exports.View
-) -> tuple[list[str], CrawlerError | None]:
-    """Returns the lines that report it, and one error for all that could not be written."""
-    lines, errors = [], []
+def deliver(store: Store, options: Namespace, view: exports.View) -> Delivered:
+    written, notes, errors = [], [], []
     for output in outputs(options, store.name):
         target, table, shared = output
         try:
-            total, notes = exports.export(store, target, view, table, shared=shared)
+            total, more = exports.export(store, target, view, table, shared=shared)
         except CrawlerError as error:
             if isinstance(error, Halted):
                 error.add_note(f"To deliver: {Commands(options).delivery(output.words)}")
@@ -71,8 +74,9 @@ def deliver(
             continue
         if target != exports.STDOUT:
             where = exports.describe(store.name, target, view, table)
-            lines += [f"Wrote {count(total, 'record')} to {where}.", *notes]
-    return lines, _as_one(errors) if errors else None
+            written.append(f"Wrote {count(total, 'record')} to {where}.")
+            notes += more
+    return Delivered(written, notes, _as_one(errors) if errors else None)
 
 
 def _as_one(errors: list[CrawlerError]) -> CrawlerError:
@@ -85,11 +89,11 @@ def _as_one(errors: list[CrawlerError]) -> CrawlerError:
 
 def export(store: Store, options: Namespace, view: exports.View, caveats: list[str]) -> None:
     """For a command that does nothing else. A mistake in one output is found before any is made."""
-    options.output = options.output or [exports.STDOUT]
+    options.output = [*filter(None, options.output)] or [exports.STDOUT]
     if len(options.output) > 1:
         check(options, store.name, view)
-    lines, error = deliver(store, options, view)
-    for line in lines + ([] if error and not lines else caveats):
+    written, notes, error = deliver(store, options, view)
+    for line in written + notes + ([] if error and not written else caveats):
         print(printable(line), file=sys.stderr)
     if error:
         raise error

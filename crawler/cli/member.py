@@ -77,12 +77,12 @@ class Member(Run):
     def on_crawled(self, summary: Summary) -> None:
         self._send(summary)
 
-    def conclude(self, lines: list[str], summary: Summary) -> None:
+    def conclude(self, lines: list[str], summary: Summary, *, has_notes: bool) -> None:
         """For a job that went well, its row in the closing table says enough."""
         is_notable = (summary.exit_code and not summary.signal) or summary.stopped is not None
-        has_warning = any(line.startswith("Warning") for line in lines)
+        has_warning = has_notes or any(line.startswith("Warning") for line in lines)
         if is_notable or has_warning or self.options.log_format == "json":
-            super().conclude(lines, summary)
+            super().conclude(lines, summary, has_notes=has_notes)
 
 
 class Witness(Member):

@@ -36,7 +36,7 @@ class Run:
     def on_crawled(self, summary: Summary) -> None:
         """Only the outputs remain to be written."""
 
-    def conclude(self, lines: list[str], summary: Summary) -> None:
+    def conclude(self, lines: list[str], summary: Summary, *, has_notes: bool) -> None:
         logs.conclude(lines, summary, self.options.log_format)
 
     def on_refusal(self, cls: type[Job] | None, error: Exception) -> None:
@@ -91,7 +91,7 @@ class Run:
         return summary
 
     def _finish(self, plan: Plan, summary: Summary, progress: Progress) -> None:
-        options, error = self.options, None
+        options, notes, error = self.options, list[str](), None
         with plan.store(patient=not summary.signal) as store:
             if (job := store.find()) is None:
                 return
@@ -110,9 +110,10 @@ class Run:
                 if options.output and summary.held:
                     lines.insert(1, "Wrote nothing, since the run is held.")
                 else:
-                    lines[1:1], error = delivery.deliver(store, options, exports.View())
+                    written, notes, error = delivery.deliver(store, options, exports.View())
+                    lines[1:1] = written + notes
             finally:
-                self.conclude(lines, summary)
+                self.conclude(lines, summary, has_notes=bool(notes))
             if error:
                 raise error
             if not summary.signal:  # else the user is waiting, and the next command notifies

@@ -42,7 +42,7 @@ def _card(one: Health) -> Html:
         facts = note(f"Run {status['run']['run']} {began} {_age(one)}. Readers get {items}.")
     heading = tag("h2", mark(tone), _name(one))
     said = tag("p", tag("b", f"{word}: "), headline)
-    return tag("div", heading, said, body, facts, class_=f"verdict {tone}")
+    return tag("div", heading, said, body, facts, class_=f"verdict brief {tone}")
 
 
 def _row(one: Health) -> tuple[Content, ...]:

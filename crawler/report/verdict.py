@@ -96,7 +96,8 @@ def _drops(facts: Overview) -> Iterator[Html]:
     for drop in facts.status["run"]["drops"]:
         examples = [tag("code", example, class_="example") for example in drop["examples"]]
         reason = drop["reason"]
-        yield tag("li", reason[0].upper() + reason[1:], ", as on" * bool(examples), *examples)
+        where = tag("span", ", as on", *examples, class_="detail") if examples else None
+        yield tag("li", reason[0].upper() + reason[1:], where)
 
 
 def _ending(facts: Overview) -> tuple[str, str, str, Html]:
