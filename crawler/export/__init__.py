@@ -31,13 +31,17 @@ _FORMATS: dict[str, Callable[[Source, BinaryIO], int]] = {
 def check(
     job: str, target: str, view: View = _ITEMS, table: str | None = None, *, shared: bool = False
 ) -> None:
-    """Refuse a target that could not be written, before any work is done."""
+    """Refuse a target that could not be written, before any work is done.
+
+    A database that is down is not refused: it may be back by the end of the crawl.
+    """
     if _is_database(target):
-        return tables.check(target, job, _table_name(job, view, table))
-    if table is not None:
-        raise UsageError("--table needs -o with a database URL, such as sqlite:///items.db")
+        return tables.check(target, job, _table_name(job, view, table), shared=shared)
+    if table is not None or shared:
+        option = "--shared" if table is None else "--table"
+        raise UsageError(f"{option} needs -o with a database URL, such as sqlite:///items.db")
     if _is_folder(target):
-        if view != _ITEMS:
+        if view.name != _ITEMS.name:
             raise UsageError(f"a folder holds only the current items: for {view.name}, use .jsonl")
         return folder.check(Path(target))
     if _format(target) == _WARC and view != _ITEMS:
@@ -61,7 +65,7 @@ def export(
         if _is_database(target):
             with view.open(store) as source:
                 name = _table_name(store.name, view, table)
-                return tables.write(source, target, store.name, name), []
+                return tables.write(source, target, store.name, name, shared=shared)
         if _is_folder(target):
             with view.open(store) as source:
                 return folder.write(source, Path(target), store.name)
@@ -96,7 +100,8 @@ def _table_name(job: str, view: View, table: str | None) -> str:
     """Each view has a table of its own, so that one never replaces another by default."""
     if table is not None:
         return table
-    return tables.default_name(job if view == _ITEMS else f"{job}_{view.name}")
+    words = [job, view.callback, view.name != _ITEMS.name and view.name]
+    return tables.default_name("_".join(word for word in words if word))
 
 
 def _format(target: str) -> str:

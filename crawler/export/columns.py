@@ -3,17 +3,20 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from datetime import date, datetime
+from decimal import Decimal
 from enum import Enum, auto
 from typing import Any
 
-from crawler.export.formats import as_text
 from crawler.export.source import Json, Shape, Wide, widen
+from crawler.export.values import Instant
 from crawler.records.work import digest
+
+KEY, JOB = "_row", "_job"  # our own columns
 
 _NAME_BYTES = 63  # PostgreSQL's limit
 _JSON_DEPTH = 30  # MariaDB's limit is 31
 _UNFIT = re.compile("[\0-\x1f\x7f\ud800-\udfff\U00010000-\U0010ffff]")
-_ESCAPE = re.compile(r"\\(?:u0000|.)")
 # PostgreSQL and InnoDB keep these for columns of their own.
 _RESERVED = {"tableoid", "xmin", "xmax", "cmin", "cmax", "ctid"}
 _RESERVED |= {"db_row_id", "db_trx_id", "db_roll_ptr", "fts_doc_id"}
@@ -25,9 +28,23 @@ class Kind(Enum):
     DOUBLE = auto()
     TEXT = auto()
     JSON = auto()
+    DECIMAL = auto()
+    DATE = auto()
+    TIMESTAMP = auto()
+    INSTANT = auto()
 
 
 _KINDS = {bool: Kind.BOOL, int: Kind.BIGINT, Wide: Kind.BIGINT, float: Kind.DOUBLE, Json: Kind.JSON}
+_KINDS |= {Decimal: Kind.DECIMAL, date: Kind.DATE, datetime: Kind.TIMESTAMP, Instant: Kind.INSTANT}
+_ALSO_HOLDS: dict[Kind | None, tuple[type, ...]] = {
+    Kind.DOUBLE: (int, Decimal),
+    Kind.DECIMAL: (int, Wide, float),
+}
+_NUMBERS = (Kind.BIGINT, Kind.DOUBLE, Kind.DECIMAL)
+_TIMES = (Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT)
+# What the strings in a column of each kind stand for.
+READ_AS: dict[Kind | None, type] = {Kind.DECIMAL: Decimal, Kind.DATE: date}
+READ_AS |= {Kind.TIMESTAMP: datetime, Kind.INSTANT: datetime}
 
 
 def widen_flat(shape: Shape, value: Any) -> Shape:
@@ -44,20 +61,22 @@ def _fits_json(value: Any, depth: int = 0) -> bool:
     return depth < _JSON_DEPTH and all(_fits_json(part, depth + 1) for part in parts)
 
 
-def kind_of(shape: Shape, before: Kind | None) -> Kind:
-    """A day of nulls, or of round prices, does not change a column's type."""
-    if before and (shape is None or (shape is int and before is Kind.DOUBLE)):
-        return before
+def kind_of(shape: Shape) -> Kind:
     return _KINDS.get(shape, Kind.TEXT)
 
 
-def cell(kind: Kind, value: Any) -> Any:
-    """PostgreSQL has no NUL in text or in JSON."""
-    if value is None or kind not in (Kind.TEXT, Kind.JSON):
-        return value
-    if isinstance(value, str):
-        return as_text(value).replace("\0", "\ufffd")
-    return _ESCAPE.sub(lambda m: "\ufffd" if m[0] == r"\u0000" else m[0], as_text(value))
+def holds(kind: Kind | None, shape: Shape) -> bool:
+    """None is a type that a user chose, so the database is the judge."""
+    if shape is None or kind in (None, Kind.TEXT, kind_of(shape)):
+        return True
+    return shape in _ALSO_HOLDS.get(kind, ())
+
+
+def holding_both(old: Kind | None, new: Kind) -> Kind:
+    """The type for a column that has values of one kind, and must take the other."""
+    if old in _NUMBERS and new in _NUMBERS:
+        return new if new is Kind.DOUBLE else Kind.DECIMAL
+    return new if old in _TIMES and new in _TIMES and new is not Kind.DATE else Kind.TEXT
 
 
 def is_fit(name: str) -> bool:
@@ -82,9 +101,9 @@ def folded(name: str) -> str:
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
 
-def names_of(fields: Iterable[str]) -> dict[str, str]:
+def names_of(fields: Iterable[str], own: Iterable[str]) -> dict[str, str]:
     """The column of each field. Of `name` and `Name`, the first keeps its spelling."""
-    names, taken = {}, set(_RESERVED)
+    names, taken = {}, {*_RESERVED, *own}
     for field in sorted(fields, reverse=True):
         name = fitted(field)
         while folded(name) in taken:

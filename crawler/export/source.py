@@ -76,7 +76,7 @@ class Source:
 
     def columns(self, fold: Callable[[Any, Any], Any] = widen) -> dict[str, Any]:
         """Each column, with `fold` of its values, starting from None."""
-        found = self._survey(self.rows(), fold) or self._survey(self.model(), fold)
+        found = self._survey(self.rows, fold) or self._survey(self.model, fold)
         last = {name: found.pop(name, None) for name in self.last}
         return dict.fromkeys(self.first) | found | last
 
@@ -89,10 +89,12 @@ class Source:
                 shapes[name] = usual
         return shapes
 
-    def _survey(self, rows: Iterable[str], fold: Callable[[Any, Any], Any]) -> dict[str, Any]:
+    def _survey(
+        self, rows: Callable[[], Iterable[str]], fold: Callable[[Any, Any], Any]
+    ) -> dict[str, Any]:
         found: dict[str, Any] = {}
-        types = self.types
-        for row in map(json.loads, rows):
+        types = self.types  # first, since MySQL answers no query while it streams the rows
+        for row in map(json.loads, rows()):
             for name, value in row.items():
                 seen = typed(types[name], value) if name in types else value
                 found[name] = fold(found.get(name), seen)
