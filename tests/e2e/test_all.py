@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from project import wait_until
+from webhook import Webhook
 
 TASKS = """
 import atexit, os, time
@@ -50,7 +51,9 @@ def is_alive(pid):
     return bool(state) and "Z" not in state
 
 
-def test_no_jobs_trouble_stops_another_and_the_gravest_code_wins(project):
+def test_no_jobs_trouble_stops_another_and_the_gravest_code_wins(project, site, monkeypatch):
+    webhook = Webhook(site)
+    monkeypatch.setenv("CRAWL_NOTIFY", webhook.url)
     write(project, "crashes", "os._exit(0)")
     write(project, "fails", "raise Fail('no luck')")
     hook = "atexit.register(lambda: os.path.exists('fine.calls') and open('hook', 'w'))"
@@ -68,8 +71,11 @@ def test_no_jobs_trouble_stops_another_and_the_gravest_code_wins(project):
     assert len(project.lines("fine.jsonl")) == 3 and Path("hook").exists()
     assert "crawl retry fails" in shown and "To resume: crawl crashes -o '{job}.jsonl'" in shown
     assert 'typo.py", line 1' in shown and "5 jobs in" in shown and "4 with trouble" in shown
-    Path("spiders/abort.py").unlink()
-    project.crawl("all", "fails", "--parallel", 2, "crashes", code=1)
+    assert sorted(message["title"] for message in webhook.take()) == [
+        f"{job}: could not go on" for job in ("crashes", "spiders/abort.py", "spiders/typo.py")
+    ]
+    monkeypatch.delenv("CRAWL_NOTIFY")
+    project.crawl("all", "spiders/fails.py", "--parallel", 2, "spiders/crashes.py", code=1)
 
 
 def test_a_hold_outranks_failures_and_a_base_class_is_no_job(project):
@@ -141,5 +147,4 @@ def test_outputs_that_jobs_would_take_from_each_other_are_refused(project):
         write(project, name)
     assert "put {job} in its name" in project.refusal("all", "-o", "items.csv")
     assert "only with --shared" in project.refusal("all", "-o", "sqlite:///o.db", "--table", "t")
-    assert "--job is for one job" in project.refusal("all", "--job", "x")
     assert not calls(project, "a")

@@ -19,7 +19,6 @@ from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import responses
 from crawler.store.queries import link_graph, with_input
 from crawler.store.runs import changes, peak, phases
-from crawler.store.runs.answers import ItemKind
 from crawler.store.runs.phases import Phase, moment
 from crawler.store.runs.result import Result, compared, in_force
 
@@ -141,12 +140,6 @@ class Outputs:
                 "_run": self.run if is_new else row.added,
             }
             yield jsontext.dump(json.loads(row.data) | source, "item")
-
-    def sample(self, most: int) -> Iterator[str]:
-        """Of the items that pages gave last, whether or not their run is accepted."""
-        latest = (items.c.job == self._job.id, items.c.removed.is_(None))
-        query = sa.select(items.c.data).where(*latest, items.c.kind != ItemKind.INPUT)
-        return iter(self._tx.stream(query.order_by(items.c.id.desc()).limit(most)).scalars())
 
     def changes(self, since: int | None = None) -> Iterator[str]:
         earlier = [run for run in self._starts if run < self.run]
