@@ -209,9 +209,16 @@ class Result:
         )
 
     def _emptied(self):
-        had = {path for path, answer in self._past.good.items() if answer.items}
-        answers = [self.walk.today[path] for path in had & self.walk.today.keys()]
-        empty = sum(not answer.items and not answer.moved_to for answer in answers)
+        """A redirect counts once, at its source."""
+        good, walk = self._past.good, self.walk
+
+        def has_items(answers, path):
+            final = answers.get(answers[path].moved_to or path)
+            return bool(final and final.items)
+
+        linked = walk.linked | (self._past.linked - walk.reached)
+        had = {path for path in good.keys() & linked if has_items(good, path)}
+        empty = sum(not has_items(walk.today, path) for path in had & walk.today.keys())
         pages = [path for path in had if callback_of(path) not in ("download", "label")]
         if empty >= LEAST_LOSS and len(pages) / 5 < empty <= len(had) / 5:
             raise Undecided("whether files and tasks count as pages")

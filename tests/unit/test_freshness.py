@@ -5,7 +5,7 @@ import pytest
 from crawler.store.runs.freshness import Candidate, Rates, Record, choose
 
 QUIET, BUSY, FRANTIC = Record(quiet=60), Record(quiet=12, changes=8, busy=12), Record(0, 15, 15)
-SITE = [Candidate(n, "product", [QUIET, QUIET, BUSY, FRANTIC][n % 4], age=1) for n in range(100)]
+SITE = [Candidate(n, "product", [QUIET, QUIET, BUSY, FRANTIC][n % 4], age=0) for n in range(100)]
 
 
 def page(id_, record=QUIET, age=2, **facts):
