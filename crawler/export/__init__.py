@@ -136,5 +136,5 @@ def _write(store: Store, view: View, suffix: str, file: BinaryIO) -> tuple[int, 
 
         with store.outputs() as outputs:
             return write_warc(outputs.exchanges(), file, store.name)
-    with view.open(store) as source:
+    with view.open(store, as_workbook=suffix == ".xlsx") as source:
         return _FORMATS[suffix](source, file), []

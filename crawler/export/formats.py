@@ -6,14 +6,19 @@ import gzip
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal
+from functools import cache
 from typing import Any, BinaryIO, cast
 
 from crawler.errors import UsageError
 from crawler.export.source import Source
 from crawler.export.values import typed
+from crawler.store.queries.with_input import SAVED
 
+_Style = Callable[[str], Any]  # from a number format to the workbook's style for it
+
+_LINKED = ("http://", "https://", "mailto:")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]\d[\d.,]*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -81,6 +86,7 @@ def write_xlsx(source: Source, file: BinaryIO) -> int:
     import xlsxwriter
 
     sizes = {name: size or (0, 1) for name, size in source.columns(_largest).items()}
+    sizes.pop(SAVED, None)
     widths = {name: width for name, (width, _) in sizes.items()}
     # Text too long for one cell runs on in further columns.
     columns = [(name, at) for name, (_, cells) in sizes.items() for at in range(cells)]
@@ -91,7 +97,7 @@ def write_xlsx(source: Source, file: BinaryIO) -> int:
     book = xlsxwriter.Workbook(file, {"constant_memory": True, "use_zip64": True})
     book.set_properties({"created": datetime.datetime(2000, 1, 1)})  # the same bytes each time
     bold, count = book.add_format({"bold": True}), 0
-    styles = {style: book.add_format({"num_format": style}) for style in (_DAY, _TIME)}
+    style = cache(lambda pattern: book.add_format({"num_format": pattern}))
 
     def add_sheet() -> Any:
         sheet = book.add_worksheet()
@@ -106,10 +112,12 @@ def write_xlsx(source: Source, file: BinaryIO) -> int:
         row = (count - 1) % (_EXCEL_ROWS - 1) + 1
         if row == 1 and count > 1:
             sheet = add_sheet()
-        column = 0
+        column, saved = 0, item.get(SAVED, {})
         for name, (_, cells) in sizes.items():
             value = item.get(name)
-            if not _write_typed(sheet, row, column, typed(source.types.get(name), value), styles):
+            if name in saved:
+                _write_saved(sheet, row, column, saved[name], style)
+            elif not _write_typed(sheet, row, column, typed(source.types.get(name), value), style):
                 _write_value(sheet, row, column, value)
             column += cells
     try:
@@ -137,16 +145,27 @@ def _cells(text: str) -> Iterator[str]:
         at += len(cell)
 
 
-def _write_typed(sheet: Any, row: int, column: int, value: Any, styles: dict[str, Any]) -> bool:
+def _write_saved(sheet: Any, row: int, column: int, saved: list[Any], style: _Style) -> None:
+    """A cell of the user's own workbook, as it was."""
+    value, pattern, link = saved
+    if link and link.lower().startswith(_LINKED):
+        sheet.write_url(row, column, link)
+    if isinstance(value, int | float):
+        sheet.write(row, column, value, style(pattern))
+    else:
+        _write_value(sheet, row, column, value)
+
+
+def _write_typed(sheet: Any, row: int, column: int, value: Any, style: _Style) -> bool:
     """Returns whether it is a `Decimal` or a time, and one that Excel can hold."""
     if isinstance(value, Decimal) and Decimal(f"{float(value):.15g}") == value:
         sheet.write_number(row, column, float(value))
     elif not isinstance(value, datetime.date) or (value.year, value.month) < _EXCEL_FIRST_DAY:
         return False
     elif isinstance(value, datetime.datetime):
-        sheet.write_datetime(row, column, value.replace(tzinfo=None), styles[_TIME])
+        sheet.write_datetime(row, column, value.replace(tzinfo=None), style(_TIME))
     else:
-        sheet.write_datetime(row, column, value, styles[_DAY])
+        sheet.write_datetime(row, column, value, style(_DAY))
     return True
 
 

@@ -57,7 +57,7 @@ class View:
         return next(iter(self._chosen()), "items")
 
     @contextmanager
-    def open(self, store: Store) -> Iterator[Source]:
+    def open(self, store: Store, *, as_workbook: bool = False) -> Iterator[Source]:
         """Its rows, from one snapshot."""
         if self.state:
             letters = (jsontext.dump(row, "a failure") for row in store.dead_letters(self.state))
@@ -76,7 +76,7 @@ class View:
             if self.history:
                 yield source(outputs.history, last={"_from": Instant, "_until": Instant})
             elif self.with_input:
-                rows = stack.enter_context(_spooled(outputs.with_input()))
+                rows = stack.enter_context(_spooled(outputs.with_input(saved_cells=as_workbook)))
                 declared = partial(_declared_beside_input, outputs, rows)
                 yield source(rows, last={"_state": str, "_error": str}, declared=declared)
             elif self.with_source:

@@ -1,7 +1,7 @@
 """Input files, as people and spreadsheets save them."""
 
 import json
-from datetime import date
+from datetime import date, time
 
 import openpyxl
 import pytest
@@ -192,3 +192,24 @@ def test_key_column_names_a_spiders_urls_and_the_refusal_names_it(project, site)
     assert "-a key_column=" in project.refusal("job", "--input", "in.xlsx")
     project.crawl("job", "--input", "in.xlsx", "-a", "key_column=Home page")
     assert project.items() == [{"url": site.url()}]
+
+
+def test_a_workbooks_own_cells_come_back_as_they_were(project):
+    book = openpyxl.Workbook()
+    cells = [7, 1.5, date(2024, 1, 31), time(9, 30), True, 0.25, 1234, "007", "their site"]
+    book.active.append(["ID", *"ABCDEFGH"])
+    book.active.append(cells)
+    book.active["F2"].number_format, book.active["G2"].number_format = "0%", "00000"
+    book.active["I2"].hyperlink = "https://acme.example/"
+    book.save("in.xlsx")
+    project.batch("def process(self, task):\n    return {'seen': task.payload['a']}")
+    project.run(input="in.xlsx")
+    project.crawl("export", "job", "--with-input", "-o", "out.xlsx")
+
+    def row(name):
+        found = openpyxl.load_workbook(name).active[2]
+        return [(c.value, c.number_format, c.hyperlink and c.hyperlink.target) for c in found]
+
+    *own, seen, _state, _error = row("out.xlsx")
+    assert (own, seen[0]) == (row("in.xlsx"), "1.5")
+    assert next(iter(crawler.items("job", with_input=True)))["B"] == "2024-01-31"

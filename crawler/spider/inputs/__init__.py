@@ -11,7 +11,7 @@ from crawler.errors import Fail, UsageError
 from crawler.jsontext import dump
 from crawler.records.work import digest
 from crawler.secrets import redact
-from crawler.spider.inputs.rows import BadInput, Row
+from crawler.spider.inputs.rows import BadInput, Cell, Row
 from crawler.spider.inputs.tables import column_name, csv_records, linked, table_rows
 from crawler.spider.inputs.text import json_rows, plain_rows, read_lines
 from crawler.spider.request import Request, Task
@@ -111,7 +111,7 @@ def _key_name(row: dict[str, Any], source: Input) -> str | None:
 def _key(value: Any) -> Any:
     """pandas writes the id 123 as 123.0 if its column has a gap."""
     is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
-    return int(value) if is_whole else value
+    return int(value) if is_whole else str(value) if isinstance(value, Cell) else value
 
 
 def _request(row: Any, source: Input) -> Request:

@@ -20,7 +20,7 @@ class BadInput(Exception):
 class Cell(str):
     """The text of a workbook's cell that holds more than text."""
 
-    saved: Any  # a number, a date, a truth value or text
+    saved: float | bool | str  # a time is Excel's number for it
     number_format: str
     target: str | None  # of its link
 

@@ -4,7 +4,7 @@ import re
 import warnings
 import zlib
 from collections.abc import Iterator
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from typing import IO, Any
 from zipfile import BadZipFile, ZipFile
 
@@ -12,6 +12,7 @@ from lxml import etree
 from openpyxl.packaging.relationship import get_dependents, get_rels_path
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils import range_boundaries
+from openpyxl.utils.datetime import to_excel
 from openpyxl.xml.constants import REL_NS
 
 from crawler.spider.inputs.rows import BadInput, Cell, Row, log
@@ -73,7 +74,9 @@ def _cell(cell: Any, target: str | None) -> str:
     if isinstance(cell.value, str | None) and not target:
         return _text(cell)
     rich = Cell(_text(cell))
-    rich.saved, rich.number_format, rich.target = cell.value, cell.number_format, target
+    is_time = isinstance(cell.value, date | time | timedelta)
+    rich.saved = to_excel(cell.value) if is_time else cell.value  # type: ignore[no-untyped-call]
+    rich.number_format, rich.target = cell.number_format, target
     return rich
 
 

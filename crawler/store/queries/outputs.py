@@ -174,8 +174,8 @@ class Outputs:
                 span = {"_from": times[one.start], "_until": times[one.stop]}
                 yield jsontext.dump(one.fields | span, "item")
 
-    def with_input(self) -> Iterator[str]:
-        return with_input.with_input(self._tx, self._job, self.run)
+    def with_input(self, *, saved_cells: bool = False) -> Iterator[str]:
+        return with_input.with_input(self._tx, self._job, self.run, saved_cells=saved_cells)
 
     def exchanges(self) -> Iterator[responses.Exchange]:
         return responses.every(self._tx, self._job.id)

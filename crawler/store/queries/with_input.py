@@ -16,6 +16,7 @@ from crawler.records.request import Spec
 from crawler.records.work import State, checksum, digest, task_digest
 from crawler.scope import IgnoredParams
 from crawler.spider.inputs import Input, read_rows
+from crawler.spider.inputs.rows import Cell
 from crawler.spider.request import Task
 from crawler.store import jobs
 from crawler.store.db import rows
@@ -28,6 +29,8 @@ from crawler.store.runs.phases import rules_of
 Fields = dict[str, Any]
 
 _OWN = {"_state", "_error", "_items"}
+SAVED = "\0saved"  # for each cell of a workbook that is more than text: its value, format and link
+
 _CHUNK = 500
 _MAX_HOPS = 10
 _EDITED = "this row has changed since the job took it; run the job with --refresh"
@@ -54,8 +57,8 @@ class _Work(NamedTuple):
     error: str | None
 
 
-def with_input(tx: Transaction, job: JobRow, run: int) -> Iterator[str]:
-    """`run` is the one that readers get."""
+def with_input(tx: Transaction, job: JobRow, run: int, *, saved_cells: bool) -> Iterator[str]:
+    """`run` is the one that readers get. `saved_cells` adds the member `SAVED` to each row."""
     inputs = _inputs(tx, job)
     names = {name for row in inputs() for name in row.columns}
     matched = ById()
@@ -82,6 +85,12 @@ def with_input(tx: Transaction, job: JobRow, run: int) -> Iterator[str]:
             else:
                 state, error = State.READY.label, _EDITED if start else None
             joined = _side_by_side(row.columns, result, names)
+            if saved_cells:
+                joined[SAVED] = {
+                    name: (cell.saved, cell.number_format, cell.target)
+                    for name, cell in joined.items()
+                    if isinstance(cell, Cell)
+                }
             yield dump(joined | {"_state": state, "_error": error}, "a row")
 
 
