@@ -85,9 +85,8 @@ def _message(title: str, lines: list[str], tone: str) -> Message:
 
 
 def _failure(error: Exception, advice: Advice) -> list[str]:
-    if not isinstance(error, CrawlerError):
-        text, notes = f"{type(error).__name__}: {error}", []
-    else:  # its notes are ours, and give the command that goes on
+    text, notes = f"{type(error).__name__}: {error}", list[str]()
+    if isinstance(error, CrawlerError):  # its notes are ours, and give the command that goes on
         text, notes = str(error), getattr(error, "__notes__", [])
     return [inert(text, _ERROR), *(notes or [f"Once that is mended: {advice.resume}"])]
 

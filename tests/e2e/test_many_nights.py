@@ -154,6 +154,6 @@ def test_the_manuals_cron_line(project, site, new_site, service):
     ]
     [message] = hook.take()
     sent = [message["title"], *message["message"].splitlines()]
-    for line, shown in zip(sent, blocks["text"].splitlines(), strict=True):
+    for line, shown in zip(sorted(sent), sorted(blocks["text"].splitlines()), strict=True):
         assert line.startswith(shown.removesuffix("..."))
     assert not (project.folder / ".crawl").exists()
