@@ -12,6 +12,7 @@ import sys
 import time
 from pathlib import Path
 
+from delivery import delivery
 from freshness import choosing, freshness
 from harness import (
     BIN,
@@ -281,6 +282,7 @@ BENCHMARKS = (
     freshness,
     choosing,
     repair,
+    delivery,
     linear,
     frontier,
     memory,

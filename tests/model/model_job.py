@@ -117,13 +117,15 @@ class Job(NamedTuple):
     def accept(self):
         past, result, walk, visit = self.past, self.result, self.result.walk, self.visit
         answered = {path for path, answer in walk.today.items() if not answer.errback}
+        remembered = walk.reached | past.answered  # a page that never answered goes without trace
+        failed_before = {path: n for path, n in past.first_failed.items() if path in remembered}
         past = Past(
             good=result.good,
             rows=result.rows,
             visits=past.visits | {visit},
             answered=past.answered | answered,
             linked=past.linked - answered | walk.linked,
-            first_failed=dict.fromkeys(walk.failed | walk.handled, visit) | past.first_failed,
+            first_failed=dict.fromkeys(walk.failed | walk.handled, visit) | failed_before,
             last_reached=past.last_reached | dict.fromkeys(walk.reached, visit),
             last_found=past.last_found | dict.fromkeys(result.found, visit),
         )

@@ -123,7 +123,7 @@ class Result:
         if is_spoiled(self._key, before, items):
             return before
         after = before._replace(items=items, requests=requests)
-        if after != before and path in self._job.disturbed:
+        if after != before and roads & self._job.disturbed:
             raise Undecided("whether a kept page still has its good response")
         return after
 

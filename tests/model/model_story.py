@@ -97,6 +97,8 @@ class Story:
             if self._has_begun(after) and "settings" not in options:
                 with contextlib.suppress(Undecided):
                     before, after, options = self._meanwhile(before, after)
+                    if self.job is after:
+                        return
         self._finish(after, **options)
 
     def _meanwhile(self, before, after):
@@ -117,6 +119,10 @@ class Story:
             before = before.forsake(after)._replace(code=code, was_reparsed=True)
             after = before.refresh(self.server.site, was_reparsed=True)
             self._crawl(after, reparse=True)
+            if self.commands.runs()[-1]["state"] != "running":  # the kill left nothing to fetch
+                self.job = after
+                self._check(after)
+                return before, after, {}
             self._check_unchanged(before, after)
         if before.was_reparsed:
             after = after._replace(unsure=self._requested(after.visit) - after.fetched.keys())
