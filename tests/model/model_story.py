@@ -6,6 +6,7 @@ raises `Undecided`, and another turn is drawn in its place.
 
 import contextlib
 import copy
+import json
 import random
 
 import model_readers as readers
@@ -97,8 +98,6 @@ class Story:
             if self._has_begun(after) and "settings" not in options:
                 with contextlib.suppress(Undecided):
                     before, after, options = self._meanwhile(before, after)
-                    if self.job is after:
-                        return
         self._finish(after, **options)
 
     def _meanwhile(self, before, after):
@@ -115,14 +114,13 @@ class Story:
             after = before.refresh(site, was_reparsed=before.was_reparsed)
             self._open(shop, site)
         elif what == "reparse":
+            status = json.loads(self.commands.manage("status", "--json")[1])
+            if not status["pending"] + status["processing"]:
+                raise Undecided("whether the kill came before the walk had ended")
             code = self._edit(1)._replace(errback=before.code.errback)
             before = before.forsake(after)._replace(code=code, was_reparsed=True)
             after = before.refresh(self.server.site, was_reparsed=True)
             self._crawl(after, reparse=True)
-            if self.commands.runs()[-1]["state"] != "running":  # the kill left nothing to fetch
-                self.job = after
-                self._check(after)
-                return before, after, {}
             self._check_unchanged(before, after)
         if before.was_reparsed:
             after = after._replace(unsure=self._requested(after.visit) - after.fetched.keys())
