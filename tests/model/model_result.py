@@ -49,7 +49,7 @@ class Result:
         today = self._rows(sorted(walk.today, key=lambda path: (walk.today[path].depth, path)))
         kept = self._rows(sorted(self._kept, key=self._latest_first))
         unmissed = today + [row for row in kept if row.page in walk.troubled]
-        self.found = {row.item.get(self._key) for row in unmissed}
+        self.found = {(row.item.get(self._key), row.page) for row in unmissed}
         self.rows = self._dated(self._keyed(today, kept) + self._keyless(today, kept), number)
 
     def _doubt(self):
@@ -119,9 +119,9 @@ class Result:
         try:
             items, requests = read(code, callback_of(path), before.body, before.meta)
         except ZeroDivisionError:
-            return before
-        if is_spoiled(self._key, before, items):
-            return before
+            items = None
+        if items is None or is_spoiled(self._key, before, items):
+            raise Undecided("whether a kept page whose replay fails counts among the failures")
         after = before._replace(items=items, requests=requests)
         if after != before and roads & self._job.disturbed:
             raise Undecided("whether a kept page still has its good response")
@@ -156,7 +156,8 @@ class Result:
         if row.by_errback or row.page in self.walk.gone or row.page in self._replaced:
             return False
         is_missed = row.is_orphan or row.page in self.walk.today or row.page in self._moved
-        return is_missed and self._is_spared(self._past.last_found[row.item[self._key]])
+        last_found = self._past.last_found.get((row.item[self._key], row.page))
+        return is_missed and self._is_spared(last_found or row.visit or 0)
 
     def _keyless(self, today, kept):
         keyless = lambda rows: [row for row in rows if row.item.get(self._key) is None]
