@@ -31,6 +31,7 @@ class Past(NamedTuple):
     rows: list = []
     visits: frozenset = frozenset()
     answered: frozenset = frozenset()
+    gave_items: frozenset = frozenset()
     linked: frozenset = frozenset()  # when they last answered, and not only redirected to
     first_failed: dict = {}  # these three give visits
     last_reached: dict = {}
@@ -117,13 +118,15 @@ class Job(NamedTuple):
     def accept(self):
         past, result, walk, visit = self.past, self.result, self.result.walk, self.visit
         answered = {path for path, answer in walk.today.items() if not answer.errback}
-        remembered = walk.reached | past.answered  # a page that never answered goes without trace
+        gave_items = past.gave_items | {path for path, one in walk.today.items() if one.items}
+        remembered = walk.reached | result.good.keys() | gave_items  # the others leave no trace
         failed_before = {path: n for path, n in past.first_failed.items() if path in remembered}
         past = Past(
             good=result.good,
             rows=result.rows,
             visits=past.visits | {visit},
-            answered=past.answered | answered,
+            answered=past.answered & remembered | answered,
+            gave_items=gave_items,
             linked=past.linked - answered | walk.linked,
             first_failed=dict.fromkeys(walk.failed | walk.handled, visit) | failed_before,
             last_reached=past.last_reached | dict.fromkeys(walk.reached, visit),
