@@ -527,3 +527,24 @@ def parse(self, response):
     shop.refresh(settings={"resume_within": 0})
     shop.run(reparse=True)
     assert prices() == {"a": 1}
+
+
+def test_an_errbacks_item_replaces_a_redirect_that_an_abandoned_run_saw_end(project, site):
+    body = """
+def start(self):
+    yield from (Request(self.start_urls[0] + name, errback=self.lost) for name in "ab")
+def parse(self, response):
+    yield {"sku": response.url[-1]}
+def lost(self, failure):
+    yield {"sku": "lost"}
+"""
+    shop = Shop(project, site)
+    shop.spider(body, settings={"concurrency": 1})
+    site.pages |= {"/a": redirect("/c"), "/b": "b", "/c": "c"}
+    shop.run()
+    site.pages["/a"] = "a"
+    shop.refresh(limit=1)
+    assert "/a" in site.hits
+    site.pages["/a"] = BROKEN
+    shop.refresh(settings={"resume_within": 0})
+    assert set(skus()) == {"b", "lost"}

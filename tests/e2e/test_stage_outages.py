@@ -93,7 +93,8 @@ def test_a_stage_that_stays_down_leaves_its_tasks_pending(project, site):
 @pytest.mark.parametrize("status", [404, 500])
 @pytest.mark.parametrize("bad", [range(40), range(60, 120), range(160, 200)], ids=str)
 def test_bad_rows_that_stand_together_fail_and_stall_nothing(project, site, bad, status, method):
-    api(project, site, lambda number: number in bad and reply("", status), method=method)
+    # Bad rows at the very end are probed one by one, with a pause after each.
+    api(project, site, lambda n: n in bad and reply("", status), method=method, backoff_cap=0.1)
     summary = project.run(code=3, max_time=40)
     assert (summary.failed, summary.pending) == (len(bad), 0)
     assert numbers(project) == [number for number in range(200) if number not in bad]

@@ -36,7 +36,7 @@ class Fates:
         self.of, self.replayed, self.seen = ById(), ById(), ById("d")
         self.in_doubt, self.is_new_visit = False, job.visit != job.accepted_visit
         self._job = job
-        self._behind_failure, self._sources = ById(), ById()
+        self._behind_failure, self._sources, self._handled = ById(), ById(), ById()
         if run.hidden:
             self._follow_failures(tx, self._find_failures(tx))
         # A run that readers can see takes nothing away.
@@ -49,6 +49,8 @@ class Fates:
         if not page.is_reached and page.seen is None:
             return Fate.GONE
         source = _TODAYS.get(self._sources[page.id], Today.ANSWERED if page.is_bypassed else None)
+        if page.redirected_from and self._handled[page.redirected_from]:
+            source = Today.HANDLED  # whose `target` a run that was not accepted may have cleared
         return keeping.fate(
             keeping.today(page),
             source=source,
@@ -66,6 +68,7 @@ class Fates:
             self.in_doubt |= keeping.casts_doubt(page, listings, job.visit)
             if keeping.has_failed(page):
                 failed.append(page.id)
+            self._handled[page.id] = keeping.today(page) is Today.HANDLED
             if page.is_reached and page.target:
                 self._sources[page.target] = keeping.today(page).value
                 if keeping.has_failed(page):
@@ -102,6 +105,7 @@ class Fates:
             "is_reached": is_reached,
             "is_task": work.c.url.is_(None),
             "is_bypassed": (work.c.redirected == 1) & has_answered,
+            "redirected_from": sa.case((work.c.redirected == 1, work.c.parent)),
             "is_replayed": (work.c.walk == job.walk) & ~is_reached & (work.c.state == State.DONE),
         }
         columns = [derived[name] if name in derived else work.c[name] for name in Page._fields]

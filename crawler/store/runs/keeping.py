@@ -55,6 +55,7 @@ class Page(NamedTuple):
     target: int | None
     is_bypassed: bool  # only a redirect led here, from a page that has answered in this walk
     is_replayed: bool  # a reparse has made a newer answer of its old response
+    redirected_from: int | None = None  # if only redirects have led to it
 
 
 class StoredItem(NamedTuple):
