@@ -77,7 +77,8 @@ class Prober:
         request.body_types = request.body_types if with_body else []
         request.render = False
         fetch = Fetch(request, Purpose.PROBE, slot or failed.slot, epoch=failed.epoch)
-        fetch.local, fetch.strayed = failed.local, failed.strayed
+        is_named = failed.purpose is Purpose.DIRECT and not failed.strayed  # by the spider itself
+        fetch.local, fetch.strayed = failed.local or is_named, failed.strayed
         fetch.proxy = failed.proxy if same_proxy else None
         if anonymous:
             fetch.cookie_scope = "no site"

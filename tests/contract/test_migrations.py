@@ -1,9 +1,12 @@
 """Databases that the released version wrote, opened by this one."""
 
+import importlib
 import json
+import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
@@ -15,19 +18,28 @@ from website import reply, slowly
 import crawler
 
 # Opens the job, and is killed just after the first change that no earlier call was killed at.
-KILLED = """
-import os, pathlib, sys, sqlalchemy as sa, crawler
 
-@sa.event.listens_for(sa.Engine, "after_cursor_execute")
-def die(connection, cursor, statement, *_):
-    seen, line = pathlib.Path("kills"), " ".join(statement.split()) + "\\n"
-    changes = line.startswith(("ALTER", "CREATE", "DROP", "INSERT", "UPDATE", "DELETE"))
-    if changes and line not in seen.read_text():
-        seen.write_text(seen.read_text() + line)
-        os.kill(os.getpid(), 9)
 
-list(crawler.items("job", db=sys.argv[1]))
-"""
+def upgrade_until_killed(db):
+    """Dies after the first change that is not in the file `kills`. A fork spares the imports."""
+
+    def die(connection, cursor, statement, *_):
+        seen, line = Path("kills"), " ".join(statement.split()) + "\n"
+        changes = line.startswith(("ALTER", "CREATE", "DROP", "INSERT", "UPDATE", "DELETE"))
+        if changes and line not in seen.read_text():
+            seen.write_text(seen.read_text() + line)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    importlib.import_module("crawler.api")
+    importlib.import_module("crawler.store.db.migrations.format_3")
+    if not (child := os.fork()):
+        try:
+            sa.event.listen(sa.Engine, "after_cursor_execute", die)
+            list(crawler.items("job", db=db))
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
 def engine(db):
@@ -124,7 +136,7 @@ def test_format_1_opens_whole_and_resumes(project, site, db, new_layout, format_
 def test_an_upgrade_killed_after_each_change_is_finished_later(project, db, new_layout, format_1):
     items = format_1.items("--job", "job")
     project.write("kills", "")
-    while code := subprocess.run([sys.executable, "-c", KILLED, db]).returncode:
+    while code := upgrade_until_killed(db):
         assert (code, stored_format(db)) == (-signal.SIGKILL, 1)
     assert {line.split()[0] for line in project.lines("kills")} >= {"ALTER", "CREATE", "INSERT"}
     assert (stored_format(db), layout(db), project.items()) == (3, new_layout, items)

@@ -26,6 +26,10 @@ WEIGHTS = {
 }
 
 
+def files(job):
+    return {row.item.get("path") for run in job.readable for row in run.rows}
+
+
 class Story:
     def __init__(self, seed, db):
         self.seed, self.chance = seed, (chance := random.Random(seed))
@@ -158,6 +162,8 @@ class Story:
 
     def prune(self):
         keep = self.chance.randint(1, 3)
+        if self.job.state == "held" and files(self.job) != files(self.job.prune(keep)):
+            raise Undecided("whether files are deleted while a run is held")
         if self._sometimes(0.3):
             self._manage("prune", "--keep", str(keep), kill=Kill(0, self.chance.randint(1, 50)))
             readers.check_items(self.commands, self.job)
