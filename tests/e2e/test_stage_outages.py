@@ -109,7 +109,7 @@ def test_a_bug_or_a_refusal_in_a_stage_fails_its_tasks(project, first_bad):
         if task.payload >= {first_bad}:
             raise Fail("too large")
     """
-    project.batch(body, QUICK)
+    project.batch(body, QUICK | {"backoff_cap": 0.1})
     summary = project.run(code=3, max_time=40)
     assert (summary.failed, summary.pending) == (100 - first_bad, 0)
 
