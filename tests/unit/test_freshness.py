@@ -24,14 +24,14 @@ def page(id_, record=QUIET, age=2, **facts):
     ],
 )
 def test_which_of_two_pages_is_more_urgent(first, second):
-    chosen = [*choose(lambda: [*SITE, second, first], budget=30)]
+    chosen = [*choose([*SITE, second, first], budget=30)]
     assert first.id in chosen[: chosen.index(second.id) if second.id in chosen else None]
 
 
 def test_pages_that_differ_only_by_luck_are_taken_in_turn():
     lucky = [Record(28, 0, 0)] * 43 + [Record(21, 1, 7)] * 40 + [Record(14, 2, 14)] * 15
     pages = [page(n, record, age=1 + n % 7) for n, record in enumerate(lucky)]
-    assert {pages[n].age for n in choose(lambda: pages, budget=14)} == {7}
+    assert {pages[n].age for n in choose(pages, budget=14)} == {7}
 
 
 def test_the_chance_of_being_current_follows_the_record():

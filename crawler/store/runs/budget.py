@@ -44,7 +44,7 @@ def plan(tx: Transaction, job: JobRow, budget: int) -> None:
         return
     mine = work.c.job == job.id
     tx.execute(sa.update(work).where(mine, work.c.chosen > 0).values(chosen=0))
-    ranked = enumerate(freshness.choose(lambda: _candidates(tx, job), budget), 1)
+    ranked = enumerate(freshness.choose(_candidates(tx, job), budget), 1)
     for chunk in chunks(ranked, 2000):
         tx.update(work, [_Chosen(id_, rank) for rank, id_ in chunk])
     change_job(tx, job, planned=job.visit)

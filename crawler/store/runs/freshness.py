@@ -9,10 +9,10 @@ others, "Tractable near-optimal policies for crawling" (2018).
 import math
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from operator import mul
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 FADING = 0.95  # of a page's record at each observation, since pages change their habits
 PATIENCE = 3  # a page is overdue after this many times the wait that taking turns would give it
@@ -55,14 +55,13 @@ class Rates:
         for step, record in pages:
             records[step][record] += 1
         self._priors = {step: _fit(found.most_common(_KINDS)) for step, found in records.items()}
-        self.worth = lru_cache(maxsize=100_000)(self._worth)
         self.is_current = lru_cache(maxsize=100_000)(self._is_current)
 
     def _is_current(self, step: str, record: Record, age: int) -> float:
         """The chance that the page has not changed since it answered."""
         return sum(weight * (1 - chance) ** age for chance, weight in self._weigh(step, record))
 
-    def _worth(self, step: str, record: Record, age: int) -> float:
+    def worth(self, step: str, record: Record, age: int) -> float:
         """How many visits of freshness a request now buys. That is little for a page which has
         probably not changed, and also for one that will change again at once."""
         return sum(
@@ -77,29 +76,24 @@ class Rates:
         return ((chance, weight / total) for chance, weight in zip(chances, weights, strict=True))
 
 
-def choose(pages: Callable[[], Iterable[Candidate]], budget: int) -> Sequence[int]:
-    """The ids of the pages to request, the most urgent first. `pages` is read twice."""
-    total = 0
-
-    def records() -> Iterator[tuple[str, Record]]:
-        nonlocal total
-        for page in pages():
-            total += 1
-            yield page.step, page.record
-
-    rates = Rates(records())
-    overdue = PATIENCE * math.ceil(total / budget)
+def choose(pages: Iterable[Candidate], budget: int) -> Sequence[int]:
+    """The ids of the pages to request, the most urgent first."""
+    alike: dict[tuple[Any, ...], array[int]] = defaultdict(lambda: array("q"))
+    for page in pages:
+        alike[page[1:]].append(page.id)
+    rates = Rates((step, record) for (step, record, *_), ids in alike.items() for _ in ids)
+    overdue = PATIENCE * math.ceil(sum(map(len, alike.values())) / budget)
     by_urgency: dict[tuple[float, int], array[int]] = defaultdict(lambda: array("q"))
-    for page in pages():
-        urgency = rates.worth(page.step, page.record, page.age)
-        if page.is_forced or page.age >= overdue:
-            urgency = _FORCED if page.is_forced else _OVERDUE
-        elif page.is_needed:
+    for (step, record, age, is_forced, is_needed), ids in alike.items():
+        urgency = rates.worth(step, record, age)
+        if is_forced or age >= overdue:
+            urgency = _FORCED if is_forced else _OVERDUE
+        elif is_needed:
             urgency += _NEEDED
-        by_urgency[round(urgency, 6), page.age].append(page.id)
+        by_urgency[round(urgency, 6), age] += ids
     chosen = array("q")
     for key in sorted(by_urgency, reverse=True):
-        chosen += by_urgency[key][: budget - len(chosen)]
+        chosen.extend(sorted(by_urgency[key])[: budget - len(chosen)])
     return chosen
 
 
