@@ -11,10 +11,13 @@ import textwrap
 import time
 from pathlib import Path
 
+import warm
+
 import crawler
 
 ROOT = Path(__file__).parent.parent
 CRAWL = str(Path(sys.executable).with_name("crawl"))
+COLD = sys.platform != "linux" or "TEST_COLD" in os.environ
 _NUMBERS = itertools.count()
 IMPORTS = "import asyncio, os, time\nfrom crawler import *\n"
 FOLLOW = """
@@ -86,9 +89,12 @@ class Project:
 
     def crawl(self, *words, code=0, **options):
         command = [*self.command, *map(str, words or ["job"]), *self.where]
-        result = subprocess.run(
-            command, cwd=self.folder, capture_output=True, text=True, timeout=150, **options
-        )
+        if options or self.command != (CRAWL,) or COLD:
+            result = subprocess.run(
+                command, cwd=self.folder, capture_output=True, text=True, timeout=150, **options
+            )
+        else:
+            result = warm.run(command, self.folder, timeout=150)
         assert code is None or result.returncode == code, result.stderr
         assert f'File "{ROOT / "crawler"}' not in result.stderr, result.stderr
         return result

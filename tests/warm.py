@@ -1,0 +1,83 @@
+"""`crawl` in a fork of a process that has imported it, since importing is most of a short command.
+
+Each command is still a process of its own. TEST_COLD=1 runs the installed command instead.
+"""
+
+import functools
+import gc
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+
+
+def run(command, cwd, timeout):
+    """As `subprocess.run` with captured text."""
+    request = {"argv": command, "cwd": str(cwd), "env": dict(os.environ)}
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with ours, tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
+        with theirs:
+            ends = [stdout.fileno(), stderr.fileno(), theirs.fileno()]
+            socket.send_fds(_server(), [json.dumps(request).encode()], ends)
+        pid = int(ours.recv(20))
+        if not select.select([ours], [], [], timeout)[0]:
+            os.kill(pid, signal.SIGKILL)
+            raise subprocess.TimeoutExpired(command, timeout)
+        code = int(ours.recv(20))
+        stdout.seek(0)
+        stderr.seek(0)
+        return subprocess.CompletedProcess(command, code, stdout.read(), stderr.read())
+
+
+@functools.cache
+def _server():
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with theirs:
+        subprocess.Popen([sys.executable, "-P", __file__], stdin=theirs)
+    return ours
+
+
+def _serve():
+    """Returns in each command's process, once that is ready to run."""
+    requests = socket.socket(fileno=os.dup(0))
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while True:
+        message, ends, *_ = socket.recv_fds(requests, 2**20, 3)
+        if not message:  # the tests have ended
+            sys.exit()
+        if not os.fork():
+            break
+        for end in ends:
+            os.close(end)
+    requests.close()
+    stdout, stderr, answers = ends
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    if pid := os.fork():
+        os.write(answers, b"%d" % pid)
+        os.write(answers, b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+        os._exit(0)
+    os.close(answers)
+    for number, end in enumerate([os.open(os.devnull, os.O_RDONLY), stdout, stderr]):
+        os.dup2(end, number)
+        os.close(end)
+    request = json.loads(message)
+    os.chdir(request["cwd"])
+    os.environ.clear()
+    os.environ.update(request["env"])
+    sys.argv = request["argv"]
+
+
+if __name__ == "__main__":
+    import sqlalchemy.dialects.sqlite  # noqa: F401
+
+    import crawler.cli.commands
+    import crawler.cli.main
+    import crawler.cli.running
+
+    gc.freeze()
+    _serve()
+    sys.exit(crawler.cli.main.main())
