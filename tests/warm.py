@@ -37,7 +37,7 @@ def run(command, cwd, timeout):
 def _server():
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
-        subprocess.Popen([sys.executable, "-P", __file__], stdin=theirs)
+        subprocess.run([sys.executable, "-P", __file__], stdin=theirs, check=True)
     return ours
 
 
@@ -79,5 +79,7 @@ if __name__ == "__main__":
     import crawler.cli.running
 
     gc.freeze()
+    if os.fork():  # a job that runs in the tests' process must not find it among its children
+        os._exit(0)
     _serve()
     sys.exit(crawler.cli.main.main())

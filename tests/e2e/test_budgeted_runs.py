@@ -23,7 +23,7 @@ def test_a_quota_of_the_sites_own_starves_no_page(shop, site):
     for n in range(5):
         more = [f"/{n + 1}"] * (n < 4)
         site.pages[f"/{n or ''}"] = page(*more, products=skus[20 * n : 20 * n + 20])
-    shop.spider(settings={"max_attempts": 1, "outage_patience": 0.3})
+    shop.spider(settings={"max_attempts": 1, "outage_patience": 0.3, "per_host": 1})
     shop.run()
     pages, product, site.pages = site.pages, site.default, {"/robots.txt": ""}
     site.default = lambda hit: (
