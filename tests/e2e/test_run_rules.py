@@ -548,3 +548,25 @@ def lost(self, failure):
     site.pages["/a"] = BROKEN
     shop.refresh(settings={"resume_within": 0})
     assert set(skus()) == {"b", "lost"}
+
+
+def test_a_redirects_target_goes_with_a_source_that_an_abandoned_run_saw_answer(shop, site):
+    shop.spider(settings={"concurrency": 1, "unlinked": "keep"})
+    site.pages |= {"/": page(products="ab"), "/p/a": redirect("/p/c")}
+    shop.run()
+    site.pages["/p/a"] = page(rows={"a": 1})
+    shop.refresh(limit=2)
+    assert "/p/a" in site.hits
+    site.pages["/p/a"] = reply("", 410)
+    shop.refresh(settings={"resume_within": 0})
+    assert skus() == ["b"]
+
+
+@pytest.mark.parametrize(("missing", "left"), [("/p/c", ["b"]), ("/p/a", ["b", "c"])])
+def test_only_its_own_404_ends_a_page_that_a_failed_listing_led_to(shop, site, missing, left):
+    site.pages |= {"/": page("/2", products="ab"), "/2": page(products="c")}
+    site.pages["/p/a"] = redirect("/p/c")
+    shop.run()
+    site.pages |= {"/2": BROKEN, missing: reply("", 404)}
+    shop.refresh()
+    assert skus() == left

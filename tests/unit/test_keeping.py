@@ -142,6 +142,8 @@ def test_which_item_of_a_key_wins(winner, loser):
         ([rival(KEPT, True), rival(TODAY, True)], 0),  # readers always had two
         ([rival(KEPT, True), rival(KEPT)], 1),
         ([rival(KEPT), rival(OUT, True)], 0),
+        ([rival(KEPT), rival(KEPT), rival(TODAY)], 2),  # a reparse changed them all
+        ([rival(KEPT), rival(KEPT)], 0),
     ],
 )
 def test_a_kept_item_with_no_key_doubles_nothing(equal, hidden):

@@ -162,7 +162,8 @@ class Results:
                 self._targets[claim.id] = target
                 self._share_response(self._settled[claim.id], target)
             leads_to = target.id if target else None
-            if leads_to != claim.target and (target or outcome.state == State.DONE):
+            has_answered = outcome.state == State.DONE or outcome.items == []
+            if leads_to != claim.target and (target or has_answered):
                 changed.append(_Redirect(claim.id, leads_to))
             has_left = leads_to != claim.target or outcome.state != State.DONE
             old = claim.target if has_left and outcome.items is not None else None

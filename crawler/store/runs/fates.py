@@ -14,10 +14,9 @@ from crawler.store.db.transaction import Transaction, chunks
 from crawler.store.runs import answers, keeping
 from crawler.store.runs.keeping import Fate, Page, Today
 from crawler.store.runs.phases import rules_of
+from crawler.store.runs.revisit import BY_HAND, OUT_OF_SCOPE
 
 LISTING = "listing"  # the tally of the callbacks that have yielded requests or several items
-
-_TODAYS = {one.value: one for one in Today}
 
 
 class _Linked(NamedTuple):
@@ -36,7 +35,7 @@ class Fates:
         self.of, self.replayed, self.seen = ById(), ById(), ById("d")
         self.in_doubt, self.is_new_visit = False, job.visit != job.accepted_visit
         self._job = job
-        self._behind_failure, self._sources, self._handled = ById(), ById(), ById()
+        self._behind_failure, self._sources, self._today = ById(), ById(), ById()
         if run.hidden:
             self._follow_failures(tx, self._find_failures(tx))
         # A run that readers can see takes nothing away.
@@ -48,17 +47,27 @@ class Fates:
     def _fate(self, page: Page, keeps_unlinked: bool) -> Fate:
         if not page.is_reached and page.seen is None:
             return Fate.GONE
-        source = _TODAYS.get(self._sources[page.id], Today.ANSWERED if page.is_bypassed else None)
-        if page.redirected_from and self._handled[page.redirected_from]:
-            source = Today.HANDLED  # whose `target` a run that was not accepted may have cleared
+        if not page.is_reached and self._sources[page.id] == Today.NOT_THERE.value:
+            return Fate.GONE  # it said so itself, at the end of a redirect
         return keeping.fate(
             keeping.today(page),
-            source=source,
+            source=self._source(page),
             is_behind_failure=self._behind_failure[page.id],
             in_doubt=self.in_doubt,
             missed=keeping.misses(page.missed, is_new_visit=self.is_new_visit),
             keeps_unlinked=keeps_unlinked,
         )
+
+    def _source(self, page: Page) -> Today | None:
+        """What happened to the page that redirects to this one.
+
+        Both ends are asked, since a run that was not accepted may have cleared its `target`.
+        """
+        found = self._sources[page.id], self._today[page.redirected_from or 0]
+        for today in (Today.HANDLED, Today.NOT_THERE):
+            if today.value in found:
+                return today
+        return Today.ANSWERED if page.is_bypassed else None
 
     def _find_failures(self, tx: Transaction) -> Sequence[int]:
         job, failed = self._job, array("q")
@@ -68,9 +77,9 @@ class Fates:
             self.in_doubt |= keeping.casts_doubt(page, listings, job.visit)
             if keeping.has_failed(page):
                 failed.append(page.id)
-            self._handled[page.id] = keeping.today(page) is Today.HANDLED
+            self._today[page.id] = keeping.today(page).value
             if page.is_reached and page.target:
-                self._sources[page.target] = keeping.today(page).value
+                self._sources[page.target] = self._today[page.id]
                 if keeping.has_failed(page):
                     self._behind_failure[page.target] = True
         return failed
@@ -101,7 +110,9 @@ class Fates:
             source.c.id == work.c.parent,
             (source.c.walk == job.walk) & (source.c.kept == 0) & (source.c.state == State.DONE),
         )
+        is_left_out = (work.c.state == State.SKIPPED) & work.c.cause.in_([BY_HAND, *OUT_OF_SCOPE])
         derived = {
+            "target": sa.case((is_left_out, None), else_=work.c.target),
             "is_reached": is_reached,
             "is_task": work.c.url.is_(None),
             "is_bypassed": (work.c.redirected == 1) & has_answered,

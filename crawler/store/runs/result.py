@@ -133,7 +133,10 @@ class Result:
         query = sa.select(*items.c["id", "work", "data", "added", "hidden"])
         keyless = (in_force(self.job), items.c.key.is_(None), items.c.kind != ItemKind.INPUT)
         found = (
-            (content_of(row.data, ignored), self._rival(row))
+            (
+                content_of(row.data, ignored),
+                self._rival(row)._replace(was_shown=self.was_shown(row)),
+            )
             for row in tx.stream(query.where(*keyless))
         )
         for group in grouped(found, lambda pair: pair[0]):

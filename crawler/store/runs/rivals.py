@@ -34,5 +34,5 @@ def doubles(equal: Sequence[Rival]) -> list[Rival]:
     found = sum(rival.standing == Standing.TODAY for rival in equal)
     kept = [rival for rival in equal if rival.standing == Standing.KEPT]
     had = sum(rival.was_shown for rival in equal)
-    room = max(had, 1) - found
+    room = had - found if had or found else len(kept)  # a reparse may have made them all anew
     return sorted(kept, key=lambda rival: (not rival.was_shown, rival.id))[max(room, 0) :]
