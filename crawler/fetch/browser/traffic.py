@@ -61,6 +61,8 @@ class _Call:
 class Traffic:
     """`document` has been fetched already. `prepare` readies each later request for `send`."""
 
+    _devtools: "playwright.CDPSession"
+
     def __init__(
         self,
         request: Request,
@@ -84,12 +86,14 @@ class Traffic:
         self._captured: list[_Call] = []
         self._redirected: set[str] = set()  # the browser's ids of hops that led on from a match
         self._lost: dict[tuple[str, str, bytes], Exception] = {}
+        self._awaited: set[str] = set()  # the browser's ids of the data that the page waits for
+        self._relayed: set[str] = set()  # and of the requests that are in our hands
         self._events = self._captured_size = 0
         self._top_frame = ""
 
     @contextlib.asynccontextmanager
     async def relaying(self, tab: "playwright.Page") -> AsyncIterator[None]:
-        devtools = await tab.context.new_cdp_session(tab)
+        self._devtools = devtools = await tab.context.new_cdp_session(tab)
         tasks: set[asyncio.Task[None]] = set()
 
         def on_request(event: Any) -> None:
@@ -97,6 +101,10 @@ class Traffic:
             task.add_done_callback(tasks.discard)
 
         devtools.on("Fetch.requestPaused", on_request)
+        devtools.on("Network.requestWillBeSent", self._on_asking)
+        devtools.on("Network.responseReceived", self._on_hearing)
+        devtools.on("Network.loadingFailed", self._on_hearing)
+        await devtools.send("Network.enable", {"maxTotalBufferSize": 0})
         await devtools.send("Fetch.enable")
         try:
             yield
@@ -106,12 +114,27 @@ class Traffic:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
+    def _on_asking(self, event: Any) -> None:
+        if event.get("type") in _DATA:
+            self._awaited.add(event["requestId"])
+
+    def _on_hearing(self, event: Any) -> None:
+        self._events += event["requestId"] in self._awaited
+        self._awaited.discard(event["requestId"])
+
+    async def _pause(self) -> None:
+        """Give the page time to act. On a busy machine, time alone does not show that it has."""
+        await asyncio.sleep(_QUIET)
+        with contextlib.suppress(Exception):  # it is navigating
+            await self._devtools.send("Runtime.evaluate", {"expression": "0"})
+
     async def settle(self, *, patient: bool = False) -> None:
         """Some pages poll for ever, so this gives up quietly. `patient` waits for long polls."""
         for _ in range(int(self._settings.read_timeout / _QUIET) + 1):
             events = self._events
-            await asyncio.sleep(_QUIET)
-            if events == self._events and all(not patient and self._polls(c) for c in self._open):
+            await self._pause()
+            is_quiet = events == self._events and self._awaited <= self._relayed
+            if is_quiet and all(not patient and self._polls(call) for call in self._open):
                 return
         await self._wait_for_latecomers()
 
@@ -126,7 +149,7 @@ class Traffic:
             waited.update(call.address for call in late)
             while any(call in self._open and not self._polls(call) for call in late):
                 await asyncio.sleep(_QUIET)
-            await asyncio.sleep(_QUIET)  # for the page to use the answers
+            await self._pause()
 
     @property
     def is_polling(self) -> bool:
@@ -169,6 +192,7 @@ class Traffic:
         return call.is_captured or (call.kind in _CONTENT and scope_of(theirs) == scope_of(ours))
 
     async def _serve(self, devtools: "playwright.CDPSession", event: Any) -> None:
+        self._relayed.add(network_id := event.get("networkId", ""))
         if "text/event-stream" in map(str.lower, event["request"]["headers"].values()):
             return  # our client reads bodies whole, so the stream is left connecting
         try:
@@ -176,6 +200,7 @@ class Traffic:
         except Exception as error:  # which `check` raises where the page's caller can see it
             self._lost["", "", b""] = error
             page = None
+        self._relayed.discard(network_id)
         paused = {"requestId": event["requestId"]}
         with contextlib.suppress(Exception):  # the tab has moved on, or gone
             if page is None:
@@ -224,6 +249,7 @@ class Traffic:
         return page
 
     def _arrive(self, page: Page) -> None:
+        self._awaited.clear()  # the page that it leaves will hear no more
         if not snapshots.is_web_page(page):
             self.file = page
         elif page.content:
