@@ -7,11 +7,9 @@ import random
 import sqlite3
 import statistics
 import subprocess
-import threading
-from collections.abc import Callable, Iterator
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from collections.abc import Callable
 
-from harness import crawl, expect, job, measure, scratch, synthetic_site
+from harness import crawl, expect, job, measure, python_site, scratch, synthetic_site
 
 import crawler
 
@@ -67,7 +65,14 @@ def _simulated(nights: list[list[int]], urgency: Callable[[int, int], float]) ->
 
 def _crawled(nights: list[list[int]]) -> tuple[float, float]:
     today, requests, wrong = [*nights[0]], [], []
-    with _serving(today, requests) as url, scratch() as folder:
+
+    def page(name: str) -> str:
+        requests.append(name)
+        if name:
+            return f"<h1>{name}</h1><p>{today[int(name)]}"
+        return "".join(f"<a href={n}></a>" for n in range(PRODUCTS))
+
+    with python_site(page) as url, scratch() as folder:
         measure(command := crawl(job("monitor"), f"-aurl={url}"), folder)
         for versions in nights[1:]:
             today[:] = versions
@@ -82,32 +87,6 @@ def _crawled(nights: list[list[int]]) -> tuple[float, float]:
         )
     estimates = [run["current"] for run in runs[1:]]
     return statistics.mean(wrong[JUDGED]), statistics.mean(estimates[JUDGED])
-
-
-@contextlib.contextmanager
-def _serving(versions: list[int], requests: list[str]) -> Iterator[str]:
-    class Shop(BaseHTTPRequestHandler):
-        protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
-
-        def do_GET(self) -> None:
-            name, body = self.path[1:], ""
-            if name.isdecimal():
-                body = f"<h1>{name}</h1><p>{versions[int(name)]}"
-            elif not name:
-                body = "".join(f"<a href={n}></a>" for n in range(PRODUCTS))
-            requests.extend([name] if body else [])
-            self.send_response(200)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body.encode())
-
-        def log_message(self, *_: object) -> None:
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Shop) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/"
-        server.shutdown()
 
 
 def choosing(options: argparse.Namespace) -> None:

@@ -7,9 +7,11 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -98,6 +100,30 @@ def manual_site() -> Iterator[list[str]]:
         )
         with _serving(["nginx", "-e", "/dev/null", "-c", folder / "nginx.conf"], port):
             yield [f"http://127.0.0.1:{port}/{n}/index.html" for n in range(COPIES)]
+
+
+@contextlib.contextmanager
+def python_site(page: Callable[[str], str]) -> Iterator[str]:
+    """Serves the HTML that `page` gives for each path, without its slash. Yields the URL."""
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+        def do_GET(self) -> None:
+            body = b"" if self.path == "/robots.txt" else page(self.path[1:]).encode()
+            self.send_response(200)
+            self.send_header("Content-Type", "text/html; charset=utf-8")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_: object) -> None:
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/"
+        server.shutdown()
 
 
 class Synthetic(NamedTuple):

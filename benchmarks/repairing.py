@@ -14,21 +14,22 @@ import random
 import re
 import statistics
 import string
+import subprocess
 import time
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import harness
+from harness import crawl, job, python_site, scratch
 from lxml import html
 from lxml.html import HtmlElement
 
-from crawler.records.page import Page
-from crawler.repair.pages import ParsedPage
-from crawler.repair.search import Example, best
+from crawler import parse_html
 
 SHOWN, HELD_OUT = 8, 4  # pages of a shop
 FIELDS = ("title", "price")
-MARK = "benchmark-field"  # removed before either tool sees the page
+MARK = "benchmark-field"  # the old spider selects by this, and the redesign removes it
 PRICE = re.compile(r"(?:[A-Z]{0,3} ?[$£€] ?)(\d{1,4}(?:\.\d\d)?)(?: [A-Z]{3})?")
 WORDS = ("Alder", "Brisk", "Cobalt", "Dune", "Ember", "Fjord", "Grove", "Haven", "Iris", "Juniper")
 # In a bare redesign, ids are renamed too, and metadata and data attributes are dropped.
@@ -64,11 +65,13 @@ def measure(pages: list[dict[str, str]], *, with_scrapling: bool) -> None:
         right, seconds = Counter[tuple[str, str]](), []
         for name, found in templates.items():
             products = [*shop(found, f"{name} {redesign}", is_bare=redesign == "bare")]
-            started = time.process_time()
-            parsed = [parse(product.new_page) for product in products]
+            offered, took = first_selectors(products[:SHOWN])
+            seconds.append(took)
             for field in FIELDS:
-                right["crawler", field] += ours(field, products, parsed)
-            seconds.append(time.process_time() - started)
+                right["crawler", field] += field in offered and all(
+                    is_right(field, selected(product.new_page, offered[field]), product)
+                    for product in products
+                )
             for field in FIELDS if with_scrapling else ():
                 held_out = products[SHOWN:]
                 right["scrapling", field] += all(scrapling(field, one) for one in held_out)
@@ -78,25 +81,28 @@ def measure(pages: list[dict[str, str]], *, with_scrapling: bool) -> None:
             counts = ", ".join(f"{right[tool, field]} {field}s" for field in FIELDS)
             print(f"  {tool:10} {share:.1%} right: {counts}")
         median = statistics.median(seconds)
-        print(f"  our CPU time for a shop: median {median:.2f} s, most {max(seconds):.2f} s")
+        print(f"  `crawl repair` takes: median {median:.2f} s, most {max(seconds):.2f} s")
 
 
-def parse(page: str) -> ParsedPage:
-    headers = [("content-type", "text/html; charset=utf-8")]
-    return ParsedPage(Page("http://shop.test/product", 200, headers, page.encode()))
+def first_selectors(products: list[Product]) -> tuple[dict[str, dict[str, str]], float]:
+    """What `crawl repair` offers first for each field after a held refresh, and its seconds."""
+    pages = [html.tostring(product.old_page, encoding="unicode") for product in products]
+    with python_site(lambda path: pages[int(path)]) as url, scratch() as folder:
+        starts = " ".join(f"{url}{n}" for n in range(len(pages)))
+        harness.measure(crawl(job("redesigned"), f"-aurls={starts}"), folder)
+        pages[:] = [product.new_page for product in products]
+        harness.measure(crawl(job("redesigned"), "--refresh"), folder, code=4)
+        started = time.perf_counter()
+        offers = subprocess.check_output(crawl("repair", job("redesigned"), "--json"), cwd=folder)
+        seconds = time.perf_counter() - started
+    return {offer["field"]: offer for offer in reversed(json.loads(offers))}, seconds
 
 
-def ours(field: str, products: list[Product], pages: list[ParsedPage]) -> bool:
-    clean = float if field == "price" else str
-    examples = [
-        Example(page, [clean(product.before[field])])
-        for product, page in zip(products[:SHOWN], pages, strict=False)
-    ]
-    found = best(field, examples)
-    return bool(found) and all(
-        is_right(field, page.get(found[0].selector, attr=found[0].attr), product)
-        for product, page in zip(products, pages, strict=True)
-    )
+def selected(page: str, offer: dict[str, str]) -> str | None:
+    def parse(response):
+        yield {"value": response.get(offer["selector"], attr=offer["attr"])}
+
+    return parse_html(parse, page).items[0]["value"]
 
 
 def scrapling(field: str, product: Product) -> bool:
