@@ -1,5 +1,7 @@
 """The policy that spends a budget."""
 
+from collections import Counter
+
 import pytest
 
 from crawler.store.runs.freshness import Candidate, Rates, Record, choose
@@ -35,7 +37,7 @@ def test_pages_that_differ_only_by_luck_are_taken_in_turn():
 
 
 def test_the_chance_of_being_current_follows_the_record():
-    rates = Rates((one.step, one.record) for one in SITE)
+    rates = Rates(Counter((one.step, one.record) for one in SITE))
     assert rates.is_current("product", BUSY, 0) == pytest.approx(1)
     assert rates.is_current("product", BUSY, 1) == pytest.approx(0.65, abs=0.1)
     assert rates.is_current("product", QUIET, 5) > 0.95

@@ -110,8 +110,9 @@ def _key_name(row: dict[str, Any], source: Input) -> str | None:
 
 def _key(value: Any) -> Any:
     """pandas writes the id 123 as 123.0 if its column has a gap."""
-    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
-    return int(value) if is_whole else str(value) if isinstance(value, Cell) else value
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return int(value)
+    return str(value) if isinstance(value, Cell) else value
 
 
 def _request(row: Any, source: Input) -> Request:

@@ -159,3 +159,11 @@ def job_row(tx: Transaction, job: int, *, lock: bool = False) -> JobRow:
 def change_job(tx: Transaction, job: JobRow, **values: Any) -> JobRow:
     tx.execute(sa.update(jobs).where(jobs.c.id == job.id).values(values))
     return job._replace(**values)
+
+
+def is_replayable(row: KnownRow) -> bool:
+    """Whether the page has a good answer, and a stored response that may stand for today's."""
+    return bool(row.trusted and row.seen)
+
+
+IS_REPLAYABLE = (work.c.trusted == 1) & work.c.seen.is_not(None)

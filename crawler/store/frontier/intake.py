@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from crawler.records.work import DOWNLOAD, Entry, State, digest
 from crawler.store.db.database import Raced
-from crawler.store.db.rows import KnownRow
+from crawler.store.db.rows import KnownRow, is_replayable
 from crawler.store.db.schema import attempts, links, offers, work
 from crawler.store.frontier.counts import Counts
 from crawler.store.runs import revisit
@@ -195,7 +195,7 @@ def _makes_way(counts: Counts, walk: Walk, row: KnownRow, offer: Offer) -> bool:
 
 def is_old_page(row: KnownRow) -> bool:
     """Whether its request and stored response are those that its last good answer came from."""
-    return bool(row.url and row.trusted and row.seen and not row.altered)
+    return bool(row.url and is_replayable(row) and not row.altered)
 
 
 def _may_be_a_rival(row: KnownRow, offer: Offer) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from crawler.records.work import State
-from crawler.store.db.rows import change_job, in_walk, job_row
+from crawler.store.db.rows import IS_REPLAYABLE, change_job, in_walk, job_row
 from crawler.store.db.schema import work
 from crawler.store.frontier.claims import ClaimRow
 from crawler.store.frontier.counts import Counts
@@ -40,6 +40,6 @@ class Ration:
             work.c.charged.is_distinct_from(self._job.purse),
         )
         if self._counts.tx.scalar(sa.select(work.c.id).where(*unpaid).limit(1)):
-            can_replay = (work.c.trusted == 1, work.c.seen.is_not(None), work.c.error.is_(None))
-            self._counts.move_all(*unpaid, *can_replay, to=State.READY, replay=1, spared=1)
+            spared = (IS_REPLAYABLE, work.c.error.is_(None))  # a replay must not hide a failure
+            self._counts.move_all(*unpaid, *spared, to=State.READY, replay=1, spared=1)
             self._counts.move_all(*unpaid, to=State.DEFERRED)

@@ -1,5 +1,6 @@
 """Applying the rules of `freshness` to a job's pages: before a visit, and to count it after."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from crawler.records.work import State
-from crawler.store.db.rows import JobRow, change_job, in_walk
+from crawler.store.db.rows import IS_REPLAYABLE, JobRow, change_job, in_walk
 from crawler.store.db.schema import items, work
 from crawler.store.db.transaction import Transaction, chunks
 from crawler.store.runs import freshness
@@ -21,6 +22,21 @@ _RECORD = work.c["quiet", "changes", "busy"]
 class _Chosen(NamedTuple):
     id: int
     chosen: int
+
+
+class _Page(NamedTuple):
+    id: int
+    step: str
+    parent: int | None
+    seen: float | None
+    seen_at: int
+    max_age: float | None
+    hints: int
+    false_hints: int
+    quiet: float
+    changes: float
+    busy: float
+    is_replayable: bool
 
 
 class Spending(NamedTuple):
@@ -52,27 +68,25 @@ def plan(tx: Transaction, job: JobRow, budget: int) -> None:
 
 def _candidates(tx: Transaction, job: JobRow) -> Iterator[Candidate]:
     """The pages that the last accepted run reached, and any that have been found since."""
-    facts = work.c["id", "step", "parent", "trusted", "seen", "seen_at", "max_age"]
-    query = sa.select(*facts, *work.c["hints", "false_hints"], *_RECORD).where(
+    query = sa.select(*work.c[_Page._fields[:-1]], IS_REPLAYABLE).where(
         work.c.job == job.id,
         work.c.url.is_not(None),
         work.c.walk >= job.accepted_visit,
         work.c.missed + work.c.redirected == 0,
         work.c.seen.is_not(None) | (work.c.state < State.DONE),
     )
-    now = tx.now
-    for id_, step, parent, trusted, seen, seen_at, max_age, hints, false, *record in tx.stream(
-        query, 2000
-    ):
-        if not (trusted and seen and max_age and now - seen < max_age):
-            yield Candidate(
-                id=id_,
-                step=step,
-                record=_record(*record),
-                age=job.visits + 1 - seen_at if seen else 0,
-                is_forced=(parent is None and not job.input) or max_age == 0,
-                is_needed=not (trusted and seen) or bool(max_age) or heeds_hint(hints, false),
-            )
+    for page in map(_Page._make, tx.stream(query, 2000)):
+        if page.is_replayable and page.max_age and tx.now - (page.seen or 0) < page.max_age:
+            continue
+        is_hinted = heeds_hint(page.hints, page.false_hints)
+        yield Candidate(
+            page.id,
+            page.step,
+            _record(page.quiet, page.changes, page.busy),
+            age=job.visits + 1 - page.seen_at if page.seen else 0,
+            is_forced=(page.parent is None and not job.input) or page.max_age == 0,
+            is_needed=not page.is_replayable or bool(page.max_age) or is_hinted,
+        )
 
 
 def spending(tx: Transaction, result: Result) -> Spending | None:
@@ -85,7 +99,7 @@ def spending(tx: Transaction, result: Result) -> Spending | None:
     if not amounts.get(1):
         return None
     records = tx.stream(sa.select(work.c.step, *_RECORD).where(work.c.job == job.id), 2000)
-    rates = Rates((step, _record(*record)) for step, *record in records)
+    rates = Rates(Counter((step, _record(*record)) for step, *record in records))
     total = judged = 0
     current, oldest = 0.0, tx.now
     for row in _shown_items(tx, result):

@@ -50,10 +50,11 @@ class Candidate(NamedTuple):
 class Rates:
     """How often the pages of each callback change."""
 
-    def __init__(self, pages: Iterable[tuple[str, Record]]) -> None:
+    def __init__(self, pages: Counter[tuple[str, Record]]) -> None:
+        """`pages` counts those of each callback and record."""
         records: dict[str, Counter[Record]] = defaultdict(Counter)
-        for step, record in pages:
-            records[step][record] += 1
+        for (step, record), amount in pages.items():
+            records[step][record] = amount
         self._priors = {step: _fit(found.most_common(_KINDS)) for step, found in records.items()}
         self.is_current = lru_cache(maxsize=100_000)(self._is_current)
 
@@ -81,8 +82,10 @@ def choose(pages: Iterable[Candidate], budget: int) -> Sequence[int]:
     alike: dict[tuple[Any, ...], array[int]] = defaultdict(lambda: array("q"))
     for page in pages:
         alike[page[1:]].append(page.id)
-    rates = Rates((step, record) for (step, record, *_), ids in alike.items() for _ in ids)
-    overdue = PATIENCE * math.ceil(sum(map(len, alike.values())) / budget)
+    amounts: Counter[tuple[str, Record]] = Counter()
+    for (step, record, *_), ids in alike.items():
+        amounts[step, record] += len(ids)
+    rates, overdue = Rates(amounts), PATIENCE * math.ceil(amounts.total() / budget)
     by_urgency: dict[tuple[float, int], array[int]] = defaultdict(lambda: array("q"))
     for (step, record, age, is_forced, is_needed), ids in alike.items():
         urgency = rates.worth(step, record, age)

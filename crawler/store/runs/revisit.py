@@ -6,7 +6,7 @@ from crawler.patterns import Matcher
 from crawler.records.request import Spec
 from crawler.records.work import Entry, Gave, State
 from crawler.scope import EXCLUDED, NOT_INCLUDED
-from crawler.store.db.rows import KnownRow
+from crawler.store.db.rows import KnownRow, is_replayable
 from crawler.urls import TOO_DEEP
 
 BY_HAND = "by `crawl skip`"
@@ -83,10 +83,10 @@ def next_step(row: KnownRow, offer: Offer, walk: Walk, now: float = 0) -> Step:
 
 def is_due(row: KnownRow, offer: Offer, walk: Walk, now: float) -> bool:
     """Whether a visit requests a page that it has just reached."""
-    if not (row.trusted and row.seen):
+    if not is_replayable(row):
         return True
     if offer.entry.max_age is not None:
-        return now - row.seen >= offer.entry.max_age
+        return now - (row.seen or 0) >= offer.entry.max_age
     if not walk.budget:
         return True
     is_hinted = heeds_hint(hints(row, offer.entry, walk), row.false_hints)
