@@ -38,6 +38,11 @@ def wait_until(condition, seconds=60):
 class Project:
     def __init__(self, folder, command=(CRAWL,)):
         self.folder, self.command, self.processes, self.where = folder, command, [], []
+        self.python = None
+        if command == (CRAWL,):
+            self.python = (sys.executable, "-P")
+        elif command[-2:] == ["-m", "crawler"]:  # an older release
+            self.python = tuple(command[:-2])
 
     def write(self, name, content):
         path = self.folder / name
@@ -89,12 +94,14 @@ class Project:
 
     def crawl(self, *words, code=0, **options):
         command = [*self.command, *map(str, words or ["job"]), *self.where]
-        if options or self.command != (CRAWL,) or COLD:
+        if options or COLD or not self.python:
             result = subprocess.run(
                 command, cwd=self.folder, capture_output=True, text=True, timeout=150, **options
             )
         else:
-            result = warm.run(command, self.folder, timeout=150)
+            result = warm.run(
+                self.python, [CRAWL, *command[len(self.command) :]], self.folder, timeout=150
+            )
         assert code is None or result.returncode == code, result.stderr
         assert f'File "{ROOT / "crawler"}' not in result.stderr, result.stderr
         return result

@@ -3,8 +3,10 @@
 Each command is still a process of its own. TEST_COLD=1 runs the installed command instead.
 """
 
+import contextlib
 import functools
 import gc
+import importlib
 import json
 import os
 import select
@@ -14,15 +16,21 @@ import subprocess
 import sys
 import tempfile
 
+# Of every release, and of the drivers that are installed.
+PRELOADED = """
+crawler.cli.commands crawler.cli.running crawler.launch.launcher crawler.engine.launch psycopg
+pymysql sqlalchemy.dialects.sqlite sqlalchemy.dialects.postgresql sqlalchemy.dialects.mysql
+"""
 
-def run(command, cwd, timeout):
-    """As `subprocess.run` with captured text."""
+
+def run(python, command, cwd, timeout):
+    """As `subprocess.run` with captured text. `python` is the command that finds the package."""
     request = {"argv": command, "cwd": str(cwd), "env": dict(os.environ)}
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with ours, tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
         with theirs:
             ends = [stdout.fileno(), stderr.fileno(), theirs.fileno()]
-            socket.send_fds(_server(), [json.dumps(request).encode()], ends)
+            socket.send_fds(_server(python), [json.dumps(request).encode()], ends)
         pid = int(ours.recv(20))
         if not select.select([ours], [], [], timeout)[0]:
             os.kill(pid, signal.SIGKILL)
@@ -34,10 +42,10 @@ def run(command, cwd, timeout):
 
 
 @functools.cache
-def _server():
+def _server(python):
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
-        subprocess.run([sys.executable, "-P", __file__], stdin=theirs, check=True)
+        subprocess.run([*python, __file__], stdin=theirs, check=True)
     return ours
 
 
@@ -72,14 +80,13 @@ def _serve():
 
 
 if __name__ == "__main__":
-    import sqlalchemy.dialects.sqlite  # noqa: F401
+    from crawler.cli.main import main
 
-    import crawler.cli.commands
-    import crawler.cli.main
-    import crawler.cli.running
-
+    for name in PRELOADED.split():
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name)
     gc.freeze()
     if os.fork():  # a job that runs in the tests' process must not find it among its children
         os._exit(0)
     _serve()
-    sys.exit(crawler.cli.main.main())
+    sys.exit(main())

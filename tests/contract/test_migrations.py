@@ -17,8 +17,6 @@ from website import reply, slowly
 
 import crawler
 
-# Opens the job, and is killed just after the first change that no earlier call was killed at.
-
 
 def upgrade_until_killed(db):
     """Dies after the first change that is not in the file `kills`. A fork spares the imports."""
@@ -147,7 +145,7 @@ def test_of_racing_commands_one_upgrades(project, db, new_layout, format_1):
     # Each command's changes are slowed, so that the others arrive in the middle of them.
     slow = """
     import sys, time, sqlalchemy as sa, crawler
-    pause = lambda _, __, statement, *rest: time.sleep(0.3 * statement.startswith("ALTER"))
+    pause = lambda _, __, statement, *rest: time.sleep(0.05 * statement.startswith("ALTER"))
     sa.event.listen(sa.Engine, "after_cursor_execute", pause)
     print(len(list(crawler.items("job", db=sys.argv[1]))))
     """
