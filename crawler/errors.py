@@ -4,6 +4,7 @@ Setback            ends an attempt; stored with the work
   Retry            try again with backoff
     Blocked        the site turned us away
   Fail             give up now
+    Unreadable     a PDF that gives no text
   Skip             must not be fetched
     Gone           a soft 404
   Postponed        not this work's fault: wait, and use no attempt
@@ -21,6 +22,8 @@ from enum import StrEnum
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+BARRED = "barred by robots.txt"
 
 
 class Setback(Exception):
@@ -61,6 +64,10 @@ class Fail(Setback):
     """Fail this page or task now, with this reason and no traceback."""
 
 
+class Unreadable(Fail):
+    """A PDF may be sound and yet give no text, so fetching it again would not help."""
+
+
 class BadResult(Fail):
     """What user code gave cannot be stored. The fault is in the code, and not in the page."""
 
@@ -94,6 +101,7 @@ class Wait(StrEnum):
     PROXY = "its proxy was resting"
     NETWORK = "our network was down"
     ROBOTS = "robots.txt came first"
+    SHARED = "the page whose response it reuses came first"
     LOGIN = "a login began meanwhile"
     BLOCKED = "the spider's code blocked its request"
     NOT_STORED = "it had no stored response to replay"

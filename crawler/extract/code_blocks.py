@@ -3,7 +3,7 @@
 import re
 from itertools import islice
 
-from turbohtml import Element
+from turbohtml import Element, Text
 
 _LANGUAGE = re.compile(
     r"(?:\b(?:language|lang|highlight-source)-|(?<!\S)highlight-|brush: ?|sourceCode )([\w+#-]+)"
@@ -11,6 +11,9 @@ _LANGUAGE = re.compile(
 _LANGUAGE_NAME = re.compile(r"[\w+#.-]{1,30}")
 _NO_LANGUAGE = {"none", "default"}
 _LINE_NUMBER = re.compile(r"line-?(?:no|num)|gutter|blob-num|\blnt?\b", re.IGNORECASE)
+_CHANGED_LINE = "[class*=diff], [class*=line]:is(.ins, .del), ins, del"
+_REMOVED = re.compile(r"\b(?:remove|delete|minus|del\b)")
+_ADDED = re.compile(r"\b(?:add|insert|plus|ins\b)")
 _NUMBERS = re.compile(r"[\d\s]*")
 
 
@@ -24,7 +27,14 @@ def normalise(root: Element) -> None:
         for part in pre.select("[class], button"):
             if part.tag == "button" or _is_line_number(part):
                 part.extract()
+        _mark_changes(pre)
         language = _language(pre)
+        if (
+            language
+            and isinstance(badge := pre.previous_sibling, Element)
+            and badge.text == language
+        ):
+            badge.extract()
         pre.attrs.clear()
         if language:
             pre.attrs["class"] = f"language-{language}"
@@ -41,6 +51,28 @@ def _is_block(code: Element) -> bool:
     return bool(has_lines) and parent.text.strip() == code.text.strip()
 
 
+def _mark_changes(pre: Element) -> None:
+    """Where only colour tells a removed line from an added one, each line gets a diff's sign."""
+    signs = {line: sign for line in pre.select(_CHANGED_LINE) if (sign := _sign_of(line))}
+    if all(line.text.lstrip().startswith(sign) for line, sign in signs.items()):
+        return
+    for parent in {line.parent for line in signs if line.parent}:
+        for line in parent.children:
+            if isinstance(line, Element) and (
+                line in signs or "line" in (line.attr("class") or "")
+            ):
+                first = next((node for node in line.descendants if isinstance(node, Text)), None)
+                if first and first.data.strip("\n"):
+                    first.data = f"{signs.get(line, ' ')} {first.data}"
+
+
+def _sign_of(line: Element) -> str | None:
+    names = f"{line.tag} {line.attr('class') or ''}"
+    if _REMOVED.search(names):
+        return "-"
+    return "+" if _ADDED.search(names) else None
+
+
 def _is_line_number(element: Element) -> bool:
     return bool(
         _LINE_NUMBER.search(element.attr("class") or "") and _NUMBERS.fullmatch(element.text)
@@ -49,9 +81,13 @@ def _is_line_number(element: Element) -> bool:
 
 def _drop_number_column(table: Element) -> None:
     """Highlighters put numbers beside the code: all in one row, or a row for each line."""
-    lines = []
+    lines: list[Element] = []
+    titles = []
     for row in table.iter_elements("tr"):
         cells = [cell for cell in row.children if isinstance(cell, Element)]
+        if len(cells) == 1 and not lines:
+            titles.append(Element("p", None, [Text(cells[0].text)]))
+            continue
         if len(cells) != 2:
             return
         numbers, code = cells
@@ -71,7 +107,7 @@ def _drop_number_column(table: Element) -> None:
         block = Element("pre", None, lines)
     table.clear()
     table.tag = "div"
-    table.append(block)
+    table.extend([*titles, block])
 
 
 def _counts_lines(cell: Element) -> bool:

@@ -9,7 +9,7 @@ from w3lib.encoding import html_encoding, to_unicode
 
 from crawler.cache import lazy
 from crawler.errors import Fail
-from crawler.extract import links
+from crawler.extract import links, veils
 from crawler.records.page import Page
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ _HARMLESS_SIZE = 2**16  # bytes that parse in a second or two, however they nest
 _BROWSER_DEPTH = 512  # past which browsers, and turbohtml, make elements siblings
 _XML = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:\?xml\s|rss[\s>]|feed[\s>])")
 _JSON = re.compile(rb'\s*(?:[\[{]\s*)++"')
+_TEXT_FILE = re.compile(r"(?i)[^?]*\.(?:txt|md|markdown)(?:\?|$)")
 _HTML = re.compile(rb"(?i)<(?:!doctype\s+)?html[\s>]")
 
 
@@ -46,6 +47,8 @@ class Document:
             return "json"
         if media.endswith("xml") or _XML.match(content):
             return "html" if "xhtml" in media or _is_html(content) else "xml"
+        if media in ("", "application/octet-stream") and _TEXT_FILE.match(self._page.url):
+            return "text"
         return "text" if media.startswith("text/") and not media.endswith("ml") else "html"
 
     @lazy
@@ -66,16 +69,20 @@ class Document:
         return to_unicode(self.content, self.encoding).removeprefix("\ufeff")
 
     @lazy
+    def markup(self) -> str:
+        """The text to parse as HTML."""
+        return veils.lifted(self.text) if veils.are_in(self.content) else self.text
+
+    @lazy
     def tree(self) -> LexborHTMLParser:
         if self.kind == "xml":
             return self._xml[0]
         if len(self.content) > _HARMLESS_SIZE:
             self._check_depth()
         is_utf8 = self.encoding == "utf-8" and not self.content.startswith(codecs.BOM_UTF8)
+        source = self.content if is_utf8 and not veils.are_in(self.content) else self.markup
         # With events, each <option> costs as much as all those before it.
-        return LexborHTMLParser(
-            self.content if is_utf8 else self.text, options=LexborDocumentOptions.WO_EVENTS
-        )
+        return LexborHTMLParser(source, options=LexborDocumentOptions.WO_EVENTS)
 
     def _check_depth(self) -> None:
         """lexbor's time grows with the square of the depth, and it cannot be interrupted."""
@@ -113,7 +120,7 @@ class Document:
         """As Scrapy parses it, with no `tbody` that the page lacks."""
         from crawler.extract import trees
 
-        root = None if self.kind == "xml" else trees.parse_with_lxml(self.text, is_xml=False)
+        root = None if self.kind == "xml" else trees.parse_with_lxml(self.markup, is_xml=False)
         return next(iter(self._twins.values())) if root is None else root
 
     def selector(self, node: LexborNode | None) -> "parsel.Selector":

@@ -14,6 +14,8 @@ from crawler.extract.text import text_of
 if TYPE_CHECKING:
     import parsel
 
+    from crawler.extract.headings import Heading
+
 T = TypeVar("T")
 
 _ABSENT = "\0absent"
@@ -67,20 +69,25 @@ class Searchable:
 
     def markdown(self, css: str | None = None) -> str:
         """The matches of `css`; or else the element, or the main content of the page."""
+        return self._markdown(css, None)
+
+    def _markdown(self, css: str | None, marked: "list[Heading] | None") -> str:
         from crawler.extract import markdown
 
         document = self._document
         if css is not None or self._node:
             nodes = _outermost(self._matches(":scope" if css is None else css))
-            return markdown.of_fragments([self._markup(node) for node in nodes], document.base)
+            return markdown.of_fragments(
+                [self._markup(node) for node in nodes], document.base, marked
+            )
         if document.kind == "pdf":
             from crawler.extract import pdf
 
             return pdf.text_of(document.content)
         if document.kind in ("text", "json"):
             return document.text
-        markup = self._markup(document.tree.root) if document.kind == "xml" else document.text
-        return markdown.of_page(markup, document.base)
+        markup = self._markup(document.tree.root) if document.kind == "xml" else document.markup
+        return markdown.of_page(markup, document.base, marked)
 
     def _markup(self, node: Any) -> str:
         if self._document.kind != "xml":

@@ -17,5 +17,16 @@ def objects(scripts: Iterable[str]) -> Iterator[dict[str, Any]]:
         with contextlib.suppress(ValueError, RecursionError):
             plain = _NOT_JSON.sub(lambda match: match[1] or "", script)
             value = json.loads(plain, strict=False, parse_constant=lambda _: None)
-            found = value if isinstance(value, list) else [value]
-            yield from (one for one in found if one and isinstance(one, dict))
+            yield from _members(value)
+
+
+def _members(value: Any) -> Iterator[dict[str, Any]]:
+    """A list or a `@graph` only holds objects, unless the graph has a type of its own."""
+    if isinstance(value, list):
+        for one in value:
+            yield from _members(one)
+    elif isinstance(value, dict) and "@graph" in value:
+        graph = value.pop("@graph")
+        yield from _members([value, graph] if "@type" in value else graph)
+    elif isinstance(value, dict) and value:
+        yield value

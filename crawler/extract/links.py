@@ -1,6 +1,7 @@
 """Finding and resolving links. Most are the same on every page, so the answers are cached."""
 
 import re
+from collections.abc import Sequence
 from enum import Enum
 from functools import lru_cache
 from typing import NamedTuple
@@ -50,11 +51,27 @@ class Base:
             href = href.partition("#")[0]
         return (_cached if len(href) + len(base) < 500 else _resolve)(href, base, self._encoding)
 
+    def within(self, declared: Sequence[str]) -> "Base":
+        """The base inside elements that have these `xml:base`, the innermost first."""
+        base = self
+        for href in reversed(declared):
+            link = base.link(href)
+            base = Base(link.url, self._encoding) if link.site else base
+        return base
+
     def with_fragment(self, href: str) -> str | None:
         """The absolute URL as a reader would follow it, if there is one."""
         address, mark, fragment = href.strip().partition("#")
         link = self.link(address)
         return None if link.flaw == urls.INVALID else link.url + mark + fragment
+
+
+def xml_bases(node: LexborNode | None) -> list[str]:
+    found: list[str] = []
+    while node and node.is_element_node:
+        found += filter(None, [node.attrs.get("xml:base")])
+        node = node.parent
+    return found
 
 
 def _resolve(href: str, base: str, encoding: str) -> Link:

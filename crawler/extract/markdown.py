@@ -10,17 +10,17 @@ from itertools import groupby
 import turbohtml
 from turbohtml import Element, Markdown, Text
 
-from crawler.extract import code_blocks, content, tables
-from crawler.extract.content import HEADINGS
+from crawler.extract import code_blocks, content, formulas, headings, tables, verbatim, widgets
+from crawler.extract.headings import HEADINGS, Heading
 from crawler.extract.links import Base
 
 _STYLE = Markdown(
     inline=Markdown.Inline(sup="^"),  # or 10<sup>2</sup> would read 102
     tables=Markdown.Tables(header="detect", cell_blocks="text"),
+    converters={verbatim.TAG: lambda element, _: element.text},
 )
 _NOT_TEXT = (
-    "script, style, template, svg, canvas, iframe, noembed, noframes, audio, video, datalist, "
-    "annotation, annotation-xml"
+    "script, style, template, svg, canvas, iframe, noembed, noframes, audio, video, datalist"
 )
 _BLOCKS_UNKNOWN_TO_CONVERTER = "center, legend, option, textarea, title, noscript"
 _SCHEMES = ("http:", "https:", "ftp:", "mailto:", "tel:")
@@ -29,12 +29,16 @@ _FIRST_TAG = re.compile(r"<(\w+)")
 _ROW_OR_ITEM_PARENTS = {"li": "ul"} | dict.fromkeys(("tr", "thead", "tbody", "tfoot"), "table")
 
 
-def of_page(html: str, base: Base) -> str:
-    """The page's main content, or all of its text if none stands out."""
-    return _convert(content.main(_parse(html)), base) or _convert(_parse(html), base)
+def of_page(html: str, base: Base, marked: list[Heading] | None = None) -> str:
+    """The page's main content, or all of its text if none stands out.
+
+    If `marked` is given, it gets the headings, and each of them in the Markdown has a mark.
+    """
+    main = _convert(content.main(_parse(html)), base, marked)
+    return main or _convert(_parse(html), base, marked)
 
 
-def of_fragments(fragments: list[str], base: Base) -> str:
+def of_fragments(fragments: list[str], base: Base, marked: list[Heading] | None = None) -> str:
     """Each is the outer HTML of an element, which may be a row, a cell or a list item."""
     pieces: list[str] = []
     for tag, run in groupby(fragments, _tag_of):
@@ -43,7 +47,7 @@ def of_fragments(fragments: list[str], base: Base) -> str:
         else:
             parent = "table" if tag in ("td", "th", "caption") else "div"
             pieces += (f"<{parent}>{fragment}</{parent}>" for fragment in run)
-    return "\n\n".join(filter(None, (_convert(_parse(piece), base) for piece in pieces)))
+    return "\n\n".join(filter(None, (_convert(_parse(piece), base, marked) for piece in pieces)))
 
 
 def _tag_of(fragment: str) -> str:
@@ -53,17 +57,25 @@ def _tag_of(fragment: str) -> str:
 def _parse(html: str) -> Element:
     page = turbohtml.parse(html, positions=False, allow_declarative_shadow_roots=False)
     body = page.select_one("body") or Element("body")  # a frameset has none
+    body.strip_tags(verbatim.TAG)  # a page must not write Markdown of its own
+    formulas.from_markup(body)
+    widgets.name_icons(body)
     body.remove(_NOT_TEXT)
+    widgets.label_tabs(body)
+    widgets.mark_ticks(body)
     code_blocks.normalise(body)
     return body
 
 
-def _convert(chosen: Element, base: Base) -> str:
+def _convert(chosen: Element, base: Base, marked: list[Heading] | None) -> str:
     root = Element("div")
     chosen.wrap(root)  # selectors search descendants only
     for block in root.select(_BLOCKS_UNKNOWN_TO_CONVERTER):
         block.tag = "div"
-    _plain_spaces(root)
+    anchors = {} if marked is None else headings.anchors_of(root)
+    for text in _texts(root):
+        _plain_spaces(text)
+        formulas.from_text(text)
     _space_controls(root)
     _resolve_images(root, base)
     _resolve_links(root, base)
@@ -71,6 +83,8 @@ def _convert(chosen: Element, base: Base) -> str:
     _move_code_into_links(root)
     _drop_blanks(root)
     tables.normalise(root)
+    if marked is not None:
+        headings.mark(root, anchors, marked)
     return root.to_markdown(_STYLE)
 
 
@@ -88,11 +102,10 @@ def _drop_blanks(root: Element) -> None:
         block.extract()
 
 
-def _plain_spaces(root: Element) -> None:
+def _plain_spaces(text: Text) -> None:
     """A no-break space can come out as `&#160;`, and turn the page's emphasis into HTML."""
-    for text in _texts(root):
-        if "\xa0" in text.data and not text.closest("pre"):
-            text.data = text.data.replace("\xa0", " ")
+    if "\xa0" in text.data and not text.closest("pre"):
+        text.data = text.data.replace("\xa0", " ")
 
 
 def _texts(element: Element) -> list[Text]:

@@ -3,13 +3,9 @@
 import threading
 from contextlib import closing
 
-from crawler.errors import Fail, UsageError, import_extra
+from crawler.errors import Fail, Unreadable, UsageError, import_extra
 
 _PDFIUM = threading.Lock()  # it is not thread-safe, even across documents
-
-
-class Unreadable(Fail):
-    """The PDF may be sound, so fetching it again would not help."""
 
 
 def text_of(content: bytes) -> str:
