@@ -1,8 +1,9 @@
 """A web crawler and batch engine that can be killed at any instant and resumed."""
 
 from crawler.api import arun, arun_tasks, items, run, run_tasks
-from crawler.errors import Blocked, CrawlerError, Fail, Gone, Retry, Stop, UsageError
+from crawler.errors import Blocked, CrawlerError, Fail, Gone, Retry, Stop, Unreadable, UsageError
 from crawler.extract.elements import Element
+from crawler.patterns import Patterns
 from crawler.records.summary import Summary
 from crawler.spider.jobs import Batch, Spider
 from crawler.spider.request import Download, Request, Task
@@ -18,6 +19,7 @@ __all__ = [
     "Fail",
     "Failure",
     "Gone",
+    "Patterns",
     "Request",
     "Response",
     "Retry",
@@ -25,6 +27,7 @@ __all__ = [
     "Stop",
     "Summary",
     "Task",
+    "Unreadable",
     "UsageError",
     "arun",
     "arun_tasks",

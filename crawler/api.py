@@ -20,8 +20,11 @@ if TYPE_CHECKING:
 Tasks = Mapping[Any, Any] | Iterable[Task | tuple[Any, Any]]
 
 
-def run(job_class: type[Job], /, **options: "Unpack[Options]") -> Summary:
-    """Start or resume a job. Ctrl-C stops it cleanly, and is then raised as usual."""
+def run(job_class: type[Job] | str, /, **options: "Unpack[Options]") -> Summary:
+    """Start or resume a job, given as its class or as the command takes it: by name or file.
+
+    Ctrl-C stops it cleanly, and is then raised as usual.
+    """
     from crawler.launch.launcher import Launch
 
     plan = _plan(job_class, options)
@@ -38,7 +41,7 @@ def run(job_class: type[Job], /, **options: "Unpack[Options]") -> Summary:
     return summary
 
 
-async def arun(job_class: type[Job], /, **options: "Unpack[Options]") -> Summary:
+async def arun(job_class: type[Job] | str, /, **options: "Unpack[Options]") -> Summary:
     """`run`, on the caller's event loop."""
     import asyncio
 
@@ -101,10 +104,13 @@ def items(
         yield from source.records()
 
 
-def _plan(job_class: type[Job], options: "Options") -> "Plan":
+def _plan(job_class: type[Job] | str, options: "Options") -> "Plan":
     from crawler import notify
     from crawler.launch.planning import make_plan
+    from crawler.spider.loader import load
 
+    if isinstance(job_class, str):
+        job_class = load(job_class)
     try:
         return make_plan(job_class, options, amends="settings" not in options)
     except CrawlerError as error:

@@ -42,6 +42,17 @@ def matcher(patterns: Iterable[str]) -> Matcher | None:
     return re.compile("|".join(choices)).match if choices else None
 
 
+class Patterns:
+    """URL patterns as the setting `include` takes them: a list, or text with commas between."""
+
+    def __init__(self, patterns: str | Iterable[str]) -> None:
+        listed = patterns.split(",") if isinstance(patterns, str) else patterns
+        self._match = matcher(checked(pattern) for pattern in listed if pattern.strip())
+
+    def matches(self, url: str) -> bool:
+        return bool(self._match and self._match(url))
+
+
 def as_glob(pattern: str) -> str:
     return re.sub(r"[?\[]", r"[\g<0>]", pattern)
 

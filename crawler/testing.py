@@ -46,7 +46,7 @@ def parse_html(
         (content.encode(), "utf-8") if isinstance(content, str) else (content, rules.encoding)
     )
     page = Page(request.url, 200, [], body)
-    response = Response(page, request, encoding, rules.domains, rules.scope.ignored)
+    response = Response(page, request, encoding, rules.domains, rules.scope)
     check = hook(spider, "check_response")
     if check and inspect.iscoroutine(checking := check(response)):
         asyncio.run(checking)

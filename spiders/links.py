@@ -5,93 +5,160 @@ Each link that fails is an item, with its cause and a page that it is on. See do
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
+from urllib.parse import unquote
 
-from crawler import Failure, Request, Response, Spider, UsageError, urls
+from selectolax.lexbor import LexborHTMLParser
+
+from crawler import Fail, Failure, Request, Response, Spider, UsageError
 
 Row = dict[str, Any]
 
 PARSED = ["text/html", "application/xhtml+xml", "text/css"]
+INVALID, NO_FRAGMENT = "not a valid URL", "no such fragment"
+
+USER = re.compile(r"(?<=://)[^/]*@")
+HYPERLINKS = "a[href], area[href]"
+MEDIA_METAS = (
+    "meta:is([property$=':image' i], [property$=':video' i], [property$=':audio' i], "
+    "[property^=og i][property$='_url' i], [property$=':image:url' i], [name$=':image' i], "
+    "[name$=':image:src' i], [name$=TileImage i], [itemprop=image i])"
+)
+# The attributes that hold one URL, each with the elements on which it does.
 ATTRIBUTES = {
-    "href": "a, area, link:not([rel~=preconnect i], [rel~=dns-prefetch i], [rel~=pingback i])",
-    "src": "img, script, iframe, frame, audio, video, source, track, embed, input",
+    "href": "[href]:not(base, [rel~=preconnect i], [rel~=dns-prefetch i], [rel~=pingback i])",
+    "src": "[src]",
+    "xlink:href": "image, use",
+    "data-src": "img, source, iframe, video",
     "poster": "video",
     "data": "object",
     "cite": "blockquote, q, ins, del",
     "background": "body, table, td, th",
+    "content": MEDIA_METAS,
 }
+SETS = ("srcset", "imagesrcset", "data-srcset")
 # A URL in a srcset may have commas within it, but not at its end.
 CANDIDATE = re.compile(r"([^\s,](?:\S*[^\s,])?)(?:,+|\s[^,]*|$)")
 REFRESH = re.compile(r"""(?i)[;,]\s*(?:url\s*=\s*)?["']?([^"']+)""")
 # Comments and other strings are matched too, so that nothing within them is taken for a URL.
 STYLE = re.compile(
-    r"""(?isx) /\*.*?(?:\*/|\Z) | @namespace[^;]* | "[^"\n]*" | '[^'\n]*'
-    | (?:url\(|@import)\s* (?:"([^"\n]*)" | '([^'\n]*)') | url\(\s* ([^\s()]+)"""
+    r"""(?isx) /\*.*?(?:\*/|\Z) | @namespace[^;]*
+    | (?:url\(|@import|image-set\(|(?<=\dx),)\s* (?:"([^"\n]*)" | '([^'\n]*)')
+    | url\(\s* ([^\s()]+) | "[^"\n]*" | '[^'\n]*' """
 )
 
 
 class Links(Spider):
     name = "links"
     url = ""
+    accept = ""  # statuses that count as sound on other sites, such as 403,999
     item_key = "url"
+    item_fault = "broken link"
     ignore_fields = "found_on"  # of several pages with one link, any may be the first
-    settings = {
-        "keep_responses": False,
-        "max_attempts": 3,
-        "outages": "fail",
-        "max_drop": 1,
-        "max_stale": 1,
-    }
+    settings = {"max_attempts": 3, "outages": "fail", "max_drop": 1, "max_stale": 1}
+
+    def __init__(self) -> None:
+        statuses = str(self.accept).replace(",", " ").split()
+        if not all(map(str.isdecimal, statuses)):
+            raise UsageError(f"-a accept must list statuses, as in 403,999, not {self.accept!r}")
+        self._accepted = {*map(int, statuses)}
 
     def start(self) -> Iterator[Request]:
         if not self.url:
             raise UsageError("say which site to check: -a url=https://example.com/")
-        yield Request(self.url, errback=self.broken, body_types=PARSED)
+        yield Request(self.url, self.begin)
+
+    def begin(self, response: Response) -> Iterator[Row | Request]:
+        if not response.is_sitemap:
+            yield from self._check(response)
+            return
+        listed = [*response.follow_sitemap(self.parse, errback=self.broken, body_types=PARSED)]
+        if not (listed or response.request.referrer):
+            raise Fail(cause="the sitemap lists no URL of its own site")
+        yield from listed
 
     def parse(self, response: Response) -> Iterator[Row | Request]:
-        site = urls.site(response.url)
-        if site != urls.site(found_on(response.request) or response.url):
-            return
-        for href in dict.fromkeys(references(response)):
-            link = response.follow(href, errback=self.broken)
-            if link.flaw == urls.INVALID:
-                yield row(href, None, link.flaw, response.url)
-                continue
-            is_own = link.flaw or urls.site(link.url) == site
-            link.callback, link.body_types = (self.parse, PARSED) if is_own else (self.outside, [])
-            yield link
+        if response.is_included and response.site == site_of_referrer(response.request):
+            yield from self._check(response)
 
     def outside(self, response: Response) -> Iterator[Request]:
         """Another site's link is sound. If it led back to this site, that page is yet unread."""
-        url = response.url
-        if urls.site(url) == urls.site(found_on(response.request) or ""):
-            yield Request(url, errback=self.broken, body_types=PARSED, key=f"own {url}")
+        if response.site == site_of_referrer(response.request):
+            key = f"own {response.url}"
+            yield Request(response.url, errback=self.broken, body_types=PARSED, key=key)
 
-    def broken(self, failure: Failure) -> Row:
+    def fragment(self, response: Response) -> Iterator[Row]:
+        url = USER.sub("", str(response.request.key))
+        if response.site == response.request.site and lacks(response, url.partition("#")[2]):
+            yield row(url, response.status, NO_FRAGMENT, found_on(response.request))
+
+    def broken(self, failure: Failure) -> Iterator[Row]:
         request = failure.request
-        url = urls.without_userinfo(request.url)
-        return row(url, failure.status, failure.cause, found_on(request))
+        if failure.status not in self._accepted or request.site == site_of_referrer(request):
+            yield row(failure.url, failure.status, failure.cause, found_on(request))
+
+    def _check(self, page: Response) -> Iterator[Row | Request]:
+        for href in dict.fromkeys(references(page)):
+            link = page.follow(href, errback=self.broken, ignore_include=True)
+            if link.flaw == INVALID:
+                yield row(href, None, INVALID, page.url)
+                continue
+            is_own = link.site == page.site
+            link.callback, link.body_types = (self.parse, PARSED) if is_own else (self.outside, [])
+            yield link
+        for href in dict.fromkeys(values(page, HYPERLINKS, "href") if is_html(page) else ()):
+            link, name = page.follow(href), href.strip().partition("#")[2]
+            if not name or link.site != page.site:
+                continue
+            # It goes last, so that its page has answered by then.
+            options = {"reuse": True, "priority": -1, "ignore_include": True}
+            if link.url != page.url or lacks(page, name):
+                yield page.follow(href, self.fragment, key=f"{link.url}#{name}", **options)
 
 
 def found_on(request: Request) -> str | None:
     return request.referrer.url if request.referrer else None
 
 
+def site_of_referrer(request: Request) -> str:
+    return Request(found_on(request) or request.url).site
+
+
 def row(url: str, status: int | None, cause: str, found_on: str | None) -> Row:
     return {"url": url, "status": status, "found_on": found_on, "cause": cause}
 
 
+def is_html(response: Response) -> bool:
+    return bool(response.content) and response.kind == "html"
+
+
+def lacks(page: Response, fragment: str) -> bool:
+    """As a browser judges it. `#/pears` and `#!plums` are for scripts, and `:~:` finds text."""
+    name = fragment.partition(":~:")[0]
+    if name.lower() in ("", "top") or name.startswith(("/", "!")) or not is_html(page):
+        return False
+    return anchors(page.text).isdisjoint([name, unquote(name)])
+
+
+@lru_cache(maxsize=32)
+def anchors(html: str) -> set[str | None]:
+    page = LexborHTMLParser(html)
+    ids = {node.attrs["id"] for node in page.css("[id]")}
+    return ids | {node.attrs["name"] for node in page.css("a[name]")}
+
+
 def references(response: Response) -> Iterator[str]:
     """What a page or a stylesheet links to or loads, as written."""
-    if not response.content:
-        return
     if response.headers.get("content-type", "").lower().startswith("text/css"):
         yield from in_style(response.text)
+    if not is_html(response):
         return
-    for name, tags in ATTRIBUTES.items():
-        yield from values(response, tags, name)
-    for candidates in values(response, "img, source", "srcset"):
-        yield from CANDIDATE.findall(candidates)
+    for name, css in ATTRIBUTES.items():
+        yield from values(response, css, name)
+    for name in SETS:
+        for candidates in values(response, f"[{name}]", name):
+            yield from CANDIDATE.findall(candidates)
     for content in values(response, "meta[http-equiv=refresh i]", "content"):
         yield from REFRESH.findall(content)[:1]
     for style in values(response, "[style]", "style"):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from crawler.amounts import count, duration, size
 from crawler.cli.wording import Commands
+from crawler.errors import BARRED
 from crawler.records.summary import Summary
 from crawler.store.frontier.intake import CONFLICTS
 from crawler.text import presentable
@@ -74,7 +75,7 @@ def summary(
     ]
     counts += [f"{n:,} {name}" for name in ("skipped", "pending") if (n := getattr(result, name))]
     opening = f"{result.job} {headline}:"
-    totals = f"{', '.join(counts)}, {count(result.items, 'item')}."
+    totals = f"{', '.join(counts)}, {_found(result)}."
     lines = [opening + (" " if len(opening + totals) < 80 else "\n  ") + totals]
     lines += _run(facts) + _groups(facts) + empty
     lines += _proxies([proxy for proxy in facts["proxies"] if proxy["state"] != "ok"])
@@ -91,6 +92,8 @@ def summary(
         steps.append(("If the loss is real:", commands.of("accept")))
     if result.stale and not result.held:
         steps.append(("To see the stale items:", commands.of("export", "--with-source")))
+    if result.item_fault and result.items and not result.held:
+        steps.append(("To list them:", commands.of("export", "-o", "-")))
     if result.stranded:
         hosts = ", ".join(result.stranded[:5]) + ", ..." * (len(result.stranded) > 5)
         lines += textwrap.wrap(
@@ -100,7 +103,12 @@ def summary(
     if not result.total and not unfinished:
         lines.append("There was nothing to do: the job gave no start URLs or tasks.")
     is_crawl = bool(facts["host_count"])
-    if is_crawl and result.succeeded and not result.items and not unfinished:
+    if result.checked_nothing and not result.signal:
+        lines.append("Error: nothing could be checked, since no page answered.")
+    if BARRED in facts["skips"] and not facts["done"]:
+        again = commands.again("--refresh")
+        steps.append(("If the site is yours:", f"{again} -s robots=false"))
+    if is_crawl and result.succeeded and not (result.items or unfinished or result.item_fault):
         lines.append("Warning: no page gave an item. Check the selectors, and any login.")
     if edited := edited and is_crawl and result.already_done > 0:
         lines.append("Warning: the spider's file has changed since its first pages were parsed.")
@@ -120,6 +128,12 @@ def summary(
     elif CONFLICTS in facts["warnings"] and result.already_done:
         steps.append(("To redo changed tasks:", commands.again("--refresh")))
     return lines + (table(steps, indent="") if steps else [])
+
+
+def _found(result: Summary) -> str:
+    if not result.item_fault or result.checked_nothing:
+        return count(result.items, "item")
+    return count(result.items, result.item_fault) if result.items else f"no {result.item_fault}s"
 
 
 def selectors(found: Sequence["Suggestion"]) -> list[str]:

@@ -7,7 +7,7 @@ import asyncio
 
 from crawler import urls
 from crawler.cache import Recent
-from crawler.errors import DeadHost, Fail, Postponed, Setback, Skip, Wait
+from crawler.errors import BARRED, DeadHost, Fail, Postponed, Setback, Skip, Wait
 from crawler.fetch import robots_txt
 from crawler.fetch.backends.base import Fault
 from crawler.fetch.base import Fetch, Purpose, Send
@@ -41,7 +41,7 @@ class Robots:
         elif fetch.purpose not in (Purpose.DIRECT, Purpose.PROBE):
             known = self._current(origin := urls.origin(url))
             if not (known or await self._shared(origin, fetch)).allows(url):
-                raise Skip("barred by robots.txt", url)
+                raise Skip(BARRED, url)
             if not known and fetch.claim and not fetch.slot.queue:
                 queue = self._scheduler.queue(urls.site(url))
                 if queue.opens_at > self._clock() + LONG_PAUSE and queue.name == fetch.claim.queue:

@@ -12,7 +12,7 @@ from crawler.launch import eventloop
 from crawler.records.summary import Begun, Summary, Totals
 from crawler.stop import TIME_UP, StopSignal
 from crawler.store.db.rows import RunRow
-from crawler.store.runs.phases import Kind, Phase, is_too_stale
+from crawler.store.runs.phases import Kind, Phase, is_too_stale, rules_of
 from crawler.store.store import Store
 from crawler.worker.plan import Plan
 from crawler.worker.wiring import Part, work
@@ -126,12 +126,14 @@ class Launch:
         plan, signal = self._plan, None if self._stop.signal == TIME_UP else self._stop.signal
         before = totals = Totals()
         stranded: list[str] = []
+        item_fault = None
         run = RunRow(0, 1, Kind.CRAWL, Phase.WALKING, hidden=0, started=0)
         if self._begun:
             with plan.store(patient=not signal) as store:
                 if ended and not plan.reparse:
                     stranded = store.stranded_hosts(plan.settings.outage_patience)
                 before, totals, run = self._begun.totals, store.totals(), store.latest_run()
+                item_fault = rules_of(store.job()).item_fault
         is_over = run.phase in (Phase.ACCEPTED, Phase.HELD)
         already_done = min(before.done, totals.done)
         return Summary(
@@ -155,4 +157,5 @@ class Launch:
             held=run.phase == Phase.HELD,
             stale=(run.stale or 0) if is_over else 0,
             too_stale=is_too_stale(run),
+            item_fault=item_fault,
         )

@@ -24,6 +24,8 @@ class Spec(NamedTuple):
     actions: str | None = None
     capture: Sequence[str] = []
     screenshot: bool = False
+    ignore_include: bool = False
+    reuse: bool = False
     name: str | None = None  # of a download's file
     session: str | None = None
     key: str | None = None  # its own, if it has a session, since the row's key then names that
@@ -52,7 +54,7 @@ class Spec(NamedTuple):
 
     def as_sent(self) -> Self:
         """The part that the site sees."""
-        return self._replace(referrer=(), via=None, meta={}, errback=None)
+        return self._replace(referrer=(), via=None, meta={}, errback=None, ignore_include=False)
 
 
 _PLAIN = Spec()

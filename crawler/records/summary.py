@@ -57,13 +57,21 @@ class Summary:
     held: bool = False
     stale: int = 0  # items that the run kept without confirming them
     too_stale: bool = False  # more than `max_stale` allows
+    item_fault: str | None = None  # what each item is, if the job's items are faults
 
     @property
     def exit_code(self) -> int:
         if self.signal:
             return 128 + self.signal
+        if self.checked_nothing:
+            return 1
         if self.held:
             return 4
         if self.too_stale:
             return 5
-        return 3 if self.failed or self.stranded else 0
+        return 3 if self.failed or self.stranded or (self.item_fault and self.items) else 0
+
+    @property
+    def checked_nothing(self) -> bool:
+        """Finding no faults would then say nothing."""
+        return bool(self.item_fault) and not (self.already_done or self.succeeded)

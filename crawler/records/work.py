@@ -52,6 +52,7 @@ class Gave:
     KEYS: Final = 2  # some item had its `item_key`
     VALUES: Final = 4  # some item had a value
     LINKS: Final = 8
+    COPY: Final = 16  # its page names another as canonical
 
 
 def digest(text: str) -> bytes:
@@ -110,6 +111,7 @@ class Entry(NamedTuple):
     error: str | None = None  # why it is failed from the start
     max_age: float | None = None
     lastmod: int | None = None  # a hash of what its sitemap says
+    exempt: bool = False  # from the setting `include`
 
 
 class Claim(NamedTuple):

@@ -70,6 +70,9 @@ def _findings(facts: Overview, command: Command) -> Iterator[tuple[str, str, str
         stale = None
     if stale and accepted["too_stale"]:
         yield "bad", *stale
+    if (fault := status["item_fault"]) and status["items"]:
+        listing = advice("To list them", command("export", "-o", "-"))
+        yield "bad", "Failures", count(status["items"], fault), listing
     if status["failed"]:
         worst = facts.failures[0]
         cause = tag("p", "The commonest cause is ", tag("b", worst.cause), f" ({worst.amount:,}).")
@@ -102,6 +105,9 @@ def _drops(facts: Overview) -> Iterator[Html]:
 
 def _ending(facts: Overview) -> tuple[str, str, str, Html]:
     status, run = facts.status, facts.status["run"]
+    if status["item_fault"] and status["done"]:
+        done = tag("p", f"{count(status['done'], unit_of(facts))} checked.")
+        return "good", "Fine", f"no {status['item_fault']}s", done
     if not status["items"]:
         done = tag("p", f"{count(status['done'], unit_of(facts))} done, and nothing failed.")
         return "open", "Empty", f"run {run['run']} finished with no items", done

@@ -41,7 +41,7 @@ class Hooks:
 
     def respond(self, page: Page, request: Request) -> Response:
         rules = self.rules
-        return Response(page, request, rules.encoding, rules.domains, rules.scope.ignored)
+        return Response(page, request, rules.encoding, rules.domains, rules.scope)
 
     async def transport(self) -> Any:
         """An attribute of this name that is no method is the spider's own business."""

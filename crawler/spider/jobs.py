@@ -21,6 +21,7 @@ class Job:
     settings: ClassVar[Mapping[str, Any]] = {}
     stages: ClassVar[Sequence[str]] = ()
     item_key: str | Sequence[str] | None = None
+    item_fault: str | None = None  # what each item is, if items are bad news: "broken link"
     ignore_fields: str | Sequence[str] = ()
     accept_statuses: Iterable[int] = ()
     encoding: str | None = None

@@ -34,7 +34,9 @@ class Request:
     The method `errback` gets a `Failure` if the page fails for good. With `body_types`, a body of
     any other media type is not downloaded, and the response has none. `session` names its cookies
     and login: None is that of the page at hand, and "" is the default one. A refresh replays the
-    stored response until it is `max_age` old, in seconds or as in "30d".
+    stored response until it is `max_age` old, in seconds or as in "30d". The setting `include` does
+    not bar a request with `ignore_include`. One with `reuse` and a `key` of its own is never sent:
+    it gets the response of the plain request for its URL.
     """
 
     flaw: str | None = None  # why this request will be dropped and counted
@@ -56,6 +58,8 @@ class Request:
     wait_for: str | None = None
     actions: Callback = None
     max_age: float | None = None
+    ignore_include = False
+    reuse = False
     lastmod: str | None = None  # what its sitemap says
 
     def __init__(
@@ -79,6 +83,8 @@ class Request:
         capture: str | Sequence[str] = (),
         screenshot: bool = False,
         max_age: Age = None,
+        ignore_include: bool = False,
+        reuse: bool = False,
         **unknown: NoReturn,
     ) -> None:
         for name in unknown:
@@ -116,6 +122,14 @@ class Request:
         self.wait_for = wait_for
         self.actions = actions
         self.max_age = _seconds(max_age)
+        if reuse and key is None:
+            raise UsageError("a Request with reuse=True needs a key, to tell it from the plain one")
+        self.ignore_include, self.reuse = bool(ignore_include), bool(reuse)
+
+    @property
+    def site(self) -> str:
+        """Its host and port, without `www.`. It is empty if the request has a `flaw`."""
+        return "" if self.flaw else urls.site(self.url)
 
     @lazy
     def meta(self) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -10,13 +10,14 @@ from selectolax.lexbor import LexborNode
 
 from crawler import urls
 from crawler.cache import lazy
-from crawler.errors import Fail
+from crawler.errors import Fail, UsageError
 from crawler.extract import forms, json_ld, links
+from crawler.extract.css import wants_values
 from crawler.extract.document import Document
 from crawler.extract.elements import Element, Searchable
 from crawler.records.page import Page
 from crawler.referrers import Referrer, policy_of
-from crawler.scope import IgnoredParams
+from crawler.scope import Scope
 from crawler.secrets import harmless
 from crawler.spider.request import Callback, Request
 
@@ -40,7 +41,7 @@ class Response(Searchable):
         request: Request,
         encoding: str | None = None,
         domains: frozenset[str] = frozenset(),
-        ignored: IgnoredParams | None = None,
+        scope: Scope | None = None,
     ) -> None:
         self.url = urls.without_userinfo(page.url)
         self.status = page.status
@@ -50,7 +51,7 @@ class Response(Searchable):
         self.dropped: defaultdict[str, int] = defaultdict(int)
         self._page = page
         self._document = Document(page, encoding)
-        self._domains, self._ignored = domains, ignored
+        self._domains, self._scope = domains, scope
 
     def __repr__(self) -> str:
         return f"<Response {self.status} {self.url}>"
@@ -66,7 +67,33 @@ class Response(Searchable):
     @property
     def stable_url(self) -> str:
         """`url` without `ignore_params`, and so the same whichever link led here."""
-        return self._ignored.strip(self.url) if self._ignored else self.url
+        return self._scope.ignored.strip(self.url) if self._scope else self.url
+
+    @lazy
+    def canonical_url(self) -> str | None:
+        """What the page names as its own address, with `<link rel=canonical>`."""
+        href = self.get("link[rel~=canonical i]", attr="href") if self.kind == "html" else None
+        link = self._document.base.link(href) if href else None
+        return urls.without_userinfo(link.url) if link and link.site else None
+
+    @property
+    def _is_copy(self) -> bool:
+        return self.canonical_url not in (None, self.stable_url, self.url)
+
+    @property
+    def site(self) -> str:
+        """Its host and port, without `www.`."""
+        return urls.site(self.url)
+
+    @property
+    def is_included(self) -> bool:
+        """Whether the settings `include` and `exclude` admit its URL."""
+        return not (self._scope and self._scope.bar(self.url))
+
+    @property
+    def kind(self) -> str:
+        """html, xml, json, pdf or text, by its Content-Type and its first bytes."""
+        return self._document.kind
 
     @property
     def history(self) -> list[Redirect]:
@@ -81,7 +108,7 @@ class Response(Searchable):
                 page,
                 Request(page.url, method=method, session=self.request.session),
                 domains=self._domains,
-                ignored=self._ignored,
+                scope=self._scope,
             )
             for method, page in self._page.captured
         ]
@@ -118,6 +145,21 @@ class Response(Searchable):
         """The page's JSON-LD objects. A block that cannot be parsed is left out."""
         return [*json_ld.objects(self.get_all("script[type^='application/ld+json' i]"))]
 
+    def chunks(self, size: int = 2000, css: str | None = None) -> list[dict[str, Any]]:
+        """`markdown(css)`, cut at headings and then between blocks, to at most `size` characters.
+
+        Each has an `id` that no edit elsewhere changes, its `url`, `headings` and `text`.
+        """
+        from crawler.extract import chunks
+
+        if not isinstance(size, int) or size < 1:
+            raise UsageError(f"a chunk's size is a number of characters above 0, not {size!r}")
+        marked: list[chunks.Heading] = []
+        markdown, url = self._markdown(css, marked), self.stable_url
+        # The views of an application all name one page as canonical.
+        page = (url if "#" in url else self.canonical_url or url).removesuffix("index.html")
+        return [*chunks.cut(markdown, marked, size, url=url, page=page)]
+
     def urljoin(self, href: str) -> str:
         """The absolute URL, without a fragment, that a browser would request for this link."""
         return self._document.base.link(href).url
@@ -128,9 +170,10 @@ class Response(Searchable):
         """A request for a link, on any host. One that leads nowhere is dropped and counted."""
         request = Request.template(callback, options).inheriting(self.request.session)
         if isinstance(href, Element):
-            href = href.attrs.get("href") or href.get("a[href]", attr="href")
-        elif isinstance(href, LexborNode):
-            href = href.attrs.get("href")
+            inner = [] if href.attrs.get("href") else href.select("a[href]")
+            href = (inner or [href])[0]._node
+        if isinstance(href, LexborNode):
+            href = self._href_of(href)
         if href is None:
             return request.at("", urls.INVALID)
         link = (self._view if request.render else self._document.base.link)(str(href))
@@ -153,7 +196,7 @@ class Response(Searchable):
         template.confined = not self._domains
         site, domains = urls.site(self.url), self._domains
         requests: list[Request] = []
-        found = self._document.outline.targets if css is None else self._values(css, "href")
+        found = self._document.outline.targets if css is None else self._hrefs(css)
         met = set()
         is_anonymous = self._visitor is links.Visitor.ANONYMOUS
         resolve = self._view if template.render else self._document.base.link
@@ -175,6 +218,42 @@ class Response(Searchable):
         if requests and self._document.link_policies:
             requests = [*map(self._as_linked, requests)]
         return [*map(self._from_here, requests)] if template.headers else requests
+
+    def follow_sitemap(
+        self, callback: Callback = None, *, sitemaps: Callback = None, **options: Any
+    ) -> Iterator[Request]:
+        """Requests for the pages in scope that a sitemap, a feed or an llms.txt lists.
+
+        Those that an index or a robots.txt lists go to `sitemaps`, or else to this same callback.
+        """
+        from crawler.spider.sitemaps import listed
+
+        page = Request.template(callback, options)
+        index = Request.template(sitemaps or self.request.callback, {"ignore_include": True})
+        for request in listed(self, page, index):
+            request.confined = not self._domains
+            if request.confined and request.site not in ("", self.site):
+                self.dropped[urls.OFF_SITE] += 1
+            else:
+                yield request
+
+    @property
+    def is_sitemap(self) -> bool:
+        """Whether it is a sitemap, a feed, an llms.txt, or a robots.txt with a Sitemap line."""
+        from crawler.spider.sitemaps import is_one
+
+        return is_one(self.url, self.content)
+
+    def _hrefs(self, css: str) -> Iterable[str]:
+        if self.kind != "xml" or wants_values(css):
+            return self._values(css, "href")
+        return filter(None, map(self._href_of, self._matches(css)))
+
+    def _href_of(self, node: LexborNode) -> str | None:
+        href = node.attrs.get("href")
+        if href is None or self.kind != "xml":
+            return href
+        return self._document.base.within(links.xml_bases(node)).link(href).url
 
     def _as_linked(self, request: Request) -> Request:
         """Its link may have a referrer policy of its own."""
@@ -255,3 +334,8 @@ class Failure:
     cause: str
     error: str
     response: Response | None
+
+    @property
+    def url(self) -> str:
+        """The request's, without any user name and password."""
+        return urls.without_userinfo(self.request.url)

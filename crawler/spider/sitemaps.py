@@ -1,11 +1,12 @@
-"""Sitemaps: XML, indexes, feeds, plain text and the Sitemap lines of robots.txt, gzipped or not."""
+"""Sitemaps: XML, indexes, feeds, plain text, llms.txt and the Sitemap lines of robots.txt."""
 
+import contextlib
 import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from lxml import etree
 
@@ -14,31 +15,61 @@ from crawler.extract.links import Base
 from crawler.extract.trees import mend_ampersands
 from crawler.records.work import SITEMAP
 from crawler.spider.request import Request
-from crawler.spider.response import Response
 from crawler.text import plain_text
+
+if TYPE_CHECKING:
+    from crawler.spider.response import Response
 
 MAX_SIZE = 50 * 2**20  # the protocol's limit, uncompressed
 
 _ROOTS = ("urlset", "sitemapindex", "feed", "rss")
 _ROOT_TAG = re.compile(rb"<((?:[\w.-]+:)?(?:%b))(?:\s[^<>]*)?(?<!/)>" % "|".join(_ROOTS).encode())
 _URL = re.compile("https?://", re.IGNORECASE)
+_COMMENT = re.compile(rb"(?s)<!--.*?(?:-->|\Z)")
+_FIRST_TAG = re.compile(rb"<[\w:][^<>]*>")
+_SITEMAP_LINE = re.compile(r"(?i)(?<![^\r\n])[ \t]*site-?maps?[ \t]*:[ \t]*([^\s#][^\r\n#]*)")
+_MARKDOWN_LINK = re.compile(r"\]\(\s*<?((?:[^\s()<>]|\([^\s()]*\))+)")
+_XML_BASE = "{http://www.w3.org/XML/1998/namespace}base"
+_OPENING = 2**16  # bytes, in which the root element is looked for
 
 
 class _Entry(NamedTuple):
     href: str
     is_sitemap: bool
     lastmod: str | None = None
+    bases: Sequence[str] = ()
 
 
-def parse(response: Response) -> Iterator[Request]:
-    """The callback of a sitemap: requests for its pages, and for the sitemaps that it lists."""
+def parse(response: "Response") -> Iterator[Request]:
+    """The callback of `sitemap_urls`."""
+    return listed(response, Request.template(None, {}), Request.template(SITEMAP, {}))
+
+
+def listed(response: "Response", page: Request, sitemap: Request) -> Iterator[Request]:
+    """Copies of `page` for its pages, and of `sitemap` for the sitemaps that it lists."""
     base = Base(response.url, "utf-8")
-    page, sitemap = Request.template(None, {}), Request.template(SITEMAP, {})
     for entry in _entries(response.url, _unzipped(response.content)):
-        link = base.link(entry.href.strip())
+        link = base.within(entry.bases).link(entry.href.strip())
         request = (sitemap if entry.is_sitemap else page).at(link.url, link.flaw)
         request.lastmod = entry.lastmod
         yield request
+
+
+def is_one(url: str, body: bytes) -> bool:
+    if body.startswith(b"\x1f\x8b"):
+        with contextlib.suppress(zlib.error):
+            body = zlib.decompressobj(31).decompress(body, _OPENING)
+    opening, name = plain_text(body[:_OPENING]).lstrip(), _file_name(url)
+    if opening.startswith("<"):
+        first = _FIRST_TAG.search(_COMMENT.sub(b"", opening.encode()))
+        return bool(first and _ROOT_TAG.match(first[0]))
+    if name == "robots.txt":
+        return bool(_SITEMAP_LINE.search(plain_text(body)))
+    return name == "llms.txt" or ("sitemap" in name and bool(_URL.match(opening)))
+
+
+def _file_name(url: str) -> str:
+    return url.partition("?")[0].rpartition("/")[2].lower()
 
 
 def _unzipped(body: bytes) -> bytes:
@@ -56,11 +87,13 @@ def _entries(url: str, body: bytes) -> Iterator[_Entry]:
     if plain_text(body[:1024]).lstrip().startswith("<"):
         yield from _xml_entries(body.removeprefix(b"\xef\xbb\xbf").lstrip())
     elif url.endswith("/robots.txt"):
-        line = r"(?i)(?<![^\r\n])[ \t]*site-?maps?[ \t]*:[ \t]*([^\s#][^\r\n#]*)"
-        listed = re.findall(line, plain_text(body))
-        if not listed:
+        sitemaps = _SITEMAP_LINE.findall(plain_text(body))
+        if not sitemaps:
             raise Fail("robots.txt has no Sitemap line", cause="bad sitemap")
-        yield from (_Entry(href, is_sitemap=True) for href in listed)
+        yield from (_Entry(href, is_sitemap=True) for href in sitemaps)
+    elif _file_name(url) == "llms.txt":
+        pages = _MARKDOWN_LINK.findall(plain_text(body))
+        yield from (_Entry(href, is_sitemap=False) for href in pages)
     else:
         lines = (line.strip() for line in io.StringIO(plain_text(body), newline=None))
         pages = [*filter(_URL.match, lines)]
@@ -72,19 +105,20 @@ def _entries(url: str, body: bytes) -> Iterator[_Entry]:
 def _is_cut_off(xml: bytes) -> bool:
     """A recovering parser closes what is open, and would pass half a URL for a whole one."""
     xml = xml.replace(b"\0", b"")  # the tags of UTF-16
-    root = _ROOT_TAG.search(xml)
+    root = _ROOT_TAG.search(_COMMENT.sub(b"", xml[:_OPENING]))
     return root is not None and not re.search(rb"</%b\s*>" % re.escape(root[1]), xml)
 
 
-def _href(entry: etree._Element, kind: str) -> str | None:
+def _link(entry: etree._Element, kind: str) -> tuple[str | None, etree._Element]:
+    """The address, and the element that has it."""
     if kind in ("url", "sitemap"):
-        loc: str | None = entry.findtext("{*}loc") or entry.text
-        return loc
+        return entry.findtext("{*}loc") or entry.text, entry
     # RSS has the address as text. Atom has an attribute, also where RSS borrows its element.
     links = entry.findall("{*}link")
-    texts = [link.text for link in links if kind == "item" and (link.text or "").strip()]
-    hrefs = [link.get("href") for link in links if link.get("rel", "alternate") == "alternate"]
-    return next(filter(None, texts + hrefs), None)
+    texts = [(link.text, link) for link in links if kind == "item" and (link.text or "").strip()]
+    alternates = (link for link in links if link.get("rel", "alternate") == "alternate")
+    hrefs = [(link.get("href"), link) for link in alternates if link.get("href")]
+    return next(iter(texts + hrefs), (None, entry))
 
 
 def _xml_entries(body: bytes) -> Iterator[_Entry]:
@@ -101,13 +135,16 @@ def _xml_entries(body: bytes) -> Iterator[_Entry]:
     try:
         for _, element in elements:
             kind = etree.QName(element).localname
-            href = _href(element, kind)
+            href, link = _link(element, kind)
             parent = element.getparent()
             if parent is None or etree.QName(parent).localname not in (*_ROOTS, "channel"):
                 continue
             if href and href.strip():
                 lastmod = element.findtext("{*}lastmod") or element.findtext("{*}updated") or ""
-                yield _Entry(href, kind == "sitemap", lastmod.strip() or None)
+                bases = [one.get(_XML_BASE) for one in (link, *link.iterancestors())]
+                yield _Entry(
+                    href, kind == "sitemap", lastmod.strip() or None, [*filter(None, bases)]
+                )
             element.clear()
             while element.getprevious() is not None:
                 del parent[0]

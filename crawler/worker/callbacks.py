@@ -69,7 +69,8 @@ class Callbacks:
             return
         has_gone = failed.items is not None
         failed.state, failed.replay, failed.tallies = State.HANDLED, False, Tallies()
-        yields.tallies["warning", _HANDLED] += 1
+        is_expected = self._job.item_fault or (has_gone and not yields.items)
+        yields.tallies["warning", _HANDLED] += not is_expected
         self._credit(failed, yields, response)
         failed.gives = yields.gives()
         if not (yields.items or has_gone):

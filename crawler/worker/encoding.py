@@ -47,6 +47,7 @@ class Encoder:
         self._stages, self._largest = stages, largest
         self._process = hook(job, "process_item")
         self._content = hook(job, "item_content")
+        self.hides_copies = self._content is not None
         if inspect.iscoroutinefunction(self._process):
             raise UsageError("process_item must be a plain def; do slow work in a stage")
 
@@ -110,6 +111,7 @@ class Encoder:
             priority=request.priority,
             confined=request.confined,
             local=local,
+            exempt=request.ignore_include,
             max_age=request.max_age,
             lastmod=number(request.lastmod) if request.lastmod else None,
         )
@@ -127,6 +129,8 @@ class Encoder:
             actions=self._method_name(request.actions) if request.actions else None,
             capture=request.capture,
             screenshot=request.screenshot,
+            ignore_include=request.ignore_include,
+            reuse=request.reuse,
             name=vars(request).get("name"),
             session=request.session or None,
         )

@@ -70,7 +70,8 @@ class Pages:
         outcome = await self._attempt(claim, started, fetch)
         if outcome.state == State.DONE and outcome.fetched:
             self._refusals.served(fetch, claim.queue)
-        if claim.replay and outcome.state < State.DONE and (self._offline or not claim.is_current):
+        is_unanswered = claim.replay and outcome.state < State.DONE and not request.reuse
+        if is_unanswered and (self._offline or not claim.is_current):
             outcome = await self._past_failure(claim, started) or outcome
         if outcome.state > State.DONE and fetch.final_url:
             outcome.target = self._target(claim, fetch.final_url)
@@ -95,6 +96,8 @@ class Pages:
 
     async def _attempt(self, claim: Claim, started: float, fetch: Fetch) -> Outcome:
         try:
+            if fetch.request.reuse:
+                return await self._reuse(claim, started, fetch.request)
             do = self._files.download if claim.step == DOWNLOAD else self._visit
             return await do(claim, started, fetch)
         except CrawlerError:
@@ -110,6 +113,13 @@ class Pages:
         except Exception as error:
             # Whatever a strange page provokes, in page actions or in a library, is its own failure.
             return self._outcomes.setback(claim, started, error, final=not isinstance(error, Retry))
+
+    async def _reuse(self, claim: Claim, started: float, request: Request) -> Outcome:
+        if page := await self._responses.shared(claim, request):
+            return await self._callbacks.parse(claim, started, request, page, before=0)
+        outcome = self._outcomes.success(claim, started)
+        outcome.clear_answer()
+        return outcome
 
     async def _visit(self, claim: Claim, started: float, fetch: Fetch) -> Outcome:
         request, stored = fetch.request, claim.stored

@@ -8,6 +8,7 @@ from crawler.errors import (
     Retry,
     Setback,
     Skip,
+    UsageError,
     Wait,
 )
 from crawler.fetch.base import Fetch, Send
@@ -20,10 +21,13 @@ from crawler.records.work import (
     SITEMAP,
     Claim,
     Outcome,
+    digest,
 )
 from crawler.spider.request import Request
 from crawler.store.frontier.frontier import Frontier
 from crawler.worker.outcomes import Outcomes
+
+_TURN = 0.5  # seconds before a request looks again for the response that it reuses
 
 
 class Responses:
@@ -32,6 +36,7 @@ class Responses:
     ) -> None:
         self._hooks, self._budget, self._outcomes = context.hooks, context.budget, outcomes
         self._chain, self._frontier, self._loading = send, frontier, asyncio.Lock()
+        self._keeps = context.settings.keep_responses
 
     async def stored(self, claim: Claim) -> Page:
         if not (stored := claim.stored) or (claim.replay and not claim.is_current):
@@ -46,6 +51,19 @@ class Responses:
         if not page:
             raise Postponed(Wait.NOT_STORED)
         self._budget.hold_body(claim.id, len(page.content))
+        return page
+
+    async def shared(self, claim: Claim, request: Request) -> Page | None:
+        """That of the plain request for its URL, or None if that gave no answer."""
+        if not self._keeps:
+            raise UsageError("a Request with reuse=True needs keep_responses = true")
+        plain = Request(request.url, session=request.session)
+        async with self._loading:
+            await self._budget.room_for_body(claim.id)
+            page = await self._frontier.shared_page(digest(self._hooks.rules.identity(plain)))
+        if page is False:
+            raise Postponed(Wait.SHARED, self._outcomes.clock() + _TURN)
+        self._budget.hold_body(claim.id, len(page.content) if page else 0)
         return page
 
     async def fetch(self, fetch: Fetch) -> Page:

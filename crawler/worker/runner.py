@@ -27,7 +27,7 @@ class Runner:
 
     def respond(self, page: Page, request: Request, *, has_cookies: bool = False) -> Response:
         rules = self._rules
-        response = Response(page, request, rules.encoding, rules.domains, rules.scope.ignored)
+        response = Response(page, request, rules.encoding, rules.domains, rules.scope)
         if self._signs_in or has_credentials(request.headers):
             response._visitor = Visitor.SIGNED_IN
         elif has_cookies:

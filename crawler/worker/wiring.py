@@ -110,8 +110,11 @@ async def _run(plan: Plan, part: Part, stop: StopSignal, hooks: Hooks) -> bool:
 
         frontier = Frontier(plan.db, plan, brokered=bool(broker))
         parts.push_async_callback(frontier.close, GRACE)
-        ignored, key_column = tuple(hooks.rules.ignore_fields), hooks.job.key_column
-        declared = RunRules(ignore_fields=ignored, key_column=key_column)
+        declared = RunRules(
+            ignore_fields=tuple(hooks.rules.ignore_fields),
+            key_column=hooks.job.key_column,
+            item_fault=hooks.job.item_fault,
+        )
         part.begun = begun = part.begun or await frontier.begin(seeder.sites, declared)
         is_hidden = await frontier.join(begun, seeding=not seeder.finished)
         part.on_begin(begun)

@@ -90,6 +90,8 @@ class Yields:
         bits = Gave.LINKS if self.links else 0
         if self.items:
             bits |= Gave.ITEMS
+            if self._encoder.hides_copies and self._source and self._source._is_copy:
+                bits |= Gave.COPY
         if any(lasting_key(item.key) for item in self.items):
             return bits | Gave.KEYS | Gave.VALUES
         ignored = self._encoder.rules.ignore_fields
@@ -199,7 +201,8 @@ class Yields:
             return urls.OFF_SITE
         if self._too_deep and not is_file:
             return urls.TOO_DEEP
-        return rules.scope.bar(request.url, is_page=not is_file and request.callback != SITEMAP)
+        is_exempt = is_file or request.ignore_include or request.callback == SITEMAP
+        return rules.scope.bar(request.url, is_page=not is_exempt)
 
     def _demoted(self, entry: Entry) -> Entry:
         """A URL whose shape multiplies waits for its host's others, unless it has a priority."""

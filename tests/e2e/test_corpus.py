@@ -90,7 +90,7 @@ def test_site_reads_its_own_pdfs_and_accounts_for_the_rest(project, site, new_si
 
 def test_a_pdf_names_the_missing_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "pypdfium2", None)
-    with pytest.raises(pdf.Unreadable, match=r"pip install '\.\[pdf\]'"):
+    with pytest.raises(crawler.Unreadable, match=r"pip install '\.\[pdf\]'"):
         pdf.text_of(pdf_of("Hello"))
 
 

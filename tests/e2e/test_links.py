@@ -26,8 +26,12 @@ CSS = '@import "no5.css"; /* url(unasked) */ p { background: url( "no6.png" ) }'
 MISSING = "/no.css /no.js /no.png /no2.png /no-frame /no.mp4 /no.vtt /no3.png /no4.png /r1 /r2 /404"
 
 
-def check(project, site, *words):
-    project.crawl("links", "-a", f"url={site.url()}", *QUICK, *words)
+def run(project, site, *words, start="/", code=3):
+    return project.crawl("links", "-a", f"url={site.url(start)}", *QUICK, *words, code=code).stderr
+
+
+def check(project, site, *words, **options):
+    run(project, site, *words, **options)
     return {i["url"]: (i["status"], i["cause"], i["found_on"]) for i in crawler.items("links")}
 
 
@@ -119,9 +123,100 @@ def test_a_body_that_is_not_parsed_is_not_downloaded(project, site, new_site):
     other.pages["/"] = large(b"text/html", b"Connection: close")
     site.pages["/file"] = large(b"application/zip", b"Content-Length: %d" % (80 * 2**20))
     site.pages["/"] = links("/file", "/file?utm_source=x", other.url())
-    assert check(project, site) == {}
+    assert check(project, site, code=0) == {}
     assert site.hits == {"/": 1, "/file": 1} and other.hits == {"/": 1}
     assert len(sent) < 40  # what the sockets' buffers took
+
+
+@pytest.mark.parametrize(
+    ("broken", "words", "code"), [(10, "10 broken", 3), (0, "no broken links", 0)]
+)
+def test_the_exit_code_summary_and_report_agree(project, site, broken, words, code):
+    site.pages["/"] = links(*(f"/{n}" for n in range(broken)))
+    for said in (run(project, site, code=code), run(project, site, code=code)):
+        assert words in said and "Warning" not in said
+    project.crawl("report", "links", "-o", "report.html")
+    report = (project.folder / "report.html").read_text()
+    assert words in report and ("Fine" in report) == (not broken)
+
+
+def test_include_limits_the_walk_and_not_the_checks(project, site):
+    site.pages["/docs/"] = links("/docs/a", "/shop", "/shop#no", "/gone") + "<img src=/no.png>"
+    site.pages |= {"/docs/a": links("/gone2"), "/shop": links("/unasked")}
+    run(project, site, "--limit", 1, start="/docs/", code=0)
+    found = check(project, site, "-s", "include=/docs/*", start="/docs/")
+    assert found.keys() == {*map(site.url, ["/gone", "/gone2", "/no.png", "/shop#no"])}
+
+
+def test_the_urls_of_a_sitemap_are_checked(project, site):
+    entries = "".join(f"<url><loc>{site.url(path)}</loc></url>" for path in ("/a", "/gone"))
+    site.pages = {"/map.xml": f"<urlset>{entries}</urlset>", "/a": links("/gone2")}
+    assert check(project, site, start="/map.xml").keys() == {site.url("/gone"), site.url("/gone2")}
+
+
+@pytest.mark.parametrize("why", ["cannot connect", "HTTP 404", "-s robots=false", "lists no URL"])
+def test_checking_nothing_is_an_error(project, site, why):
+    if why == "cannot connect":
+        site.stop()
+    elif why == "-s robots=false":
+        site.pages = {"/robots.txt": "User-agent: *\nDisallow: /", "/": "fine"}
+    elif why == "lists no URL":
+        site.pages["/"] = "<urlset><url><loc>http://127.0.0.2:9/</loc></url></urlset>"
+    said = run(project, site, code=1)
+    assert why in said and "nothing could be checked" in said and "no broken" not in said
+    if why == "-s robots=false":
+        run(project, site, "--refresh", "-s", "robots=false", code=0)
+
+
+def test_newer_attributes_are_checked(project, site):
+    ways = [
+        "<meta property=og:image content={}>",
+        "<meta name=twitter:image content={}>",
+        "<link rel=preload as=image imagesrcset='{} 2x'>",
+        "<svg><use href={} /></svg>",
+        "<svg><image xlink:href={} /></svg>",
+        "<img data-src={}>",
+        "<style>p {{ background: image-set('data:,' 1x, '{}' 2x) }}</style>",
+    ]
+    site.pages["/"] = "".join(way.format(f"/{n}") for n, way in enumerate(ways))
+    site.pages["/"] += "<meta property=og:image:width content=600><meta name=description content=a>"
+    assert check(project, site).keys() == {site.url(f"/{n}") for n in range(len(ways))}
+
+
+def test_accept_passes_only_other_sites(project, site, new_site):
+    other = new_site()
+    other.pages = {"/a": reply("", 403), "/b": reply("", 999)}
+    site.pages = {"/": links("/a", *map(other.url, ["/a", "/b", "/c"])), "/a": reply("", 403)}
+    assert check(project, site, "-a", "accept=403,999").keys() == {site.url("/a"), other.url("/c")}
+
+
+def test_fragments_are_checked_with_one_request_for_each_page(project, site, db):
+    sound = ["/a#id", "/a#name", "/a#caf%C3%A9", "/a#top", "/a#", "/a#:~:text=x", "/a#/route"]
+    sound += ["/old#id", "/image#x", "#own"]
+    site.pages = {
+        "/": "<p id=own>" + links(*sound, "/a#no", "/old#lost", "#nor", "/gone#x", "/b"),
+        "/a": slowly(0.3, "<p id=id><a name=name></a><p id=caf&eacute;>"),
+        "/b": links("/a#no", "/gone"),
+        "/old": redirect("/c"),
+        "/c": "<p id=id>",
+        "/image": reply("", content_type="image/png"),
+    }
+
+    def broken(*words):
+        site.log.clear()
+        run(project, site, *words)
+        assert set(site.hits.values()) == {1}
+        return {item["url"].removeprefix(site.url("")) for item in crawler.items("links", db=db)}
+
+    assert broken() == {"/a#no", "/old#lost", "/#nor", "/gone"}
+    graph = [*crawler.items("links", db=db, links=True)]
+    for target in ("/a#no", "/gone"):
+        pages = {link["from"] for link in graph if link["to"] == site.url(target)}
+        assert pages == {site.url(), site.url("/b")}
+    site.pages["/a"] = "<p id=no><a name=name></a><p id=caf&eacute;>"
+    assert broken("--refresh") == {"/a#id", "/old#lost", "/#nor", "/gone"}
+    project.crawl("reparse", "links", code=3)
+    assert len([*crawler.items("links", db=db)]) == 4
 
 
 def test_body_types_hold_for_a_transport_too():

@@ -173,6 +173,26 @@ def test_site_renders_an_empty_shell_or_names_the_way_out(project, site):
     assert "Fresh pears" in json.loads(line)["text"]
 
 
+@pytest.mark.parametrize(
+    ("mode", "wanted"), [("auto", "....-"), ("always", "....."), ("never", "-----")]
+)
+def test_site_renders_what_a_script_has_yet_to_fill(project, site, mode, wanted):
+    shells = [
+        "<div id=app>Loading...</div>",
+        "<p>Please wait…</p>",
+        "<div></div><footer>All rights reserved</footer>",
+        "<noscript>This needs scripts</noscript>",
+        "<h1>A short page</h1>",
+    ]
+    for n, shell in enumerate(shells):
+        fill = f"<script>document.body.innerHTML = '<p>Filled {n}'</script>"
+        site.pages[f"/{n}"] = f"<body>{shell}{fill}"
+    site.pages["/"] = "".join(f"<a href=/{n}>link</a>" for n in range(5))
+    project.crawl("site", "-a", f"url={site.url()}", "-s", "delay=0", "-a", f"render={mode}")
+    texts = project.crawl("export", "site", "-o", "-").stdout
+    assert "".join("." if f"Filled {n}" in texts else "-" for n in range(5)) == wanted
+
+
 RENDER = """
 def start(self):
     return [Request(url, render=True) for url in self.start_urls]

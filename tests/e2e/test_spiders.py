@@ -20,7 +20,16 @@ def test_the_public_names():
     assert set(crawler.__all__) == {
         *("Spider", "Request", "Response", "Download", "Batch", "Task", "Summary", "Element"),
         *("Retry", "Fail", "Blocked", "Gone", "Stop", "Failure", "CrawlerError", "UsageError"),
-        *("run", "arun", "run_tasks", "arun_tasks", "items", "parse_html"),
+        *(
+            "run",
+            "arun",
+            "run_tasks",
+            "arun_tasks",
+            "items",
+            "parse_html",
+            "Patterns",
+            "Unreadable",
+        ),
     }
 
 

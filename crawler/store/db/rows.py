@@ -128,6 +128,7 @@ class KnownRow(NamedTuple):
     parent: int | None
     redirected: int
     depth: int
+    exempt: int
     confined: int
     local: int
     attempts: int

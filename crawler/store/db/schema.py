@@ -178,6 +178,7 @@ work = _table(
     sa.Column("parent", sa.BigInteger),
     _zero("redirected", sa.SmallInteger),  # only redirects have led here
     _zero("depth", sa.Integer),
+    _zero("exempt", sa.SmallInteger),  # from the setting `include`
     _zero("confined", sa.SmallInteger),
     _zero("local", sa.SmallInteger),
     # How far it has got.

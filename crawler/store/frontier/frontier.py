@@ -9,7 +9,7 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from crawler import patterns
 from crawler.errors import Halted
@@ -152,6 +152,11 @@ class Frontier:
 
     async def stored_page(self, work: int) -> Page | None:
         packed = await self._read(lambda tx: responses.one(tx, work))
+        return packed and Page.unpack(packed)
+
+    async def shared_page(self, digest: bytes) -> Page | Literal[False] | None:
+        walk = self._exchange.walk
+        packed = await self._read(lambda tx: responses.shared(tx, self._job, walk, digest))
         return packed and Page.unpack(packed)
 
     def stored_trouble(self, work: int) -> Awaitable[Trouble | None]:

@@ -47,6 +47,7 @@ class _New(NamedTuple):
     checksum: int | None
     parent: int | None
     depth: int
+    exempt: int
     confined: int
     local: int
     state: int
@@ -64,6 +65,7 @@ class _Request(NamedTuple):
     step: str
     spec: str | None
     checksum: int | None
+    exempt: int
     confined: int
     local: int
     max_age: float | None
@@ -262,6 +264,7 @@ def _new_row(counts: Counts, walk: Walk, offer: Offer) -> _New:
         checksum=entry.checksum,
         parent=offer.parent,
         depth=entry.depth,
+        exempt=int(entry.exempt),
         confined=int(entry.confined),
         local=int(entry.local),
         state=int(state),
@@ -335,6 +338,7 @@ def as_request(counts: Counts, row: KnownRow, entry: Entry) -> _Request:
         step=entry.step,
         spec=entry.spec,
         checksum=entry.checksum,
+        exempt=int(entry.exempt),
         confined=int(entry.confined),
         local=int(entry.local),
         max_age=entry.max_age,
@@ -353,6 +357,7 @@ def as_entry(counts: Counts, row: KnownRow) -> Entry:
         spec=row.spec,
         depth=row.depth,
         priority=-row.place,
+        exempt=bool(row.exempt),
         confined=bool(row.confined),
         local=bool(row.local),
         checksum=row.checksum,

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 from itertools import groupby
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import sqlalchemy as sa
 
 from crawler.records.page import PackedPage, Page, StoredPage, is_redirects_only
 from crawler.records.request import Spec
-from crawler.records.work import DOWNLOAD, Claim
+from crawler.records.work import DOWNLOAD, Claim, State
 from crawler.store.db.rows import in_walk
 from crawler.store.db.schema import responses, work
 from crawler.store.db.transaction import Transaction, chunks
+from crawler.store.runs.revisit import Walk
 
 _PART = 2**20
 _SMALL = 2**15  # a body that travels with its claim
@@ -27,6 +28,16 @@ class Exchange(NamedTuple):
     is_download: bool
     page: Page
     fetched: float
+
+
+class _Source(NamedTuple):
+    id: int
+    walk: int
+    state: int
+    fetched: int
+    trusted: int
+    spared: int
+    target: int | None
 
 
 class _Part(NamedTuple):
@@ -77,6 +88,18 @@ def one(tx: Transaction, work_id: int) -> PackedPage | None:
     if not parts or is_redirects_only(parts[0].head):
         return None
     return PackedPage(parts[0].head, b"".join(part.body for part in parts))
+
+
+def shared(
+    tx: Transaction, job: int, walk: Walk, digest: bytes
+) -> PackedPage | Literal[False] | None:
+    """The response that gave this page its answer. False if that is yet to come."""
+    for row in tx.lookup(_Source, work.c.digest, [digest], job=job):
+        if row.trusted and (row.fetched >= walk.visit or (row.spared and row.walk >= walk.visit)):
+            return one(tx, row.id) or one(tx, row.target or 0)
+        if row.walk == walk.number and row.state < State.DONE:
+            return False
+    return None
 
 
 def every(tx: Transaction, job: int) -> Iterator[Exchange]:

@@ -93,7 +93,7 @@ def apply_scope(tx: Transaction, job: JobRow, settings: Settings) -> None:
     page = sa.and_(found, work.c.step.not_in([DOWNLOAD, SITEMAP]))
     reasons = {EXCLUDED: found & _any(tx, scope.exclude)} if scope.exclude else {}
     if scope.include:
-        reasons[NOT_INCLUDED] = page & ~_any(tx, scope.include)
+        reasons[NOT_INCLUDED] = page & (work.c.exempt == 0) & ~_any(tx, scope.include)
     if settings.max_depth is not None:
         reasons[urls.TOO_DEEP] = page & (work.c.depth > settings.max_depth)
     _skip(counts, reasons)

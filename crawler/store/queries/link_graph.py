@@ -17,6 +17,7 @@ _PAGES, _LINKS = 50, 2000  # read at a time
 class _Target(NamedTuple):
     digest: bytes
     url: str | None  # a task has none
+    key: str | None
     status: int | None
 
 
@@ -24,11 +25,16 @@ def edges(tx: Transaction, job: int, run: int) -> Iterator[str]:
     """`run` is the one that readers get."""
     for chunk in chunks(_stored(tx, job, run), _LINKS):
         found = tx.lookup(_Target, work.c.digest, {digest for _, digest in chunk}, job=job)
-        targets = {row.digest: (redact(row.url), row.status) for row in found if row.url}
+        targets = {row.digest: (redact(_address(row)), row.status) for row in found if row.url}
         for page, digest in chunk:
             if digest in targets:
                 url, status = targets[digest]
                 yield dump({"from": page, "to": url, "status": status}, "a link")
+
+
+def _address(row: _Target) -> str:
+    """A key that only adds a fragment to the URL says where the link leads."""
+    return row.key if row.key and row.key.startswith(f"{row.url}#") else row.url or ""
 
 
 def _stored(tx: Transaction, job: int, run: int) -> Iterator[tuple[str, bytes]]:

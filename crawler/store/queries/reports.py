@@ -70,6 +70,7 @@ def status(db: Database, tx: Transaction, job: JobRow) -> Record:
         "job": job.name,
         **counts,
         "deferred": deferred(tx, job.id),
+        "item_fault": phases.rules_of(job).item_fault,
         "seeded": bool(job.seeded),
         "run": latest,
         "accepted": accepted,

@@ -39,6 +39,7 @@ class RunRules(NamedTuple):
     download_dir: str | None = None  # absolute
     notifies: bool = False
     key_column: str | None = None
+    item_fault: str | None = None
 
 
 def rules_of(job: JobRow, run: RunRow | None = None) -> RunRules:

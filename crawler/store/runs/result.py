@@ -12,7 +12,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from crawler.grouping import grouped
-from crawler.records.work import digest
+from crawler.records.work import Gave, digest
 from crawler.store.db.ids import ById
 from crawler.store.db.rows import JobRow, RunRow
 from crawler.store.db.schema import items, work
@@ -108,13 +108,20 @@ class Result:
         shared = shared.group_by(other.c.key).having(sa.func.count() > 1)
         name = sa.func.coalesce(work.c.url, work.c.key).label("name")
         query = sa.select(
-            *items.c["id", "work", "key", "added", "hidden"], *work.c["seen_at", "depth"], name
+            *items.c["id", "work", "key", "added", "hidden"],
+            *work.c["seen_at", "depth", "gives"],
+            name,
         ).join(work, work.c.id == items.c.work)
-        found = (
-            (
-                row.key,
-                self._rival(row)._replace(seen_at=row.seen_at, depth=row.depth, name=row.name),
+
+        def placed(row: Any) -> Rival:
+            is_copy = bool((row.gives or 0) & Gave.COPY)
+            rival = self._rival(row)
+            return rival._replace(
+                seen_at=row.seen_at, depth=row.depth, name=row.name, is_copy=is_copy
             )
+
+        found = (
+            (row.key, placed(row))
             for row in tx.stream(query.where(in_force(self.job), items.c.key.in_(shared)))
             if self.standings[row.id]
         )

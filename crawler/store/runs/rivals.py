@@ -14,6 +14,7 @@ class Rival(NamedTuple):
     seen_at: int = 0  # the visit of its page's last good answer
     depth: int = 0  # by the road that led there first
     name: str = ""  # its page's URL, or its task's key
+    is_copy: bool = False  # its page names another as canonical
 
 
 def winner(rivals: Sequence[Rival], shortest: Callable[[Rival], int]) -> Rival:
@@ -22,7 +23,7 @@ def winner(rivals: Sequence[Rival], shortest: Callable[[Rival], int]) -> Rival:
     if len(today) == 1:
         return today[0]
     if today:
-        return min(today, key=lambda rival: (shortest(rival), rival.name, rival.id))
+        return min(today, key=lambda rival: (rival.is_copy, shortest(rival), rival.name, rival.id))
     return min(rivals, key=lambda r: (not r.was_shown, -r.seen_at, r.depth, r.name, r.id))
 
 
