@@ -90,16 +90,26 @@ def manual_site() -> Iterator[list[str]]:
     """nginx with the PostgreSQL manual under five prefixes. Yields the start URLs."""
     if not MANUAL.exists():
         raise SystemExit("this needs: apt install nginx-light postgresql-doc-15")
-    port = _free_port()
-    copies = " ".join(f"location /{n}/ {{ alias {MANUAL}/; }}" for n in range(COPIES))
+    with _nginx(" ".join(f"location /{n}/ {{ alias {MANUAL}/; }}" for n in range(COPIES))) as url:
+        yield [f"{url}{n}/index.html" for n in range(COPIES)]
+
+
+def folder_site(folder: Path) -> contextlib.AbstractContextManager[str]:
+    # Without this header, LinkChecker keeps to ten requests a second.
+    return _nginx(f"root {folder}; add_header LinkChecker unthrottled always;")
+
+
+@contextlib.contextmanager
+def _nginx(server: str) -> Iterator[str]:
+    port, user = _free_port(), "user root;" * (os.geteuid() == 0)  # who can read a scratch folder
     with scratch() as folder:
         (folder / "nginx.conf").write_text(
-            f"daemon off; pid {folder}/pid; events {{}} http {{ access_log off; sendfile on; "
-            f"keepalive_requests 100000; types {{ text/html html; }} root {folder}/none; "
-            f"server {{ listen 127.0.0.1:{port}; {copies} }} }}"
+            f"{user} daemon off; pid {folder}/pid; events {{}} http {{ access_log off; "
+            f"sendfile on; keepalive_requests 100000; include /etc/nginx/mime.types; "
+            f"root {folder}/none; server {{ listen 127.0.0.1:{port}; {server} }} }}"
         )
         with _serving(["nginx", "-e", "/dev/null", "-c", folder / "nginx.conf"], port):
-            yield [f"http://127.0.0.1:{port}/{n}/index.html" for n in range(COPIES)]
+            yield f"http://127.0.0.1:{port}/"
 
 
 @contextlib.contextmanager

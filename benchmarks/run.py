@@ -12,6 +12,7 @@ import sys
 import time
 from pathlib import Path
 
+from corpus import corpus
 from delivery import delivery
 from freshness import choosing, freshness
 from harness import (
@@ -26,6 +27,7 @@ from harness import (
     status,
     synthetic_site,
 )
+from link_checkers import checkers
 from markdown_quality import WCXB, markdown
 from memory import memory
 from repairing import repair
@@ -292,6 +294,8 @@ BENCHMARKS = (
     export,
     machines,
     markdown,
+    corpus,
+    checkers,
 )
 
 if __name__ == "__main__":

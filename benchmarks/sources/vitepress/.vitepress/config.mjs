@@ -1,0 +1,1 @@
+export default { title: "Kettle", markdown: { math: true, lineNumbers: true } };
