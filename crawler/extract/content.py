@@ -19,6 +19,7 @@ _MAIN = "main, [role=main]"
 # Never the content, whatever their size.
 _CHROME = (
     "nav, dialog, select, textarea, tool-tip, [role=navigation], [role=search], [role=dialog], "
+    "[popover], [aria-modal], [role=status], [role=listbox], [role=radiogroup], "
     f"[role=alertdialog], [role=menu], [role=toolbar], [role=tooltip], {FOR_SCREEN_READERS}"
 )
 # Not the content, unless they are most of the page.
@@ -30,14 +31,14 @@ _HINTS = (
     "footer:not(blockquote *), [role=contentinfo]",
     "header:not(:is(main, [role=main], article, section) *), [role=banner]",
     "label, :is(button, [role=button]):not(:is(h2, h3, h4, h5, dt) *, [aria-expanded])",
-    "form",
+    "form, fieldset:has(input)",
     "noscript",
 )
 _ASIDES = "aside:not([role=note], [class*=note]), [role=complementary]"
 _COMMENTS = ":is(#comments, .comments, .comments-area, .comment-list, #respond):has(div, p, li)"
 _NAMED = (
     ":is(div, section, ul, ol, table, p, span, a):is([class], [id])"
-    ":not(:is(p, dt, code, blockquote) *)"
+    ":not(:is(p, dt, code, blockquote) *, td > p)"
 )
 _NAMES = re.compile(
     "nav|navbar|navigation|menu|breadcrumbs?|pagination|pager|toolbar|skip|dropdown|"
@@ -62,10 +63,10 @@ _MOST_TO_DROP = 0.55
 _LEAST_IN_MAIN = 0.05
 _LEAST_IN_CORE = 0.6
 _LEAST_IN_STORY = 0.3
-_LEAST_IN_WRAPPER = 0.8
+_LEAST_IN_WRAPPER = 0.9
 _MOST_IN_LINKS = 0.2
 # Characters.
-_TWIN, _PARAGRAPH, _CAPTION, _STORY, _TEASER = 20, 80, 200, 600, 900
+_TWIN, _PARAGRAPH, _CAPTION, _STORY, _TEASER = 20, 80, 200, 300, 900
 
 _Sizes = Counter[Node | None]
 
@@ -274,7 +275,7 @@ def _kind(element: Element) -> tuple[str, str]:
     return element.tag, next(iter((element.attr("class") or "").split()), "")
 
 
-def _children(parent: Element) -> list[Element]:
+def _children(parent: Node) -> list[Element]:
     return [node for node in parent.children if isinstance(node, Element)]
 
 

@@ -23,6 +23,11 @@ _NOT_TEXT = (
     "script, style, template, svg, canvas, iframe, noembed, noframes, audio, video, datalist"
 )
 _BLOCKS_UNKNOWN_TO_CONVERTER = "center, legend, option, textarea, title, noscript"
+_IN_A_ROW = (
+    "a[href] + a[href]:not(pre *, code *), "
+    ":is(span, a, time, s, del)[class] + :is(span, a, time, s, del)[class]"
+    ":not(:is(pre, code, p, dt, li, td, h1, h2, h3, h4) *)"
+)
 _SCHEMES = ("http:", "https:", "ftp:", "mailto:", "tel:")
 _PERMALINK_SIGN = re.compile(r"[\s¶#§🔗\u200b\ue000-\uf8ff]*")  # the range is for icon fonts
 _FIRST_TAG = re.compile(r"<(\w+)")
@@ -89,12 +94,12 @@ def _convert(chosen: Element, base: Base, marked: list[Heading] | None) -> str:
 
 
 def _space_controls(root: Element) -> None:
-    """Only a style sheet keeps a row of buttons or links from running together."""
+    """Only a style sheet keeps a row of buttons, links or labels from running together."""
     for control in root.select("button, label"):
         control.insert_after(Text(" "))
-    for link in root.select("a[href] + a[href]:not(pre *, code *)"):
-        if isinstance(link.previous_sibling, Element):
-            link.insert_before(Text(" "))
+    for part in root.select(_IN_A_ROW):
+        if isinstance(part.previous_sibling, Element):
+            part.insert_before(Text(" "))
 
 
 def _drop_blanks(root: Element) -> None:
