@@ -24,6 +24,7 @@ COPIES = 5
 class Cost(NamedTuple):
     seconds: float
     megabytes: float  # the peak resident size of the largest process
+    cpu: float  # seconds, of all its processes and threads
 
 
 def job(name: str) -> Path:
@@ -47,7 +48,9 @@ def measure(command: list[Any], folder: Path, copies: int = 1, code: int = 0) ->
         if any(os.waitstatus_to_exitcode(status) != code for _, status, _ in endings):
             log.seek(0)
             raise SystemExit(f"{' '.join(words)} failed:\n{log.read().decode()[-3000:]}")
-    return Cost(seconds, max(usage.ru_maxrss for _, _, usage in endings) * 1024 / 1e6)
+    usages = [usage for _, _, usage in endings]
+    megabytes = max(usage.ru_maxrss for usage in usages) * 1024 / 1e6
+    return Cost(seconds, megabytes, sum(usage.ru_utime + usage.ru_stime for usage in usages))
 
 
 def status(target: Any, folder: Path, *options: str) -> dict[str, Any]:

@@ -31,6 +31,7 @@ from link_checkers import checkers
 from markdown_quality import WCXB, markdown
 from memory import memory
 from repairing import repair
+from shop import shop
 from steering import steering
 
 PEERS = ("Scrapy", "Scrapling", "Silkworm")
@@ -277,6 +278,7 @@ def machines(options: argparse.Namespace) -> None:
 
 BENCHMARKS = (
     speed,
+    shop,
     cores,
     hosts,
     broad,

@@ -25,6 +25,7 @@ TOO_DEEP = "too deep"
 
 MAX_LENGTH = 60_000  # httpx stops at 65,536
 MAX_LINK_LENGTH = 4096
+_IN_HAND = 256  # URLs whose parts are remembered, since each layer of a fetch asks for them
 _MAX_REPEATS = 3
 _MAX_NUMBER_REPEATS = 8  # dates and map tiles repeat numbers honestly
 
@@ -101,11 +102,13 @@ def _canonical_escape(match: re.Match[str]) -> str:
     return character if _UNRESERVED.match(character) else match[0].upper()
 
 
+@lru_cache(maxsize=_IN_HAND)
 def host(url: str) -> str:
     """The host name, with its port unless that is the default."""
     return url.split("/", 3)[2].rpartition("@")[2]
 
 
+@lru_cache(maxsize=_IN_HAND)
 def hostname(url: str) -> str:
     name = host(url)
     return name[1 : name.index("]")] if name[0] == "[" else name.partition(":")[0].rstrip(".")
@@ -124,10 +127,12 @@ def endpoint(url: str) -> str:
     return scheme(url) + "+www" * host(url).startswith("www.")
 
 
+@lru_cache(maxsize=_IN_HAND)
 def origin(url: str) -> str:
     return f"{scheme(url)}://{host(url)}"
 
 
+@lru_cache(maxsize=_IN_HAND)
 def site(url: str) -> str:
     return host(url).removeprefix("www.")
 

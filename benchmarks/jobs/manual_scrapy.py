@@ -2,6 +2,7 @@ import sys
 
 from scrapy import Request, Spider
 from scrapy.crawler import CrawlerProcess
+from scrapy_settings import SETTINGS
 
 
 class Manual(Spider):
@@ -19,18 +20,6 @@ class Manual(Spider):
         yield from response.follow_all(href for href in hrefs if href and ":" not in href)
 
 
-process = CrawlerProcess(
-    {
-        "CONCURRENT_REQUESTS": 32,
-        "CONCURRENT_REQUESTS_PER_DOMAIN": 32,
-        "DOWNLOAD_DELAY": 0,
-        "JOBDIR": "state",
-        "FEEDS": {"items.jsonl": {"format": "jsonlines"}},
-        "LOG_LEVEL": "ERROR",
-        "TELNETCONSOLE_ENABLED": False,
-        "REMOTE_CONTROL_ENABLED": False,
-        "COOKIES_ENABLED": False,
-    }
-)
+process = CrawlerProcess(SETTINGS)
 process.crawl(Manual)
 process.start()

@@ -39,21 +39,33 @@ def wants_values(query: str) -> bool:
     return "::" in query and any(part.wants for part in _parts(query))
 
 
+def first_value(scope: Scope, query: str) -> str | LexborNode | None:
+    """The first of `values`. The first match nearly always has it, and the search ends there."""
+    part, *others = _parts(query)
+    if part.css and not others:
+        if not (found := _run(scope, part.css, query, first=True)):
+            return None
+        if part.wants != _TEXT:
+            if part.wants in found[0].attrs:
+                return found[0].attrs.sget(part.wants or "")
+        elif (child := found[0].first_child) and child.is_text_node:
+            return child.text_content or ""
+    return next(values(scope, query), None)
+
+
 def values(scope: Scope, query: str) -> Iterator[str | LexborNode]:
     """Text nodes and attributes as they are written, and the elements of any plain selector."""
     root = scope if isinstance(scope, LexborNode) else scope.root
     wanted: dict[int, dict[str | None, None]] = defaultdict(dict)
-    found: list[LexborNode] = []
-    for part in _parts(query):
-        found += (nodes := _run(scope, part.css, query) if part.css else [root] if root else [])
+    nodes: list[LexborNode] = []
+    for part in (parts := _parts(query)):
+        nodes = _run(scope, part.css, query) if part.css else [root] if root else []
         for node in nodes:
             if part.is_deep and part.wants in wanted.get(node.mem_id, ()):
                 continue  # it is inside an earlier match
             for one in node.traverse() if part.is_deep else [node]:
                 wanted[one.mem_id][part.wants] = None
-    if not (found and root):
-        return
-    for node in (found[0] if len(found) == 1 else root).traverse(include_text=True):
+    for node in _walk(nodes if len(parts) == 1 else [root] if root and wanted else []):
         if node.is_text_node:
             if node.parent and _TEXT in wanted.get(node.parent.mem_id, ()):
                 yield node.text_content or ""
@@ -65,13 +77,26 @@ def values(scope: Scope, query: str) -> Iterator[str | LexborNode]:
                     yield node.attrs.sget(name)
 
 
+def _walk(tops: list[LexborNode]) -> Iterator[LexborNode]:
+    """Each node within these once, in document order."""
+    walked: set[int] = set()
+    for top in tops:
+        if top.mem_id not in walked:
+            for node in top.traverse(include_text=True):
+                walked.add(node.mem_id)
+                yield node
+
+
 def _run(scope: Scope, css: str, query: str, *, first: bool = False) -> list[LexborNode]:
     marked = None
     if _MARK in css and (marked := scope if isinstance(scope, LexborNode) else scope.root):
         marked.attrs[_MARK] = ""
     try:
-        if first and isinstance(scope, LexborHTMLParser):
-            return [*filter(None, [scope.css_first(css)])]
+        if first:
+            if (node := scope.css_first(css)) is None:
+                return []
+            if not _is_scope(node, scope):
+                return [node]
         found = scope.css(css)
     except SelectolaxError:
         hint = "; for :contains, use :lexbor-contains" * (":contains(" in query)
@@ -82,8 +107,12 @@ def _run(scope: Scope, css: str, query: str, *, first: bool = False) -> list[Lex
             del marked.attrs[_MARK]
     if "," in css:  # lexbor gives an element once for each selector that matches it
         found = [*{node.mem_id: node for node in found}.values()]
-    is_own = found and isinstance(scope, LexborNode) and found[0].mem_id == scope.mem_id
-    return found[1:] if is_own and css != f"[{_MARK}]" else found
+    return found[1:] if found and _is_scope(found[0], scope) and css != f"[{_MARK}]" else found
+
+
+def _is_scope(node: LexborNode, scope: Scope) -> bool:
+    """lexbor searches an element itself too."""
+    return isinstance(scope, LexborNode) and node.mem_id == scope.mem_id
 
 
 @lru_cache(maxsize=1024)

@@ -137,9 +137,8 @@ class Document:
     @lazy
     def link_policies(self) -> dict[str, str]:
         """The referrer policies of the links that have their own, by URL."""
-        # Most pages have none, and this search costs half as much as a walk of the tree.
-        may_have = b"referrer" in self.content.lower() or self.encoding.startswith("utf-16")
-        return links.own_policies(self.tree, self.base) if may_have and self.kind == "html" else {}
+        own = self.outline.own_policies if self.kind == "html" else None
+        return links.by_url(own, self.base) if own else {}
 
     @lazy
     def base(self) -> links.Base:

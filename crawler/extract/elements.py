@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_ABSENT = "\0absent"
 _FROM_THE_ROOT = re.compile(r"""("[^"]*"|'[^']*')|((?:^|\|)[\s(]*)//""")
 
 
@@ -42,21 +41,32 @@ class Searchable:
 
     def get(self, query: str = ":scope", default: Any = None, *, attr: str | None = None) -> Any:
         """The text, or the attribute `attr`, of the first match; `default` if there is none."""
-        return next(self._values(query, attr), default)
+        scope = self._node or self._document.tree
+        if selectors.wants_values(query):
+            found = selectors.first_value(scope, query)
+        else:
+            found = next(iter(selectors.matches(scope, query, first=True)), None)
+        if found is None:
+            return default
+        if (value := self._read(found, attr)) is not None:
+            return value
+        return next(self._values(query, attr), default)  # a later match may have the attribute
 
     def get_all(self, query: str, *, attr: str | None = None) -> list[str]:
         return [*self._values(query, attr)]
 
     def _values(self, query: str, attr: str | None) -> Iterator[str]:
-        scope, is_xml = self._node or self._document.tree, self._document.kind == "xml"
         find = selectors.values if selectors.wants_values(query) else selectors.matches
-        for found in find(scope, query):
-            if isinstance(found, str):
-                yield found
-            elif attr is None:
-                yield text_of(found, is_xml=is_xml)
-            elif (value := found.attrs.get(attr, _ABSENT)) is not _ABSENT:
-                yield value or ""
+        for found in find(self._node or self._document.tree, query):
+            if (value := self._read(found, attr)) is not None:
+                yield value
+
+    def _read(self, found: str | LexborNode, attr: str | None) -> str | None:
+        if isinstance(found, str):
+            return found
+        if attr is None:
+            return text_of(found, is_xml=self._document.kind == "xml")
+        return found.attrs.sget(attr) if attr in found.attrs else None
 
     def xpath(self, query: str, **variables: Any) -> "parsel.SelectorList[parsel.Selector]":
         """parsel's selectors, as in Scrapy: call `.get()` or `.getall()` on the result."""

@@ -16,6 +16,7 @@ _LEAVING_TEXT = re.compile(
     rf"(?i)\W*(?:{_LEAVING}|se déconnecter|cerrar sesión|выйти|退出(?:登录)?|登出|ログアウト)"
     r"(?:\W*|\s*[(\[].*)"
 )
+_LINKS = (("a", "href"), ("area", "href"), ("iframe", "src"), ("frame", "src"))
 _REFRESH = re.compile(r"""(?is)\s*[\d.]+\s*[;,\s]\s*(?:url\s*=\s*)?(?:"([^"]*)|'([^']*)|(\S.*))""")
 
 
@@ -97,40 +98,43 @@ class Outline(NamedTuple):
     targets: list[str]  # where a visitor can go, or is taken
     base: str | None
     referrer_policies: list[str]
+    own_policies: list[tuple[str, str]]  # of the links that have one, with their targets
 
 
 def outline(page: LexborHTMLParser) -> Outline:
-    """In one walk of the tree, since nearly every page is asked for it."""
-    targets, bases, policies = [], [], []
-    for node in page.css("a[href], area[href], iframe[src], frame[src], base[href], meta[content]"):
-        tag, attribute = node.tag, node.attrs.sget
-        if tag in ("a", "area"):
-            targets.append(attribute("href"))
-        elif tag == "base":
-            bases.append(attribute("href"))
-        elif tag != "meta":
-            targets.append(attribute("src"))
-        elif attribute("name").lower() == "referrer":
+    """Nearly every page is asked for it. Searching by tag is several times quicker than by CSS."""
+    targets, bases, policies, own_policies = [], [], [], []
+    for tag, name in _LINKS:
+        for node in page.tags(tag):
+            if name in (attributes := node.attributes):
+                targets.append(target := attributes[name] or "")
+                if ("rel" in attributes or "referrerpolicy" in attributes) and (
+                    policy := own_policy(node)
+                ):
+                    own_policies.append((target, policy))
+    for node in page.tags("base"):
+        bases += [node.attrs.sget("href")] * ("href" in node.attrs)
+    for node in page.tags("meta"):
+        attribute = node.attrs.sget
+        if attribute("name").lower() == "referrer":
             policies.append(attribute("content"))
         elif attribute("http-equiv").lower() == "refresh":
             match = _REFRESH.match(attribute("content"))
             targets += [match[match.lastindex or 0]] if match else []
-    return Outline([*dict.fromkeys(targets)], next(iter(bases), None), policies)
+    return Outline([*dict.fromkeys(targets)], next(iter(bases), None), policies, own_policies)
 
 
 def own_policy(node: LexborNode) -> str | None:
     return referrers.own_policy(node.attrs.sget("rel"), node.attrs.sget("referrerpolicy"))
 
 
-def own_policies(page: LexborHTMLParser, base: Base) -> dict[str, str]:
-    """By URL, which is requested once. Of its links' policies the first wins, or `no-referrer`."""
+def by_url(own_policies: list[tuple[str, str]], base: Base) -> dict[str, str]:
+    """A URL is requested once. Of its links' policies the first wins, or `no-referrer`."""
     policies: dict[str, str] = {}
-    for node in page.css("[referrerpolicy], [rel~=noreferrer i]"):
-        href = node.attrs.get("href") or node.attrs.get("src")
-        if href and (policy := own_policy(node)):
-            url = base.link(href).url
-            if url not in policies or policy == referrers.NONE:
-                policies[url] = policy
+    for href, policy in own_policies:
+        url = base.link(href).url
+        if url not in policies or policy == referrers.NONE:
+            policies[url] = policy
     return policies
 
 

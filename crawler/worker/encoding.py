@@ -158,7 +158,8 @@ class Encoder:
     def handover(self, key: str, result: Any) -> str:
         return _task_spec(key, self._dump(result, "result"))
 
-    def item(self, value: Any, tallies: Tallies) -> Item | None:
+    def fields(self, value: Any, tallies: Tallies) -> tuple[dict[str, Any], dict[str, str]] | None:
+        """An item's fields and their declared types, unless `process_item` drops it."""
         fields, known = value, {}
         if type(value) is not dict:
             fields, known = jsontext.plain(value), fieldtypes.declared(value)
@@ -173,8 +174,11 @@ class Encoder:
             raise BadResult(
                 f"an item must be a dict, not {type(fields).__name__}", cause="not an item"
             )
+        return fields, known
+
+    def item(self, fields: dict[str, Any], types: dict[str, str], tallies: Tallies) -> Item:
         data = self._dump(fields, "item")
-        return Item(data, self._key(fields, tallies), fieldtypes.dump(fields, known))
+        return Item(data, self._key(fields, tallies), fieldtypes.dump(fields, types))
 
     def _key(self, fields: dict[str, Any], tallies: Tallies) -> bytes | None:
         if not self.rules.key_fields:

@@ -41,13 +41,13 @@ class Responses:
     async def stored(self, claim: Claim) -> Page:
         if not (stored := claim.stored) or (claim.replay and not claim.is_current):
             raise Postponed(Wait.NOT_STORED)
-        async with self._loading:
+        if stored.body:
             await self._budget.room_for_body(claim.id)
-            page = (
-                Page.unpack(stored)
-                if stored.body
-                else await self._frontier.stored_page(stored.work)
-            )
+            page: Page | None = Page.unpack(stored)
+        else:
+            async with self._loading:  # or many would find room before any is counted
+                await self._budget.room_for_body(claim.id)
+                page = await self._frontier.stored_page(stored.work)
         if not page:
             raise Postponed(Wait.NOT_STORED)
         self._budget.hold_body(claim.id, len(page.content))

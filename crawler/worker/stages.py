@@ -63,8 +63,9 @@ class Stages:
             outcome = self._outcomes.success(claim, started)
             outcome.state, outcome.handover = State.READY, handover
             return outcome
-        fields, tallies = result if is_item(result) else {"key": key, "result": result}, Tallies()
-        item = None if result is None else self._encoder.item(fields, tallies)
+        value, tallies = result if is_item(result) else {"key": key, "result": result}, Tallies()
+        fields = None if result is None else self._encoder.fields(value, tallies)
+        item = fields and self._encoder.item(*fields, tallies)
         outcome = self._outcomes.success(claim, started)
         outcome.items, outcome.tallies = [item] if item else [], tallies
         outcome.gives = Gave.ITEMS if item else 0

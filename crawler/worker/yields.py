@@ -4,7 +4,7 @@ import inspect
 import json
 import zlib
 from collections.abc import Callable, Coroutine, Iterable
-from contextlib import aclosing, closing
+from contextlib import aclosing
 from typing import Any, NamedTuple
 
 from crawler import jsontext, urls
@@ -18,7 +18,8 @@ from crawler.worker.traps import Traps
 MAX_YIELDS = 1_000_000
 _SEEN_BYTES = 10 * 2**20
 _ENTRY_BYTES = 200
-_PLAIN = frozenset({"url", "confined", "lastmod"})  # the fields of a link that was given no options
+_BARE = frozenset({"url", "confined"})  # the fields of a link that was given no options
+_PLAIN = _BARE | {"lastmod"}
 
 
 class Known(NamedTuple):
@@ -82,6 +83,7 @@ class Yields:
         self._depth, self._session = depth, session
         self._source: Response | None = None
         self._meta: dict[str, Any] = {}
+        self._of_items = 0  # bits of `Gave`
         self._said = 0  # a checksum of its requests' `meta` and `lastmod`, and its tasks' payloads
         self._too_deep = max_depth is not None and depth > max_depth
 
@@ -92,12 +94,7 @@ class Yields:
             bits |= Gave.ITEMS
             if self._encoder.hides_copies and self._source and self._source._is_copy:
                 bits |= Gave.COPY
-        if any(lasting_key(item.key) for item in self.items):
-            return bits | Gave.KEYS | Gave.VALUES
-        ignored = self._encoder.rules.ignore_fields
-        fields = (pair for item in self.items for pair in json.loads(item.data).items())
-        has_value = any(jsontext.has_value(v) and name not in ignored for name, v in fields)
-        return bits | Gave.VALUES if has_value else bits
+        return bits | self._of_items
 
     def fingerprint(self) -> int:
         """Of its items but for their ignored fields, its links, and what it says of those."""
@@ -130,16 +127,27 @@ class Yields:
 
     def add_all(self, result: Any) -> None:
         if inspect.isgenerator(result):
-            with closing(result):  # if a value is refused, its `finally` blocks still run now
-                for value in result:
-                    self.add(value)
+            try:
+                self._add_each(result)
+            finally:
+                result.close()  # if a value is refused, its `finally` blocks still run now
         elif isinstance(result, Iterable) and not (
             isinstance(result, str | bytes) or is_item(result)
         ):
-            for value in result:
-                self.add(value)
+            self._add_each(result)
         else:
             self.add(result)
+
+    def _add_each(self, values: Iterable[Any]) -> None:
+        """Most of what pages yield is bare links to known pages, and each costs one lookup."""
+        newer, depth, links = self.seen.newer, self._depth, self.links
+        for value in values:
+            if type(value) is Request and value.__dict__.keys() <= _BARE and not self._session:
+                known = newer.get(value.url)
+                if known and (known.depth < depth or (known.depth == depth and not known.options)):
+                    links[known.digest] = None
+                    continue
+            self.add(value)
 
     def add(self, value: Any) -> None:
         if isinstance(value, Request):
@@ -149,8 +157,8 @@ class Yields:
             self.links[entry.digest] = None
             self._said += (entry.checksum or 0) % 2**32
         elif is_item(value):
-            if item := self._encoder.item(value, self.tallies):
-                self.items.append(item)
+            if (fields := self._encoder.fields(value, self.tallies)) is not None:
+                self._add_item(*fields)
         elif isinstance(value, list) and all(isinstance(one, Request) for one in value):
             self.add_all(value)  # `yield follow_all(...)`: async generators have no `yield from`
         elif value is not None:
@@ -158,6 +166,22 @@ class Yields:
             reason = f"the callback yielded a {kind}, not an item (a dict), a Request or a Task"
             raise BadResult(reason, cause="not an item")
         return self._check_size()
+
+    def _add_item(self, fields: dict[str, Any], types: dict[str, str]) -> None:
+        self.items.append(item := self._encoder.item(fields, types, self.tallies))
+        if lasting_key(item.key):
+            self._of_items |= Gave.KEYS | Gave.VALUES
+        elif not self._of_items & Gave.VALUES and self._has_value(fields, item):
+            self._of_items |= Gave.VALUES
+
+    def _has_value(self, fields: dict[str, Any], item: Item) -> bool:
+        """As it is stored. Text is stored as it is, and so saves reading the item back."""
+        ignored = self._encoder.rules.ignore_fields
+        for name, value in fields.items():
+            if type(value) is str and name not in ignored and value.strip():
+                return True
+        stored = json.loads(item.data).items()
+        return any(jsontext.has_value(value) and name not in ignored for name, value in stored)
 
     def _add_request(self, request: Request) -> None:
         if not (flaw := request.flaw):

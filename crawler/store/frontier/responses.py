@@ -15,7 +15,7 @@ from crawler.store.db.transaction import Transaction, chunks
 from crawler.store.runs.revisit import Walk
 
 _PART = 2**20
-_SMALL = 2**15  # a body that travels with its claim
+_SMALL = 2**17  # a body that travels with its claim
 _PAGE = (
     sa.select(responses.c.head, responses.c.body)
     .where(responses.c.work == sa.bindparam("work"))
