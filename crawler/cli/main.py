@@ -210,7 +210,7 @@ def main() -> int:
     try:
         if (options := _parse(sys.argv[1:])) is None:
             return 0
-        gc.set_threshold(50_000, 20, 20)
+        gc.set_threshold(200_000, 20, 20)  # importing makes no garbage worth a search
         from crawler.cli.commands import COMMANDS
 
         code = COMMANDS[options.command](options)

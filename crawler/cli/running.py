@@ -1,6 +1,7 @@
 """`crawl run` and `crawl reparse`: one job, from its file to its outputs."""
 
 import contextlib
+import ctypes
 import gc
 import sys
 from argparse import Namespace
@@ -124,4 +125,14 @@ class Run:
 def _tune_interpreter() -> None:
     """Only the command does this. A program that calls `crawler.run` owns its interpreter."""
     gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
+    _keep_freed_memory()
     sys.setswitchinterval(0.001)  # or a busy callback makes each database call wait 5 ms
+
+
+def _keep_freed_memory() -> None:
+    """glibc would give each page's tree back to the kernel, and fault it in again for the next."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        mallopt(trim_threshold, 16 * 2**20)
+        mallopt(mmap_threshold, 2**20)

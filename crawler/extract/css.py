@@ -36,21 +36,38 @@ def matches(scope: Scope, query: str, *, first: bool = False) -> list[LexborNode
 def wants_values(query: str) -> bool:
     if not isinstance(query, str):
         raise UsageError(f"expected a CSS selector, not a {type(query).__name__}")
-    return "::" in query and any(part.wants for part in _parts(query))
+    return "::" in query and _has_pseudo(query)
+
+
+@lru_cache(maxsize=1024)
+def _has_pseudo(query: str) -> bool:
+    return any(part.wants for part in _parts(query))
 
 
 def first_value(scope: Scope, query: str) -> str | LexborNode | None:
     """The first of `values`. The first match nearly always has it, and the search ends there."""
     part, *others = _parts(query)
-    if part.css and not others:
+    if part.css and part.wants and not others:
         if not (found := _run(scope, part.css, query, first=True)):
             return None
-        if part.wants != _TEXT:
-            if part.wants in found[0].attrs:
-                return found[0].attrs.sget(part.wants or "")
-        elif (child := found[0].first_child) and child.is_text_node:
-            return child.text_content or ""
+        if (value := _own_value(found[0], part)) is not None:
+            return value
     return next(values(scope, query), None)
+
+
+def _own_value(match: LexborNode, part: _Part) -> str | None:
+    if part.wants and part.wants != _TEXT:
+        return match.attrs.sget(part.wants) if part.wants in match.attrs else None
+    if (child := match.first_child) and child.is_text_node:
+        return child.text_content or ""
+    if _MARK in part.css:
+        return None
+    # The text of a match inside it may come before its own.
+    inner = {node.mem_id for node in match.css(part.css)}
+    for node in match.traverse(include_text=True):
+        if node.is_text_node and (part.is_deep or (node.parent and node.parent.mem_id in inner)):
+            return node.text_content or ""
+    return None
 
 
 def values(scope: Scope, query: str) -> Iterator[str | LexborNode]:

@@ -69,9 +69,13 @@ class Document:
         return to_unicode(self.content, self.encoding).removeprefix("\ufeff")
 
     @lazy
+    def _is_veiled(self) -> bool:
+        return veils.are_in(self.content)
+
+    @lazy
     def markup(self) -> str:
         """The text to parse as HTML."""
-        return veils.lifted(self.text) if veils.are_in(self.content) else self.text
+        return veils.lifted(self.text) if self._is_veiled else self.text
 
     @lazy
     def tree(self) -> LexborHTMLParser:
@@ -80,7 +84,7 @@ class Document:
         if len(self.content) > _HARMLESS_SIZE:
             self._check_depth()
         is_utf8 = self.encoding == "utf-8" and not self.content.startswith(codecs.BOM_UTF8)
-        source = self.content if is_utf8 and not veils.are_in(self.content) else self.markup
+        source = self.content if is_utf8 and not self._is_veiled else self.markup
         # With events, each <option> costs as much as all those before it.
         return LexborHTMLParser(source, options=LexborDocumentOptions.WO_EVENTS)
 

@@ -8,8 +8,11 @@ import re
 
 _SIGNS = (b"data-cfemail", b"/cdn-cgi/l/email-protection#")
 _HEX = r"((?:[0-9a-fA-F]{2})+)"
-_TEXT = re.compile(rf"""<\w+\s[^<>]*?data-cfemail=["']?{_HEX}[^<>]*>[^<]*</\w+>""")
-_LINK = re.compile(rf"""(?<=["'=])(?:https?://[^/"'<>\s=]+)?/cdn-cgi/l/email-protection#{_HEX}""")
+# Each begins with plain text, which a search finds quickly.
+_TEXT = re.compile(rf"""data-cfemail=["']?{_HEX}[^<>]*>[^<]*</\w+>""")
+_LINK = re.compile(rf"/cdn-cgi/l/email-protection#{_HEX}")
+_ORIGIN = re.compile(r"""https?://[^/"'<>\s=]+\Z""")
+_LONGEST_ORIGIN = 300
 
 
 def are_in(content: bytes) -> bool:
@@ -17,8 +20,18 @@ def are_in(content: bytes) -> bool:
 
 
 def lifted(markup: str) -> str:
-    markup = _TEXT.sub(lambda match: _decoded(match[1]), markup)
-    return _LINK.sub(lambda match: f"mailto:{_decoded(match[1])}", markup)
+    parts, start = [], 0
+    for match in _TEXT.finditer(markup):
+        if (tag := markup.rfind("<", start, match.start())) >= 0:
+            parts += [markup[start:tag], _decoded(match[1])]
+            start = match.end()
+    before, *rest = _LINK.split("".join([*parts, markup[start:]]))
+    parts = []
+    for veiled, after in zip(rest[::2], rest[1::2], strict=True):
+        origin = _ORIGIN.search(before, max(0, len(before) - _LONGEST_ORIGIN))
+        parts += [before[: origin.start()] if origin else before, f"mailto:{_decoded(veiled)}"]
+        before = after
+    return "".join([*parts, before])
 
 
 def _decoded(veiled: str) -> str:

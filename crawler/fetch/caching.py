@@ -1,8 +1,8 @@
 """Conditional requests, by RFC 9111."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from email.utils import mktime_tz, parsedate_tz
+from functools import lru_cache
 
 from crawler.records.page import Page
 from crawler.records.work import number
@@ -12,10 +12,13 @@ _NOT_UPDATED = frozenset(
     {"connection", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade"}
     | {"content-encoding", "content-length", "content-range", "content-type"}
 )
+_NO_NEWS = _NOT_UPDATED | {"date", "age", "expires", "set-cookie"}
 
 
 def variant(page: Page, sent: Mapping[str, str]) -> int | None:
     """A hash of the headers that chose this response. Bodies are stored decoded."""
+    if not page.header("vary"):
+        return None
     if not (names := sorted(_listed(page, "vary") - {"accept-encoding"})):
         return None
     headers = {name.lower(): value for name, value in sent.items()}
@@ -55,21 +58,22 @@ def _opaque(etag: str | None) -> str | None:
 
 
 def updated(stored: Page, answer: Page) -> Page:
-    """The stored response with the headers of the 304 that confirmed it."""
+    """Give the stored response the headers of the 304 that confirmed it."""
     ignored = _NOT_UPDATED | _listed(answer, "connection")
     new = [pair for pair in answer.headers if pair[0] not in ignored]
     names = {name for name, _ in new}
     kept = [pair for pair in stored.headers if pair[0] not in names]
     chosen = answer.variant if "vary" in names else stored.variant
-    return replace(stored, headers=kept + new, history=answer.history, variant=chosen)
+    stored.headers, stored.history, stored.variant = kept + new, answer.history, chosen
+    return stored
 
 
 def has_news(answer: Page, stored: Page) -> bool:
     """Whether a 304 changes the stored headers by more than the time."""
-    ignored = _NOT_UPDATED | {"date", "age", "expires", "set-cookie"}
-    return any(pair[0] not in ignored and pair not in stored.headers for pair in answer.headers)
+    return any(name not in _NO_NEWS for name, _ in set(answer.headers).difference(stored.headers))
 
 
+@lru_cache(maxsize=1024)
 def moment(date: str) -> float | None:
     try:
         parts = parsedate_tz(date)
@@ -79,5 +83,6 @@ def moment(date: str) -> float | None:
 
 
 def _listed(page: Page, header: str) -> set[str]:
-    values = (value for name, value in page.headers if name == header)
+    if not (values := [value for name, value in page.headers if name == header]):
+        return set()
     return {word.strip().lower() for value in values for word in value.split(",")} - {""}

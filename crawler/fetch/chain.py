@@ -1,6 +1,9 @@
-"""The order of the layers. Each takes a `Fetch`, calls only the next, and gives a `Page`."""
+"""The order of the layers. Each takes a `Fetch`, calls only the next, and gives a `Page`.
 
-from collections.abc import Callable
+A layer that the job has no use for is left out.
+"""
+
+from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from crawler.fetch.bans import Bans
@@ -18,7 +21,7 @@ from crawler.records.page import Page
 
 
 class Layer(Protocol):
-    async def send(self, fetch: Fetch, /) -> Page: ...
+    def send(self, fetch: Fetch, /) -> Awaitable[Page]: ...
 
 
 def _rendering(below: Send, context: Context) -> Layer:
@@ -26,18 +29,26 @@ def _rendering(below: Send, context: Context) -> Layer:
     return layer
 
 
+def _login(below: Send, context: Context) -> Layer | None:
+    return Login(below, context) if context.hooks.signs_in or context.hooks.checks_login else None
+
+
+def _proxying(below: Send, context: Context) -> Layer | None:
+    return Proxying(below, context) if context.proxies.are_any else None
+
+
 def _cookies(below: Send, context: Context) -> Layer:
     return CookieLayer(below, lambda name: context.sessions[name].cookies)
 
 
-LAYERS: tuple[Callable[[Send, Context], Layer], ...] = (
+LAYERS: tuple[Callable[[Send, Context], Layer | None], ...] = (
     _rendering,
     Bans,
-    Login,
+    _login,
     Redirects,
     Robots,
     Blame,
-    Proxying,
+    _proxying,
     Pacing,
     _cookies,
 )
@@ -45,6 +56,7 @@ LAYERS: tuple[Callable[[Send, Context], Layer], ...] = (
 
 def build(wire: Send, context: Context) -> Send:
     send = wire
-    for layer in reversed(LAYERS):
-        send = layer(send, context).send
+    for make in reversed(LAYERS):
+        if layer := make(send, context):
+            send = layer.send
     return send

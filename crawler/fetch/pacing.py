@@ -8,7 +8,7 @@ from crawler.errors import DeadHost
 from crawler.fetch.base import Fetch, Purpose, Send
 from crawler.fetch.caching import moment
 from crawler.fetch.context import Context
-from crawler.hosts.health import Answered, is_dead, is_transient
+from crawler.hosts.health import Answered, is_dead, is_transient, is_well
 from crawler.records.page import Page
 from crawler.records.work import LATENCY_BUCKETS
 
@@ -42,6 +42,14 @@ class Pacing:
         return page
 
     def _report(self, host: str, fetch: Fetch, page: Page) -> None:
+        now, health = self._clock(), self._scheduler.queue(host).health
+        if is_transient(page.status) or not is_well(health, urls.endpoint(page.url)):
+            self._report_change(host, fetch, page)
+        seconds = now - fetch.sent_at
+        self._tallies["latency", str(bisect_left(LATENCY_BUCKETS, seconds))] += 1
+        self._tallies["total", "microseconds"] += int(seconds * 1e6)
+
+    def _report_change(self, host: str, fetch: Fetch, page: Page) -> None:
         now, before = self._clock(), self._scheduler.queue(host).health
         asked = retry_after(page, now) if is_transient(page.status) else None
         attempt = fetch.claim.attempts + 1 if fetch.claim else 1
@@ -50,9 +58,6 @@ class Pacing:
             log.warning("%s is back", host)
         if asked and asked >= _NOTABLE_PAUSE and before.paused_until <= now:
             log.warning("%s asks for a pause of %.0f s", host, asked)
-        seconds = now - fetch.sent_at
-        self._tallies["latency", str(bisect_left(LATENCY_BUCKETS, seconds))] += 1
-        self._tallies["total", "microseconds"] += int(seconds * 1e6)
 
 
 def retry_after(page: Page, now: float) -> float | None:

@@ -51,6 +51,7 @@ class Proxies:
             for scheme in ("http", "https")
             if (proxy := self._environment.get(scheme) or self._environment.get("all"))
         }
+        self.are_any = bool(self.configured or self._by_scheme)
         self._direct_networks = [*_networks(self._environment.get("no", ""))]
         self.misses = Counter[str]()  # doubtful results in a row
         self._rests: Recent[tuple[str, str], _Rest] = Recent(50_000)

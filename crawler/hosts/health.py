@@ -83,6 +83,12 @@ def has_answered(health: Health, endpoint: str) -> bool:
     return endpoint in health.answered.split()
 
 
+def is_well(health: Health, endpoint: str) -> bool:
+    """A good answer would change nothing."""
+    is_troubled = health.strikes or health.slowdown or health.down_since
+    return not is_troubled and has_answered(health, endpoint)
+
+
 def is_dead(health: Health, now: float, settings: Settings) -> bool:
     """It is not one to wait for, and we have stopped asking for a while."""
     is_awaited = health.down_since or (health.answered and settings.outages == "wait")
@@ -102,8 +108,8 @@ def _answered(
     if not has_answered(health, event.endpoint):
         health = health._replace(answered=f"{health.answered} {event.endpoint}".strip(), strikes=0)
     if not is_transient(event.status):
-        is_troubled = health.strikes or health.slowdown or health.down_since
-        return _recovered(health, now, delay) if is_troubled and not health.banned else health
+        is_news = not (is_well(health, event.endpoint) or health.banned)
+        return _recovered(health, now, delay) if is_news else health
     if not event.retry_after and event.status not in (429, 503):
         return health
     if health.paused_until <= now:  # requests that were in flight together slow it once

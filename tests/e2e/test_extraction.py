@@ -1,6 +1,7 @@
 """Selecting, held to Chromium's innerText and to Scrapy's selectors."""
 
 import importlib.util
+import itertools
 import random
 import shutil
 
@@ -9,6 +10,7 @@ import pytest
 from conftest import need
 from website import reply
 
+import crawler
 from crawler import Fail, Request, Response, UsageError
 from crawler.records.page import Page
 
@@ -163,3 +165,24 @@ def test_the_command_shows_the_line_of_a_bad_selector_and_fails_a_deep_page_alon
     assert "job.py" in errors[site.url("/a")] and "'a['" in errors[site.url("/a")]
     assert "10,000 deep" in errors[site.url("/deep")]
     assert project.items() == [{"title": "Fish & <chips>"}]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_get_gives_the_first_of_get_all(seed):
+    chance = random.Random(seed)
+    parts = ["<div>", "<div id=x>", "</div>", "<b>", "<b id>", "</b>", "<i></i>"]
+    queries = [
+        css + wanted
+        for css in ("div", "div b", "div > div", "b, i", "> div", ":scope")
+        for wanted in ("", "::text", " ::text", "::attr(id)", " ::attr(id)")
+    ]
+
+    def parse(response):
+        for scope in [response, *response.select("div")]:
+            for query, attr in itertools.product(queries, (None, "id")):
+                first = next(iter(scope.get_all(query, attr=attr)), None)
+                yield {"query": query, "is_same": scope.get(query, attr=attr) == first}
+
+    for _ in range(10):
+        html = "".join(chance.choice([*parts, f"t{n}"]) for n in range(14))
+        assert all(item["is_same"] for item in crawler.parse_html(parse, html).items), html

@@ -19,7 +19,7 @@ from crawler.errors import UsageError
 from crawler.fetch.backends.base import Fault, NetworkError, Outgoing
 from crawler.fetch.backends.multi import Multi
 from crawler.fetch.backends.names import Resolver
-from crawler.fetch.backends.transfer import Transfer, Transfers, check, header_bytes
+from crawler.fetch.backends.transfer import Transfer, Transfers, check, header_line
 from crawler.fetch.backends.unframed import UnframedBodies
 from crawler.records.page import Page
 from crawler.settings import Settings
@@ -122,10 +122,7 @@ class _Handle:
         if self._asked != (request.method, request.headers, request.proxy, not request.referer):
             check(request)
             self._asked = request.method, dict(request.headers), request.proxy, not request.referer
-            lines = [
-                header_bytes(f"{name}: {value}" if value.strip(" \t") else f"{name};")
-                for name, value in request.headers.items()
-            ]
+            lines = [*map(header_line, request.headers.items())]
             if not request.referer:  # pycurl cannot unset an earlier one
                 lines.append(b"Referer:")
             setopt(pycurl.HTTPHEADER, lines + _UNASKED)

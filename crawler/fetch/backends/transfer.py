@@ -5,6 +5,7 @@ import contextlib
 import re
 import tempfile
 from collections.abc import Awaitable, Callable
+from functools import lru_cache
 from typing import BinaryIO
 
 from crawler import budget
@@ -25,10 +26,18 @@ def check(request: Outgoing) -> None:
     """Refuse what would be read as more than one header or request."""
     if not _TOKEN.fullmatch(request.method):
         raise NetworkError(Fault.UNSENDABLE, f"{request.method!r} is not an HTTP method")
-    for name, value in request.headers.items():
-        forbidden = _NOT_IN_COOKIE if name.lower() == "cookie" else _NOT_IN_VALUE
-        if not _TOKEN.fullmatch(name) or forbidden.search(value):
-            raise NetworkError(Fault.UNSENDABLE, f"a forbidden character in the header {name!r}")
+    for header in request.headers.items():
+        header_line(header)
+
+
+@lru_cache(maxsize=256)  # most are the same in every request
+def header_line(header: tuple[str, str]) -> bytes:
+    """As libcurl takes it: one with no value ends in a semicolon."""
+    name, value = header
+    forbidden = _NOT_IN_COOKIE if name.lower() == "cookie" else _NOT_IN_VALUE
+    if not _TOKEN.fullmatch(name) or forbidden.search(value):
+        raise NetworkError(Fault.UNSENDABLE, f"a forbidden character in the header {name!r}")
+    return header_bytes(f"{name}: {value}" if value.strip(" \t") else f"{name};")
 
 
 def header_bytes(text: str) -> bytes:

@@ -5,8 +5,8 @@ Rows are named tuples, whose fields are the columns. Each statement is for many 
 """
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, cached_property, lru_cache
 from itertools import chain, islice
 from operator import length_hint
 from typing import Any, NamedTuple, TypeVar, TypeVarTuple
@@ -32,6 +32,11 @@ def chunks(values: Iterable[T], size: int = _ROWS) -> Iterator[list[T]]:
         yield chunk
 
 
+@lru_cache(maxsize=16)
+def _quoting(dialect: sa.Dialect) -> Callable[[str], str]:
+    return cache(dialect.identifier_preparer.quote)
+
+
 class Transaction:
     def __init__(self, connection: sa.Connection) -> None:
         self.connection = connection
@@ -39,7 +44,7 @@ class Transaction:
         self.scalar = connection.scalar
         self.dialect = connection.dialect.name
         self.mark = "?" if self.dialect == "sqlite" else "%s"
-        self.quote = connection.dialect.identifier_preparer.quote
+        self.quote = _quoting(connection.dialect)
 
     @cached_property
     def now(self) -> float:
@@ -164,14 +169,10 @@ class Transaction:
     def _batches(self, rows: Sequence[Sequence[Any]]) -> Iterator[Sequence[Sequence[Any]]]:
         # MySQL drops the connection over a statement larger than `max_allowed_packet`, and
         # sqlite3 keeps the values of every statement in its cache.
-        batch: list[Sequence[Any]] = []
-        total = 0
-        for row in rows:
-            size = sum(map(length_hint, row))
-            if batch and (total + size > _BYTES or len(batch) == _ROWS):
+        pending = [rows[at : at + _ROWS] for at in reversed(range(0, len(rows), _ROWS))]
+        while pending:
+            batch = pending.pop()
+            if (half := len(batch) // 2) and sum(map(length_hint, chain(*batch))) > _BYTES:
+                pending += [batch[half:], batch[:half]]
+            else:
                 yield batch
-                batch, total = [], 0
-            batch.append(row)
-            total += size
-        if batch:
-            yield batch
