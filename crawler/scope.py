@@ -5,17 +5,16 @@ import re
 from collections.abc import Sequence
 
 from crawler import patterns, urls
-from crawler.settings import Settings, as_list
 
 EXCLUDED = "in exclude"
 NOT_INCLUDED = "not in include"
 
 
 class Scope:
-    def __init__(self, settings: Settings) -> None:
-        self.include = [*map(patterns.checked, as_list(settings.include))]
-        self.exclude = [*map(patterns.checked, as_list(settings.exclude))]
-        self.ignored = IgnoredParams(as_list(settings.ignore_params))
+    def __init__(self, include: list[str], exclude: list[str], ignore_params: list[str]) -> None:
+        self.include = [*map(patterns.checked, include)]
+        self.exclude = [*map(patterns.checked, exclude)]
+        self.ignored = IgnoredParams(ignore_params)
         self._included, self._excluded = map(patterns.matcher, (self.include, self.exclude))
 
     def bar(self, url: str, *, is_page: bool = True) -> str | None:

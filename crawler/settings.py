@@ -14,6 +14,7 @@ from msgspec import Meta
 
 from crawler import scrapy, urls
 from crawler.errors import UsageError
+from crawler.scope import Scope
 
 T = TypeVar("T")
 
@@ -74,6 +75,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     browser_pages: Count = 4
     notify: str | list[str] | None = None
     notify_on: str | list[str] = "trouble"
+
+    def scope(self) -> Scope:
+        return Scope(as_list(self.include), as_list(self.exclude), as_list(self.ignore_params))
 
     def per_host_at(self, host: str) -> int:
         return _at(self.per_host, host, _PER_HOST)

@@ -14,7 +14,6 @@ from crawler.errors import UsageError
 from crawler.fetch import proxies
 from crawler.launch import overrides
 from crawler.records.work import DOWNLOAD, SITEMAP
-from crawler.scope import Scope
 from crawler.settings import Settings, as_list, seconds_in
 from crawler.spider import parameters
 from crawler.spider.jobs import Job, Spider, name_of, stages_of
@@ -112,7 +111,7 @@ def _check(cls: type[Job], options: Options, settings: Settings, stages: tuple[s
         raise UsageError(f"workers must be between 1 and {_MAX_WORKERS}")
     if (limit := options.get("limit")) is not None and limit < 1:
         raise UsageError("the limit must be at least 1")
-    Scope(settings)  # each of these refuses a bad value
+    settings.scope()  # each of these refuses a bad value
     proxies.configured(settings)
     notify.check(settings)
     urls.hostnames(as_list(settings.private_hosts), "private_hosts")

@@ -7,7 +7,6 @@ from w3lib.encoding import resolve_encoding
 
 from crawler import urls
 from crawler.errors import UsageError
-from crawler.scope import Scope
 from crawler.settings import Settings, as_list
 from crawler.spider.jobs import Job
 from crawler.spider.request import Request
@@ -17,7 +16,7 @@ _hostnames = lru_cache(maxsize=1)(urls.hostnames)
 
 class Rules:
     def __init__(self, job: Job, settings: Settings) -> None:
-        self._job, self.scope = job, Scope(settings)
+        self._job, self.scope = job, settings.scope()
         self.reread()
 
     def reread(self) -> None:

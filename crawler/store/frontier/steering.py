@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from crawler import patterns, urls
 from crawler.records.work import DOWNLOAD, PENDING, SITEMAP, State
-from crawler.scope import EXCLUDED, NOT_INCLUDED, Scope
+from crawler.scope import EXCLUDED, NOT_INCLUDED
 from crawler.secrets import redact
 from crawler.settings import Settings
 from crawler.shapes import Shapes
@@ -82,7 +82,7 @@ def _skip(counts: Counts, reasons: Mapping[str, sa.ColumnElement[bool]]) -> int:
 
 def apply_scope(tx: Transaction, job: JobRow, settings: Settings) -> None:
     """Skip what is queued and now out of scope, and bring back what no longer is."""
-    scope, counts = Scope(settings), Counts(tx, job.id)
+    scope, counts = settings.scope(), Counts(tx, job.id)
     limits = {"include": scope.include, "exclude": scope.exclude, "max_depth": settings.max_depth}
     if (stored := json.dumps(limits | {"ignore_params": scope.ignored.names})) == job.scope:
         return

@@ -1,0 +1,145 @@
+"""The part of a `Response` that reads it."""
+
+import json
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from selectolax.lexbor import LexborNode
+
+from crawler import urls
+from crawler.cache import lazy
+from crawler.errors import Fail, UsageError
+from crawler.extract import json_ld
+from crawler.extract.document import Document
+from crawler.extract.elements import Searchable
+from crawler.records.page import Page
+from crawler.scope import Scope
+from crawler.spider.request import Request
+
+if TYPE_CHECKING:
+    import httpx
+
+
+class Redirect(NamedTuple):
+    url: str
+    status: int
+
+
+class Reading(Searchable):
+    """`url` is the final one, after any redirects. `dropped` counts links left out, by reason."""
+
+    def __init__(
+        self,
+        page: Page,
+        request: Request,
+        encoding: str | None = None,
+        domains: frozenset[str] = frozenset(),
+        scope: Scope | None = None,
+    ) -> None:
+        self.url = urls.without_userinfo(page.url)
+        self.status = page.status
+        self.content = page.content
+        self.request = request
+        self.meta = request.meta
+        self.dropped: defaultdict[str, int] = defaultdict(int)
+        self._page = page
+        self._document = Document(page, encoding)
+        self._domains, self._scope = domains, scope
+
+    def __repr__(self) -> str:
+        return f"<Response {self.status} {self.url}>"
+
+    @property
+    def headers(self) -> "httpx.Headers":
+        import httpx
+
+        return httpx.Headers(
+            [(n.encode("latin-1"), v.encode("latin-1")) for n, v in self._page.headers]
+        )
+
+    @property
+    def stable_url(self) -> str:
+        """`url` without `ignore_params`, and so the same whichever link led here."""
+        return self._scope.ignored.strip(self.url) if self._scope else self.url
+
+    @lazy
+    def canonical_url(self) -> str | None:
+        """What the page names as its own address, with `<link rel=canonical>`."""
+        href = self.get("link[rel~=canonical i]", attr="href") if self.kind == "html" else None
+        link = self._document.base.link(href) if href else None
+        return urls.without_userinfo(link.url) if link and link.site else None
+
+    @property
+    def _is_copy(self) -> bool:
+        return self.canonical_url not in (None, self.stable_url, self.url)
+
+    @property
+    def site(self) -> str:
+        """Its host and port, without `www.`."""
+        return urls.site(self.url)
+
+    @property
+    def is_included(self) -> bool:
+        """Whether the settings `include` and `exclude` admit its URL."""
+        return not (self._scope and self._scope.bar(self.url))
+
+    @property
+    def kind(self) -> str:
+        """html, xml, json, pdf or text, by its Content-Type and its first bytes."""
+        return self._document.kind
+
+    @property
+    def history(self) -> list[Redirect]:
+        """The redirects that led here, from the first."""
+        return [Redirect(urls.without_userinfo(hop.url), hop.status) for hop in self._page.history]
+
+    @property
+    def screenshot(self) -> str | None:
+        """The path of the PNG, if the request asked for one."""
+        return self._page.screenshot
+
+    @property
+    def encoding(self) -> str:
+        return self._document.encoding
+
+    @property
+    def text(self) -> str:
+        return self._document.text
+
+    def raise_for_status(self) -> Self:
+        """Fails the work, with no further attempt, if the status is 400 or more."""
+        if self.status >= 400:
+            raise Fail(cause=f"HTTP {self.status}", status=self.status)
+        return self
+
+    def json(self) -> Any:
+        return json.loads(self.text)
+
+    def css(self, query: str) -> list[LexborNode]:
+        return self._matches(query)
+
+    def css_first(self, query: str) -> LexborNode | None:
+        return next(iter(self._matches(query, first=True)), None)
+
+    def json_ld(self) -> list[Any]:
+        """The page's JSON-LD objects. A block that cannot be parsed is left out."""
+        return [*json_ld.objects(self.get_all("script[type^='application/ld+json' i]"))]
+
+    def chunks(self, size: int = 2000, css: str | None = None) -> list[dict[str, Any]]:
+        """`markdown(css)`, cut at headings and then between blocks, to at most `size` characters.
+
+        Each has an `id` that no edit elsewhere changes, its `url`, `headings` and `text`.
+        """
+        from crawler.extract import chunks
+
+        if not isinstance(size, int) or size < 1:
+            raise UsageError(f"a chunk's size is a number of characters above 0, not {size!r}")
+        marked: list[chunks.Heading] = []
+        markdown, url = self._markdown(css, marked), self.stable_url
+        # The views of an application all name one page as canonical.
+        page = (url if "#" in url else self.canonical_url or url).removesuffix("index.html")
+        return [*chunks.cut(markdown, marked, size, url=url, page=page)]
+
+    def urljoin(self, href: str) -> str:
+        """The absolute URL, without a fragment, that a browser would request for this link."""
+        return self._document.base.link(href).url
