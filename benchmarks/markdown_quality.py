@@ -17,7 +17,7 @@ from selectolax.lexbor import LexborHTMLParser
 
 from crawler import urls
 from crawler.extract.links import Base
-from crawler.extract.markdown import of_page
+from crawler.extract.markdown.conversion import of_page
 
 WCXB = Path(__file__).resolve().parents[2] / "shared" / "data" / "wcxb" / "dev.jsonl.xz"
 # Each manual's folder, and the parts of its pages that are not content.

@@ -3,12 +3,12 @@
 from crawler.api import arun, arun_tasks, items, run, run_tasks
 from crawler.errors import Blocked, CrawlerError, Fail, Gone, Retry, Stop, Unreadable, UsageError
 from crawler.extract.elements import Element
-from crawler.patterns import Patterns
 from crawler.records.summary import Summary
 from crawler.spider.jobs import Batch, Spider
 from crawler.spider.request import Download, Request, Task
 from crawler.spider.response import Failure, Response
 from crawler.testing import parse_html
+from crawler.urls.patterns import Patterns
 
 __all__ = [
     "Batch",

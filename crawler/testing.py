@@ -32,7 +32,7 @@ def parse_html(
     """
     import asyncio
 
-    from crawler.settings import load_settings
+    from crawler.options.settings import load_settings
     from crawler.spider.rules import Rules
     from crawler.worker.encoding import Encoder
     from crawler.worker.yields import Seen, Yields

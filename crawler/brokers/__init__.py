@@ -2,8 +2,8 @@
 
 from crawler.brokers.base import Broker, BrokerDown, BrokerRefused, Delivery, Letter
 from crawler.errors import UsageError, import_extra
-from crawler.secrets import redact_address
-from crawler.settings import Settings
+from crawler.options.settings import Settings
+from crawler.text.secrets import redact_address
 
 __all__ = ["Broker", "BrokerDown", "Delivery", "Letter", "connect"]
 

@@ -27,7 +27,7 @@ from pamqp.commands import Queue
 from crawler.brokers import decoding
 from crawler.brokers.base import BrokerDown, BrokerRefused, Delivery, Letter, attempt_of
 from crawler.errors import UsageError
-from crawler.secrets import redact
+from crawler.text.secrets import redact
 
 _TIMEOUT = 10
 _EXACT_DELAYS = 16  # longer waits are made of powers of two, to keep the queues few

@@ -17,7 +17,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from crawler.brokers.base import BrokerDown, BrokerRefused, Delivery, Letter, attempt_of
 from crawler.errors import UsageError
-from crawler.threads import Threads
+from crawler.process.threads import Threads
 
 _MAX_DELAY = 900
 _MAX_VISIBILITY = 43200

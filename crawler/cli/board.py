@@ -4,7 +4,7 @@ import os
 import sys
 import time
 
-from crawler.text import printable
+from crawler.text.printing import printable
 
 _INTERVAL = 0.25
 

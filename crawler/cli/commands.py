@@ -9,19 +9,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from crawler import arguments, patterns
 from crawler import export as exports
-from crawler.amounts import count, size
 from crawler.cli import delivery, display, logs, scaffold
 from crawler.cli.wording import Commands
 from crawler.errors import UsageError
+from crawler.options import arguments
+from crawler.options.settings import default_db
 from crawler.records.work import State
-from crawler.settings import default_db
 from crawler.spider import loader, parameters
 from crawler.spider.jobs import name_of
 from crawler.store.frontier.retry import Selection
 from crawler.store.store import Store, locate
-from crawler.text import presentable, printable
+from crawler.text.printing import presentable, printable
+from crawler.text.units import count, size
+from crawler.urls import patterns
 
 
 def run(options: Namespace) -> int:

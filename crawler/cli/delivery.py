@@ -5,11 +5,11 @@ from argparse import Namespace
 from typing import NamedTuple
 
 from crawler import export as exports
-from crawler.amounts import count
 from crawler.cli.wording import Commands
 from crawler.errors import CrawlerError, Halted, UsageError
 from crawler.store.store import Store
-from crawler.text import presentable, printable
+from crawler.text.printing import presentable, printable
+from crawler.text.units import count
 
 JOB = "{job}"
 

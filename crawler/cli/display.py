@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from crawler.amounts import count, duration, size
 from crawler.cli.wording import Commands
 from crawler.errors import BARRED
 from crawler.records.summary import Summary
 from crawler.store.frontier.intake import CONFLICTS
-from crawler.text import presentable
+from crawler.text.printing import presentable
+from crawler.text.units import count, duration, size
 
 if TYPE_CHECKING:
     from crawler.repair import Suggestion

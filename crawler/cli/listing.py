@@ -7,18 +7,18 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from crawler.amounts import count
 from crawler.cli import display
 from crawler.cli.wording import Commands
 from crawler.errors import UsageError
 from crawler.launch.catalog import jobs_under
+from crawler.options.settings import default_db
 from crawler.report import write_all
 from crawler.report.health import Health, survey
 from crawler.report.markup import minute
 from crawler.report.verdict import Command
-from crawler.settings import default_db
 from crawler.spider import loader
-from crawler.text import presentable, printable
+from crawler.text.printing import presentable, printable
+from crawler.text.units import count
 
 
 def list_jobs(options: Namespace) -> int:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from crawler.errors import LIBRARIES, CrawlerError
 from crawler.records.summary import Summary
-from crawler.text import presentable, printable
+from crawler.text.printing import presentable, printable
 
 _CLEAR_LINE = "\r\x1b[K"
 

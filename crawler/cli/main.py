@@ -7,9 +7,9 @@ import os
 import sys
 from typing import Any, NoReturn
 
-from crawler import scrapy
 from crawler.errors import CrawlerError, UsageError
-from crawler.secrets import FILL_IN
+from crawler.options import scrapy
+from crawler.text.secrets import FILL_IN
 
 _EPILOG = """\
 JOB is the `name` of a spider or batch job under ./spiders/, or the path of

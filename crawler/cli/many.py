@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from crawler.amounts import count, duration
 from crawler.cli import delivery, display, logs
 from crawler.cli.board import Board
 from crawler.cli.member import Drawn, Ended, Loaded, Member, Witness
@@ -16,10 +15,11 @@ from crawler.cli.wording import spelled, to_run
 from crawler.errors import UsageError
 from crawler.launch.catalog import Entry, jobs_under
 from crawler.launch.children import Child, Stream, wait
+from crawler.process.signals import FINISHING, LAST_RESORT
 from crawler.records.summary import Summary
 from crawler.spider import loader
-from crawler.stop import FINISHING, LAST_RESORT
-from crawler.text import printable
+from crawler.text.printing import printable
+from crawler.text.units import count, duration
 
 _GRAVEST_FIRST = (2, 1, 4, 5, 3, 0)
 _MAX_PARALLEL = 200  # each takes four of the parent's open files

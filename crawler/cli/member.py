@@ -12,9 +12,9 @@ from crawler.cli.wording import Commands
 from crawler.errors import CrawlerError, Halted, UsageError
 from crawler.launch.catalog import Entry
 from crawler.launch.children import Send
+from crawler.process.signals import StopSignal
 from crawler.records.summary import Summary
 from crawler.spider.jobs import Job
-from crawler.stop import StopSignal
 from crawler.worker.plan import Plan
 
 

@@ -7,11 +7,11 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, Self
 
-from crawler.amounts import count, duration
 from crawler.cli import logs
+from crawler.options.settings import Settings
 from crawler.records.summary import Totals
-from crawler.settings import Settings
 from crawler.store.store import Store
+from crawler.text.units import count, duration
 
 Draw = Callable[[str, int, int], None]  # takes the text, the work that has ended, and all of it
 

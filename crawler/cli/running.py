@@ -15,10 +15,10 @@ from crawler.cli.wording import Commands
 from crawler.errors import Halted
 from crawler.launch.launcher import WATCH_COMMAND, Launch
 from crawler.launch.planning import Options, make_plan
+from crawler.process.signals import StopSignal
 from crawler.records.summary import Summary
 from crawler.spider import loader
 from crawler.spider.jobs import Job, name_of
-from crawler.stop import StopSignal
 from crawler.worker.plan import Plan
 
 

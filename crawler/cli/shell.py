@@ -10,7 +10,7 @@ import httpx
 
 import crawler
 from crawler.errors import Halted, Setback
-from crawler.text import presentable
+from crawler.text.printing import presentable
 
 
 def interact(url: str, settings: dict[str, Any], *, render: bool) -> None:

@@ -5,9 +5,9 @@ import re
 import shlex
 from argparse import Namespace
 
-from crawler import arguments
-from crawler.secrets import FILL_IN, HIDDEN, is_secret, redact, redact_address, redact_value
+from crawler.options import arguments
 from crawler.store.db.rows import JobRow
+from crawler.text.secrets import FILL_IN, HIDDEN, is_secret, redact, redact_address, redact_value
 
 _PAIR = re.compile(r"(?:-[as]=?)?\s*([\w.-]+)\s*=")
 # Unlike a web address's, the user of a database or broker is no token.

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 from crawler.errors import Halted, UsageError, import_extra
-from crawler.export import drafts, folder, formats, parquet, tables
+from crawler.export import drafts, folder, formats, parquet
+from crawler.export.database import syncing
 from crawler.export.source import Source
 from crawler.export.views import View
-from crawler.secrets import redact_address
 from crawler.store.store import Store
+from crawler.text.secrets import redact_address
 
 __all__ = ["STDOUT", "View", "check", "describe", "export"]
 
@@ -36,7 +37,7 @@ def check(
     A database that is down is not refused: it may be back by the end of the crawl.
     """
     if _is_database(target):
-        return tables.check(target, job, _table_name(job, view, table), shared=shared)
+        return syncing.check(target, job, _table_name(job, view, table), shared=shared)
     if table is not None or shared:
         option = "--shared" if table is None else "--table"
         raise UsageError(f"{option} needs -o with a database URL, such as sqlite:///items.db")
@@ -65,7 +66,7 @@ def export(
         if _is_database(target):
             with view.open(store) as source:
                 name = _table_name(store.name, view, table)
-                return tables.write(source, target, store.name, name, shared=shared)
+                return syncing.write(source, target, store.name, name, shared=shared)
         if _is_folder(target):
             with view.open(store) as source:
                 return folder.write(source, Path(target), store.name)
@@ -101,7 +102,7 @@ def _table_name(job: str, view: View, table: str | None) -> str:
     if table is not None:
         return table
     words = [job, view.callback, view.name != _ITEMS.name and view.name]
-    return tables.default_name("_".join(word for word in words if word))
+    return syncing.default_name("_".join(word for word in words if word))
 
 
 def _format(target: str) -> str:

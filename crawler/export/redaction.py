@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import unquote_plus
 
-from crawler.secrets import HIDDEN, is_harmless, is_secret, redact
+from crawler.text.secrets import HIDDEN, is_harmless, is_secret, redact
 
 Headers = list[tuple[str, str]]
 

@@ -7,12 +7,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from crawler import jsontext
 from crawler.errors import UsageError
 from crawler.export import losses
 from crawler.export.source import Json, Source
 from crawler.export.values import Instant
-from crawler.fieldtypes import TYPES
+from crawler.records import jsontext
+from crawler.records.fieldtypes import TYPES
 from crawler.records.work import State
 from crawler.store.queries.outputs import Outputs
 from crawler.store.store import Store

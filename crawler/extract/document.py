@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode
 from w3lib.encoding import html_encoding, to_unicode
 
-from crawler.cache import lazy
 from crawler.errors import Fail
 from crawler.extract import links, veils
+from crawler.memory.cache import lazy
 from crawler.records.page import Page
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from crawler.extract.text import text_of
 if TYPE_CHECKING:
     import parsel
 
-    from crawler.extract.headings import Heading
+    from crawler.extract.markdown.headings import Heading
 
 T = TypeVar("T")
 
@@ -82,12 +82,12 @@ class Searchable:
         return self._markdown(css, None)
 
     def _markdown(self, css: str | None, marked: "list[Heading] | None") -> str:
-        from crawler.extract import markdown
+        from crawler.extract.markdown import conversion
 
         document = self._document
         if css is not None or self._node:
             nodes = _outermost(self._matches(":scope" if css is None else css))
-            return markdown.of_fragments(
+            return conversion.of_fragments(
                 [self._markup(node) for node in nodes], document.base, marked
             )
         if document.kind == "pdf":
@@ -97,7 +97,7 @@ class Searchable:
         if document.kind in ("text", "json"):
             return document.text
         markup = self._markup(document.tree.root) if document.kind == "xml" else document.markup
-        return markdown.of_page(markup, document.base, marked)
+        return conversion.of_page(markup, document.base, marked)
 
     def _markup(self, node: Any) -> str:
         if self._document.kind != "xml":

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-from crawler import referrers, urls
+from crawler import urls
+from crawler.urls import referrers
 
 _LEAVING = r"(?:(?:log|sign)[-_ ]?(?:me )?(?:out|off)|abmelden|(?:se )?d[eé]connexion)"
 _LEAVING_URL = re.compile(rf"(?i)(?:[/?&=_]|[/=]user[-_]?){_LEAVING}(?:\.\w+)?(?:[/?&=;]|$)")

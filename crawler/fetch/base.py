@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from enum import Enum
 
-from crawler.fetch.downloads import FileDownload
+from crawler.fetch.downloads.saving import FileDownload
 from crawler.hosts.scheduler import Slot
 from crawler.records.page import Hop, Page
 from crawler.records.work import Claim

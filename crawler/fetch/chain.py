@@ -6,17 +6,17 @@ A layer that the job has no use for is left out.
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
-from crawler.fetch.bans import Bans
 from crawler.fetch.base import Fetch, Send
-from crawler.fetch.blame import Blame
 from crawler.fetch.context import Context
-from crawler.fetch.cookies import CookieLayer
-from crawler.fetch.login import Login
-from crawler.fetch.pacing import Pacing
-from crawler.fetch.proxying import Proxying
-from crawler.fetch.redirects import Redirects
-from crawler.fetch.rendering import Rendering
-from crawler.fetch.robots import Robots
+from crawler.fetch.cookies.jars import CookieLayer
+from crawler.fetch.layers.bans import Bans
+from crawler.fetch.layers.blame import Blame
+from crawler.fetch.layers.login import Login
+from crawler.fetch.layers.pacing import Pacing
+from crawler.fetch.layers.proxying import Proxying
+from crawler.fetch.layers.redirects import Redirects
+from crawler.fetch.layers.rendering import Rendering
+from crawler.fetch.layers.robots import Robots
 from crawler.records.page import Page
 
 

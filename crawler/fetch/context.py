@@ -3,15 +3,15 @@
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 
-from crawler.budget import Budget
+from crawler.fetch.cookies.session import Sessions
 from crawler.fetch.notes import Notes
 from crawler.fetch.prober import Prober
 from crawler.fetch.proxies import Proxies
 from crawler.fetch.refusals import Refusals
-from crawler.fetch.session import Sessions
 from crawler.hosts.scheduler import Scheduler
+from crawler.memory.limit import Budget
+from crawler.options.settings import Settings
 from crawler.records.work import Tallies
-from crawler.settings import Settings
 from crawler.spider.hooks import Hooks
 
 

@@ -8,11 +8,11 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from crawler import urls
-from crawler.cache import Recent
 from crawler.errors import Setback
 from crawler.fetch.backends.base import NetworkError
 from crawler.fetch.base import Fetch, Purpose, Send
 from crawler.hosts.scheduler import Slot
+from crawler.memory.cache import Recent
 from crawler.records.page import Page
 from crawler.spider.request import Request
 

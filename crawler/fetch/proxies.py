@@ -16,13 +16,13 @@ from typing import NamedTuple
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 from crawler import urls
-from crawler.cache import Recent
 from crawler.errors import UsageError
 from crawler.hosts.retries import long_backoff
+from crawler.memory.cache import Recent
+from crawler.options.settings import Settings, as_list
 from crawler.records.rounds import PROXIES, Note
 from crawler.records.work import number
-from crawler.secrets import redact
-from crawler.settings import Settings, as_list
+from crawler.text.secrets import redact
 
 log = logging.getLogger("crawler")
 

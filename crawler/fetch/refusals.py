@@ -9,7 +9,6 @@ import logging
 from collections import deque
 from dataclasses import dataclass, field
 
-from crawler.cache import Recent
 from crawler.errors import Postponed, Wait
 from crawler.fetch.base import Fetch
 from crawler.fetch.prober import Prober
@@ -17,7 +16,8 @@ from crawler.fetch.proxies import Proxies
 from crawler.hosts.health import Refused, Served
 from crawler.hosts.retries import long_backoff
 from crawler.hosts.scheduler import Scheduler
-from crawler.settings import Settings
+from crawler.memory.cache import Recent
+from crawler.options.settings import Settings
 
 log = logging.getLogger("crawler")
 

@@ -13,8 +13,8 @@ One that has *banned* us is down too, but only a page that the spider accepts en
 from typing import NamedTuple
 
 from crawler.hosts.retries import backoff, long_backoff
+from crawler.options.settings import Settings
 from crawler.records.rounds import Health
-from crawler.settings import Settings
 
 _RECOVERY = 0.85  # each good answer leaves this much of a slowdown
 _DEAD_FOR = 60

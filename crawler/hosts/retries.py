@@ -5,7 +5,7 @@ import random
 import tenacity
 
 from crawler.errors import Fail, Retry
-from crawler.settings import Settings
+from crawler.options.settings import Settings
 
 _JITTER = 0.25
 

@@ -14,10 +14,10 @@ from collections.abc import Callable
 from crawler.errors import Postponed, Wait
 from crawler.hosts import health
 from crawler.hosts.queue import LONG_PAUSE, Queue, Waiter
+from crawler.options.settings import OTHER_HOSTS, Settings
 from crawler.records import waits
 from crawler.records.rounds import HORIZON, Demand, Health, Round, Share
 from crawler.records.work import Claim, stage_of, stage_queue
-from crawler.settings import OTHER_HOSTS, Settings
 
 _LINGER = 0.2  # an idle queue keeps its slots this long
 _STAGE_POLL = 0.08

@@ -8,7 +8,7 @@ from typing import Any
 
 import uvloop
 
-from crawler.threads import Threads
+from crawler.process.threads import Threads
 
 
 class _Loop(uvloop.Loop):

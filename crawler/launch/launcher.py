@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 
 from crawler.errors import Halted, Stop, UsageError
 from crawler.launch import eventloop
+from crawler.process.signals import TIME_UP, StopSignal
 from crawler.records.summary import Begun, Summary, Totals
-from crawler.stop import TIME_UP, StopSignal
 from crawler.store.db.rows import RunRow
 from crawler.store.runs.phases import Kind, Phase, is_too_stale, rules_of
 from crawler.store.store import Store

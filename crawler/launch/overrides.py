@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from crawler.arguments import as_word, secret_settings, storable_setting
 from crawler.errors import UsageError
-from crawler.settings import Settings, load_settings
+from crawler.options.arguments import as_word, secret_settings, storable_setting
+from crawler.options.settings import Settings, load_settings
 from crawler.spider.jobs import Job
 
 log = logging.getLogger("crawler")

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 import msgspec
 
-from crawler import arguments, notify, urls
+from crawler import notify, urls
 from crawler.errors import UsageError
 from crawler.fetch import proxies
 from crawler.launch import overrides
+from crawler.options import arguments
+from crawler.options.settings import Settings, as_list, seconds_in
 from crawler.records.work import DOWNLOAD, SITEMAP
-from crawler.settings import Settings, as_list, seconds_in
 from crawler.spider import parameters
 from crawler.spider.jobs import Job, Spider, name_of, stages_of
 from crawler.spider.sources import code_hash

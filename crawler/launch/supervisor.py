@@ -19,8 +19,8 @@ from typing import TextIO
 
 from crawler.errors import CrawlerError, Halted
 from crawler.launch import eventloop
+from crawler.process.signals import GRACE, StopSignal
 from crawler.records.summary import Begun
-from crawler.stop import GRACE, StopSignal
 from crawler.worker.plan import Plan
 from crawler.worker.wiring import Part, work
 

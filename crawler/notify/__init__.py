@@ -14,7 +14,7 @@ from crawler.notify import messages
 from crawler.notify.messages import Advice
 from crawler.notify.programs import ProgramAdvice
 from crawler.notify.services import Services, check
-from crawler.settings import Settings, as_list, load_settings
+from crawler.options.settings import Settings, as_list, load_settings
 from crawler.spider.jobs import Job
 from crawler.store.runs.notices import Mark, Notice, Verdict, has_changes
 from crawler.store.runs.phases import rules_of

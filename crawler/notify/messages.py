@@ -7,13 +7,13 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from crawler.amounts import count
 from crawler.errors import CrawlerError
 from crawler.notify.quoting import inert
 from crawler.store.runs.changes import Change
 from crawler.store.runs.notices import Notice, Verdict
 from crawler.store.runs.phases import moment
-from crawler.text import printable
+from crawler.text.printing import printable
+from crawler.text.units import count
 
 EXAMPLES = 3  # of each kind of change, and of the reasons for a hold
 

@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
-from crawler.secrets import FILL_IN, HIDDEN, redact_address
+from crawler.text.secrets import FILL_IN, HIDDEN, redact_address
 
 
 class ProgramAdvice(NamedTuple):

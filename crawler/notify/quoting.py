@@ -7,7 +7,7 @@ is unknown. No escape suits them all, so each active character gives way to its 
 
 import re
 
-from crawler.text import presentable
+from crawler.text.printing import presentable
 
 # An underscore within a word, and a lone tilde or bar, mean nothing, and are common in URLs.
 _ACTIVE = re.compile(r"[<>@`*\\]|(?<=\])\(|(?<![^\W_])_|_(?![^\W_])|~(?=~)|\|(?=\|)")

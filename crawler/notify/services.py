@@ -14,7 +14,7 @@ from typing import Any
 
 from crawler.errors import UsageError, import_extra
 from crawler.notify.messages import Message
-from crawler.settings import Settings
+from crawler.options.settings import Settings
 
 log = logging.getLogger("crawler")
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
-from crawler import jsontext
+from crawler.records import jsontext
 
 
 class Spec(NamedTuple):

@@ -5,7 +5,6 @@ from collections import defaultdict
 from itertools import groupby
 from typing import NamedTuple
 
-from crawler.amounts import count
 from crawler.errors import Fail
 from crawler.records.page import Page
 from crawler.repair import search
@@ -13,6 +12,7 @@ from crawler.repair.pages import ParsedPage
 from crawler.repair.search import Example, Finding
 from crawler.store.queries.lost import Loss, Sample
 from crawler.store.store import Store
+from crawler.text.units import count
 
 _OFFERED = 3  # for each field
 _SECONDS = 3.0  # of CPU, for all fields; only huge pages or very many fields take that long

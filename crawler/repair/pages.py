@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from selectolax.lexbor import LexborNode
 
-from crawler.cache import lazy
 from crawler.extract.document import Document
 from crawler.extract.elements import Searchable
 from crawler.extract.text import text_of
+from crawler.memory.cache import lazy
 from crawler.records.page import Page
 from crawler.repair.values import Fit, Value
 

@@ -12,9 +12,9 @@ from crawler.report.health import Commands, Health, survey
 from crawler.report.index import index
 from crawler.report.page import page
 from crawler.report.verdict import Command
-from crawler.secrets import redact_address
 from crawler.store.queries.overview import Overview
 from crawler.store.store import Store
+from crawler.text.secrets import redact_address
 
 _INDEX = "index.html"
 

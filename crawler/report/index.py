@@ -2,11 +2,11 @@
 
 from datetime import UTC, datetime
 
-from crawler.amounts import count
 from crawler.report.health import Health
 from crawler.report.markup import Content, Html, join, minute, note, table, tag
 from crawler.report.page import document
 from crawler.report.verdict import mark
+from crawler.text.units import count
 
 
 def index(jobs: list[Health]) -> str:

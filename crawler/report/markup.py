@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from crawler.text import presentable
+from crawler.text.printing import presentable
 
 _LONGEST = 400
 

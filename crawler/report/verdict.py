@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from crawler.amounts import count
 from crawler.repair import Suggestion
 from crawler.report.markup import Html, join, minute, tag
 from crawler.store.queries.overview import Overview
+from crawler.text.units import count
 
 Command = Callable[..., str]  # from a command's name and further words to its whole line
 

@@ -4,9 +4,9 @@ import inspect
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from crawler import scrapy
 from crawler.errors import UsageError
-from crawler.settings import as_list
+from crawler.options import scrapy
+from crawler.options.settings import as_list
 from crawler.spider.request import Request, Task
 from crawler.spider.response import Response
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from selectolax.lexbor import LexborNode
 
 from crawler import urls
-from crawler.cache import lazy
 from crawler.errors import Fail, UsageError
 from crawler.extract import json_ld
 from crawler.extract.document import Document
 from crawler.extract.elements import Searchable
+from crawler.memory.cache import lazy
 from crawler.records.page import Page
-from crawler.scope import Scope
 from crawler.spider.request import Request
+from crawler.urls.scope import Scope
 
 if TYPE_CHECKING:
     import httpx
@@ -130,7 +130,7 @@ class Reading(Searchable):
 
         Each has an `id` that no edit elsewhere changes, its `url`, `headings` and `text`.
         """
-        from crawler.extract import chunks
+        from crawler.extract.markdown import chunks
 
         if not isinstance(size, int) or size < 1:
             raise UsageError(f"a chunk's size is a number of characters above 0, not {size!r}")

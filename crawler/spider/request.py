@@ -8,13 +8,16 @@ from datetime import timedelta
 from typing import Any, Literal, NoReturn, Self
 from urllib.parse import urlencode
 
-from crawler import jsontext, patterns, scrapy, urls
-from crawler.cache import lazy
+from crawler import urls
 from crawler.errors import UsageError
+from crawler.memory.cache import lazy
+from crawler.options import scrapy
+from crawler.options.settings import as_list, seconds_in
+from crawler.records import jsontext
 from crawler.records.work import IN_SESSION
-from crawler.referrers import Referrer
-from crawler.secrets import redact
-from crawler.settings import as_list, seconds_in
+from crawler.text.secrets import redact
+from crawler.urls import patterns
+from crawler.urls.referrers import Referrer
 
 Callback = Callable[..., Any] | str | None
 Age = float | str | timedelta | None

@@ -7,14 +7,14 @@ from typing import Any
 from selectolax.lexbor import LexborNode
 
 from crawler import urls
-from crawler.cache import lazy
 from crawler.extract import forms, links
 from crawler.extract.css import wants_values
 from crawler.extract.elements import Element
-from crawler.referrers import Referrer, policy_of
-from crawler.secrets import harmless
+from crawler.memory.cache import lazy
 from crawler.spider.reading import Reading
 from crawler.spider.request import Callback, Request
+from crawler.text.secrets import harmless
+from crawler.urls.referrers import Referrer, policy_of
 
 
 class Response(Reading):

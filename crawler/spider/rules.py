@@ -7,7 +7,7 @@ from w3lib.encoding import resolve_encoding
 
 from crawler import urls
 from crawler.errors import UsageError
-from crawler.settings import Settings, as_list
+from crawler.options.settings import Settings, as_list
 from crawler.spider.jobs import Job
 from crawler.spider.request import Request
 

@@ -15,7 +15,7 @@ from crawler.extract.links import Base
 from crawler.extract.trees import mend_ampersands
 from crawler.records.work import SITEMAP
 from crawler.spider.request import Request
-from crawler.text import plain_text
+from crawler.text.printing import plain_text
 
 if TYPE_CHECKING:
     from crawler.spider.response import Response

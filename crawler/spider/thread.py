@@ -21,8 +21,8 @@ from types import FrameType
 from typing import Any, Self, TypeVar
 
 from crawler.errors import LIBRARIES, CrawlerError, UsageError, explain
-from crawler.stop import StopSignal
-from crawler.threads import frame_of, ordinary, raise_in
+from crawler.process.signals import StopSignal
+from crawler.process.threads import frame_of, ordinary, raise_in
 
 T = TypeVar("T")
 

@@ -8,15 +8,15 @@ import sqlalchemy as sa
 
 from crawler import urls
 from crawler.errors import UsageError
+from crawler.options.settings import TRACKING_PARAMS, as_list
 from crawler.records.work import IN_SESSION, digest, task_digest
-from crawler.scope import IgnoredParams
-from crawler.secrets import redact
-from crawler.settings import TRACKING_PARAMS, as_list
 from crawler.store.db import rows
 from crawler.store.db.rows import JobRow
 from crawler.store.db.schema import jobs, queues, work
 from crawler.store.db.transaction import Transaction
-from crawler.text import printable
+from crawler.text.printing import printable
+from crawler.text.secrets import redact
+from crawler.urls.scope import IgnoredParams
 
 
 def find(tx: Transaction, name: str) -> JobRow | None:

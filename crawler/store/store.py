@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Self, TypeVar, TypeVarTuple
 
 from crawler.errors import UsageError
+from crawler.options.settings import Settings, default_db
 from crawler.records.summary import Totals
 from crawler.records.work import State
-from crawler.settings import Settings, default_db
 from crawler.store import jobs
 from crawler.store.db.database import Database
 from crawler.store.db.rows import JobRow, RunRow, job_row
@@ -25,7 +25,7 @@ from crawler.store.runs.hold import Drop, Measure
 from crawler.store.runs.notices import Mark, Notice
 from crawler.store.runs.phases import Phase
 from crawler.store.runs.result import Result
-from crawler.text import printable
+from crawler.text.printing import printable
 
 Ts = TypeVarTuple("Ts")
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from crawler.records.work import Claim, Outcome, State, Tallies
 from crawler.spider.request import Request
 from crawler.spider.response import Failure, Response
 from crawler.store.db.transaction import chunks
-from crawler.worker import doubts
+from crawler.worker import poor_answers
 from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.outcomes import Outcomes, abridged
 from crawler.worker.runner import Runner
@@ -47,11 +47,13 @@ class Callbacks:
         return outcome
 
     def _doubt(self, claim: Claim, before: int, now: int) -> None:
-        lost = doubts.blanked(before, now, has_item_key=bool(self._hooks.rules.key_fields))
-        if (lost or doubts.has_emptied(before, now)) and not (claim.replay or claim.rechecked):
+        lost = poor_answers.blanked(before, now, has_item_key=bool(self._hooks.rules.key_fields))
+        if (lost or poor_answers.has_emptied(before, now)) and not (
+            claim.replay or claim.rechecked
+        ):
             raise Postponed(Wait.DOUBTFUL, self._outcomes.clock() + self._settings.backoff_base)
         if lost:
-            raise Fail(doubts.BLANK.format(lost=lost), cause="blank items")
+            raise Fail(poor_answers.BLANK.format(lost=lost), cause="blank items")
 
     async def handle(self, failed: Outcome) -> None:
         """Run its errback. Unless that gives items, the page keeps those that it had."""

@@ -14,7 +14,7 @@ from crawler.store.queries.outputs import Outputs
 from crawler.store.runs.hold import Drop
 from crawler.store.runs.result import Result
 from crawler.store.store import Store
-from crawler.text import presentable
+from crawler.text.printing import presentable
 from crawler.worker.plan import Plan
 
 

@@ -7,16 +7,16 @@ from crawler import urls
 from crawler.errors import Fail, Postponed, UsageError, Wait
 from crawler.fetch.backends.base import NetworkError
 from crawler.fetch.base import Fetch, Purpose, Send
-from crawler.fetch.blame import setback_of_status
 from crawler.fetch.context import Context
+from crawler.fetch.layers.blame import setback_of_status
 from crawler.hosts.health import is_stranded, is_transient
 from crawler.hosts.scheduler import Slot
 from crawler.records.page import Page
 from crawler.records.work import Claim
-from crawler.secrets import redact
 from crawler.spider.hooks import Hooks, current_session, current_work
 from crawler.spider.request import Request
 from crawler.spider.response import Response
+from crawler.text.secrets import redact
 
 log = logging.getLogger("crawler")
 

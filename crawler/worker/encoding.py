@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from dataclasses import is_dataclass
 from typing import Any
 
-from crawler import fieldtypes, jsontext, urls
+from crawler import urls
 from crawler.errors import BadResult, Fail, UsageError
+from crawler.records import fieldtypes, jsontext
 from crawler.records.request import Spec
 from crawler.records.work import (
     DOWNLOAD,
@@ -26,11 +27,11 @@ from crawler.records.work import (
     stage_queue,
     task_digest,
 )
-from crawler.referrers import DEFAULT, Referrer
 from crawler.spider.jobs import Job, hook
 from crawler.spider.request import Callback, Download, Request, Task
 from crawler.spider.rules import Rules
-from crawler.text import printable
+from crawler.text.printing import printable
+from crawler.urls.referrers import DEFAULT, Referrer
 
 _IN_COLUMNS = frozenset({"url", "callback", "confined", "priority", "max_age", "lastmod"})
 

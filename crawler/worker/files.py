@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from crawler import jsontext, urls
+from crawler import urls
 from crawler.errors import (
     Postponed,
     Retry,
@@ -12,7 +12,8 @@ from crawler.errors import (
 from crawler.fetch.base import Fetch
 from crawler.fetch.caching import confirms
 from crawler.fetch.context import Context
-from crawler.fetch.downloads import FileDownload
+from crawler.fetch.downloads.saving import FileDownload
+from crawler.records import jsontext
 from crawler.records.files import pending_folder, tag_of
 from crawler.records.page import Page
 from crawler.records.work import Claim, Gave, Item, Outcome

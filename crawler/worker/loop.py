@@ -14,12 +14,12 @@ from dataclasses import dataclass, field
 from crawler.errors import Wait
 from crawler.fetch.context import Context
 from crawler.hosts.scheduler import Slot
+from crawler.process.signals import GRACE, StopSignal
 from crawler.records.rounds import Reply, Round
 from crawler.records.summary import Begun
 from crawler.records.work import Claim, Outcome, State
-from crawler.stop import GRACE, StopSignal
 from crawler.store.frontier.frontier import Frontier
-from crawler.text import presentable
+from crawler.text.printing import presentable
 from crawler.worker.pages import Pages
 from crawler.worker.plan import Plan
 from crawler.worker.seeding import Seeder

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from crawler.errors import Fail, Postponed, Setback, Skip, Wait, explain
 from crawler.hosts.retries import wait_after
+from crawler.options.settings import Settings
 from crawler.records.work import NOT_THERE, Claim, Outcome, State, Tallies
-from crawler.settings import Settings
-from crawler.text import presentable
+from crawler.text.printing import presentable
 
 log = logging.getLogger("crawler")
 

@@ -16,8 +16,8 @@ from crawler.errors import (
 from crawler.fetch import caching
 from crawler.fetch.backends import network_error_in
 from crawler.fetch.base import Fetch, Purpose, Send
-from crawler.fetch.blame import setback_of
 from crawler.fetch.context import Context
+from crawler.fetch.layers.blame import setback_of
 from crawler.hosts.scheduler import Slot
 from crawler.records.page import Page
 from crawler.records.work import (
@@ -27,12 +27,12 @@ from crawler.records.work import (
     Outcome,
     State,
 )
-from crawler.secrets import harmless
 from crawler.spider.hooks import current_session, current_work
 from crawler.spider.request import Request
 from crawler.spider.thread import Overdue
 from crawler.store.frontier.frontier import Frontier
-from crawler.text import presentable
+from crawler.text.printing import presentable
+from crawler.text.secrets import harmless
 from crawler.worker.callbacks import ERRBACK_FAILED, Callbacks
 from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.files import Files

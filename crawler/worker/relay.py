@@ -20,7 +20,7 @@ from crawler.records.message import Message, Verdict
 from crawler.records.work import Claim, Entry, Outcome, State
 from crawler.spider.request import Task
 from crawler.store.frontier.frontier import Frontier
-from crawler.text import presentable
+from crawler.text.printing import presentable
 from crawler.worker.encoding import Encoder, decode_task
 from crawler.worker.loop import Worker
 from crawler.worker.plan import Plan

@@ -6,14 +6,14 @@ from typing import Any
 from crawler import urls
 from crawler.errors import BadResult
 from crawler.extract.links import Visitor
+from crawler.options.settings import Settings
 from crawler.records.page import Page
 from crawler.records.work import SITEMAP
-from crawler.secrets import has_credentials
-from crawler.settings import Settings
 from crawler.spider.jobs import hook
 from crawler.spider.request import Request
 from crawler.spider.response import Failure, Response
 from crawler.spider.thread import outside_loop
+from crawler.text.secrets import has_credentials
 from crawler.worker.encoding import Encoder
 from crawler.worker.yields import Seen, Yields
 

@@ -13,17 +13,17 @@ from typing import Any
 
 from crawler import urls
 from crawler.errors import CrawlerError, UsageError
+from crawler.process.signals import StopSignal
+from crawler.process.threads import Threads
 from crawler.records.rounds import Round
 from crawler.records.work import SITEMAP, Entry
-from crawler.secrets import redact
 from crawler.spider.hooks import Hooks
 from crawler.spider.inputs import Input, read_input
 from crawler.spider.jobs import Spider, hook
 from crawler.spider.request import Download, Request, Task
 from crawler.spider.thread import outside_loop, stopping_on_error
-from crawler.stop import StopSignal
 from crawler.store.frontier.intake import STRAY_STARTS
-from crawler.threads import Threads
+from crawler.text.secrets import redact
 from crawler.worker.encoding import Encoder
 from crawler.worker.plan import Plan
 

@@ -6,10 +6,10 @@ from functools import partial
 
 from crawler.errors import Halted, Retry
 from crawler.fetch.context import Context
+from crawler.process.threads import Threads
 from crawler.records.work import Claim, Gave, Outcome, State, Tallies
 from crawler.spider.hooks import current_session, current_work
 from crawler.spider.thread import Overdue
-from crawler.threads import Threads
 from crawler.worker.encoding import Encoder, decode_task, is_item
 from crawler.worker.outages import Outages
 from crawler.worker.outcomes import Outcomes

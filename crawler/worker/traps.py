@@ -7,7 +7,7 @@ same few words, or out of ever new sets of parameters.
 import re
 from dataclasses import dataclass, field
 
-from crawler.cache import Recent
+from crawler.memory.cache import Recent
 
 _FEWEST = 40  # URLs of one shape
 _URLS_PER_WORD = 3

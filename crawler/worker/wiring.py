@@ -11,13 +11,14 @@ from crawler.errors import Halted
 from crawler.fetch import chain
 from crawler.fetch.backends import open_backend
 from crawler.fetch.context import Context
+from crawler.fetch.cookies.session import Sessions
+from crawler.fetch.layers.wire import Wire
 from crawler.fetch.notes import Notes
 from crawler.fetch.prober import Past, Prober
 from crawler.fetch.proxies import Proxies
 from crawler.fetch.refusals import Refusals
-from crawler.fetch.session import Sessions
-from crawler.fetch.wire import Wire
 from crawler.hosts.scheduler import Scheduler
+from crawler.process.signals import GRACE, StopSignal
 from crawler.records.rounds import PROXIES, Evicted
 from crawler.records.summary import Begun
 from crawler.spider.hooks import Hooks
@@ -25,7 +26,6 @@ from crawler.spider.jobs import instantiate
 from crawler.spider.request import Request
 from crawler.spider.rules import Rules
 from crawler.spider.thread import SpiderThread, stopping_on_error
-from crawler.stop import GRACE, StopSignal
 from crawler.store.frontier.frontier import Frontier
 from crawler.store.runs.phases import RunRules
 from crawler.worker import checking

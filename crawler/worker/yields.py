@@ -7,8 +7,9 @@ from collections.abc import Callable, Coroutine, Iterable
 from contextlib import aclosing
 from typing import Any, NamedTuple
 
-from crawler import jsontext, urls
+from crawler import urls
 from crawler.errors import BadResult
+from crawler.records import jsontext
 from crawler.records.work import LAST, SITEMAP, Entry, Gave, Item, Tallies, lasting_key
 from crawler.spider.request import Download, Request, Task
 from crawler.spider.response import Failure, Response

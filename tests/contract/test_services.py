@@ -143,7 +143,7 @@ def test_jobs_with_like_names_have_queues_apart(sqs):
     import asyncio
 
     from crawler import brokers
-    from crawler.settings import Settings
+    from crawler.options.settings import Settings
 
     tag = uuid.uuid4().hex
     names = [tag + end for end in ("图书", "新闻", "a.b", "a-b", "x" * 60, "x" * 61)]

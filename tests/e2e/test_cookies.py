@@ -94,7 +94,7 @@ def test_a_value_goes_back_as_the_bytes_that_came(site, spider, transport):
 
 
 def test_http_cannot_replace_a_secure_cookie_and_the_oldest_goes():
-    from crawler.fetch.cookies import Jar, Jars
+    from crawler.fetch.cookies.jars import Jar, Jars
     from crawler.fetch.notes import Notes
 
     now = 1000
@@ -131,7 +131,8 @@ def test_a_crawl_with_no_cookies_imports_nothing_for_them(site):
 import sys, crawler
 crawler.run(type("S", (crawler.Spider,), dict(
     name="job", start_urls=[{site.url()!r}], parse=lambda self, response: None)))
-print({{"http.cookiejar", "publicsuffixlist", "crawler.fetch.set_cookie"}} & sys.modules.keys())
+unwanted = {{"http.cookiejar", "publicsuffixlist", "crawler.fetch.cookies.set_cookie"}}
+print(unwanted & sys.modules.keys())
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
     assert site.hits == {"/": 1}

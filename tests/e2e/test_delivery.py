@@ -18,7 +18,8 @@ from website import links, redirect
 import crawler
 from crawler import export as exports
 from crawler.errors import Halted, UsageError
-from crawler.export import View, ddl
+from crawler.export import View
+from crawler.export.database import ddl
 from crawler.store.store import Store, locate
 
 NOON = datetime(2031, 5, 1, 14, tzinfo=timezone(timedelta(hours=2)))

@@ -6,7 +6,7 @@ import pytest
 from manual import BLOCK, run_examples
 from project import ROOT
 
-from crawler.settings import Settings
+from crawler.options.settings import Settings
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

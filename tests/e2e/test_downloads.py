@@ -11,7 +11,8 @@ from project import wait_until
 from website import Raw, in_turn, redirect, reply
 
 import crawler
-from crawler.fetch import bodies, downloads
+from crawler.fetch import bodies
+from crawler.fetch.downloads import saving
 from crawler.records.page import Page, zstd
 
 DATA = os.urandom(4_000_000)
@@ -183,7 +184,7 @@ def test_a_range_has_the_headers_that_only_the_start_was_sent_with(project, site
 
 
 def test_an_encoded_file_is_saved_unless_it_is_cut_or_a_bomb(project, site, monkeypatch):
-    monkeypatch.setattr(downloads, "_FREELY_DECODED", 2**20)
+    monkeypatch.setattr(saving, "_FREELY_DECODED", 2**20)
     packed = gzip.compress(DATA, 1)
     answers = {"/whole": packed, "/cut": packed[:-9], "/bomb": gzip.compress(bytes(2**23))}
     site.pages = {path: reply(body, content_encoding="gzip") for path, body in answers.items()}

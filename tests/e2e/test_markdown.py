@@ -8,7 +8,7 @@ from project import ROOT
 from selectolax.lexbor import LexborHTMLParser
 
 from crawler.extract.links import Base
-from crawler.extract.markdown import of_fragments
+from crawler.extract.markdown.conversion import of_fragments
 from crawler.testing import parse_html
 
 benchmark = runpy.run_path(str(ROOT / "benchmarks" / "markdown_quality.py"))

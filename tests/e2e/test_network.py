@@ -21,7 +21,7 @@ import crawler
 from crawler.fetch.backends.base import Fault, NetworkError, Outgoing
 from crawler.fetch.backends.curl import CurlBackend
 from crawler.fetch.backends.transport import TransportBackend
-from crawler.settings import Settings
+from crawler.options.settings import Settings
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\n"
 NGINX = """

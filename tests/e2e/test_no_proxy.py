@@ -4,7 +4,7 @@ import pytest
 from conftest import crawl
 
 from crawler.fetch.proxies import Proxies
-from crawler.settings import Settings
+from crawler.options.settings import Settings
 
 
 def test_an_address_in_a_listed_range_is_fetched_directly(site, new_site, monkeypatch):

@@ -17,9 +17,9 @@ from conftest import crawl, need
 from project import ROOT, wait_until
 from website import links, redirect, reply, tagged
 
-from crawler import arguments
 from crawler.errors import UsageError
-from crawler.secrets import is_secret
+from crawler.options import arguments
+from crawler.text.secrets import is_secret
 
 
 def tls(certificate):

@@ -123,8 +123,8 @@ def test_only_the_session_that_ended_signs_in_again(project, site, db):
 
 
 def test_a_session_that_left_memory_is_taken_up_without_a_login(project, site, monkeypatch):
-    monkeypatch.setattr("crawler.fetch.session._KEPT", 2)
-    monkeypatch.setattr("crawler.fetch.cookies._JARS", 2)
+    monkeypatch.setattr("crawler.fetch.cookies.session._KEPT", 2)
+    monkeypatch.setattr("crawler.fetch.cookies.jars._JARS", 2)
     club, users = Club(site, 6), [f"user{n}" for n in range(20)]
     project.spider(body=SPIDER, users=users, home=site.url(""))
     project.run()

@@ -1,6 +1,6 @@
 import asyncio
 
-from crawler.budget import Budget
+from crawler.memory.limit import Budget
 
 
 def test_bodies_and_results_wait_for_room_and_never_for_each_other():

@@ -10,8 +10,8 @@ from crawler.hosts.health import (
     is_dead,
     is_stranded,
 )
+from crawler.options.settings import Settings
 from crawler.records.rounds import Health
-from crawler.settings import Settings
 
 SETTINGS = Settings(delay=0.25, backoff_base=1, backoff_cap=8, max_attempts=4, outage_patience=60)
 OK, UP = Answered("https", 200), Health(answered="https")

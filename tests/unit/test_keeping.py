@@ -9,7 +9,7 @@ from crawler.store.runs import hold, keeping, rivals
 from crawler.store.runs.answers import ItemKind
 from crawler.store.runs.keeping import Fate, Page, Standing, StoredItem, Today
 from crawler.store.runs.rivals import Rival
-from crawler.worker import doubts
+from crawler.worker import poor_answers
 
 VISIT = 7
 FAILED = Page(
@@ -195,5 +195,5 @@ KEYS = VALUES | Gave.KEYS
     ],
 )
 def test_which_answers_are_doubted(before, now, emptied, blanked):
-    assert doubts.has_emptied(before, now) == emptied
-    assert doubts.blanked(before, now, has_item_key=True) == blanked
+    assert poor_answers.has_emptied(before, now) == emptied
+    assert poor_answers.blanked(before, now, has_item_key=True) == blanked

@@ -17,7 +17,7 @@ from crawler.errors import Fail
 from crawler.extract.pdf import text_of
 from crawler.notify.messages import Message
 from crawler.notify.services import Services
-from crawler.settings import Settings
+from crawler.options.settings import Settings
 from crawler.spider.inputs import Input, read_input
 
 

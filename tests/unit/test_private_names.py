@@ -15,8 +15,8 @@ from conftest import need
 from project import ROOT, wait_until
 
 from crawler.cli.main import main
+from crawler.process.threads import Threads
 from crawler.spider.thread import outside_loop
-from crawler.threads import Threads
 
 # These begin with an underscore, but are in the manuals of Python and lxml.
 DOCUMENTED = {

@@ -2,7 +2,7 @@ import pytest
 
 from crawler import Fail, Retry
 from crawler.hosts.retries import backoff, wait_after
-from crawler.settings import Settings
+from crawler.options.settings import Settings
 
 SETTINGS = Settings(backoff_base=2, backoff_cap=10, max_attempts=5)
 

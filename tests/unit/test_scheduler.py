@@ -7,9 +7,9 @@ import pytest
 from crawler.errors import Postponed, Wait
 from crawler.hosts.health import Answered, CrawlDelay, Unreachable
 from crawler.hosts.scheduler import Scheduler, Slot
+from crawler.options.settings import Settings
 from crawler.records.rounds import Health, Round, Share
 from crawler.records.work import Claim
-from crawler.settings import Settings
 
 IDS = itertools.count()
 

@@ -5,10 +5,10 @@ from itertools import combinations, permutations, product
 
 import pytest
 
-from crawler import UsageError, patterns
-from crawler.scope import Scope
-from crawler.settings import Settings
-from crawler.shapes import Shapes
+from crawler import UsageError
+from crawler.options.settings import Settings
+from crawler.urls import patterns
+from crawler.urls.shapes import Shapes
 from crawler.worker.traps import Traps
 
 SITE = "https://a.example"
@@ -62,7 +62,7 @@ def test_a_pattern_that_can_match_nothing_is_refused(pattern):
     ],
 )
 def test_tracking_parameters_are_no_part_of_an_identity(path, identity):
-    assert Scope(Settings()).ignored.identity(SITE + path) == SITE + identity
+    assert Settings().scope().ignored.identity(SITE + path) == SITE + identity
 
 
 def shapes_of(urls):

@@ -7,10 +7,10 @@ import json
 import pytest
 import sqlalchemy as sa
 
+from crawler.options.settings import Settings
 from crawler.records.page import Hop, Page
 from crawler.records.rounds import Demand, Round
 from crawler.records.work import Entry, Gave, Item, Outcome, State, digest
-from crawler.settings import Settings
 from crawler.store.frontier.beginning import Definition
 from crawler.store.frontier.frontier import Frontier
 from crawler.store.runs.phases import RunRules

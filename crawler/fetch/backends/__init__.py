@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from crawler.errors import UsageError
 from crawler.fetch.backends.base import Backend, NetworkError
 from crawler.fetch.backends.curl import CurlBackend
-from crawler.settings import Settings
+from crawler.options.settings import Settings
 
 if TYPE_CHECKING:
     import httpx

@@ -21,8 +21,8 @@ from crawler.fetch.backends.multi import Multi
 from crawler.fetch.backends.names import Resolver
 from crawler.fetch.backends.transfer import Transfer, Transfers, check, header_line
 from crawler.fetch.backends.unframed import UnframedBodies
+from crawler.options.settings import Settings
 from crawler.records.page import Page
-from crawler.settings import Settings
 
 _OPTIONS: dict[int, Any] = {
     pycurl.NOSIGNAL: True,

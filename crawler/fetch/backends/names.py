@@ -5,9 +5,9 @@ import socket
 import time
 from functools import partial
 
-from crawler.cache import Recent
 from crawler.fetch.backends.base import Fault, NetworkError
-from crawler.threads import Threads
+from crawler.memory.cache import Recent
+from crawler.process.threads import Threads
 
 _KEEP = 300  # seconds
 

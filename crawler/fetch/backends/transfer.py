@@ -8,12 +8,12 @@ from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from typing import BinaryIO
 
-from crawler import budget
 from crawler.errors import Halted
 from crawler.fetch import bodies
 from crawler.fetch.backends.base import Fault, NetworkError, Outgoing, Sink
+from crawler.memory import limit
+from crawler.options.settings import Settings
 from crawler.records.page import Page
-from crawler.settings import Settings
 
 _SWEEP = 0.1  # seconds
 _DRAINED = 2**16  # bytes; an unwanted body this short costs less than a new connection
@@ -154,7 +154,7 @@ class Transfers:
     async def run(self, transfer: Transfer, exchange: Awaitable[None]) -> Page:
         """`exchange` feeds `transfer` until the response is whole."""
         self._open[transfer], whole = self._clock(), False
-        transfer.most_in_memory = budget.LIMIT // self._settings.concurrency
+        transfer.most_in_memory = limit.LIMIT // self._settings.concurrency
         try:
             await exchange
             whole = True

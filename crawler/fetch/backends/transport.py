@@ -8,8 +8,8 @@ import httpx
 
 from crawler.fetch.backends.base import Fault, NetworkError, Outgoing
 from crawler.fetch.backends.transfer import Transfer, Transfers, check, header_bytes
+from crawler.options.settings import Settings
 from crawler.records.page import Page
-from crawler.settings import Settings
 
 # The first match wins.
 _FAULTS: dict[type[Exception], Fault] = {

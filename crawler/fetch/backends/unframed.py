@@ -7,10 +7,10 @@ byte.
 
 import json
 
-from crawler.cache import Recent
 from crawler.fetch import bodies
 from crawler.fetch.backends.base import Fault, NetworkError
 from crawler.fetch.backends.transfer import Transfer
+from crawler.memory.cache import Recent
 
 
 class UnframedBodies:

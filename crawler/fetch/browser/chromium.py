@@ -12,9 +12,9 @@ from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any
 
 from crawler import urls
-from crawler.cache import Recent
 from crawler.errors import Retry, UsageError, import_extra
-from crawler.settings import Settings
+from crawler.memory.cache import Recent
+from crawler.options.settings import Settings
 
 if TYPE_CHECKING:
     from playwright import async_api as playwright

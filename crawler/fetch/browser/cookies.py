@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from typing import TYPE_CHECKING, Any
 
-from crawler.fetch.cookies import Jar, scope_of
+from crawler.fetch.cookies.jars import Jar, scope_of
 from crawler.records.cookie import Cookie, CookieKey
 
 if TYPE_CHECKING:

@@ -1,6 +1,6 @@
 """Telling a long poll from an API that was slow. One load of a page cannot."""
 
-from crawler.cache import Recent
+from crawler.memory.cache import Recent
 
 _REMEMBERED = 10_000
 

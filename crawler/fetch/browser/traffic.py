@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from crawler import patterns, urls
+from crawler import urls
 from crawler.errors import DeadHost, Fail, Retry, Setback, Skip
 from crawler.extract import charsets
 from crawler.extract.document import Document
@@ -20,10 +20,11 @@ from crawler.fetch.base import Fetch, Send
 from crawler.fetch.browser import snapshots
 from crawler.fetch.browser.cookies import TabCookies
 from crawler.fetch.context import Context
-from crawler.fetch.cookies import scope_of
-from crawler.fetch.pacing import retry_after
+from crawler.fetch.cookies.jars import scope_of
+from crawler.fetch.layers.pacing import retry_after
 from crawler.records.page import Captured, Page
 from crawler.spider.request import Request
+from crawler.urls import patterns
 
 if TYPE_CHECKING:
     from playwright import async_api as playwright

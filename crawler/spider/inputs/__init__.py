@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from crawler.errors import Fail, UsageError
-from crawler.jsontext import dump
+from crawler.records.jsontext import dump
 from crawler.records.work import digest
-from crawler.secrets import redact
+from crawler.spider.inputs.header import column_name, csv_records, linked, table_rows
 from crawler.spider.inputs.rows import BadInput, Cell, Row
-from crawler.spider.inputs.tables import column_name, csv_records, linked, table_rows
 from crawler.spider.inputs.text import json_rows, plain_rows, read_lines
 from crawler.spider.request import Request, Task
+from crawler.text.secrets import redact
 
 _KEYS = ("key", "id", "url")
 _ZIP = b"PK\x03\x04"

@@ -15,8 +15,8 @@ from openpyxl.utils import range_boundaries
 from openpyxl.utils.datetime import to_excel
 from openpyxl.xml.constants import REL_NS
 
+from crawler.spider.inputs.header import Record, table_rows
 from crawler.spider.inputs.rows import BadInput, Cell, Row, log
-from crawler.spider.inputs.tables import Record, table_rows
 
 _MAX_UNZIPPED = 500_000_000  # its distinct texts and its links are held in memory
 _HYPERLINK = re.compile(r'HYPERLINK\("([^"]+)"\s*[,)]', re.I)

@@ -13,10 +13,10 @@ import sqlalchemy as sa
 import tenacity
 
 from crawler.errors import Halted, UsageError
-from crawler.secrets import redact, redact_address
 from crawler.store.db import dialects, migrations, schema
 from crawler.store.db.read_only import ReadOnly, is_unwritable
 from crawler.store.db.transaction import Transaction
+from crawler.text.secrets import redact, redact_address
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from crawler.errors import UsageError, import_extra
-from crawler.secrets import redact_address
 from crawler.store.db.options import check_postgresql, for_mysql
+from crawler.text.secrets import redact_address
 
 _SERVERS = {
     "postgresql": ("postgresql+psycopg", "psycopg", "postgres"),

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from crawler import arguments
-from crawler.arguments import START_OVER
 from crawler.errors import UsageError
+from crawler.options import arguments
+from crawler.options.arguments import START_OVER
+from crawler.options.settings import Settings
 from crawler.records.work import PENDING, WHEN_IDLE, State, stage_of
-from crawler.settings import Settings
 from crawler.store.db import rows
 from crawler.store.db.database import Database
 from crawler.store.db.rows import JobRow, in_walk, job_row

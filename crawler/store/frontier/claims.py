@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from crawler.options.settings import Settings
 from crawler.records.rounds import HORIZON, Demand, Share
 from crawler.records.work import LAST, SITEMAP, Claim, State, stage_of
-from crawler.settings import Settings
 from crawler.store.db import rows
 from crawler.store.db.rows import QueueRow, in_walk
 from crawler.store.db.schema import queues, work

@@ -20,7 +20,7 @@ from crawler.store.db.rows import KnownRow, QueueRow, WorkRow, in_walk
 from crawler.store.db.schema import NAME_LENGTH, queues, tallies, work
 from crawler.store.db.transaction import Transaction, chunks
 from crawler.store.runs.lifecycle import ITEMS
-from crawler.text import printable
+from crawler.text.printing import printable
 
 _BATCH = 2000
 

@@ -16,9 +16,9 @@ from crawler.store.db.schema import jobs, queues, work, workers
 from crawler.store.db.transaction import Transaction, chunks
 from crawler.store.frontier import claims, ending, intake, membership, responses, sessions
 from crawler.store.frontier.beginning import Definition
+from crawler.store.frontier.charges import Ration
 from crawler.store.frontier.clock import Clock
 from crawler.store.frontier.counts import Counts, Queue, is_stranded
-from crawler.store.frontier.rationing import Ration
 from crawler.store.frontier.results import Results
 from crawler.store.runs import lifecycle
 from crawler.store.runs.revisit import Offer, Walk

@@ -11,7 +11,6 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Literal, TypeVar
 
-from crawler import patterns
 from crawler.errors import Halted
 from crawler.records.message import Message, Verdict
 from crawler.records.page import Page, pack
@@ -40,6 +39,7 @@ from crawler.store.frontier.writer import Writer
 from crawler.store.runs import lifecycle, phases
 from crawler.store.runs.phases import Phase, RunRules
 from crawler.store.runs.revisit import Walk
+from crawler.urls import patterns
 
 T = TypeVar("T")
 

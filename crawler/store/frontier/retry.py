@@ -6,10 +6,8 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from crawler import patterns
 from crawler.errors import UsageError
 from crawler.records.work import State, stage_queue
-from crawler.secrets import redact
 from crawler.store.db.rows import JobRow
 from crawler.store.db.schema import attempts, work
 from crawler.store.db.transaction import Transaction
@@ -17,6 +15,8 @@ from crawler.store.frontier import steering
 from crawler.store.frontier.counts import Counts
 from crawler.store.jobs import lookup, matching
 from crawler.store.runs import lifecycle
+from crawler.text.secrets import redact
+from crawler.urls import patterns
 
 _ENDED = [int(state) for state in State if state >= State.DONE]
 _AFRESH = {"attempts": 0, "crashes": 0, "rechecked": 0}

@@ -8,7 +8,7 @@ from crawler.records.rounds import COOKIES, Note, Round, session_of
 from crawler.records.work import digest
 from crawler.store.db.schema import jobs, logins, notes, workers
 from crawler.store.db.transaction import Transaction
-from crawler.text import printable
+from crawler.text.printing import printable
 
 _LOAD = sa.select(*notes.c["scope", "name", "value", "changed"]).where(
     notes.c.job == sa.bindparam("job"), notes.c.scope_digest == sa.bindparam("scope")

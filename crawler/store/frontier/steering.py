@@ -6,17 +6,18 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from crawler import patterns, urls
+from crawler import urls
+from crawler.options.settings import Settings
 from crawler.records.work import DOWNLOAD, PENDING, SITEMAP, State
-from crawler.scope import EXCLUDED, NOT_INCLUDED
-from crawler.secrets import redact
-from crawler.settings import Settings
-from crawler.shapes import Shapes
 from crawler.store.db.rows import JobRow, in_walk
 from crawler.store.db.schema import jobs, queues, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier.counts import Counts
 from crawler.store.runs.revisit import BY_HAND, OUT_OF_SCOPE
+from crawler.text.secrets import redact
+from crawler.urls import patterns
+from crawler.urls.scope import EXCLUDED, NOT_INCLUDED
+from crawler.urls.shapes import Shapes
 
 _QUEUED = work.c.state.in_([int(State.READY), int(State.WAITING), int(State.DEFERRED)]) & (
     work.c.replay == 0

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from crawler.threads import settle
+from crawler.process.threads import settle
 
 T = TypeVar("T")
 

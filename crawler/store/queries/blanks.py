@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from crawler import jsontext
+from crawler.records import jsontext
 from crawler.store.db.rows import JobRow
 from crawler.store.db.schema import items
 from crawler.store.db.transaction import Transaction

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from crawler.jsontext import dump
-from crawler.secrets import redact
+from crawler.records.jsontext import dump
 from crawler.store.db.schema import links, work
 from crawler.store.db.transaction import Transaction, chunks
 from crawler.store.runs.answers import DIGEST
+from crawler.text.secrets import redact
 
 _PAGES, _LINKS = 50, 2000  # read at a time
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from crawler import jsontext
+from crawler.records import jsontext
 from crawler.records.page import PackedPage
 from crawler.records.work import DOWNLOAD, State
 from crawler.store.db.rows import JobRow, in_walk

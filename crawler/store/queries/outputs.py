@@ -8,10 +8,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from crawler import fieldtypes, jsontext
 from crawler.errors import UsageError
+from crawler.records import fieldtypes, jsontext
 from crawler.records.work import DOWNLOAD, SITEMAP, lasting_key
-from crawler.secrets import redact
 from crawler.store.db.ids import ById
 from crawler.store.db.rows import JobRow
 from crawler.store.db.schema import items, work
@@ -21,6 +20,7 @@ from crawler.store.queries import link_graph, with_input
 from crawler.store.runs import changes, peak, phases
 from crawler.store.runs.phases import Phase, moment
 from crawler.store.runs.result import Result, compared, in_force
+from crawler.text.secrets import redact
 
 
 class Outputs:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from crawler import jsontext
+from crawler.records import jsontext
 from crawler.records.work import State
 from crawler.store.db.database import Database
 from crawler.store.db.rows import JobRow, in_walk

@@ -9,7 +9,6 @@ import sqlalchemy as sa
 
 from crawler.records.rounds import PROXIES
 from crawler.records.work import WHEN_IDLE, State, stage_of, stage_queue
-from crawler.secrets import redact
 from crawler.store import jobs
 from crawler.store.db.database import Database
 from crawler.store.db.rows import JobRow, RunRow, in_walk
@@ -20,6 +19,7 @@ from crawler.store.frontier.counts import claimed_by, is_stranded, totals
 from crawler.store.runs import changes, phases
 from crawler.store.runs.answers import ItemKind
 from crawler.store.runs.phases import Phase, moment
+from crawler.text.secrets import redact
 
 Record = dict[str, Any]
 

@@ -2,8 +2,8 @@
 
 import sqlalchemy as sa
 
+from crawler.options.settings import Settings
 from crawler.records import waits
-from crawler.settings import Settings
 from crawler.store.db.schema import queues
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import sessions

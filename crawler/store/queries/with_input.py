@@ -11,10 +11,9 @@ import sqlalchemy as sa
 from w3lib.encoding import resolve_encoding
 
 from crawler.errors import UsageError
-from crawler.jsontext import dump
+from crawler.records.jsontext import dump
 from crawler.records.request import Spec
 from crawler.records.work import State, checksum, digest, task_digest
-from crawler.scope import IgnoredParams
 from crawler.spider.inputs import Input, read_rows
 from crawler.spider.inputs.rows import Cell
 from crawler.spider.request import Task
@@ -25,6 +24,7 @@ from crawler.store.db.rows import JobRow
 from crawler.store.db.schema import attempts, items, work
 from crawler.store.db.transaction import Transaction, chunks
 from crawler.store.runs.phases import rules_of
+from crawler.urls.scope import IgnoredParams
 
 Fields = dict[str, Any]
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from crawler.grouping import grouped
+from crawler.memory.grouping import grouped
 from crawler.records.work import lasting_key
 from crawler.store.db.rows import JobRow
 from crawler.store.db.schema import items

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from crawler import jsontext
+from crawler.records import jsontext
 from crawler.records.work import Gave, State
-from crawler.secrets import redact
 from crawler.store.db.ids import ById
 from crawler.store.db.rows import RunRow, in_walk
 from crawler.store.db.schema import items, work
@@ -17,6 +16,7 @@ from crawler.store.db.transaction import Transaction
 from crawler.store.runs import budget, changes
 from crawler.store.runs.phases import rules_of
 from crawler.store.runs.result import Result, compared, in_force
+from crawler.text.secrets import redact
 
 FEWEST = 5  # smaller losses are ignored
 MOST_EMPTIED = 0.2  # of the pages that had items

@@ -11,7 +11,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from crawler.grouping import grouped
+from crawler.memory.grouping import grouped
 from crawler.records.work import Gave, digest
 from crawler.store.db.ids import ById
 from crawler.store.db.rows import JobRow, RunRow

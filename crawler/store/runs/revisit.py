@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from crawler.patterns import Matcher
 from crawler.records.request import Spec
 from crawler.records.work import Entry, Gave, State
-from crawler.scope import EXCLUDED, NOT_INCLUDED
 from crawler.store.db.rows import KnownRow, is_replayable
 from crawler.urls import TOO_DEEP
+from crawler.urls.patterns import Matcher
+from crawler.urls.scope import EXCLUDED, NOT_INCLUDED
 
 BY_HAND = "by `crawl skip`"
 NOT_JSON = "not JSON"

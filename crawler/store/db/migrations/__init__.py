@@ -16,7 +16,7 @@ import sqlalchemy as sa
 
 from crawler.errors import UsageError
 from crawler.store.db import schema
-from crawler.store.db.migrations import format_2, format_3, legacy, tables
+from crawler.store.db.migrations import altering, format_2, format_3, legacy
 from crawler.store.db.transaction import Transaction
 
 log = logging.getLogger("crawler")
@@ -27,7 +27,7 @@ _REWRITTEN = -schema.FORMAT  # the mark, which no reader takes for a format
 
 def create(tx: Transaction) -> None:
     with _alone(tx):
-        tables.complete(tx)
+        altering.complete(tx)
         _stamp(tx)
 
 
@@ -55,7 +55,7 @@ def upgrade(tx: Transaction, found: int, name: str, lock_folder: Path) -> None:
             _rewrite(tx, found)
         for table, names in legacy.COLUMNS.items():
             for column in names:
-                tables.drop_column(tx, table, column)
+                altering.drop_column(tx, table, column)
         tx.execute(sa.delete(schema.version).where(is_rewritten))
         refuse_workers()  # on a server, one may have started meanwhile
         _stamp(tx)
@@ -65,7 +65,7 @@ def _rewrite(tx: Transaction, found: int) -> None:
     later = [_FORMATS[number] for number in range(found + 1, schema.FORMAT + 1)]
     for format_ in later:
         format_.alter(tx)
-    tables.complete(tx)
+    altering.complete(tx)
     for format_ in later:
         format_.rewrite(tx)
     tx.execute(sa.insert(schema.version).values(version=_REWRITTEN))

@@ -10,28 +10,28 @@ from collections import defaultdict
 import sqlalchemy as sa
 
 from crawler import urls
+from crawler.options.settings import TRACKING_PARAMS, as_list
 from crawler.records.cookie import Cookie
 from crawler.records.rounds import COOKIES
 from crawler.records.work import digest, number
-from crawler.scope import IgnoredParams
-from crawler.settings import TRACKING_PARAMS, as_list
 from crawler.store.db import schema
-from crawler.store.db.migrations import legacy, tables
+from crawler.store.db.migrations import altering, legacy
 from crawler.store.db.migrations.legacy import items, jobs, work
 from crawler.store.db.schema import links, notes, queues, responses, runs
 from crawler.store.db.transaction import Transaction
+from crawler.urls.scope import IgnoredParams
 
 _DONE, _FAILED, _REVISIT = 5, 6, 2
 _BATCH = 5000
 
 
 def alter(tx: Transaction) -> None:
-    tables.drop_column(tx, schema.jobs, "login_worker")
-    tables.rename_column(tx, schema.jobs, "generation", "run")
-    tables.drop_index(tx, schema.items, "crawler_items_key")
+    altering.drop_column(tx, schema.jobs, "login_worker")
+    altering.rename_column(tx, schema.jobs, "generation", "run")
+    altering.drop_index(tx, schema.items, "crawler_items_key")
     for table, names in legacy.COLUMNS.items():
         for name in names:
-            tables.add_number(tx, table, name)
+            altering.add_number(tx, table, name)
 
 
 def rewrite(tx: Transaction) -> None:

@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from crawler import jsontext
-from crawler.grouping import grouped
+from crawler.memory.grouping import grouped
+from crawler.records import jsontext
 from crawler.records.work import WHEN_IDLE, Gave, lasting_key
 from crawler.store.db import schema
-from crawler.store.db.migrations import tables
+from crawler.store.db.migrations import altering
 from crawler.store.db.migrations.legacy import items, jobs, work
 from crawler.store.db.schema import links, offers, responses, runs, tallies
 from crawler.store.db.transaction import Transaction, chunks
@@ -46,12 +46,12 @@ class _Tally(NamedTuple):
 
 
 def alter(tx: Transaction) -> None:
-    tables.rename_table(tx, "crawler_history", schema.attempts.name)
-    tables.drop_index(tx, schema.attempts, "crawler_history_work")
-    tables.drop_index(tx, schema.work, "crawler_work_claim")
-    tables.rename_column(tx, schema.work, "landing", "target")
-    tables.rename_column(tx, schema.work, "landed", "redirected")
-    tables.rename_column(tx, runs, "state", "phase")
+    altering.rename_table(tx, "crawler_history", schema.attempts.name)
+    altering.drop_index(tx, schema.attempts, "crawler_history_work")
+    altering.drop_index(tx, schema.work, "crawler_work_claim")
+    altering.rename_column(tx, schema.work, "landing", "target")
+    altering.rename_column(tx, schema.work, "landed", "redirected")
+    altering.rename_column(tx, runs, "state", "phase")
 
 
 def rewrite(tx: Transaction) -> None:

@@ -1,0 +1,1 @@
+"""Exporting to a table in a user's database."""

@@ -1,0 +1,82 @@
+"""A value as a column takes it, and in a form that is equal to what the column gives back."""
+
+import json
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+from crawler.export.database.columns import Kind
+from crawler.export.formats import as_text
+
+Convert = Callable[[Any], Any]
+
+_ESCAPE = re.compile(r"\\(?:u0000|.)")
+
+
+def writer(kind: Kind | None, dialect: str) -> Convert:
+    """For a value from JSON that is not null, and that the kind holds."""
+    match kind:
+        case Kind.BOOL | Kind.BIGINT:
+            return _same
+        case Kind.DOUBLE:
+            return float
+        case Kind.DECIMAL:
+            return _sqlite_number if dialect == "sqlite" else _digits
+        case Kind.INSTANT:
+            return lambda value: f"{_utc(value)}+00:00"
+        case Kind.TIMESTAMP:
+            return _utc
+    return _text
+
+
+def comparer(kind: Kind | None) -> Convert:
+    """For what a `writer` gives and for what is read, neither of them null."""
+    return _COMPARERS.get(kind, str)
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _text(value: Any) -> str:
+    """PostgreSQL has no NUL in text or in JSON."""
+    if isinstance(value, str):
+        return as_text(value).replace("\0", "\ufffd")
+    return _ESCAPE.sub(lambda m: "\ufffd" if m[0] == r"\u0000" else m[0], as_text(value))
+
+
+def _digits(value: Any) -> str:
+    return f"{Decimal(str(value)):f}"
+
+
+def _sqlite_number(value: Any) -> int | float:
+    """SQLite has no decimals."""
+    number = Decimal(str(value))
+    return int(number) if abs(number) < 2**63 and number == int(number) else float(number)
+
+
+def _utc(value: Any) -> str:
+    """As SQL writes it. A time with no zone stays as it is."""
+    time = value if isinstance(value, datetime) else datetime.fromisoformat(value)
+    return (time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time).isoformat(" ")
+
+
+def _number(value: Any) -> str:
+    digits = _digits(value)
+    return (digits.rstrip("0").rstrip(".") if "." in digits else digits) if float(digits) else "0"
+
+
+def _json(value: Any) -> str:
+    return json.dumps(json.loads(value) if isinstance(value, str) else value, sort_keys=True)
+
+
+_COMPARERS: dict[Kind | None, Convert] = {
+    Kind.BOOL: bool,
+    Kind.DOUBLE: float,
+    Kind.DECIMAL: _number,
+    Kind.JSON: _json,
+    Kind.TIMESTAMP: _utc,
+    Kind.INSTANT: _utc,
+}

@@ -1,0 +1,1 @@
+"""A page as Markdown, and as chunks of that."""

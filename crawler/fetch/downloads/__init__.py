@@ -1,0 +1,1 @@
+"""Responses that are saved as files."""

@@ -1,0 +1,77 @@
+"""What a download is called."""
+
+import mimetypes
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from email.message import Message
+from email.utils import collapse_rfc2231_value
+from urllib.parse import unquote, unquote_to_bytes
+
+from pathvalidate import sanitize_filename
+
+from crawler.fetch.downloads import dispositions
+from crawler.records.page import Page
+from crawler.text.printing import printable
+
+_MAX_STEM = 150  # bytes
+# These name the program that sent a file, and not its format.
+_SCRIPTS = {".action", ".ashx", ".asp", ".aspx", ".axd", ".cfm", ".cgi", ".do", ".jsp", ".php"}
+# Servers give these to whatever they do not know.
+_VAGUE = {"application/octet-stream", "text/html", "text/plain"}
+_OFFICE = "application/vnd.openxmlformats-officedocument"
+_SUFFIXES = {
+    f"{_OFFICE}.presentationml.presentation": ".pptx",
+    f"{_OFFICE}.spreadsheetml.sheet": ".xlsx",
+    f"{_OFFICE}.wordprocessingml.document": ".docx",
+    "application/xml": ".xml",
+    "image/webp": ".webp",
+}
+
+
+def best(page: Page, tag: str, given: str | None) -> str:
+    stem, suffix = _split(given or offered(page))
+    return f"{stem}-{tag}{suffix if given else _mended(suffix, page)}"
+
+
+def offered(page: Page) -> str:
+    """The server's name for it, or else the URL's. It is not yet safe as a path."""
+    named = dispositions.file_name(page.header("content-disposition") or "")
+    return named or dispositions.guess_text(unquote_to_bytes(page.url.partition("?")[0]))
+
+
+def earlier(page: Page, tag: str, given: str | None) -> Iterator[str]:
+    """Its names in jobs of formats 1 and 2, whose items hold them."""
+    head, in_url = _head(page), unquote(page.url.partition("?")[0])
+    with suppress(TypeError, ValueError):  # no file was saved under a header that raises these
+        plain = given or head.get_filename() or in_url
+        stem, suffix = _split(plain)
+        yield f"{stem}-{tag}{suffix}"
+        offers = head.get_params([], "content-disposition")
+        starred = [value for key, value in offers if key == "filename" and isinstance(value, tuple)]
+        if not given:
+            stem, suffix = _split(next(map(collapse_rfc2231_value, starred), "") or plain)
+            yield f"{stem}-{tag}{_mended(suffix, page)}"
+
+
+def _mended(suffix: str, page: Page) -> str:
+    """The type stands in for a suffix that says nothing."""
+    kind = _head(page).get_content_type()
+    if (suffix and suffix.lower() not in _SCRIPTS) or kind in _VAGUE:
+        return suffix
+    # Python's own table, which unlike the system's is the same on every machine.
+    return _SUFFIXES.get(kind) or mimetypes.MimeTypes().guess_extension(kind) or suffix
+
+
+def _head(page: Page) -> Message:
+    head = Message()
+    for name in ("content-disposition", "content-type"):
+        head[name] = (page.header(name) or "").encode("latin-1").decode(errors="replace")
+    return head
+
+
+def _split(name: str) -> tuple[str, str]:
+    last = printable(re.split(r"[/\\]", name)[-1])
+    stem, suffix = os.path.splitext(sanitize_filename(last, max_len=1000).lstrip(".- "))
+    return stem.encode()[:_MAX_STEM].decode(errors="ignore") or "file", suffix[:16]

@@ -1,0 +1,210 @@
+"""Saving a response as a file.
+
+A file grows in `.partial/`, beside a note of the version it belongs to, and is renamed into
+place once it is whole and on disk. A crash leaves a prefix, which the next attempt continues.
+"""
+
+import asyncio
+import errno
+import fcntl
+import hashlib
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+
+from crawler.errors import Fail, Halted, Postponed, Retry, Wait
+from crawler.fetch import bodies
+from crawler.fetch.backends.base import Fault, NetworkError
+from crawler.fetch.downloads import file_names
+from crawler.fetch.downloads.ranges import Span, Version
+from crawler.records.page import Page, SavedFile
+
+# Against bombs: past this many bytes, a file may be only so many times what was sent.
+_FREELY_DECODED, _MAX_RATIO = 2**30, 100
+_GZIP = (".gz", ".tgz", ".svgz")
+_SUFFIXES_OF = {"gzip": _GZIP, "x-gzip": _GZIP, "br": (".br",), "zstd": (".zst", ".tzst")}
+
+
+class FileDownload:
+    """A `Sink`. With a folder `aside`, a whole file goes there in place of its own path."""
+
+    _file: BinaryIO
+
+    def __init__(
+        self, folder: Path, tag: str, name: str | None, max_body: int, aside: Path | None = None
+    ) -> None:
+        self._aside = aside
+        self.grew = False  # this attempt added bytes that the next can keep
+        self._folder, self._tag, self._name, self._max_body = folder, tag, name, max_body
+        self._part = folder / ".partial" / tag
+        self._note = self._part.with_suffix(".validator")
+        self._url = ""  # of the latest hop
+        self._resumed: Version | None = None  # whose rest that hop asked for
+        self._offset = 0
+        self._opened = ExitStack()
+        self._size: int | None = None  # of the whole file, or the least that it may have
+        self._decoder: bodies.Decoder | None = None  # of a body that cannot be continued
+        self._unsure: bodies.Decoder | None = None  # of an archive, until its first bytes come
+        self._received = 0
+        self._continues = False  # the response is the range that was asked for
+
+    def headers(self, url: str) -> dict[str, str]:
+        headers = {"Accept": "*/*", "Accept-Encoding": "identity"}
+        self._url, self._resumed, self._offset = url, None, 0
+        if self._part.exists() and (version := self._version()) and version.is_from(url):
+            # Asking for the last byte again keeps the range valid when the part is whole.
+            self._resumed, self._offset = version, max(0, self._part.stat().st_size - 1)
+            headers |= {"Range": f"bytes={self._offset}-", "If-Range": version.validator}
+        return headers
+
+    def _version(self) -> Version | None:
+        try:
+            return msgspec.json.decode(self._note.read_bytes(), type=Version | None)
+        except (FileNotFoundError, msgspec.DecodeError):  # a crash may have torn it
+            return None
+
+    def discard(self) -> None:
+        self._note.unlink(missing_ok=True)
+        self._part.unlink(missing_ok=True)
+
+    def open(self, head: Page) -> None:
+        self._size, self._decoder, self._received = None, None, 0
+        with self._writing():
+            self._part.parent.mkdir(parents=True, exist_ok=True)
+            self._file = self._opened.enter_context(self._part.open("ab"))
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._begin(self._file, head)
+
+    def write(self, chunk: bytes) -> None:
+        with self._writing():
+            if self._unsure and _holds_gzip(chunk):  # so it was packed again to be sent
+                self._decoder = self._unsure
+                self._vouch(None)
+            self._unsure = None
+            if self._decoder:
+                self._decode(self._decoder, chunk)
+            else:
+                self._file.write(chunk)
+                self.grew = self._continues and self._file.tell() > self._offset + 1
+
+    def _decode(self, decoder: bodies.Decoder, chunk: bytes) -> None:
+        self._received += len(chunk)
+        limit = max(self._max_body, _FREELY_DECODED, _MAX_RATIO * self._received)
+        for piece in decoder.feed(chunk):
+            if self._file.tell() + len(piece) > limit:
+                self.discard()
+                why = f"the file unpacks to over {_MAX_RATIO} times its size, past {limit:,} bytes"
+                raise Fail(why, cause="compression bomb")
+            self._file.write(piece)
+
+    def close(self, *, whole: bool) -> None:
+        with self._writing(), self._opened:
+            if whole and self._decoder:
+                self._decoder.finish()
+            elif whole and self._size not in (None, self._file.tell()):
+                raise NetworkError(Fault.BROKEN, "the range ended before the file did")
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno == errno.EWOULDBLOCK:
+                raise Postponed(Wait.FILE_IN_USE) from None
+            raise Halted(f"cannot write in {self._folder}: {error.strerror}") from None
+
+    def _begin(self, file: BinaryIO, head: Page) -> None:
+        span = self._checked_span(file, head) if head.status == 206 else None
+        resumed = self._resumed if span else None
+        if resumed:
+            head.headers += resumed.omitted_from(head)
+        decoder = bodies.Decoder(head)
+        is_archive = self._is_archive(head)
+        self._decoder = decoder if decoder.layers and not (is_archive or resumed) else None
+        self._unsure = decoder if is_archive and not resumed else None
+        if span:
+            self._size = (resumed and resumed.total) or span.least_total
+        self._continues = resumed is not None
+        start = span.first if span else 0
+        file.truncate(start)
+        file.seek(start)
+        if not resumed:
+            os.fsync(file.fileno())  # old bytes must be gone before a new note vouches
+            self._vouch(None if self._decoder else Version.of(self._url, head, span))
+        elif span and span.total and not resumed.total:
+            self._vouch(msgspec.structs.replace(resumed, total=span.total))
+
+    def _is_archive(self, head: Page) -> bool:
+        """Servers label a `.gz` file as encoded. Unpacked, it would not be what its name says."""
+        suffixes = _SUFFIXES_OF.get((head.header("content-encoding") or "").lower(), ())
+        names = self._name or "", file_names.offered(head)
+        return any(name.lower().endswith(suffixes) for name in names)
+
+    def _checked_span(self, file: BinaryIO, head: Page) -> Span:
+        span, resumed = Span.of(head), self._resumed
+        # Another process may have written since the request was made.
+        is_as_left = self._version() == resumed and file.seek(0, os.SEEK_END) >= self._offset
+        is_joinable = span and (not resumed or (is_as_left and resumed.has_part(head, span)))
+        if span and span.first == self._offset and is_joinable:
+            return span
+        self.discard()
+        raise Retry(cause="wrong range", status=head.status)
+
+    def _vouch(self, version: Version | None) -> None:
+        self._note.write_bytes(msgspec.json.encode(version))
+
+    def path(self, page: Page) -> Path:
+        """A file that is already saved keeps its name."""
+        for name in file_names.earlier(page, self._tag, self._name):
+            if any(folder and (folder / name).exists() for folder in (self._folder, self._aside)):
+                return self._folder / name
+        return self._folder / file_names.best(page, self._tag, self._name)
+
+    def location(self, page: Page) -> Path:
+        """Where its latest version lies now."""
+        path = self.path(page)
+        return (
+            self._aside / path.name if self._aside and (self._aside / path.name).exists() else path
+        )
+
+    async def publish(self, page: Page) -> None:
+        with self._writing():
+            await asyncio.to_thread(
+                self._publish, (self._aside or self._folder) / self.path(page).name
+            )
+
+    def _publish(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _sync(self._part)
+        self._part.replace(path)
+        self._note.unlink(missing_ok=True)
+        for folder in path.relative_to(self._folder).parents:
+            _sync(self._folder / folder)
+
+    async def describe(self, page: Page) -> dict[str, Any]:
+        """The fields of its item. The page is told where its content is."""
+        with (path := self.location(page)).open("rb") as file:
+            checksum = await asyncio.to_thread(hashlib.file_digest, file, "sha256")
+        page.file = SavedFile(str(self.path(page).absolute()), checksum.hexdigest())
+        return {"path": str(path), "size": path.stat().st_size, "sha256": checksum.hexdigest()}
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _holds_gzip(start: bytes) -> bool:
+    """Whether this is the start of a gzip stream with another inside it."""
+    try:
+        return zlib.decompressobj(31).decompress(start, 2) == b"\x1f\x8b"
+    except zlib.error:
+        return False

@@ -1,0 +1,1 @@
+"""The layers of the chain. `fetch/chain.py` has their order."""

@@ -1,0 +1,1 @@
+"""Keeping memory flat, however large the job."""

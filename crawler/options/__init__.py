@@ -1,0 +1,1 @@
+"""What a user sets: settings, arguments, and hints for Scrapy's names."""

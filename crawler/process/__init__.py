@@ -1,0 +1,1 @@
+"""This process's signals and threads."""
