@@ -11,7 +11,7 @@ from crawler.text.secrets import (
     HIDDEN,
     Mask,
     hide,
-    is_doubtful,
+    is_ambiguous,
     is_harmless,
     is_secret,
     redact,
@@ -20,7 +20,7 @@ from crawler.text.secrets import (
 
 START_OVER = "use --job NAME for a separate job, or --fresh to erase this one with its history"
 
-_KEY_LENGTH = 16  # from which a value under a doubtful name is taken for a real key
+_KEY_LENGTH = 16  # from which a value under an ambiguous name is taken for a real key
 _FINGERPRINT = re.compile(r"(?<=\*\*\*)~[0-9a-f]{8}")
 
 
@@ -54,7 +54,7 @@ def _fingerprinted(name: str, value: str) -> str:
     """A secret may be rotated, but what only looks like one must still tell two jobs apart."""
     if value.startswith(HIDDEN):
         return value
-    if len(value) >= _KEY_LENGTH or not is_doubtful(name):
+    if len(value) >= _KEY_LENGTH or not is_ambiguous(name):
         return HIDDEN
     text = value.encode(errors="surrogatepass")
     return f"{HIDDEN}~{hashlib.scrypt(text, salt=name.encode(), n=2**12, r=8, p=1, dklen=4).hex()}"

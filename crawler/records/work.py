@@ -132,7 +132,7 @@ class Claim(NamedTuple):
     is_current: bool = False  # the stored response is one that this walk may replay
     trusted: bool = False  # the stored response gave a good answer to this very request
     gave: int | None = None  # what its last good answer held, if it ever had one
-    rechecked: bool = False  # it has already been fetched again for a doubtful answer
+    rechecked: bool = False  # it has already been fetched again for a poor answer
     kept: bool = False  # no link led here: it is an old page that a reparse replays
     target: int | None = None  # the row that it last redirected to
     stored: StoredPage | None = None
@@ -179,7 +179,7 @@ class Outcome:
     due: float | None = None
     replay: bool = False  # whether its next attempt can use the stored response
     distrusts: bool = False  # the stored response must not be confirmed by a 304
-    rechecks: bool = False  # it is put off because its answer was doubtful
+    rechecks: bool = False  # it is put off because its answer was poor
     items: list[Item] | None = None  # None leaves the stored items as they are
     links: bytes | None = None  # the digests of all the work that it leads to, or the same
     gives: int = 0  # the bits of `Gave`

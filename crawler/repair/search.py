@@ -66,7 +66,7 @@ class _Trial(NamedTuple):
         return _WHOLE_AGREEMENT * agreement - self.candidate.cost
 
     @property
-    def is_beyond_doubt(self) -> bool:
+    def is_certain(self) -> bool:
         return min(self.shares) == 1 and not self.flukes and self.candidate.cost < _FORMER
 
 
@@ -94,7 +94,7 @@ def best(
         trials.sort(key=lambda trial: (-trial.merit, len(trial.candidate.selector)))
         if trials:
             unused.sort(key=trials[0].shares.__getitem__)
-            if trials[0].is_beyond_doubt:
+            if trials[0].is_certain:
                 break
     return [*_findings(trials)]
 
@@ -131,7 +131,7 @@ def _candidates(
 
     def promise(holder: tuple[Place, Fit]) -> float:
         place, fit = holder
-        return _doubt(place, fit) + hooks.of(place.node, field)[0].cost / 2
+        return _penalty(place, fit) + hooks.of(place.node, field)[0].cost / 2
 
     for value in source.values[:: max(1, count // _PROBES)][:_PROBES]:
         holders = sorted(page.holders(value), key=lambda holder: -holder[1])[:_MOST_HOLDERS]
@@ -139,11 +139,11 @@ def _candidates(
             if not has_time():
                 return
             for hook in selectors.leading_to(place, page, field, count=count if is_many else None):
-                cost = hook.cost + _doubt(place, fit)
+                cost = hook.cost + _penalty(place, fit)
                 yield _Candidate(hook.css, place.attr, cost, (place.node.mem_id, place.attr))
 
 
-def _doubt(place: Place, fit: Fit) -> float:
+def _penalty(place: Place, fit: Fit) -> float:
     """What any selector for this place costs, besides its hooks."""
     is_former = _is_former(place.node)
     is_wrapper = place.attr is None and any(child.is_element_node for child in place.node.iter())

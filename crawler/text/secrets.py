@@ -25,7 +25,7 @@ _SECRET = re.compile(
     r"|(?:api|app|access|auth|client|private|licen[cs]e|subscription|signing|ssh)_?keys?(?:_id)?$"
     r"|pass?w(?:or)?d|secret(?:s|key)?(?![a-z])|token$"
 )
-_DOUBTFUL = re.compile(r"(?:^|_)(?:key|pin)$")
+_AMBIGUOUS = re.compile(r"(?:^|_)(?:key|pin)$")
 _ORDINARY = re.compile(
     r"(?:^|_)(?:page|paging|pagination|next|prev|continuation|cursor|resumption|sync)_?token$"
     r"|(?:^|_)(?:sort|order|group|primary|foreign|partition|row|item|cache|search|start)_key$"
@@ -60,10 +60,10 @@ def _words(name: str) -> str:
 def is_secret(name: str) -> bool:
     """Whether an argument, header or query parameter of this name may hold a credential."""
     words = _words(name)
-    return bool(_SECRET.search(words) or _DOUBTFUL.search(words)) and not _ORDINARY.search(words)
+    return bool(_SECRET.search(words) or _AMBIGUOUS.search(words)) and not _ORDINARY.search(words)
 
 
-def is_doubtful(name: str) -> bool:
+def is_ambiguous(name: str) -> bool:
     """Whether a secret's name has an everyday sense too: a `pin` may be a postal code."""
     return not _SECRET.search(_words(name))
 

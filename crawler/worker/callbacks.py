@@ -40,18 +40,18 @@ class Callbacks:
         await self._call(claim.step, response, yields)
         gives = yields.gives()
         if before:
-            self._doubt(claim, before, gives)
+            self._compare(claim, before, gives)
         outcome = self._outcomes.success(claim, started, page.status)
         self._credit(outcome, yields, response)
         outcome.gives, outcome.fingerprint = gives, yields.fingerprint()
         return outcome
 
-    def _doubt(self, claim: Claim, before: int, now: int) -> None:
+    def _compare(self, claim: Claim, before: int, now: int) -> None:
         lost = poor_answers.blanked(before, now, has_item_key=bool(self._hooks.rules.key_fields))
         if (lost or poor_answers.has_emptied(before, now)) and not (
             claim.replay or claim.rechecked
         ):
-            raise Postponed(Wait.DOUBTFUL, self._outcomes.clock() + self._settings.backoff_base)
+            raise Postponed(Wait.RECHECK, self._outcomes.clock() + self._settings.backoff_base)
         if lost:
             raise Fail(poor_answers.BLANK.format(lost=lost), cause="blank items")
 

@@ -56,8 +56,8 @@ class Outcomes:
             due = error.until if error.until > now else None
             state = State.WAITING if due else State.READY
             outcome = Outcome(claim, state, claim.attempts, cause=error.cause, due=due)
-            outcome.rechecks = error.cause == Wait.DOUBTFUL
-            outcome.distrusts = error.cause in (Wait.DOUBTFUL, Wait.REPLAY_FAILED, Wait.UNCONFIRMED)
+            outcome.rechecks = error.cause == Wait.RECHECK
+            outcome.distrusts = error.cause in (Wait.RECHECK, Wait.REPLAY_FAILED, Wait.UNCONFIRMED)
             outcome.revives = error.revives
             return outcome
         cause, text = explain(error)

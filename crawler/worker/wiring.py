@@ -132,10 +132,10 @@ async def _run(plan: Plan, part: Part, stop: StopSignal, hooks: Hooks) -> bool:
         proxies = Proxies(settings, clock, notes.save)
         proxies.recall(await notes.load(PROXIES))
 
-        async def served(host: str) -> list[Request]:
-            return [decode_request(row, hooks.job) for row in await frontier.served_pages(host)]
+        async def good_requests(host: str) -> list[Request]:
+            return [decode_request(row, hooks.job) for row in await frontier.good_pages(host)]
 
-        prober = Prober(Past(begun.totals.done > 0, frontier.served_origins, served))
+        prober = Prober(Past(begun.totals.done > 0, frontier.good_origins, good_requests))
         refusals = Refusals(settings, scheduler, proxies, prober)
         context = Context(
             settings, hooks, scheduler, sessions, notes, proxies, prober, refusals, parts

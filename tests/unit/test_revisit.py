@@ -9,7 +9,7 @@ from crawler.store.db.rows import KnownRow, RunRow
 from crawler.store.runs import revisit
 from crawler.store.runs.lifecycle import Command, Opening, opening
 from crawler.store.runs.phases import Kind, Phase
-from crawler.store.runs.revisit import FETCH, REPLAY, Offer, Step, Walk
+from crawler.store.runs.revisit import FETCH, REPLAY, Discovery, Step, Walk
 
 WALK = Walk(number=6, visit=5, run=3, command=2)
 URL = "http://shop.test/a"
@@ -19,26 +19,30 @@ ROW = KnownRow(**dict.fromkeys(KnownRow._fields, 0))._replace(
 TODAY = {"walk": 5, "fetched": 5}
 
 
-def offer(parent=7, depth=2, step="parse", **spec):
+def discovery(parent=7, depth=2, step="parse", **spec):
     entry = Entry(b"", "shop.test", None, URL, step, json.dumps(spec) if spec else None, depth)
-    return Offer(entry, parent)
+    return Discovery(entry, parent)
 
 
 @pytest.mark.parametrize(
     ("row", "given", "step"),
     [
-        ({"walk": 4, "fetched": 4}, offer(), FETCH),
-        ({"walk": 4}, offer()._replace(kept=True), REPLAY),
-        ({"walk": 5, "kept": 1}, offer(), FETCH),
-        (TODAY, offer(meta={"a": 1}), REPLAY),
-        (TODAY, offer(headers={"A": "1"}), FETCH),
-        (TODAY | {"state": State.READY}, offer(), FETCH),
-        (TODAY | {"state": State.READY, "replay": 1}, offer(), REPLAY),
-        (TODAY | {"state": State.FAILED}, offer(), REPLAY),
-        ({"walk": 5, "state": State.FAILED}, offer(), Step(State.FAILED)),
-        ({"walk": 5, "state": State.FAILED}, offer(errback="failed"), REPLAY),
-        ({"walk": 5, "state": State.SKIPPED, "cause": "robots.txt"}, offer(), Step(State.SKIPPED)),
-        ({"walk": 5, "state": State.SKIPPED, "cause": "too deep"}, offer(), FETCH),
+        ({"walk": 4, "fetched": 4}, discovery(), FETCH),
+        ({"walk": 4}, discovery()._replace(kept=True), REPLAY),
+        ({"walk": 5, "kept": 1}, discovery(), FETCH),
+        (TODAY, discovery(meta={"a": 1}), REPLAY),
+        (TODAY, discovery(headers={"A": "1"}), FETCH),
+        (TODAY | {"state": State.READY}, discovery(), FETCH),
+        (TODAY | {"state": State.READY, "replay": 1}, discovery(), REPLAY),
+        (TODAY | {"state": State.FAILED}, discovery(), REPLAY),
+        ({"walk": 5, "state": State.FAILED}, discovery(), Step(State.FAILED)),
+        ({"walk": 5, "state": State.FAILED}, discovery(errback="failed"), REPLAY),
+        (
+            {"walk": 5, "state": State.SKIPPED, "cause": "robots.txt"},
+            discovery(),
+            Step(State.SKIPPED),
+        ),
+        ({"walk": 5, "state": State.SKIPPED, "cause": "too deep"}, discovery(), FETCH),
     ],
 )
 def test_how_a_page_is_done(row, given, step):
@@ -47,22 +51,24 @@ def test_how_a_page_is_done(row, given, step):
 
 def test_a_reparse_replays_a_request_that_has_changed():
     offline = WALK._replace(offline=True)
-    assert revisit.next_step(ROW._replace(**TODAY), offer(headers={"A": "1"}), offline) == REPLAY
+    assert (
+        revisit.next_step(ROW._replace(**TODAY), discovery(headers={"A": "1"}), offline) == REPLAY
+    )
 
 
 @pytest.mark.parametrize(
     ("given", "replaces"),
     [
-        (offer(parent=8, depth=1), False),  # the same request
-        (offer(meta={"a": 1}), True),  # its own parent has changed its mind
-        (offer(parent=8, depth=1, via="x"), True),
-        (offer(parent=8, via="x"), False),
-        (offer(parent=8, meta={"a": 1}), True),
-        (offer(parent=8, step="product"), True),
-        (offer(parent=8, depth=3, step="product"), False),
-        (offer(parent=None, depth=0, step="product"), True),
-        (offer(parent=8, depth=1, headers={"A": "1"}), False),
-        (offer(meta={"a": 1})._replace(yielding=True), False),
+        (discovery(parent=8, depth=1), False),  # the same request
+        (discovery(meta={"a": 1}), True),  # its own parent has changed its mind
+        (discovery(parent=8, depth=1, via="x"), True),
+        (discovery(parent=8, via="x"), False),
+        (discovery(parent=8, meta={"a": 1}), True),
+        (discovery(parent=8, step="product"), True),
+        (discovery(parent=8, depth=3, step="product"), False),
+        (discovery(parent=None, depth=0, step="product"), True),
+        (discovery(parent=8, depth=1, headers={"A": "1"}), False),
+        (discovery(meta={"a": 1})._replace(yielding=True), False),
     ],
 )
 def test_which_of_two_requests_for_a_page_stands(given, replaces):

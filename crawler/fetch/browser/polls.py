@@ -9,7 +9,7 @@ class LongPolls:
     """An address is a method and a URL without its query, in which a poll has its cursor."""
 
     def __init__(self) -> None:
-        self._doubted: Recent[str, bool] = Recent(_REMEMBERED)  # pages
+        self._unanswered_once: Recent[str, bool] = Recent(_REMEMBERED)  # pages
         self._known: Recent[str, bool] = Recent(_REMEMBERED)  # addresses
 
     def explain(self, page: str, unanswered: set[str], answered: set[str]) -> bool:
@@ -19,10 +19,10 @@ class LongPolls:
         """
         for address in answered - unanswered:
             self._known.discard(address)
-        if not (self._doubted.get(page) or all(map(self._known.get, unanswered))):
-            self._doubted.put(page, True)
+        if not (self._unanswered_once.get(page) or all(map(self._known.get, unanswered))):
+            self._unanswered_once.put(page, True)
             return False
-        self._doubted.discard(page)
+        self._unanswered_once.discard(page)
         for address in unanswered:
             self._known.put(address, True)
         return True

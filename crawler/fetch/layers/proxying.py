@@ -11,10 +11,10 @@ from crawler.fetch.context import Context
 from crawler.fetch.proxies import ANY_HOST
 from crawler.records.page import Page
 
-_DOUBTFUL = (403, 429, 502, 503, 504)
+_AMBIGUOUS = (403, 429, 502, 503, 504)
 _NOT_THE_PROXY = (Fault.CERTIFICATE, Fault.PRIVATE, Fault.UNSENDABLE)
 _UNSENT = (Fault.CONNECT, Fault.CONNECT_TIMEOUT, Fault.PROXY)
-_MOST_DOUBTS = 3
+_MOST_SUSPECTS = 3
 _SESSION_MISSES = 2  # in a row, before a session is sent through another proxy
 
 
@@ -27,7 +27,7 @@ class Proxying:
         if not (left := proxies.for_request(request.url, request.session)):
             fetch.proxy = None
             return await self._below(fetch)
-        host, doubts = urls.site(request.url), list[tuple[str, str, float]]()
+        host, suspects = urls.site(request.url), list[tuple[str, str, float]]()
         result: Page | NetworkError = NetworkError(Fault.PROXY_DOWN, "every proxy is resting")
         left = [fetch.proxy] if fetch.proxy and fetch.purpose is Purpose.PROBE else [*left]
         while proxy := self._choose(fetch, left, host, is_first=not fetch.sent_at):
@@ -39,21 +39,21 @@ class Proxying:
                 answer = error
             if isinstance(answer, NetworkError) and answer.kind is Fault.PROXY_DOWN:
                 proxies.rest(proxy, ANY_HOST, str(answer), fetch.sent_at)
-                result = result if doubts else answer
+                result = result if suspects else answer
                 continue
             result = answer
             if isinstance(answer, Page):
                 proxies.works(proxy, ANY_HOST, fetch.sent_at)
-            if not (doubt := _doubt(answer)):
+            if not (failure := _ambiguous_failure(answer)):
                 proxies.misses[proxy] = 0
-                for doubted, cause, sent_at in doubts:
-                    proxies.rest(doubted, host, cause, sent_at)
+                for suspect, cause, sent_at in suspects:
+                    proxies.rest(suspect, host, cause, sent_at)
                 break
             proxies.misses[proxy] += 1
-            doubts.append((proxy, doubt, fetch.sent_at))
-            if not self._deserves_another(fetch, answer, proxy, len(doubts)):
+            suspects.append((proxy, failure, fetch.sent_at))
+            if not self._deserves_another(fetch, answer, proxy, len(suspects)):
                 break
-        fetch.proxy = doubts[-1][0] if doubts and _doubt(result) else fetch.proxy
+        fetch.proxy = suspects[-1][0] if suspects and _ambiguous_failure(result) else fetch.proxy
         if isinstance(result, NetworkError):
             raise result
         return result
@@ -68,7 +68,7 @@ class Proxying:
         return proxies.pick(left, host, fetch.request.session) or (soonest if insists else None)
 
     def _deserves_another(
-        self, fetch: Fetch, answer: Page | NetworkError, proxy: str, doubts: int
+        self, fetch: Fetch, answer: Page | NetworkError, proxy: str, suspects: int
     ) -> bool:
         misses, is_page = self._proxies.misses[proxy], isinstance(answer, Page)
         is_refusal = isinstance(answer, Page) and answer.status < 500
@@ -77,11 +77,11 @@ class Proxying:
             return False  # the site may have acted on it
         if fetch.request.session is not None and (misses < _SESSION_MISSES or is_refusal):
             return False
-        is_confirmed = is_page and doubts > 1 and misses == 1  # by one that was doing well
-        return doubts < _MOST_DOUBTS and not is_confirmed
+        is_confirmed = is_page and suspects > 1 and misses == 1  # by one that was doing well
+        return suspects < _MOST_SUSPECTS and not is_confirmed
 
 
-def _doubt(answer: Page | NetworkError) -> str | None:
+def _ambiguous_failure(answer: Page | NetworkError) -> str | None:
     if isinstance(answer, NetworkError):
         return None if answer.kind in _NOT_THE_PROXY else answer.kind.value
-    return f"HTTP {answer.status}" if answer.status in _DOUBTFUL else None
+    return f"HTTP {answer.status}" if answer.status in _AMBIGUOUS else None

@@ -216,7 +216,7 @@ class Database:
     def _retry(self, attempt: Callable[[], T]) -> T:
         lost_at: list[float] = []
 
-        def is_passing(error: BaseException) -> bool:
+        def is_transient(error: BaseException) -> bool:
             if not isinstance(error, sa.exc.DBAPIError):
                 return isinstance(error, Raced)
             if dialects.is_locked(error):
@@ -234,7 +234,7 @@ class Database:
 
         with self._reporting():
             result = tenacity.Retrying(
-                retry=tenacity.retry_if_exception(is_passing),
+                retry=tenacity.retry_if_exception(is_transient),
                 wait=tenacity.wait_random_exponential(multiplier=0.01, max=1),
             )(attempt)
         self._locked_at = None

@@ -32,7 +32,7 @@ class JobRow(NamedTuple):
     accepted_visit: int
     visits: int
     planned: int
-    purse: int
+    period: int
     spent: int
     reparsing: int
     commands: int

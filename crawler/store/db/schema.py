@@ -73,7 +73,7 @@ jobs = _table(
     _zero("accepted_visit"),
     _zero("visits"),  # how many have been accepted
     _zero("planned"),  # the visit whose pages have been chosen for its budget
-    _zero("purse"),  # changes whenever `spent` begins again at 0
+    _zero("period"),  # changes whenever `spent` begins again at 0
     _zero("spent"),  # pages that have been charged to the budget
     _zero("reparsing"),  # the walk will also replay the pages that no link leads it to
     _zero("commands"),
@@ -186,7 +186,7 @@ work = _table(
     _zero("replay", sa.SmallInteger),  # its next attempt uses the stored response
     _zero("spared", sa.SmallInteger),  # this visit takes its stored response for today's
     _zero("chosen", sa.Integer),  # its rank among the pages that the budget is for
-    sa.Column("charged", sa.Integer),  # the purse that has paid for it
+    sa.Column("charged", sa.Integer),  # the period whose budget has paid for it
     _zero("outdated", sa.SmallInteger),  # its request changed while it was claimed
     _zero("altered", sa.SmallInteger),  # its request is not the one that its good answer had
     _zero("rechecked", sa.SmallInteger),
@@ -278,8 +278,8 @@ links = _table(
 )
 
 # Other payloads for known tasks, which wait in case the walk also gives the known one.
-offers = _table(
-    "offers",
+discoveries = _table(
+    "discoveries",
     _key("job", sa.Integer),
     _key("work", sa.BigInteger),
     _key("depth", sa.Integer),

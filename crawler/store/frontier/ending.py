@@ -7,14 +7,14 @@ import sqlalchemy as sa
 from crawler.records.work import Entry
 from crawler.store.db import rows
 from crawler.store.db.rows import JobRow, KnownRow
-from crawler.store.db.schema import offers, work
+from crawler.store.db.schema import discoveries, work
 from crawler.store.db.transaction import chunks
 from crawler.store.frontier import intake
 from crawler.store.frontier.counts import Counts
 from crawler.store.runs import lifecycle, phases
 from crawler.store.runs.fates import Fates
 from crawler.store.runs.keeping import Fate
-from crawler.store.runs.revisit import Offer, Walk
+from crawler.store.runs.revisit import Discovery, Walk
 
 _BATCH = 2000
 
@@ -23,7 +23,7 @@ def finish(counts: Counts, job: JobRow, walk: Walk) -> bool:
     """For a job that is locked. Returns whether that is the end, or there is now more to do."""
     if job.reparsing and _reach_stored_starts(counts, job, walk):
         return False
-    if _take_waiting_offers(counts, walk):
+    if _take_waiting_discoveries(counts, walk):
         return False
     if job.reparsing and _replay_kept(counts, job, walk):
         return False
@@ -32,15 +32,21 @@ def finish(counts: Counts, job: JobRow, walk: Walk) -> bool:
     return True
 
 
-def _take_waiting_offers(counts: Counts, walk: Walk) -> bool:
-    tx, mine = counts.tx, offers.c.job == counts.job
-    query = rows.select(intake.WaitingOffer, offers).where(mine).order_by(*offers.primary_key)
-    if not (waiting := tx.rows(intake.WaitingOffer, query.limit(_BATCH))):
+def _take_waiting_discoveries(counts: Counts, walk: Walk) -> bool:
+    tx, mine = counts.tx, discoveries.c.job == counts.job
+    query = (
+        rows.select(intake.WaitingDiscovery, discoveries)
+        .where(mine)
+        .order_by(*discoveries.primary_key)
+    )
+    if not (waiting := tx.rows(intake.WaitingDiscovery, query.limit(_BATCH))):
         return False
-    tx.execute(sa.delete(offers).where(mine, offers.c.work <= waiting[-1].work))
+    tx.execute(sa.delete(discoveries).where(mine, discoveries.c.work <= waiting[-1].work))
     tasks = {row.id: row for row in tx.lookup(KnownRow, work.c.id, {one.work for one in waiting})}
-    found = [Offer(Entry(tasks[o.work].digest, *json.loads(o.entry)), o.parent) for o in waiting]
-    counts.lock({offer.entry.queue for offer in found})
+    found = [
+        Discovery(Entry(tasks[o.work].digest, *json.loads(o.entry)), o.parent) for o in waiting
+    ]
+    counts.lock({discovery.entry.queue for discovery in found})
     intake.add(counts, walk, found, insist=True)
     return True
 
@@ -71,5 +77,5 @@ def _replay_kept(counts: Counts, job: JobRow, walk: Walk) -> bool:
 def _reach(counts: Counts, walk: Walk, found: list[KnownRow], *, kept: bool) -> None:
     """With the requests that they have."""
     counts.lock(ids={row.queue for row in found})
-    taken = [(row, Offer(intake.as_entry(counts, row), row.parent, kept)) for row in found]
+    taken = [(row, Discovery(intake.as_entry(counts, row), row.parent, kept)) for row in found]
     intake.reach(counts, walk, taken)

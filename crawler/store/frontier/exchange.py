@@ -16,12 +16,12 @@ from crawler.store.db.schema import jobs, queues, work, workers
 from crawler.store.db.transaction import Transaction, chunks
 from crawler.store.frontier import claims, ending, intake, membership, responses, sessions
 from crawler.store.frontier.beginning import Definition
-from crawler.store.frontier.charges import Ration
+from crawler.store.frontier.charges import Charges
 from crawler.store.frontier.clock import Clock
 from crawler.store.frontier.counts import Counts, Queue, is_stranded
 from crawler.store.frontier.results import Results
 from crawler.store.runs import lifecycle
-from crawler.store.runs.revisit import Offer, Walk
+from crawler.store.runs.revisit import Discovery, Walk
 
 Result = tuple[Reply, Counts, Walk]
 
@@ -96,7 +96,7 @@ class Exchange:
         if self._reparse:  # it has nothing stored for a start that is new
             known = intake.known(counts, [entry.digest for entry in seeds])
             seeds = [entry for entry in seeds if entry.digest in known]
-        for batch in chunks(chain(map(Offer, seeds), results.offers()), _INTAKE):
+        for batch in chunks(chain(map(Discovery, seeds), results.discoveries()), _INTAKE):
             intake.add(counts, walk, batch)
         for entry in seeds:
             counts.queues[entry.queue].named = True
@@ -145,8 +145,8 @@ class Exchange:
 
     def _claim(self, counts: Counts, round_: Round, reply: Reply, chores: bool) -> None:
         budget = self.walk.budget
-        if ration := budget and Ration(counts, budget):
-            ration.spare_the_rest()
+        if charges := budget and Charges(counts, budget):
+            charges.spare_the_rest()
         sharing = claims.Sharing(counts, self.walk, self._worker, self._settings, round_.task_room)
         held = [counts.queues[name] for name in round_.demands if name in counts.queues]
         new = [
@@ -164,7 +164,7 @@ class Exchange:
             sharing.share(queue, round_.demands[queue.name])
         for queue in new:
             sharing.share(queue, Demand(holding=0, wanted=round_.rows_per_host))
-        found = ration.afford(sharing.first_rows()) if ration else sharing.first_rows()
+        found = charges.afford(sharing.first_rows()) if charges else sharing.first_rows()
         reply.shares = sharing.shares
         reply.claims = claims.take(counts, self.walk, self._worker, found)
         take = partial(claims.take_any, counts, self.walk, self._worker)

@@ -168,10 +168,10 @@ class Frontier:
     def notes(self, scope: str) -> Awaitable[list[Note]]:
         return self._read(lambda tx: sessions.load(tx, self._job, scope))
 
-    def served_pages(self, host: str) -> Awaitable[list[Claim]]:
+    def good_pages(self, host: str) -> Awaitable[list[Claim]]:
         return self._read(lambda tx: known_good.pages(tx, self._job, host))
 
-    def served_origins(self) -> Awaitable[list[str]]:
+    def good_origins(self) -> Awaitable[list[str]]:
         return self._read(lambda tx: known_good.origins(tx, self._job))
 
     def has_cookies(self) -> Awaitable[bool]:

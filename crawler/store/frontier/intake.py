@@ -1,6 +1,6 @@
 """Adding work: one row for each key, whoever finds it and however often.
 
-`runs.revisit` decides what becomes of a row that is offered again. This writes it down.
+`runs.revisit` decides what becomes of a row that is found again. This writes it down.
 """
 
 import json
@@ -12,17 +12,17 @@ import sqlalchemy as sa
 from crawler.records.work import DOWNLOAD, Entry, State, digest
 from crawler.store.db.database import Raced
 from crawler.store.db.rows import KnownRow, is_replayable
-from crawler.store.db.schema import attempts, links, offers, work
+from crawler.store.db.schema import attempts, discoveries, links, work
 from crawler.store.frontier.counts import Counts
 from crawler.store.runs import revisit
-from crawler.store.runs.revisit import BY_HAND, NOT_JSON, Offer, Step, Walk
+from crawler.store.runs.revisit import BY_HAND, NOT_JSON, Discovery, Step, Walk
 from crawler.urls import TOO_DEEP
 
 STRAY_STARTS = "start URLs outside allowed_domains"
 CONFLICTS = "task keys came again with another payload; the first was kept"
 
 
-class WaitingOffer(NamedTuple):
+class WaitingDiscovery(NamedTuple):
     job: int
     work: int
     depth: int
@@ -120,54 +120,60 @@ def known(counts: Counts, digests: Iterable[bytes]) -> dict[bytes, KnownRow]:
             return {row.digest: row for row in found}
 
 
-def add(counts: Counts, walk: Walk, found: list[Offer], *, insist: bool = False) -> None:
-    """Store what was offered. With `insist`, no task's new payload waits.
+def add(counts: Counts, walk: Walk, found: list[Discovery], *, insist: bool = False) -> None:
+    """Store what was found. With `insist`, no task's new payload waits.
 
     The entries' queues are locked, so the look-up settles nearly every case. The insert's own
     count catches the rest: one custom key that two workers found on different hosts.
     """
-    existing = known(counts, {offer.entry.digest for offer in found})
-    taken: dict[bytes, Offer] = {}
+    existing = known(counts, {discovery.entry.digest for discovery in found})
+    taken: dict[bytes, Discovery] = {}
     roads: dict[int, _Road] = {}
     waiting = []
-    for offer in found:
-        entry, row = offer.entry, existing.get(offer.entry.digest)
-        if row and row.redirected and _makes_way(counts, walk, row, offer):
+    for discovery in found:
+        entry, row = discovery.entry, existing.get(discovery.entry.digest)
+        if row and row.redirected and _makes_way(counts, walk, row, discovery):
             del existing[entry.digest]
             row = None
         if first := taken.get(entry.digest):
-            taken[entry.digest] = _better(counts, first, offer)
-        elif offer.kept and not (row and is_old_page(row) and row.parent == offer.parent):
+            taken[entry.digest] = _better(counts, first, discovery)
+        elif discovery.kept and not (row and is_old_page(row) and row.parent == discovery.parent):
             continue
         elif row is None:
-            taken[entry.digest] = offer
-        elif not revisit.is_reached(row, offer, walk):
-            if offer.parent and not insist and _may_be_a_rival(row, offer):
+            taken[entry.digest] = discovery
+        elif not revisit.is_reached(row, discovery, walk):
+            if discovery.parent and not insist and _may_be_a_rival(row, discovery):
                 fields = json.dumps(entry[1:])
-                waiting.append(WaitingOffer(counts.job, row.id, 0, offer.parent, fields))
+                waiting.append(WaitingDiscovery(counts.job, row.id, 0, discovery.parent, fields))
             else:
-                taken[entry.digest] = offer
-        elif row.id in roads and offer.parent is None:
+                taken[entry.digest] = discovery
+        elif row.id in roads and discovery.parent is None:
             _note_conflict(counts, row, entry)  # this command has already given it
-        elif revisit.replaces(offer, row, walk):
-            taken[entry.digest] = offer
+        elif revisit.replaces(discovery, row, walk):
+            taken[entry.digest] = discovery
         else:
             _note_conflict(counts, row, entry)
-            if not offer.kept and (road := _road(roads.get(row.id), row, offer, walk)):
+            if not discovery.kept and (road := _road(roads.get(row.id), row, discovery, walk)):
                 roads[row.id] = road
-    new = [_new_row(counts, walk, offer) for key, offer in taken.items() if key not in existing]
+    new = [
+        _new_row(counts, walk, discovery) for key, discovery in taken.items() if key not in existing
+    ]
     if counts.tx.insert(work, new, ignore=True) != len(new):
         raise Raced
-    counts.tx.insert(offers, waiting, ignore=True)
+    counts.tx.insert(discoveries, waiting, ignore=True)
     others = [row for key, row in existing.items() if row.id in roads and key not in taken]
     counts.tx.update(work, [roads[row.id] for row in others])
     if walk.depth_matters:
         _bring_nearer(counts, [row for row in others if roads[row.id].depth < row.depth])
-    reach(counts, walk, [(existing[key], offer) for key, offer in taken.items() if key in existing])
+    reach(
+        counts,
+        walk,
+        [(existing[key], discovery) for key, discovery in taken.items() if key in existing],
+    )
 
 
-def _better(counts: Counts, first: Offer, second: Offer) -> Offer:
-    """Of two offers of one key in one batch."""
+def _better(counts: Counts, first: Discovery, second: Discovery) -> Discovery:
+    """Of two discoveries of one key in one batch."""
     _note_conflict(counts, first.entry, second.entry)
     if first.entry.url is None or first.parent is None or second.yielding or second.kept:
         return first
@@ -182,9 +188,9 @@ def variant_key(request: Entry | KnownRow) -> str:
     return f"{request.step} {request.key or request.url}"
 
 
-def _makes_way(counts: Counts, walk: Walk, row: KnownRow, offer: Offer) -> bool:
+def _makes_way(counts: Counts, walk: Walk, row: KnownRow, discovery: Discovery) -> bool:
     """Give a redirect's target the key that it would have if this link had come first."""
-    if row.walk != walk.number or row.step == offer.entry.step or offer.kept:
+    if row.walk != walk.number or row.step == discovery.entry.step or discovery.kept:
         return False
     key = variant_key(row)
     if known(counts, [digest(key)]):
@@ -200,9 +206,9 @@ def is_old_page(row: KnownRow) -> bool:
     return bool(row.url and is_replayable(row) and not row.altered)
 
 
-def _may_be_a_rival(row: KnownRow, offer: Offer) -> bool:
+def _may_be_a_rival(row: KnownRow, discovery: Discovery) -> bool:
     """The page that gave a task its payload may yet give it again, and so spare it a second run."""
-    return row.checksum not in (None, offer.entry.checksum) and offer.parent != row.parent
+    return row.checksum not in (None, discovery.entry.checksum) and discovery.parent != row.parent
 
 
 def _note_conflict(counts: Counts, held: KnownRow | Entry, entry: Entry) -> None:
@@ -211,20 +217,22 @@ def _note_conflict(counts: Counts, held: KnownRow | Entry, entry: Entry) -> None
         counts.conflicts.append(entry.key or "")
 
 
-def _road(road: _Road | None, row: KnownRow, offer: Offer, walk: Walk) -> _Road | None:
-    """What a row learns from an offer that it does not take, if anything."""
+def _road(road: _Road | None, row: KnownRow, discovery: Discovery, walk: Walk) -> _Road | None:
+    """What a row learns from a discovery that it does not take, if anything."""
     stored = _Road(
         row.id, row.parent, row.depth, row.command, row.redirected, row.lastmod, row.hints
     )
     road = road or stored
-    if offer.parent is None and row.parent is None and revisit.may_be_corrected(row, walk):
+    if discovery.parent is None and row.parent is None and revisit.may_be_corrected(row, walk):
         road = road._replace(command=walk.command)
     if row.url:
-        parent = road.parent if offer.parent else None
-        road = road._replace(parent=parent, depth=min(road.depth, offer.entry.depth), redirected=0)
-    if offer.entry.lastmod and road.lastmod == row.lastmod:
+        parent = road.parent if discovery.parent else None
         road = road._replace(
-            lastmod=offer.entry.lastmod, hints=revisit.hints(row, offer.entry, walk)
+            parent=parent, depth=min(road.depth, discovery.entry.depth), redirected=0
+        )
+    if discovery.entry.lastmod and road.lastmod == row.lastmod:
+        road = road._replace(
+            lastmod=discovery.entry.lastmod, hints=revisit.hints(row, discovery.entry, walk)
         )
     return road if road != stored else None
 
@@ -238,8 +246,8 @@ def _bring_nearer(counts: Counts, rows: list[KnownRow]) -> None:
     counts.move(too_deep, State.READY, replay=0)
 
 
-def _new_row(counts: Counts, walk: Walk, offer: Offer) -> _New:
-    entry, queue = offer.entry, counts.queues[offer.entry.queue]
+def _new_row(counts: Counts, walk: Walk, discovery: Discovery) -> _New:
+    entry, queue = discovery.entry, counts.queues[discovery.entry.queue]
     state, cause, error = State.READY, None, None
     if entry.error:
         state, cause, error = State.FAILED, NOT_JSON, entry.error
@@ -254,7 +262,7 @@ def _new_row(counts: Counts, walk: Walk, offer: Offer) -> _New:
         command=walk.command,
         queue=queue.id,
         place=-entry.priority,
-        turn=revisit.turn(None, offer, walk),
+        turn=revisit.turn(None, discovery, walk),
         max_age=entry.max_age,
         lastmod=entry.lastmod,
         key=entry.key,
@@ -262,7 +270,7 @@ def _new_row(counts: Counts, walk: Walk, offer: Offer) -> _New:
         step=entry.step,
         spec=entry.spec,
         checksum=entry.checksum,
-        parent=offer.parent,
+        parent=discovery.parent,
         depth=entry.depth,
         exempt=int(entry.exempt),
         confined=int(entry.confined),
@@ -274,18 +282,18 @@ def _new_row(counts: Counts, walk: Walk, offer: Offer) -> _New:
     )
 
 
-def reach(counts: Counts, walk: Walk, taken: list[tuple[KnownRow, Offer]]) -> None:
-    """Each row joins the walk, if it is not in it, and takes its offer."""
+def reach(counts: Counts, walk: Walk, taken: list[tuple[KnownRow, Discovery]]) -> None:
+    """Each row joins the walk, if it is not in it, and takes its discovery."""
     reached, requests, troubles, restarted = [], [], [], []
-    for row, offer in taken:
-        entry, queue, cause = offer.entry, counts.queue(row.queue), row.cause
+    for row, discovery in taken:
+        entry, queue, cause = discovery.entry, counts.queue(row.queue), row.cause
         is_in_walk, takes_request = row.walk == walk.number, True
         if is_in_walk:
             counts.uncount(row)
         if is_in_walk and row.state == State.CLAIMED:
             step = Step(State.CLAIMED, bool(row.replay), bool(row.spared))
         elif row.url:
-            step = revisit.next_step(row, offer, walk, counts.tx.now)
+            step = revisit.next_step(row, discovery, walk, counts.tx.now)
             if step in (revisit.FETCH, revisit.SPARE) and walk.is_skipped(entry):
                 step, cause = Step(State.SKIPPED), BY_HAND
                 troubles.append(_Trouble(row.id, BY_HAND, BY_HAND))
@@ -309,14 +317,14 @@ def reach(counts: Counts, walk: Walk, taken: list[tuple[KnownRow, Offer]]) -> No
             _Reached(
                 id=row.id,
                 walk=walk.number,
-                kept=int(offer.kept),
+                kept=int(discovery.kept),
                 command=walk.command,
-                parent=offer.parent,
+                parent=discovery.parent,
                 depth=entry.depth,
                 state=int(step.state),
                 replay=int(step.replay),
                 spared=int(step.spared),
-                turn=revisit.turn(row, offer, walk),
+                turn=revisit.turn(row, discovery, walk),
                 lastmod=entry.lastmod or row.lastmod,
                 hints=revisit.hints(row, entry, walk),
                 attempts=row.attempts if repeats or step.state != State.READY else 0,

@@ -15,7 +15,7 @@ from crawler.store.db.schema import queues, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import claims, intake
 from crawler.store.frontier.counts import Counts
-from crawler.store.runs.revisit import Offer, Walk
+from crawler.store.runs.revisit import Discovery, Walk
 
 _BATCH = 200
 _EARLY = 0.5  # brokers time delays in whole seconds
@@ -78,7 +78,7 @@ def receive(
     submitted = [entry for sent, entry in arrivals if sent.attempt is None]
     new = {entry.digest for entry in submitted}
     new -= intake.known(counts, new).keys()
-    intake.add(counts, walk._replace(command=0), [*map(Offer, submitted)])
+    intake.add(counts, walk._replace(command=0), [*map(Discovery, submitted)])
     answers: list[Claim | Message | Verdict] = []
     for message, entry in arrivals:
         row = next(tx.lookup(_TaskRow, work.c.digest, [entry.digest], job=job), None)

@@ -1,6 +1,6 @@
 """Where redirects lead. The answer of a redirected page belongs to the URL that it ended at.
 
-A redirect offers its target like a link, with the answer attached, and is ranked like one. A row
+A redirect gives its target like a link, with the answer attached, and is ranked like one. A row
 that only redirects have reached is never fetched for its own sake, since its URL may be signed.
 """
 
@@ -15,7 +15,7 @@ from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import intake
 from crawler.store.frontier.counts import Counts
 from crawler.store.runs import revisit
-from crawler.store.runs.revisit import Offer, Walk
+from crawler.store.runs.revisit import Discovery, Walk
 
 _KNOWN = "redirects to a page already crawled"
 _LEFT = "the redirect that led here now leads elsewhere"
@@ -32,17 +32,17 @@ def arrive(counts: Counts, walk: Walk, outcome: Outcome, entry: Entry) -> Target
     """The row at which a page's redirects ended. A failure only looks it up."""
     source = outcome.claim
     row, entry = _find(counts, source.id, entry)
-    offer = Offer(entry, source.id, source.kept)
+    discovery = Discovery(entry, source.id, source.kept)
     if outcome.state != State.DONE:
         return row and Target(row.id, row.digest)
     if row is None:
-        intake.add(counts, walk._replace(skips=None), [offer._replace(kept=False)])
+        intake.add(counts, walk._replace(skips=None), [discovery._replace(kept=False)])
         row = intake.known(counts, [entry.digest])[entry.digest]._replace(redirected=1)
     elif source.kept and (row.parent != source.id or (row.walk == walk.number and not row.kept)):
         return Target(row.id, row.digest)
-    elif not revisit.is_reached(row, offer, walk):
+    elif not revisit.is_reached(row, discovery, walk):
         row = row._replace(redirected=1)
-    elif not _gives_way(row, offer):
+    elif not _gives_way(row, discovery):
         counts.tallies["dropped", _KNOWN] += 1
         return Target(row.id, row.digest, takes_page=row.fetched < walk.visit)
     if row.walk == walk.number:
@@ -57,9 +57,9 @@ def arrive(counts: Counts, walk: Walk, outcome: Outcome, entry: Entry) -> Target
     return Target(row.id, row.digest, takes_answer=True, takes_page=True)
 
 
-def _gives_way(row: KnownRow, offer: Offer) -> bool:
-    is_own = row.parent == offer.parent
-    return is_own or row.state > State.DONE or revisit.outranks(offer, row, row.parent)
+def _gives_way(row: KnownRow, discovery: Discovery) -> bool:
+    is_own = row.parent == discovery.parent
+    return is_own or row.state > State.DONE or revisit.outranks(discovery, row, row.parent)
 
 
 def _find(counts: Counts, source: int, entry: Entry) -> tuple[KnownRow | None, Entry]:

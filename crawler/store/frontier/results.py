@@ -14,7 +14,7 @@ from crawler.store.frontier.redirects import Target
 from crawler.store.runs.answers import Answer, Answers, ItemKind
 from crawler.store.runs.fates import LISTING
 from crawler.store.runs.lifecycle import ITEMS
-from crawler.store.runs.revisit import Offer, Walk
+from crawler.store.runs.revisit import Discovery, Walk
 
 
 class _Held(NamedTuple):
@@ -90,7 +90,7 @@ class _Attempt(NamedTuple):
 
 
 class Results:
-    """The outcomes of one round. `settle` comes before `offers` and `store`."""
+    """The outcomes of one round. `settle` comes before `discoveries` and `store`."""
 
     def __init__(self, counts: Counts, walk: Walk, worker: int, outcomes: list[Outcome]) -> None:
         self._counts, self._tx, self._walk, self._all = counts, counts.tx, walk, outcomes
@@ -181,14 +181,16 @@ class Results:
         elif target.takes_page:
             self._tx.set(work, [target.id], **response)
 
-    def offers(self) -> Iterator[Offer]:
+    def discoveries(self) -> Iterator[Discovery]:
         """Even those of an answer that does not stand, since the worker takes them for stored."""
         for outcome in self._all:
             claim, held = outcome.claim, self._held.get(outcome.claim.id)
             target = self._targets.get(claim.id) if outcome.state == State.DONE else None
             stands = held and not held.outdated and (not target or target.takes_answer)
             parent = target.id if target else claim.id
-            yield from (Offer(entry, parent, claim.kept, not stands) for entry in outcome.entries)
+            yield from (
+                Discovery(entry, parent, claim.kept, not stands) for entry in outcome.entries
+            )
 
     def store(self, packed: dict[int, PackedPage]) -> None:
         """Answers and responses take the place of those that the same rows gave before."""

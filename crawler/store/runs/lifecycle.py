@@ -19,7 +19,7 @@ from crawler.records.work import DOWNLOAD, PENDING
 from crawler.store.db.rows import JobRow, RunRow, change_job, in_walk
 from crawler.store.db.schema import (
     attempts,
-    offers,
+    discoveries,
     queues,
     responses,
     runs,
@@ -157,11 +157,11 @@ def _begin_walk(tx: Transaction, job: JobRow, run: RunRow, command: Command, how
     amounts = dict.fromkeys(("ready", "unfinished", "deferred", "done", "failed", "skipped"), 0)
     tx.execute(sa.update(queues).where(queues.c.job == job.id).values(due=None, **amounts))
     tx.execute(sa.delete(tallies).where(tallies.c.job == job.id, tallies.c.kind.in_(_RECOUNTED)))
-    tx.execute(sa.delete(offers).where(offers.c.job == job.id))
+    tx.execute(sa.delete(discoveries).where(discoveries.c.job == job.id))
 
 
 def _renew_budget(tx: Transaction, job: JobRow) -> JobRow:
-    return change_job(tx, job, purse=job.purse + 1, spent=0)
+    return change_job(tx, job, period=job.period + 1, spent=0)
 
 
 def is_mid_refresh(run: RunRow) -> bool:

@@ -1,4 +1,4 @@
-"""What becomes of a known row when it is offered again. These rules read and write nothing."""
+"""What becomes of a known row when it is found again. These rules read and write nothing."""
 
 from typing import Any, NamedTuple
 
@@ -34,7 +34,7 @@ class Walk(NamedTuple):
         return bool(self.skips and entry.url and self.skips(entry.url))
 
 
-class Offer(NamedTuple):
+class Discovery(NamedTuple):
     """An entry, and the row that gave it. One from `start()` has no parent."""
 
     entry: Entry
@@ -56,20 +56,20 @@ _FALSE_HINTS = 2  # in a row, after which a page's hints no longer count
 _TURNS = 2**44  # in each group of `turn`: more than there are milliseconds since 1970
 
 
-def is_reached(row: KnownRow, offer: Offer, walk: Walk) -> bool:
-    return row.walk == walk.number and (offer.kept or not row.kept)
+def is_reached(row: KnownRow, discovery: Discovery, walk: Walk) -> bool:
+    return row.walk == walk.number and (discovery.kept or not row.kept)
 
 
-def next_step(row: KnownRow, offer: Offer, walk: Walk, now: float = 0) -> Step:
+def next_step(row: KnownRow, discovery: Discovery, walk: Walk, now: float = 0) -> Step:
     """A visit asks the site for a page once at most. Its later walks replay what came of that."""
-    if offer.kept:
+    if discovery.kept:
         return REPLAY
     has_response = row.fetched >= walk.visit
     was_reached = row.walk >= walk.visit and not row.kept
-    if not (walk.offline or asks_the_same(row, offer.entry)):
+    if not (walk.offline or asks_the_same(row, discovery.entry)):
         return FETCH
     if not (was_reached or has_response):
-        return FETCH if is_due(row, offer, walk, now) else SPARE
+        return FETCH if is_due(row, discovery, walk, now) else SPARE
     if was_reached and row.spared:
         return SPARE
     if was_reached and row.state < State.DONE:
@@ -78,24 +78,24 @@ def next_step(row: KnownRow, offer: Offer, walk: Walk, now: float = 0) -> Step:
         return REPLAY
     if row.state == State.SKIPPED:
         return FETCH if row.cause in OUT_OF_SCOPE else Step(State.SKIPPED)
-    return REPLAY if Spec.unpack(offer.entry.spec).errback else Step(State.FAILED)
+    return REPLAY if Spec.unpack(discovery.entry.spec).errback else Step(State.FAILED)
 
 
-def is_due(row: KnownRow, offer: Offer, walk: Walk, now: float) -> bool:
+def is_due(row: KnownRow, discovery: Discovery, walk: Walk, now: float) -> bool:
     """Whether a visit requests a page that it has just reached."""
     if not is_replayable(row):
         return True
-    if offer.entry.max_age is not None:
-        return now - (row.seen or 0) >= offer.entry.max_age
+    if discovery.entry.max_age is not None:
+        return now - (row.seen or 0) >= discovery.entry.max_age
     if not walk.budget:
         return True
-    is_hinted = heeds_hint(hints(row, offer.entry, walk), row.false_hints)
-    return bool(row.chosen) or is_hinted or _is_start(offer, walk)
+    is_hinted = heeds_hint(hints(row, discovery.entry, walk), row.false_hints)
+    return bool(row.chosen) or is_hinted or _is_start(discovery, walk)
 
 
-def _is_start(offer: Offer, walk: Walk) -> bool:
+def _is_start(discovery: Discovery, walk: Walk) -> bool:
     """The rows of an input file are a job's pages, and not the way to them."""
-    return offer.parent is None and not walk.has_input
+    return discovery.parent is None and not walk.has_input
 
 
 def hints(row: KnownRow, entry: Entry, walk: Walk) -> int:
@@ -110,17 +110,17 @@ def heeds_hint(amount: int, false_hints: int) -> bool:
     return amount > 0 and false_hints < _FALSE_HINTS
 
 
-def turn(row: KnownRow | None, offer: Offer, walk: Walk) -> int:
+def turn(row: KnownRow | None, discovery: Discovery, walk: Walk) -> int:
     """The order among a host's pages of one priority, so that a cut-off starves none.
 
     Those that lead to others are below 0, new ones at 0, and the rest above.
     """
-    if walk.budget and (offer.entry.max_age == 0 or _is_start(offer, walk)):
+    if walk.budget and (discovery.entry.max_age == 0 or _is_start(discovery, walk)):
         return -3 * _TURNS
     if not (row and row.url and row.seen):
         return 0
     order = int(row.seen * 1000)
-    if walk.budget and heeds_hint(amount := hints(row, offer.entry, walk), row.false_hints):
+    if walk.budget and heeds_hint(amount := hints(row, discovery.entry, walk), row.false_hints):
         # One that moves every day says less than one that has moved once.
         return -2 * _TURNS + (amount + row.false_hints) * 2**32 + (row.chosen or 2**31)
     if walk.budget and row.chosen:
@@ -138,24 +138,24 @@ def task_state(row: KnownRow, entry: Entry, walk: Walk) -> State | None:
     return State.DONE if row.state == State.DONE and is_settled and walk.offline else None
 
 
-def replaces(offer: Offer, row: KnownRow, walk: Walk) -> bool:
-    """Whether a row that this walk has reached takes this offer in place of its own."""
-    entry = offer.entry
-    if offer.yielding or (offer.kept and not row.kept) or is_same(row, entry):
+def replaces(discovery: Discovery, row: KnownRow, walk: Walk) -> bool:
+    """Whether a row that this walk has reached takes this discovery in place of its own."""
+    entry = discovery.entry
+    if discovery.yielding or (discovery.kept and not row.kept) or is_same(row, entry):
         return False
     if row.state == State.CLAIMED and not (row.url and asks_the_same(row, entry)):
         return False
     if row.cause == NOT_JSON:
         return True
-    if offer.parent is None and row.parent is None:
+    if discovery.parent is None and row.parent is None:
         return may_be_corrected(row, walk)
     if row.url is None:
-        return offer.parent == row.parent and row.state != State.DONE
-    if offer.parent == row.parent:
+        return discovery.parent == row.parent and row.state != State.DONE
+    if discovery.parent == row.parent:
         return entry.depth <= row.depth
     if not walk.keeps_responses and _direct(row) == _direct(entry):
         return False  # which road led there is not worth a second request
-    return outranks(offer, row, row.parent)
+    return outranks(discovery, row, row.parent)
 
 
 def may_be_corrected(row: KnownRow, walk: Walk) -> bool:
@@ -165,11 +165,11 @@ def may_be_corrected(row: KnownRow, walk: Walk) -> bool:
     return row.state not in (State.DONE, State.HANDLED) and row.command < walk.command
 
 
-def outranks(offer: Offer, other: Entry | KnownRow, parent: int | None) -> bool:
+def outranks(discovery: Discovery, other: Entry | KnownRow, parent: int | None) -> bool:
     """Between two pages' requests for one page. Which of them came first plays no part."""
-    if not asks_the_same(other, offer.entry):
+    if not asks_the_same(other, discovery.entry):
         return False
-    return _rank(offer.entry, offer.parent) < _rank(other, parent)
+    return _rank(discovery.entry, discovery.parent) < _rank(other, parent)
 
 
 def _rank(request: Entry | KnownRow, parent: int | None) -> tuple[Any, ...]:

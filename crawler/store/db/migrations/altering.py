@@ -48,7 +48,9 @@ def rename_table(tx: Transaction, old: str, new: str) -> None:
     _alter(tx, old, f"RENAME TO {new}")
     if tx.dialect == "postgresql":
         _alter(tx, new, f"RENAME CONSTRAINT {old}_pkey TO {new}_pkey")
-        tx.connection.exec_driver_sql(f"ALTER SEQUENCE {old}_id_seq RENAME TO {new}_id_seq")
+        tx.connection.exec_driver_sql(
+            f"ALTER SEQUENCE IF EXISTS {old}_id_seq RENAME TO {new}_id_seq"
+        )
 
 
 def drop_index(tx: Transaction, table: sa.Table, name: str) -> None:

@@ -22,7 +22,7 @@ from crawler.records.work import WHEN_IDLE, Gave, lasting_key
 from crawler.store.db import schema
 from crawler.store.db.migrations import altering
 from crawler.store.db.migrations.legacy import items, jobs, work
-from crawler.store.db.schema import links, offers, responses, runs, tallies
+from crawler.store.db.schema import discoveries, links, responses, runs, tallies
 from crawler.store.db.transaction import Transaction, chunks
 
 # The states and modes of format 2. Format 3 numbers the states that it kept in the same way.
@@ -47,6 +47,7 @@ class _Tally(NamedTuple):
 
 def alter(tx: Transaction) -> None:
     altering.rename_table(tx, "crawler_history", schema.attempts.name)
+    altering.rename_table(tx, "crawler_offers", discoveries.name)
     altering.drop_index(tx, schema.attempts, "crawler_history_work")
     altering.drop_index(tx, schema.work, "crawler_work_claim")
     altering.rename_column(tx, schema.work, "landing", "target")
@@ -65,12 +66,14 @@ def rewrite(tx: Transaction) -> None:
         _count(tx, job, accepted)
         overrides = json.loads(job.overrides or "{}")
         overrides.pop("max_drop", None)  # it now holds for one run alone
-        has_offers = tx.execute(sa.delete(offers).where(offers.c.job == job.id)).rowcount
+        has_discoveries = tx.execute(
+            sa.delete(discoveries).where(discoveries.c.job == job.id)
+        ).rowcount
         values = {"run": latest, "accepted": accepted, "accepted_visit": accepted}
         values["visits"] = accepted
         values |= {"walk": job.run + 1, "visit": job.run, "reparsing": job.replaying}
         # The links that were waiting are found again by a new walk, as after an edit.
-        values["code"] = -1 if has_offers else job.code
+        values["code"] = -1 if has_discoveries else job.code
         change = sa.update(jobs).where(jobs.c.id == job.id)
         tx.execute(change.values(**values, overrides=json.dumps(overrides)))
 
