@@ -55,7 +55,7 @@ class _Job:
         if self.code in _RESULTS or not self.summary:
             return _RESULTS.get(self.code or 0, "stopped")
         if self.code:
-            return "failures" if self.summary.failed else "stranded"
+            return "stranded" if self.summary.stranded and not self.summary.failed else "failures"
         if self.summary.already_finished:
             return "already finished"
         return "finished" if self.summary.new is not None else "stopped"
