@@ -9,7 +9,7 @@ from crawler.fetch.prober import Prober
 from crawler.fetch.proxies import Proxies
 from crawler.fetch.refusals import Refusals
 from crawler.hosts.scheduler import Scheduler
-from crawler.memory.limit import Budget
+from crawler.memory.limit import MemoryLimit
 from crawler.options.settings import Settings
 from crawler.records.work import Tallies
 from crawler.spider.hooks import Hooks
@@ -26,5 +26,5 @@ class Context:
     prober: Prober
     refusals: Refusals
     closing: AsyncExitStack  # for what must be closed with the worker
-    budget: Budget = field(default_factory=Budget)
+    memory: MemoryLimit = field(default_factory=MemoryLimit)
     tallies: Tallies = field(default_factory=Tallies)  # counted since the last round

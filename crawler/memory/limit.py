@@ -10,7 +10,7 @@ import asyncio
 LIMIT = 64 * 2**20
 
 
-class Budget:
+class MemoryLimit:
     def __init__(self, limit: int = LIMIT) -> None:
         self._limit, self._used = limit, 0
         self._bodies: dict[int, int] = {}  # by claim

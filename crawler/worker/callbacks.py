@@ -23,7 +23,7 @@ class Callbacks:
     def __init__(self, context: Context, encoder: Encoder, outcomes: Outcomes, seen: Seen) -> None:
         self._settings, self._hooks, self._job = context.settings, context.hooks, context.hooks.job
         self._runner, self._outcomes, self._seen = Runner(encoder, self._settings), outcomes, seen
-        self._budget, self._jars = context.budget, context.sessions.jars
+        self._memory, self._jars = context.memory, context.sessions.jars
 
     def yields(self, claim: Claim, url: str, session: str | None = None) -> Yields:
         seen = Seen() if claim.kept else self._seen  # the store ignores an old page's new links
@@ -35,7 +35,7 @@ class Callbacks:
         """Raises what the callback does. `before` is what the page's last good answer held."""
         yields = self.yields(claim, page.url, request.session)
         response = self._respond(page, request)
-        await self._budget.room_for_results()
+        await self._memory.room_for_results()
         await self._hooks.check(response)
         await self._call(claim.step, response, yields)
         gives = yields.gives()

@@ -54,7 +54,7 @@ class Worker:
         self._plan, self._stop, self._wakeups, self._frontier = plan, stop, wakeups, frontier
         self._scheduler, self._sessions, self._seeder = context.scheduler, context.sessions, seeder
         self._pages, self._stages, self._tallies = pages, stages, context.tallies
-        self._budget = context.budget
+        self._memory = context.memory
         self._outbox_size = self._committing_size = 0
         self._concurrency = plan.settings.concurrency
         self._left = plan.limit or float("inf")
@@ -172,7 +172,7 @@ class Worker:
 
     def _apply(self, round_: Round, reply: Reply) -> None:
         self._committing = 0
-        self._budget.commit(self._committing_size)
+        self._memory.commit(self._committing_size)
         if reply.alone:
             self._alone, what = True, reply.claims[0].url or reply.claims[0].key or ""
             log.warning("running %s alone: processes have died on it", presentable(what))
@@ -208,7 +208,7 @@ class Worker:
         else:
             self._outbox.append(outcome)
             self._outbox_size += (size := outcome.size())
-            self._budget.hold_result(claim.id, size)
+            self._memory.hold_result(claim.id, size)
             self._left -= outcome.state in (State.DONE, State.HANDLED, State.FAILED)
             if not self._left:
                 self.stop()

@@ -34,7 +34,7 @@ class Responses:
     def __init__(
         self, context: Context, outcomes: Outcomes, send: Send, frontier: Frontier
     ) -> None:
-        self._hooks, self._budget, self._outcomes = context.hooks, context.budget, outcomes
+        self._hooks, self._memory, self._outcomes = context.hooks, context.memory, outcomes
         self._chain, self._frontier, self._loading = send, frontier, asyncio.Lock()
         self._keeps = context.settings.keep_responses
 
@@ -42,15 +42,15 @@ class Responses:
         if not (stored := claim.stored) or (claim.replay and not claim.is_current):
             raise Postponed(Wait.NOT_STORED)
         if stored.body:
-            await self._budget.room_for_body(claim.id)
+            await self._memory.room_for_body(claim.id)
             page: Page | None = Page.unpack(stored)
         else:
             async with self._loading:  # or many would find room before any is counted
-                await self._budget.room_for_body(claim.id)
+                await self._memory.room_for_body(claim.id)
                 page = await self._frontier.stored_page(stored.work)
         if not page:
             raise Postponed(Wait.NOT_STORED)
-        self._budget.hold_body(claim.id, len(page.content))
+        self._memory.hold_body(claim.id, len(page.content))
         return page
 
     async def shared(self, claim: Claim, request: Request) -> Page | None:
@@ -59,11 +59,11 @@ class Responses:
             raise UsageError("a Request with reuse=True needs keep_responses = true")
         plain = Request(request.url, session=request.session)
         async with self._loading:
-            await self._budget.room_for_body(claim.id)
+            await self._memory.room_for_body(claim.id)
             page = await self._frontier.shared_page(digest(self._hooks.rules.identity(plain)))
         if page is False:
             raise Postponed(Wait.SHARED, self._outcomes.clock() + _TURN)
-        self._budget.hold_body(claim.id, len(page.content) if page else 0)
+        self._memory.hold_body(claim.id, len(page.content) if page else 0)
         return page
 
     async def fetch(self, fetch: Fetch) -> Page:

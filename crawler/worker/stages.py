@@ -25,7 +25,7 @@ class Stages:
         # A login that takes a name is left until `self.fetch` shows which session is needed.
         self._signs_in_first = not context.hooks.login_takes_name
         self._thread, self._threads = context.hooks.thread, Threads(asyncio.get_running_loop())
-        self._budget = context.budget
+        self._memory = context.memory
         self._next = dict(zip(plan.stages, plan.stages[1:], strict=False))
         self._methods = {stage: getattr(context.hooks.job, stage) for stage in plan.stages}
         self._are_async = {s for s, m in self._methods.items() if inspect.iscoroutinefunction(m)}
@@ -35,7 +35,7 @@ class Stages:
         current_work.set(claim)
         if self._signs_in_first:
             await self._session.ready()
-        await self._budget.room_for_results()
+        await self._memory.room_for_results()
         started = self._outcomes.clock()
         try:
             outcome: Outcome = await self._thread.call(partial(self._run, claim, started))

@@ -19,7 +19,7 @@ from crawler.text.secrets import harmless
 
 class Wire:
     def __init__(self, backend: Backend, context: Context, start_sites: frozenset[str]) -> None:
-        settings, hooks, self._budget = context.settings, context.hooks, context.budget
+        settings, hooks, self._memory = context.settings, context.hooks, context.memory
         self._backend, self._hooks, self._start_sites = backend, hooks, start_sites
         self._max_body = settings.max_body
         self._private = urls.hostnames(as_list(settings.private_hosts), "private_hosts")
@@ -65,7 +65,7 @@ class Wire:
         if fetch.purpose is Purpose.ROBOTS:
             limit = max(limit, 16 * robots_txt.MAX_SIZE)
         # Only a page waits for room. Any other request may be made by one that holds some.
-        room = fetch.claim and partial(self._budget.room_for_body, fetch.claim.id)
+        room = fetch.claim and partial(self._memory.room_for_body, fetch.claim.id)
         outgoing = Outgoing(
             method=method,
             url=url,
@@ -82,7 +82,7 @@ class Wire:
         )
         page = await self._backend.send(outgoing)
         if fetch.claim:
-            self._budget.hold_body(fetch.claim.id, len(page.content))
+            self._memory.hold_body(fetch.claim.id, len(page.content))
         if page.status == 407 and fetch.proxy:
             raise NetworkError(Fault.PROXY_DOWN, "it wants a password (HTTP 407)")
         page.url, page.variant = request.url, caching.variant(page, selecting)
