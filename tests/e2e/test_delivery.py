@@ -242,6 +242,19 @@ def test_a_table_has_a_primary_key(sql):
     assert sql("SELECT n FROM job") == [{"n": 2}] * 2
 
 
+@pytest.mark.restarts("mysql")
+@pytest.mark.parametrize("db", ["mysql"], indirect=True)
+def test_a_server_that_demands_primary_keys_takes_a_job_and_its_table(sql):
+    sql("SET GLOBAL innodb_force_primary_key = ON")
+    try:
+        for number in (1, 2):
+            gather([{"n": number}], home=sql.url)
+            send(sql.url, home=sql.url)
+    finally:
+        sql("SET GLOBAL innodb_force_primary_key = OFF")
+    assert sql("SELECT n FROM job") == [{"n": 2}]
+
+
 def test_a_table_of_the_last_release_goes_on_and_can_take_its_types(sql, second_release, site):
     site.pages["/"] = "99.50 154.50"
     second_release.where = []
