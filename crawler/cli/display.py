@@ -52,7 +52,7 @@ def _groups(facts: Facts) -> list[str]:
 
 def blank_fields(totals: dict[str, int]) -> list[str]:
     return [
-        f"Warning: '{name}' is empty in {total:,} of the last {total:,} items that have it."
+        f"Warning: '{name}' is empty in all of the last {total:,} items. Check its selector."
         for name, total in totals.items()
     ]
 

@@ -41,7 +41,7 @@ def list_jobs(options: Namespace) -> int:
     print(printable("\n".join(display.table(rows, indent=""))))
     if any(one.finding.word == "Old format" for one in jobs):
         print("Any command on a job in an old format upgrades its database.", file=sys.stderr)
-    if not own:
+    if not jobs:
         print(
             "No jobs under ./spiders/. Try `crawl new NAME URL` or `crawl demo`.", file=sys.stderr
         )

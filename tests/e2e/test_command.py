@@ -133,7 +133,7 @@ def test_the_summary_groups_failures_and_warns_of_an_empty_field(project, site):
     assert "1  HTTP 404" in shown
     assert "1  ZeroDivisionError: job.py line" in shown
     assert 'job.py", line' in shown
-    assert "'title' is empty in 10 of" in shown
+    assert "'title' is empty in all of the last 10 items" in shown
     assert "crawl retry job" in shown
 
 

@@ -109,6 +109,12 @@ def test_conversion_keeps_the_meaning(html, wanted):
     assert markdown(html) == wanted
 
 
+@pytest.mark.parametrize("text", ["7.50", "1.2.3 is out", "7.50 *net*"])
+def test_a_number_that_begins_a_line_can_be_searched_for(text):
+    written = markdown(f"<p>{text}</p><p>1. No list</p><p><code>{text}</code></p>")
+    assert written == text.replace("*", r"\*") + f"\n\n1\\. No list\n\n`{text}`"
+
+
 def test_an_icon_in_a_cell_is_named_or_numbered():
     cells = [
         "<svg><title>Yes</title></svg>",

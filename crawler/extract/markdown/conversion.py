@@ -38,6 +38,7 @@ _IN_A_ROW = (
 )
 _SCHEMES = ("http:", "https:", "ftp:", "mailto:", "tel:")
 _PERMALINK_SIGN = re.compile(r"[\s¶#§🔗\u200b\ue000-\uf8ff]*")  # the range is for icon fonts
+_DECIMAL = re.compile(r"(\s*)(\d+\.\d+)")
 _FIRST_TAG = re.compile(r"<(\w+)")
 _ROW_OR_ITEM_PARENTS = {"li": "ul"} | dict.fromkeys(("tr", "thead", "tbody", "tfoot"), "table")
 
@@ -88,7 +89,7 @@ def _convert(chosen: Element, base: Base, marked: list[Heading] | None) -> str:
     anchors = {} if marked is None else headings.anchors_of(root)
     for text in _texts(root):
         _plain_spaces(text)
-        formulas.from_text(text)
+        formulas.from_text(_after_number(text))
     _space_controls(root)
     _resolve_images(root, base)
     _resolve_links(root, base)
@@ -119,6 +120,15 @@ def _plain_spaces(text: Text) -> None:
     """A no-break space can come out as `&#160;`, and turn the page's emphasis into HTML."""
     if "\xa0" in text.data and not text.closest("pre"):
         text.data = text.data.replace("\xa0", " ")
+
+
+def _after_number(text: Text) -> Text:
+    """The converter would write a price as `7\\.50`, though only `7. 50` begins a list."""
+    if not (found := _DECIMAL.match(text.data)) or text.closest(f"pre, code, {verbatim.TAG}"):
+        return text
+    rest = Text(text.data[found.end() :])
+    text.replace_with(Text(found[1]), verbatim.verbatim(found[2]), rest)
+    return rest
 
 
 def _texts(element: Element) -> list[Text]:
