@@ -3,7 +3,7 @@
 A layer that the job has no use for is left out.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Protocol
 
 from crawler.fetch.base import Fetch, Send
@@ -21,7 +21,7 @@ from crawler.records.page import Page
 
 
 class Layer(Protocol):
-    def send(self, fetch: Fetch, /) -> Awaitable[Page]: ...
+    async def send(self, fetch: Fetch, /) -> Page: ...
 
 
 def _rendering(below: Send, context: Context) -> Layer:

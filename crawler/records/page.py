@@ -149,7 +149,7 @@ class Page:
     @classmethod
     def unpack(cls, packed: PackedPage | StoredPage) -> Self:
         url, status, headers, rendered, extras = _decode_head(packed.head)
-        content = packed.body and zstd.ZstdDecompressor().decompress(packed.body)
+        content = packed.body and zstd.decompress(packed.body)
         page = cls(url, status, headers, content, rendered, extras.history, extras.file)
         page.screenshot, page.variant = extras.screenshot, extras.variant
         page.is_truncated = extras.is_truncated

@@ -73,8 +73,6 @@ class Responses:
             if setback.page:
                 await self.check(setback.page, fetch.request)
             raise
-        fetch.slot.close()
-        fetch.final_url = fetch.final_url or page.url
         previous = fetch.previous
         if page.status == 304 and previous and not confirms(page, previous):
             raise Postponed(Wait.UNCONFIRMED)

@@ -1,6 +1,5 @@
 """The layer that hands a fetched page to the browser, if its request asks for that."""
 
-from collections.abc import Awaitable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -40,18 +39,18 @@ class Rendering:
     async def close(self) -> None:
         await self._browser.close()
 
-    def send(self, fetch: Fetch) -> Awaitable[Page]:
-        return self._in_browser(fetch) if fetch.request.render else self._below(fetch)
-
-    async def _in_browser(self, fetch: Fetch) -> Page:
+    async def send(self, fetch: Fetch) -> Page:
         request = fetch.request
-        if view := urls.view(request.url):
+        if view := urls.view(request.url) if request.render else "":
             fetch.request = request.at(request.url.partition("#")[0])
         page = await self._below(fetch)
         fetch.slot.close()
+        fetch.final_url = page.url
+        if not request.render:
+            return page
         for hop in page.history:  # a redirect keeps the fragment, unless it names another
             view = urls.view(dict(hop.headers).get("location", "")) or view
-        fetch.final_url = page.url + view
+        fetch.final_url += view
         wanted = fetch.purpose is Purpose.DIRECT or self._hooks.rules.accepts(page.status)
         if not (wanted and snapshots.is_web_page(page)):
             return page
