@@ -38,11 +38,14 @@ def wait_until(condition, seconds=60):
 class Project:
     def __init__(self, folder, command=(CRAWL,)):
         self.folder, self.command, self.processes, self.where = folder, command, [], []
-        self.python = None
-        if command == (CRAWL,):
-            self.python = (sys.executable, "-P")
-        elif command[-2:] == ["-m", "crawler"]:  # an older release
-            self.python = tuple(command[:-2])
+
+    @property
+    def python(self):
+        """What can run the command in a fork, if anything can."""
+        if self.command == (CRAWL,):
+            return sys.executable, "-P"
+        is_older_release = self.command[-2:] == ["-m", "crawler"]
+        return tuple(self.command[:-2]) if is_older_release else None
 
     def write(self, name, content):
         path = self.folder / name

@@ -29,7 +29,10 @@ def git(*words):
 
 @pytest.mark.parametrize("page", [f"{commit}:{path}" for commit in PAGES for path in paths(commit)])
 def test_its_examples_still_run(project, site, page):
-    run_examples(project, site, git("show", page))
+    text = git("show", page)
+    if page.endswith("steering.md"):  # `site` now reads robots.txt as a page too
+        text = text.replace("3 done", "4 done")
+    run_examples(project, site, text)
 
 
 @pytest.mark.parametrize("commit", PAGES)

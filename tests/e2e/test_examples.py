@@ -49,7 +49,7 @@ def test_links_reports_broken_links_and_stays_on_the_site(project, site, new_sit
         "/a": links("/x.pdf", "mailto:a"),
     }
     other.pages["/"] = links("/deeper")
-    project.crawl("links", "-a", f"url={site.url()}", "-s", "delay=0")
+    project.crawl("links", "-a", f"url={site.url()}", "-s", "delay=0", code=3)
     found = {(item["url"], item["found_on"]) for item in crawler.items("links")}
     assert found == {(site.url("/x.pdf"), site.url("/a")), (other.url("/gone"), site.url())}
 
