@@ -46,7 +46,7 @@ def test_a_ban_pauses_the_host_across_restarts_and_loses_no_page(project, site, 
         assert (status["failed"], status["hosts"][0]["state"]) == (0, "banned")
         assert status["pending"] and site.hits.total() < after + 30
     site.lifted = True
-    project.crawl()
+    project.crawl("job", "-s", "outage_patience=30")  # the last pause may have over a second to go
     assert (len(project.items()), project.status()["hosts"][0]["state"]) == (61, "ok")
 
 
