@@ -131,7 +131,7 @@ class Launch:
         if self._begun:
             with plan.store(patient=not signal) as store:
                 if ended and not plan.reparse:
-                    stranded = store.stranded_hosts(plan.settings.outage_patience)
+                    stranded = store.stranded_hosts()
                 before, totals, run = self._begun.totals, store.totals(), store.latest_run()
                 item_fault = rules_of(store.job()).item_fault
         is_over = run.phase in (Phase.ACCEPTED, Phase.HELD)

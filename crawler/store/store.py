@@ -100,8 +100,8 @@ class Store:
     def waits(self, settings: Settings, *, has_room: bool) -> set[str]:
         return self._read(waits.current, settings, has_room)
 
-    def stranded_hosts(self, patience: float) -> list[str]:
-        return self._read(reports.stranded_hosts, patience)
+    def stranded_hosts(self) -> list[str]:
+        return self._read(reports.stranded_hosts)
 
     def most_deaths(self) -> int:
         return self._read(membership.most_deaths) if self.find() else 0

@@ -85,7 +85,7 @@ def test_pages_wait_while_robots_gives_503(project, site):
     assert "outage_patience" in project.crawl(code=3).stderr
     assert (site.hits, project.status()["pending"]) == ({}, 1)
     site.pages["/robots.txt"] = reply("", 403)
-    project.crawl()
+    project.crawl("job", "-s", "outage_patience=30")
     assert project.urls() == [site.url()]
 
 

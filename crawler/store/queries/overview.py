@@ -72,7 +72,7 @@ def overview(db: Database, tx: Transaction, job: JobRow, *, brief: bool = False)
         accepted=_fill(Outputs(tx, job), status["items"], brief),
         held=_fill(held, status["run"]["items"], brief) if held else None,
         failures=_failures(tx, job.id) if status["failed"] else [],
-        waiting_for=reports.stranded_hosts(tx, job.id, patience=0),
+        waiting_for=reports.stranded_hosts(tx, job.id),
         latency={} if brief else reports.tally(tx, job.id, "latency"),
         pending=[] if brief else steering.pending(tx, job.id),
     )

@@ -15,7 +15,7 @@ from crawler.store.db.rows import JobRow, RunRow, in_walk
 from crawler.store.db.schema import attempts, items, queues, tallies, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import membership, sessions, steering
-from crawler.store.frontier.counts import claimed_by, is_stranded, totals
+from crawler.store.frontier.counts import claimed_by, totals
 from crawler.store.runs import changes, phases
 from crawler.store.runs.answers import ItemKind
 from crawler.store.runs.phases import Phase, moment
@@ -37,18 +37,18 @@ def tally(tx: Transaction, job: int, kind: str, most: int = 100) -> dict[str, in
     return {name: amount for name, amount in tx.execute(query.limit(most))}  # noqa: C416
 
 
+def _is_paused(now: float) -> sa.ColumnElement[bool]:
+    return sa.or_(queues.c.paused_until > now, queues.c.down_since.is_not(None))
+
+
 def paused_hosts(tx: Transaction, job: int) -> int:
-    paused = sa.or_(queues.c.paused_until > tx.now, queues.c.down_since.is_not(None))
-    query = sa.select(sa.func.count()).where(queues.c.job == job, queues.c.unfinished > 0, paused)
-    return tx.scalar(query) or 0
+    which = (queues.c.job == job, queues.c.unfinished > 0, _is_paused(tx.now))
+    return tx.scalar(sa.select(sa.func.count()).where(*which)) or 0
 
 
-def stranded_hosts(tx: Transaction, job: int, patience: float) -> list[str]:
-    which = (
-        queues.c.job == job,
-        queues.c.unfinished > queues.c.deferred,
-        is_stranded(tx.now, patience),
-    )
+def stranded_hosts(tx: Transaction, job: int) -> list[str]:
+    """For when no worker is left. A pause that was too long to wait for may be nearly over."""
+    which = (queues.c.job == job, queues.c.unfinished > queues.c.deferred, _is_paused(tx.now))
     return [*tx.execute(sa.select(queues.c.name).where(*which)).scalars()]
 
 
