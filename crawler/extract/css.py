@@ -73,16 +73,19 @@ def _own_value(match: LexborNode, part: _Part) -> str | None:
 def values(scope: Scope, query: str) -> Iterator[str | LexborNode]:
     """Text nodes and attributes as they are written, and the elements of any plain selector."""
     root = scope if isinstance(scope, LexborNode) else scope.root
+    whole = [root] if root else []
     wanted: dict[int, dict[str | None, None]] = defaultdict(dict)
     nodes: list[LexborNode] = []
     for part in (parts := _parts(query)):
-        nodes = _run(scope, part.css, query) if part.css else [root] if root else []
+        nodes = _run(scope, part.css, query) if part.css else whole
         for node in nodes:
             if part.is_deep and part.wants in wanted.get(node.mem_id, ()):
                 continue  # it is inside an earlier match
             for one in node.traverse() if part.is_deep else [node]:
                 wanted[one.mem_id][part.wants] = None
-    for node in _walk(nodes if len(parts) == 1 else [root] if root and wanted else []):
+    if not wanted:
+        return
+    for node in _walk(nodes if len(parts) == 1 else whole):
         if node.is_text_node:
             if node.parent and _TEXT in wanted.get(node.parent.mem_id, ()):
                 yield node.text_content or ""

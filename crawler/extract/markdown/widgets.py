@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from turbohtml import Element, Node, Text
 
+from crawler.extract.markdown.headings import HEADINGS
 from crawler.extract.markdown.verbatim import verbatim
 
 FOR_SCREEN_READERS = ".sr-only, .visually-hidden, .visuallyhidden, .screen-reader-text, .clipped"
@@ -31,7 +32,7 @@ def label_tabs(root: Element) -> None:
     for strip, tabs in strips.items():
         panels = _named_panels(tabs, by_id) or _panels_between(tabs) or _panels_after(strip, tabs)
         for tab, panel in zip(tabs, panels, strict=False):
-            if not panel or tab.closest("h1, h2, h3, h4, h5, h6") or panel in tab.ancestors:
+            if not panel or tab.closest(HEADINGS) or panel in tab.ancestors:
                 continue
             label = " ".join(tab.text.split()) or tab.attr("aria-label") or ""
             panel.insert_before(Element("p", None, [Element("strong", None, [Text(label)])]))

@@ -10,6 +10,7 @@ from crawler.fetch.caching import moment
 from crawler.fetch.context import Context
 from crawler.hosts.health import Answered, is_dead, is_transient, is_well
 from crawler.records.page import Page
+from crawler.records.rounds import Health
 from crawler.records.work import LATENCY_BUCKETS
 
 log = logging.getLogger("crawler")
@@ -44,13 +45,14 @@ class Pacing:
     def _report(self, host: str, fetch: Fetch, page: Page) -> None:
         now, health = self._clock(), self._scheduler.queue(host).health
         if is_transient(page.status) or not is_well(health, urls.endpoint(page.url)):
-            self._report_change(host, fetch, page)
+            self._report_change(host, fetch, page, health, now)
         seconds = now - fetch.sent_at
         self._tallies["latency", str(bisect_left(LATENCY_BUCKETS, seconds))] += 1
         self._tallies["total", "microseconds"] += int(seconds * 1e6)
 
-    def _report_change(self, host: str, fetch: Fetch, page: Page) -> None:
-        now, before = self._clock(), self._scheduler.queue(host).health
+    def _report_change(
+        self, host: str, fetch: Fetch, page: Page, before: Health, now: float
+    ) -> None:
         asked = retry_after(page, now) if is_transient(page.status) else None
         attempt = fetch.claim.attempts + 1 if fetch.claim else 1
         answer = Answered(urls.endpoint(page.url), page.status, asked, attempt)
