@@ -28,6 +28,7 @@ from crawler.worker.stages import Stages
 log = logging.getLogger("crawler")
 
 _POLL = 0.1
+_QUICK = 0.003  # tasks that end this soon after they start all share one commit
 _GATHER = 0.01  # how long an outcome waits for others to share its commit
 
 
@@ -117,6 +118,8 @@ class Worker:
                 hungry = has_room and not (self._scheduler.buffered or reply.claims)
                 if round_.seeds or (hungry and self._seeder.waiting):
                     self._round_in(_GATHER)
+                if self._running and any(claim.url is None for claim in reply.claims):
+                    await asyncio.wait(self._running, timeout=_QUICK)
                 self._round_in(_POLL)
                 await self._wakeups.round.wait()
         finally:

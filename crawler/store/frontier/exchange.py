@@ -168,7 +168,8 @@ class Exchange:
         reply.shares = sharing.shares
         reply.claims = claims.take(counts, self.walk, self._worker, found)
         take = partial(claims.take_any, counts, self.walk, self._worker)
-        is_replaying = self._more_replays or self._reparse or round_.idle or budget
+        has_nothing = round_.idle and not reply.claims
+        is_replaying = self._more_replays or self._reparse or has_nothing or budget
         if round_.replay_room and (chores or is_replaying):
             replays = take(State.READY, round_.replay_room, work.c.replay == 1)
             self._more_replays = bool(replays)
