@@ -13,6 +13,7 @@ from itertools import islice, takewhile
 
 from turbohtml import Element, Node, Text
 
+from crawler.extract.markdown.nodes import elements
 from crawler.extract.markdown.widgets import FOR_SCREEN_READERS
 
 _MAIN = "main, [role=main]"
@@ -92,8 +93,8 @@ def main(body: Element) -> Element:
     return _narrow(root, prose)
 
 
-def _drop(elements: list[Element], prose: _Sizes) -> None:
-    for element in elements:
+def _drop(unwanted: list[Element], prose: _Sizes) -> None:
+    for element in unwanted:
         if not element.select_one(f"{_MAIN}, h1, pre") and not element.closest("pre"):
             if size := prose[element]:
                 # A link has no prose, and passes none of its children's up.
@@ -168,7 +169,9 @@ def _is_text(node: Node) -> bool:
 
 
 def _holds_records(element: Element) -> bool:
-    kinds = Counter(_kind(child) for child in _children(element) if child.find(["div", "img"]))
+    kinds = Counter(
+        _kind(child) for child in elements(element.children) if child.find(["div", "img"])
+    )
     return any(name and amount >= 3 for (_, name), amount in kinds.items())
 
 
@@ -182,7 +185,7 @@ def _core(body: Element, prose: _Sizes) -> Element | None:
     if (root := _main_element(body, prose)) != body:
         return root
     least = max(1, _LEAST_IN_CORE * prose[body])
-    while inner := next((one for one in _children(root) if prose[one] >= least), None):
+    while inner := next((one for one in elements(root.children) if prose[one] >= least), None):
         if inner.tag not in _WRAPPERS or root.tag == "article" or root.attr("id") == "content":
             break
         root = inner
@@ -221,8 +224,7 @@ def _after(story: Node, root: Element) -> Iterator[Element]:
     for inner in (story, *story.ancestors):
         if inner == root or not isinstance(inner, Element):
             return
-        later = (node for node in inner.next_siblings if isinstance(node, Element))
-        yield from (one for one in later if not _belongs_with(one, inner))
+        yield from (one for one in elements(inner.next_siblings) if not _belongs_with(one, inner))
 
 
 def _twins(root: Element) -> Iterator[Element]:
@@ -239,17 +241,17 @@ def _twins(root: Element) -> Iterator[Element]:
 
 def _is_for_one_screen(block: Element) -> bool:
     nearest = (block, *islice(block.ancestors, 5))
-    elements = (
+    wrappers = (
         one for one in nearest if isinstance(one, Element) and one.tag not in ("body", "html")
     )
-    return any(_FOR_ONE_SCREEN.search(one.attr("class") or "") for one in elements)
+    return any(_FOR_ONE_SCREEN.search(one.attr("class") or "") for one in wrappers)
 
 
 def _narrow(root: Element, prose: _Sizes) -> Element:
     """Step into a wrapper that holds nearly all the prose, until the text itself is reached."""
     title = root.find("h1") or root.find("h2")
     while root.tag != "article":
-        children = _children(root)
+        children = elements(root.children)
         largest = max(children, key=prose.__getitem__, default=None)
         if (
             largest is None
@@ -273,10 +275,6 @@ def _belongs_with(sibling: Element, wrapper: Element) -> bool:
 
 def _kind(element: Element) -> tuple[str, str]:
     return element.tag, next(iter((element.attr("class") or "").split()), "")
-
-
-def _children(parent: Node) -> list[Element]:
-    return [node for node in parent.children if isinstance(node, Element)]
 
 
 def _letters(element: Element) -> int:

@@ -11,21 +11,14 @@ import turbohtml
 from turbohtml import Element, Markdown, Text
 
 from crawler.extract.links import Base
-from crawler.extract.markdown import (
-    code_blocks,
-    content,
-    formulas,
-    grids,
-    headings,
-    verbatim,
-    widgets,
-)
+from crawler.extract.markdown import code_blocks, content, formulas, grids, headings, widgets
 from crawler.extract.markdown.headings import HEADINGS, Heading
+from crawler.extract.markdown.nodes import VERBATIM, verbatim
 
 _STYLE = Markdown(
     inline=Markdown.Inline(sup="^"),  # or 10<sup>2</sup> would read 102
     tables=Markdown.Tables(header="detect", cell_blocks="text"),
-    converters={verbatim.TAG: lambda element, _: element.text},
+    converters={VERBATIM: lambda element, _: element.text},
 )
 _NOT_TEXT = (
     "script, style, template, svg, canvas, iframe, noembed, noframes, audio, video, datalist"
@@ -71,7 +64,7 @@ def _tag_of(fragment: str) -> str:
 def _parse(html: str) -> Element:
     page = turbohtml.parse(html, positions=False, allow_declarative_shadow_roots=False)
     body = page.select_one("body") or Element("body")  # a frameset has none
-    body.strip_tags(verbatim.TAG)  # a page must not write Markdown of its own
+    body.strip_tags(VERBATIM)  # a page must not write Markdown of its own
     formulas.from_markup(body)
     widgets.name_icons(body)
     body.remove(_NOT_TEXT)
@@ -124,10 +117,10 @@ def _plain_spaces(text: Text) -> None:
 
 def _after_number(text: Text) -> Text:
     """The converter would write a price as `7\\.50`, though only `7. 50` begins a list."""
-    if not (found := _DECIMAL.match(text.data)) or text.closest(f"pre, code, {verbatim.TAG}"):
+    if not (found := _DECIMAL.match(text.data)) or text.closest(f"pre, code, {VERBATIM}"):
         return text
     rest = Text(text.data[found.end() :])
-    text.replace_with(Text(found[1]), verbatim.verbatim(found[2]), rest)
+    text.replace_with(Text(found[1]), verbatim(found[2]), rest)
     return rest
 
 

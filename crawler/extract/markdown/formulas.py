@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from turbohtml import Element, Node, Text
 
-from crawler.extract.markdown.verbatim import TAG, verbatim
+from crawler.extract.markdown.nodes import VERBATIM, verbatim
 
 # What MathJax and KaTeX look for in a page's text.
 _DELIMITED = re.compile(
@@ -39,7 +39,7 @@ def from_markup(root: Element) -> None:
 
 def from_text(text: Text) -> None:
     """For TeX that a script would have typeset."""
-    if ("\\" in text.data or "$" in text.data) and not text.closest(f"pre, code, {TAG}"):
+    if ("\\" in text.data or "$" in text.data) and not text.closest(f"pre, code, {VERBATIM}"):
         parts = [*_split(text.data)]
         if len(parts) > 1:
             text.replace_with(*parts)

@@ -2,12 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
 
 from turbohtml import Element, Node, Text
 
 from crawler.extract.markdown.headings import HEADINGS
-from crawler.extract.markdown.verbatim import verbatim
+from crawler.extract.markdown.nodes import elements, verbatim
 
 FOR_SCREEN_READERS = ".sr-only, .visually-hidden, .visuallyhidden, .screen-reader-text, .clipped"
 
@@ -56,18 +55,14 @@ def _panels_between(tabs: list[Element]) -> list[Element | None]:
 def _panels_after(strip: Node | None, tabs: list[Element]) -> list[Element | None]:
     """What follows the strip, if it has as many parts as that has tabs."""
     for before in (strip, strip and strip.parent):
-        found = _elements(before.next_siblings) if before else []
+        found = elements(before.next_siblings) if before else []
         if marked := [one for one in found if one.attr("role") == "tabpanel"]:
             found = marked
-        elif found and (children := _elements(found[0].children)):
+        elif found and (children := elements(found[0].children)):
             found = children if len(children) == len(tabs) else []
         if len(found) == len(tabs):
             return [*found]
     return []
-
-
-def _elements(nodes: Iterable[Node]) -> list[Element]:
-    return [node for node in nodes if isinstance(node, Element)]
 
 
 def _next_element(node: Node) -> Element | None:
