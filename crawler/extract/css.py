@@ -1,7 +1,6 @@
 """CSS selectors, with `:scope`, and with Scrapy's `::text` and `::attr(name)`."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -60,7 +59,7 @@ def _own_value(match: LexborNode, part: _Part) -> str | None:
         return match.attrs.sget(part.wants) if part.wants in match.attrs else None
     if (child := match.first_child) and child.is_text_node:
         return child.text_content or ""
-    if _MARK in part.css:
+    if _MARK in part.css or not child:
         return None
     # The text of a match inside it may come before its own.
     inner = {node.mem_id for node in match.css(part.css)}
@@ -74,23 +73,19 @@ def values(scope: Scope, query: str) -> Iterator[str | LexborNode]:
     """Text nodes and attributes as they are written, and the elements of any plain selector."""
     root = scope if isinstance(scope, LexborNode) else scope.root
     whole = [root] if root else []
-    wanted: dict[int, dict[str | None, None]] = defaultdict(dict)
+    wanted: dict[str | None, set[int]] = {}  # the nodes to take each thing from
     nodes: list[LexborNode] = []
     for part in (parts := _parts(query)):
         nodes = _run(scope, part.css, query) if part.css else whole
-        for node in nodes:
-            if part.is_deep and part.wants in wanted.get(node.mem_id, ()):
-                continue  # it is inside an earlier match
-            for one in node.traverse() if part.is_deep else [node]:
-                wanted[one.mem_id][part.wants] = None
-    if not wanted:
-        return
+        sources = _walk(nodes) if part.is_deep else nodes
+        wanted.setdefault(part.wants, set()).update([node.mem_id for node in sources])
+    with_text = wanted.pop(_TEXT, set())
     for node in _walk(nodes if len(parts) == 1 else whole):
         if node.is_text_node:
-            if node.parent and _TEXT in wanted.get(node.parent.mem_id, ()):
+            if (parent := node.parent) and parent.mem_id in with_text:
                 yield node.text_content or ""
-        elif node.is_element_node:
-            for name in wanted.get(node.mem_id, ()):
+        elif wanted and node.is_element_node:
+            for name in (name for name, ids in wanted.items() if node.mem_id in ids):
                 if name is None:
                     yield node
                 elif name in node.attrs:

@@ -126,7 +126,7 @@ class Reading(Searchable):
         return [*json_ld.objects(self.get_all("script[type^='application/ld+json' i]"))]
 
     def chunks(self, size: int = 2000, css: str | None = None) -> list[dict[str, Any]]:
-        """`markdown(css)`, cut at headings and then between blocks, to at most `size` characters.
+        """`markdown(css)`, cut at headings, and between blocks where a part passes `size`.
 
         Each has an `id` that no edit elsewhere changes, its `url`, `headings` and `text`.
         """
