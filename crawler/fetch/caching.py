@@ -12,13 +12,11 @@ _NOT_UPDATED = frozenset(
     {"connection", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade"}
     | {"content-encoding", "content-length", "content-range", "content-type"}
 )
-_NO_NEWS = _NOT_UPDATED | {"date", "age", "expires", "set-cookie"}
+_NO_NEWS = frozenset({"date", "age", "expires", "set-cookie"})
 
 
 def variant(page: Page, sent: Mapping[str, str]) -> int | None:
     """A hash of the headers that chose this response. Bodies are stored decoded."""
-    if not page.header("vary"):
-        return None
     if not (names := sorted(_listed(page, "vary") - {"accept-encoding"})):
         return None
     headers = {name.lower(): value for name, value in sent.items()}
@@ -57,20 +55,20 @@ def _opaque(etag: str | None) -> str | None:
     return tag.removesuffix("-gzip").removesuffix("-br").removesuffix("-zstd")
 
 
-def updated(stored: Page, answer: Page) -> Page:
-    """Give the stored response the headers of the 304 that confirmed it."""
+def update(stored: Page, answer: Page) -> bool:
+    """Give the stored response the headers of the 304 that confirmed it.
+
+    Returns whether that changed more than the time.
+    """
     ignored = _NOT_UPDATED | _listed(answer, "connection")
     new = [pair for pair in answer.headers if pair[0] not in ignored]
-    names = {name for name, _ in new}
-    kept = [pair for pair in stored.headers if pair[0] not in names]
-    chosen = answer.variant if "vary" in names else stored.variant
-    stored.headers, stored.history, stored.variant = kept + new, answer.history, chosen
-    return stored
-
-
-def has_news(answer: Page, stored: Page) -> bool:
-    """Whether a 304 changes the stored headers by more than the time."""
-    return any(name not in _NO_NEWS for name, _ in set(answer.headers).difference(stored.headers))
+    news = [pair for pair in new if pair[0] not in _NO_NEWS and pair not in stored.headers]
+    names = dict(new)
+    stored.headers = [pair for pair in stored.headers if pair[0] not in names] + new
+    stored.history = answer.history
+    if "vary" in names:
+        stored.variant = answer.variant
+    return bool(news)
 
 
 @lru_cache(maxsize=1024)

@@ -141,9 +141,10 @@ class Pages:
             return ending or await self._parse(
                 claim, started, request, page, final_url, from_store=False
             )
-        confirmed = caching.updated(await self._responses.stored(claim), page)
+        confirmed = await self._responses.stored(claim)
+        has_news = caching.update(confirmed, page)
         outcome = await self._parse(claim, started, request, confirmed, final_url, from_store=True)
-        if outcome.fetched and caching.has_news(page, fetch.previous):
+        if outcome.fetched and has_news:
             outcome.page = confirmed
         return outcome
 

@@ -19,7 +19,7 @@ from crawler.errors import UsageError
 from crawler.fetch.backends.base import Fault, NetworkError, Outgoing
 from crawler.fetch.backends.multi import Multi
 from crawler.fetch.backends.names import Resolver
-from crawler.fetch.backends.transfer import Transfer, Transfers, check, header_line
+from crawler.fetch.backends.transfer import Transfer, Transfers, header_lines
 from crawler.fetch.backends.unframed import UnframedBodies
 from crawler.options.settings import Settings
 from crawler.records.page import Page
@@ -120,9 +120,8 @@ class _Handle:
     def prepare(self, transfer: "_CurlTransfer", addresses: str | None) -> None:
         request, setopt = transfer.request, self.curl.setopt
         if self._asked != (request.method, request.headers, request.proxy, not request.referer):
-            check(request)
+            lines = header_lines(request)
             self._asked = request.method, dict(request.headers), request.proxy, not request.referer
-            lines = [*map(header_line, request.headers.items())]
             if not request.referer:  # pycurl cannot unset an earlier one
                 lines.append(b"Referer:")
             setopt(pycurl.HTTPHEADER, lines + _UNASKED)

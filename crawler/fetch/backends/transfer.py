@@ -22,16 +22,15 @@ _NOT_IN_VALUE = re.compile(r"[\r\n\x00\ud800-\udfff]")
 _NOT_IN_COOKIE = re.compile(r"[\r\n\x00\ud800-\udc7f\udd00-\udfff]")  # the rest stand for bytes
 
 
-def check(request: Outgoing) -> None:
-    """Refuse what would be read as more than one header or request."""
+def header_lines(request: Outgoing) -> list[bytes]:
+    """Refuses what would be read as more than one header or request."""
     if not _TOKEN.fullmatch(request.method):
         raise NetworkError(Fault.UNSENDABLE, f"{request.method!r} is not an HTTP method")
-    for header in request.headers.items():
-        header_line(header)
+    return [*map(_header_line, request.headers.items())]
 
 
 @lru_cache(maxsize=256)  # most are the same in every request
-def header_line(header: tuple[str, str]) -> bytes:
+def _header_line(header: tuple[str, str]) -> bytes:
     """As libcurl takes it: one with no value ends in a semicolon."""
     name, value = header
     forbidden = _NOT_IN_COOKIE if name.lower() == "cookie" else _NOT_IN_VALUE

@@ -7,7 +7,7 @@ from typing import cast
 import httpx
 
 from crawler.fetch.backends.base import Fault, NetworkError, Outgoing
-from crawler.fetch.backends.transfer import Transfer, Transfers, check, header_bytes
+from crawler.fetch.backends.transfer import Transfer, Transfers, header_bytes, header_lines
 from crawler.options.settings import Settings
 from crawler.records.page import Page
 
@@ -42,7 +42,7 @@ class TransportBackend:
         self._timeout = httpx.Timeout(None, connect=settings.connect_timeout)
 
     async def send(self, request: Outgoing) -> Page:
-        check(request)
+        header_lines(request)  # httpx would send some that it refuses
         transfer = Transfer(request)
         transfer.connected = True  # only the transport can tell, so it keeps that deadline
         return await self._transfers.run(transfer, self._exchange(transfer))
