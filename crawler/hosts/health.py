@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from crawler.hosts.retries import backoff, long_backoff
 from crawler.options.settings import Settings
-from crawler.records.rounds import Health
+from crawler.records.rounds import REST, Health
 
 _RECOVERY = 0.85  # each good answer leaves this much of a slowdown
 _DEAD_FOR = 60
@@ -62,13 +62,12 @@ def after(health: Health, event: Event, now: float, settings: Settings, host: st
     if isinstance(event, Answered):
         return _answered(health, event, now, settings, settings.delay_at(host))
     if isinstance(event, Failing):
-        health = _struck(health, event.sent_at, now, backoff(settings, health.strikes + 1))
-        return health._replace(down_since=health.down_since or now)
+        return _struck(health, event.sent_at, now, settings, backoff(settings, health.strikes + 1))
     if isinstance(event, Unreachable):
         return _unreachable(health, event, now, settings)
     if isinstance(event, Refused):
-        health = _struck(health, event.sent_at, now, long_backoff(settings, health.strikes + 1))
-        return health._replace(banned=True, down_since=health.down_since or now)
+        pause = long_backoff(settings, health.strikes + 1)
+        return _struck(health, event.sent_at, now, settings, pause)._replace(banned=True)
     if isinstance(event, Served):
         is_news = event.sent_at >= health.struck_at
         return (
@@ -138,18 +137,25 @@ def _unreachable(health: Health, event: Unreachable, now: float, settings: Setti
     if event.sent_at >= health.struck_at:  # requests that were in flight together are one strike
         health = _paused(health._replace(strikes=health.strikes + 1, struck_at=now), now)
         if not is_dead(health, now, settings):
-            health = _paused(health, now + max(0.05, backoff(settings, health.strikes)))
+            health = _resting(health, now, settings, backoff(settings, health.strikes))
     if worked and not health.down_since and settings.outages == "wait":
         health = health._replace(down_since=now, strikes=health.strikes or 1)
     return health
 
 
-def _struck(health: Health, sent_at: float, now: float, pause: float) -> Health:
+def _struck(health: Health, sent_at: float, now: float, settings: Settings, pause: float) -> Health:
+    health = health._replace(down_since=health.down_since or now)
     if sent_at < health.struck_at:
         return health
-    return _paused(
-        health._replace(strikes=health.strikes + 1, struck_at=now), now + max(0.05, pause)
+    return _resting(
+        health._replace(strikes=health.strikes + 1, struck_at=now), now, settings, pause
     )
+
+
+def _resting(health: Health, now: float, settings: Settings, pause: float) -> Health:
+    """Once we give up, the pause is too long for rows to wait in memory, so the worker can end."""
+    least = REST if is_stranded(health, now, settings) else 0.05
+    return _paused(health, now + max(least, pause))
 
 
 def _paused(health: Health, until: float) -> Health:

@@ -35,10 +35,13 @@ def closed_port():
         return listener.getsockname()[1]
 
 
-@pytest.mark.parametrize(("status", "after"), [(403, 20), (429, 20), (429, 0)])
-def test_a_ban_pauses_the_host_across_restarts_and_loses_no_page(project, site, status, after):
+@pytest.mark.parametrize(
+    ("status", "after", "cap"), [(403, 20, 2), (429, 20, 0.8), (429, 0, 2), (403, 20, 0.2)]
+)
+def test_a_ban_pauses_the_host_across_restarts_and_loses_no_page(project, site, status, after, cap):
     shop(site, reply("no", status), after)
-    project.spider(site.url(), settings={"outage_patience": 1, "backoff_base": 0.05})
+    settings = {"outage_patience": 1, "backoff_base": 0.05, "backoff_cap": cap}
+    project.spider(site.url(), settings=settings)
     for _ in range(2):
         site.log.clear()
         assert "banned" in project.crawl(code=3).stderr
@@ -46,8 +49,19 @@ def test_a_ban_pauses_the_host_across_restarts_and_loses_no_page(project, site, 
         assert (status["failed"], status["hosts"][0]["state"]) == (0, "banned")
         assert status["pending"] and site.hits.total() < after + 30
     site.lifted = True
-    project.crawl("job", "-s", "outage_patience=30")  # the last pause may have over a second to go
+    project.crawl()
     assert (len(project.items()), project.status()["hosts"][0]["state"]) == (61, "ok")
+
+
+def test_a_pause_that_was_too_long_exits_3_even_if_it_is_nearly_over_at_the_end(project, site):
+    site.pages = {"/": links("/1"), "/1": reply("later", 429, retry_after="4")}
+
+    class SlowToClose(Follow):
+        def on_close(self):
+            time.sleep(2.2)
+
+    summary, _ = crawl(site.url(), spider=SlowToClose, outage_patience=3)
+    assert (summary.exit_code, summary.pending, len(summary.stranded)) == (3, 1, 1)
 
 
 def test_a_refresh_that_is_banned_from_its_first_page_waits(project, site):

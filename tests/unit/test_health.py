@@ -11,7 +11,7 @@ from crawler.hosts.health import (
     is_stranded,
 )
 from crawler.options.settings import Settings
-from crawler.records.rounds import Health
+from crawler.records.rounds import REST, Health
 
 SETTINGS = Settings(delay=0.25, backoff_base=1, backoff_cap=8, max_attempts=4, outage_patience=60)
 OK, UP = Answered("https", 200), Health(answered="https")
@@ -35,6 +35,14 @@ def test_a_host_that_worked_goes_down_backs_off_and_comes_back():
     assert [is_stranded(down, now, SETTINGS) for now in (159, 161)] == [False, True]
     back = through(down, (170, OK))
     assert (back.down_since, back.strikes, back.back_at) == (None, 0, 170)
+
+
+def test_a_host_that_we_have_given_up_on_rests_however_short_the_backoff():
+    hasty = Settings(backoff_base=0.1, backoff_cap=0.1, outage_patience=1)
+    down = UP._replace(down_since=100, strikes=1)
+    for event in (Unreachable, lambda _, at: Refused(at), lambda _, at: Failing(at)):
+        pauses = [after(down, event("https", at), at, hasty).paused_until - at for at in (101, 102)]
+        assert [round(pause, 2) for pause in pauses] == [0.1, REST]
 
 
 def test_requests_that_were_in_flight_together_are_one_strike():

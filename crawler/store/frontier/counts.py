@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from crawler.records.rounds import Health
+from crawler.records.rounds import REST, Health
 from crawler.records.summary import Totals
 from crawler.records.work import State, Tallies, number, stage_of
 from crawler.store.db import rows
@@ -100,7 +100,7 @@ class Queue:
 def is_stranded(now: float, patience: float) -> sa.ColumnElement[bool]:
     """`health.is_stranded`, in SQL."""
     down = sa.func.coalesce(queues.c.down_since, now) < now - patience
-    return sa.or_(down, queues.c.paused_until > now + max(patience, 1))
+    return sa.or_(down, queues.c.paused_until > now + max(patience, REST))
 
 
 def totals(tx: Transaction, job: int) -> Totals:
