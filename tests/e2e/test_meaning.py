@@ -29,6 +29,7 @@ def test_prose_is_not_dropped_for_its_name(html):
 @pytest.mark.parametrize(
     "furniture",
     [
+        "<div itemprop=author><a href=/users/1>LOST</a></div>",
         '<div class="share"><a href=/x>LOST</a></div>',
         '<div class="newsletter"><p>LOST</p><input></div>',
         '<div class="comments"><div><time>May</time><p>LOST</p></div></div>',
@@ -38,6 +39,13 @@ def test_prose_is_not_dropped_for_its_name(html):
 def test_a_suspect_that_looks_like_furniture_goes(furniture):
     text = markdown(f"<main>{PROSE}{furniture}</main>")
     assert "LOST" not in text and text.count("set twice") <= 1
+
+
+@pytest.mark.parametrize(("button", "kept"), [("add-to-cart", False), ("write", True)])
+def test_many_reviews_are_the_subject_unless_the_page_sells_something(button, kept):
+    reviews = f"<div class=review><time>May</time><p>Lovely.</p>{PROSE}</div>" * 5
+    text = markdown(f"<main><h1>Kettle</h1>{PROSE}<button id={button}></button>{reviews}</main>")
+    assert ("Kettle" in text, "Lovely" in text) == (True, kept)
 
 
 @pytest.mark.parametrize(

@@ -35,8 +35,9 @@ _HINTS = (
     "form, fieldset:has(input)",
     "noscript",
 )
-_ASIDES = "aside:not([role=note], [class*=note]), [role=complementary]"
+_ASIDES = "aside:not([role=note], [class*=note]), [role=complementary], [itemprop=author]"
 _COMMENTS = ":is(#comments, .comments, .comments-area, .comment-list, #respond):has(div, p, li)"
+_ADD_TO_CART = "[class*=add-to-cart], [id*=add-to-cart], [class*=addtocart i], [id*=addtocart i]"
 _NAMED = (
     ":is(div, section, ul, ol, table, p, span, a):is([class], [id])"
     ":not(:is(p, dt, code, blockquote) *, td > p)"
@@ -74,12 +75,16 @@ _Sizes = Counter[Node | None]
 
 def main(body: Element) -> Element:
     """The element that holds the content. This changes the tree."""
+    sells = body.select_one(_ADD_TO_CART) is not None
     _drop([element for element in body.select(_CHROME) if not _is_contents(element)], Counter())
     prose = _prose(body)
     for hint in _HINTS:
         _drop(_minor(body.select(hint), prose, body), prose)
-    groups = (body.select(_ASIDES), body.select(_COMMENTS), *_by_name(body))
+    named = _by_name(body)
+    groups = (body.select(_ASIDES), body.select(_COMMENTS), *named.values())
     suspects = dict.fromkeys(one for group in groups for one in _minor(group, prose, body))
+    if sells:  # its subject is the product, however long the reviews are
+        suspects |= dict.fromkeys([*named["review"], *named["reviews"]])
     _drop([one for one in suspects if _is_furniture(one, prose)], prose)
     core = _core(body, prose)
     _drop([one for one in suspects if not _are_nested(one, core)], prose)
@@ -133,7 +138,7 @@ def _minor(group: list[Element], prose: _Sizes, body: Element) -> list[Element]:
     return minor if total <= most else []
 
 
-def _by_name(body: Element) -> list[list[Element]]:
+def _by_name(body: Element) -> defaultdict[str, list[Element]]:
     """For each telling word, the elements that have it in their class or id."""
     groups = defaultdict(list)
     for element in body.select(_NAMED):
@@ -143,12 +148,12 @@ def _by_name(body: Element) -> list[list[Element]]:
             names += f" {element.attr('id') or ''}"
         for name in _telling_words(names):
             groups[name].append(element)
-    return [groups[name] for name in sorted(groups)]
+    return groups
 
 
 @lru_cache(maxsize=4096)
-def _telling_words(names: str) -> frozenset[str]:
-    return frozenset(filter(_NAMES.fullmatch, map(str.lower, _WORD.findall(names))))
+def _telling_words(names: str) -> list[str]:
+    return sorted({*filter(_NAMES.fullmatch, map(str.lower, _WORD.findall(names)))})
 
 
 def _is_furniture(element: Element, prose: _Sizes) -> bool:
