@@ -68,6 +68,7 @@ def speed(options: argparse.Namespace) -> None:
                 expect(sorted(set(found) ^ set(pages)), [], f"the pages that {name} found")
                 if name not in PEERS:
                     expect(len(found), len(set(found)), f"the count of {name}'s pages")
+        refreshing = statistics.median(_refresh_cpu(ours) for _ in range(options.repeat))
     seconds = {name: statistics.median(cost.seconds for cost in costs[name]) for name in costs}
     print(f"All found the same {len(pages):,} pages.")
     for name, took in seconds.items():
@@ -77,6 +78,14 @@ def speed(options: argparse.Namespace) -> None:
     print(
         f"One process: {seconds[best] / seconds['crawler']:.2f} x {best}, the fastest Python peer"
     )
+    print(f"A refresh takes {refreshing:.2f} x the CPU of the first crawl")
+
+
+def _refresh_cpu(command: list[object]) -> float:
+    """As a multiple of the first crawl's."""
+    with scratch() as folder:
+        first = measure(command, folder)
+        return measure([*command, "--refresh"], folder).cpu / first.cpu
 
 
 def _pages_found(folder: Path) -> list[str]:
