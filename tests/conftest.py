@@ -1,6 +1,7 @@
 import compileall
 import fcntl
 import functools
+import gc
 import inspect
 import os
 import subprocess
@@ -28,6 +29,12 @@ def pytest_addoption(parser):
 def pytest_sessionstart():
     # Under PYTHONDONTWRITEBYTECODE, every `crawl` that a test starts would compile the package.
     compileall.compile_dir(ROOT / "crawler", quiet=2)
+
+
+def pytest_collection_finish():
+    # Or the jobs that run in this process spend much of their time searching the tests for garbage.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def is_quick(item):

@@ -2,13 +2,16 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 from website import reply
 
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.M | re.S)
+NEEDS_A_SHELL = re.compile(r"[|&;<>$*~]")
 
 
 def open_bookshop(site):
@@ -38,18 +41,23 @@ def open_bookshop(site):
 
 def run_examples(project, site, page):
     open_bookshop(site)
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = {**os.environ, "PATH": path, "CRAWL_DELAY": "0"}
     for language, text in BLOCK.findall(page.replace("https://books.example", site.url(""))):
         if language == "python":
             project.write(re.match(r"# (\S+\.py)\n", text)[1], text)
             continue
         for example in re.split(r"^\$ ", text, flags=re.M)[1:]:
             command, *expected = example.splitlines()
-            result = subprocess.run(
-                command, shell=True, env=environment, capture_output=True, text=True
-            )
+            result = run_line(project, command)
             output = result.stdout + result.stderr
             assert result.returncode == 0, (command, output)
             assert all(line.strip(".") in output for line in expected), (command, output)
     assert "cannot load" not in project.crawl("list").stderr
+
+
+def run_line(project, line):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    program, *words = shlex.split(line, comments=True)
+    with patch.dict(os.environ, PATH=path, CRAWL_DELAY="0"):
+        if program == "crawl" and not any(map(NEEDS_A_SHELL.search, words)):
+            return project.crawl(*words, code=None)
+        return subprocess.run(line, shell=True, capture_output=True, text=True)

@@ -3,6 +3,7 @@
 Each command is still a process of its own. TEST_COLD=1 runs the installed command instead.
 """
 
+import atexit
 import contextlib
 import functools
 import gc
@@ -19,7 +20,8 @@ import tempfile
 # Of every release, and of the drivers that are installed.
 PRELOADED = """
 crawler.cli.commands crawler.cli.running crawler.launch.launcher crawler.engine.launch psycopg
-pymysql sqlalchemy.dialects.sqlite sqlalchemy.dialects.postgresql sqlalchemy.dialects.mysql
+pymysql uvloop pycurl crawler.fetch.backends.curl crawler.extract.markdown.conversion crawler.report
+sqlalchemy.dialects.sqlite sqlalchemy.dialects.postgresql sqlalchemy.dialects.mysql
 """
 
 
@@ -89,4 +91,7 @@ if __name__ == "__main__":
     if os.fork():  # a job that runs in the tests' process must not find it among its children
         os._exit(0)
     _serve()
-    sys.exit(main())
+    code = main()
+    atexit._run_exitfuncs()
+    sys.stderr.flush()
+    os._exit(code)  # tidying up would copy every page of the memory that it shares
