@@ -213,7 +213,7 @@ def main() -> int:
         gc.set_threshold(200_000, 20, 20)  # importing makes no garbage worth a search
         from crawler.cli.commands import COMMANDS
 
-        gc.freeze()  # nor does exiting, which would search it all several times
+        gc.freeze()  # or exiting would search all that was imported, several times
         code = COMMANDS[options.command](options)
         sys.stdout.flush()
     except CrawlerError as error:

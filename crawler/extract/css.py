@@ -79,6 +79,8 @@ def values(scope: Scope, query: str) -> Iterator[str | LexborNode]:
         nodes = _run(scope, part.css, query) if part.css else whole
         sources = _walk(nodes) if part.is_deep else nodes
         wanted.setdefault(part.wants, set()).update([node.mem_id for node in sources])
+    if not any(wanted.values()):
+        return
     with_text = wanted.pop(_TEXT, set())
     for node in _walk(nodes if len(parts) == 1 else whole):
         if node.is_text_node:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from crawler.records.work import Claim, Entry, Outcome, Tallies
 
-REST = 2.0  # seconds: the least pause of a host that we have given up on, and the least patience
+REST = 2.0  # seconds; a host that we give up on is paused this long, and a new command sits it out
 HORIZON = 0.5  # work is claimed at most this many seconds before its host is due
 PROXIES = "proxies"  # the scope of the notes on their health
 COOKIES = "cookies "  # how the scope of a cookie's note begins

@@ -42,7 +42,7 @@ class TransportBackend:
         self._timeout = httpx.Timeout(None, connect=settings.connect_timeout)
 
     async def send(self, request: Outgoing) -> Page:
-        header_lines(request)  # httpx would send some that it refuses
+        header_lines(request)  # only for its checks
         transfer = Transfer(request)
         transfer.connected = True  # only the transport can tell, so it keeps that deadline
         return await self._transfers.run(transfer, self._exchange(transfer))
