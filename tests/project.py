@@ -11,6 +11,7 @@ import textwrap
 import time
 from pathlib import Path
 
+import psutil
 import warm
 
 import crawler
@@ -33,6 +34,13 @@ def wait_until(condition, seconds=60):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.01)
     return result
+
+
+def have_ended(processes):
+    try:
+        return not any(one.is_running() and one.status() != "zombie" for one in processes)
+    except psutil.NoSuchProcess:  # one ended between the two questions, so ask again
+        return False
 
 
 class Project:

@@ -7,7 +7,7 @@ import shutil
 import psutil
 import pytest
 from conftest import need
-from project import wait_until
+from project import have_ended, wait_until
 from website import reply, slowly
 
 SCRIPTED = """<body><script>
@@ -38,10 +38,6 @@ def browsers(process):
     return psutil.Process(process.pid).children(recursive=True)
 
 
-def alive(processes):
-    return [p for p in processes if p.is_running() and p.status() != "zombie"]
-
-
 @pytest.fixture
 def app(project, site):
     site.pages["/0/login"] = reply("", set_cookie="sid=1; Path=/; HttpOnly")
@@ -61,7 +57,7 @@ def test_a_scripted_site_is_crawled_with_the_session_through_a_kill(project, sit
     children = browsers(process)
     assert any("chrom" in child.name() for child in children)
     process.kill()
-    wait_until(lambda: not alive(children))
+    wait_until(lambda: have_ended(children))
     project.crawl()
     assert sorted(item["text"] for item in project.items()) == app
     site.log.clear()

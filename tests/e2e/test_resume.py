@@ -8,7 +8,7 @@ import time
 
 import psutil
 import pytest
-from project import FOLLOW, wait_until
+from project import FOLLOW, have_ended, wait_until
 from website import links, reply, slowly
 
 
@@ -148,7 +148,7 @@ def test_a_crashed_worker_is_replaced_and_a_killed_parent_leaves_none(project, s
     children = wait_until(replaced)
     process.kill()
     site.brake_at = None
-    wait_until(lambda: not any(c.is_running() and c.status() != "zombie" for c in children), 10)
+    wait_until(lambda: have_ended(children), 10)
     project.crawl("job", "--workers", 2)
     assert project.urls() == urls
 

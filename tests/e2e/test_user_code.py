@@ -15,17 +15,12 @@ import time
 import psutil
 import pytest
 from conftest import Follow, crawl
-from project import FOLLOW, wait_until
+from project import FOLLOW, have_ended, wait_until
 from website import links, reply, slowly
 
 import crawler
 
 BACKTRACKS = "__import__('re').match('(a+)+$', 'a' * 80 + 'b')"
-
-
-def gone(processes):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return not any(p.is_running() and p.status() != "zombie" for p in processes)
 
 
 @pytest.mark.parametrize("entry", ["run", "arun", "thread"])
@@ -145,7 +140,7 @@ def test_a_backtracking_regex_outlives_no_command(project, site, number):
     wait_until((project.folder / "in").exists)
     children = psutil.Process(process.pid).children()
     process.send_signal(number)
-    wait_until(lambda: gone(children), 15)
+    wait_until(lambda: have_ended(children), 15)
     assert process.wait(20) in (143, -9)
     assert project.status()["pending"] == 1
 
