@@ -5,6 +5,8 @@ from itertools import islice
 
 from turbohtml import Element, Text
 
+from crawler.extract.markdown.nodes import elements
+
 _LANGUAGE = re.compile(
     r"(?:\b(?:language|lang|highlight-source)-|(?<!\S)highlight-|brush: ?|sourceCode )([\w+#-]+)"
 )
@@ -84,7 +86,7 @@ def _drop_number_column(table: Element) -> None:
     lines: list[Element] = []
     titles = []
     for row in table.iter_elements("tr"):
-        cells = [cell for cell in row.children if isinstance(cell, Element)]
+        cells = elements(row.children)
         if len(cells) == 1 and not lines:
             titles.append(Element("p", None, [Text(cells[0].text)]))
             continue
