@@ -36,11 +36,12 @@ def closed_port():
 
 
 @pytest.mark.parametrize(
-    ("status", "after", "cap"), [(403, 20, 2), (429, 20, 0.8), (429, 0, 2), (403, 20, 0.2)]
+    ("status", "after", "cap"),
+    [(403, 20, None), (429, 20, None), (429, 0, None), (429, 20, 0.8), (403, 20, 0.2)],
 )
 def test_a_ban_pauses_the_host_across_restarts_and_loses_no_page(project, site, status, after, cap):
     shop(site, reply("no", status), after)
-    settings = {"outage_patience": 1, "backoff_base": 0.05, "backoff_cap": cap}
+    settings = {"outage_patience": 1, "backoff_base": 0.05} | ({"backoff_cap": cap} if cap else {})
     project.spider(site.url(), settings=settings)
     for _ in range(2):
         site.log.clear()
@@ -49,7 +50,8 @@ def test_a_ban_pauses_the_host_across_restarts_and_loses_no_page(project, site, 
         assert (status["failed"], status["hosts"][0]["state"]) == (0, "banned")
         assert status["pending"] and site.hits.total() < after + 30
     site.lifted = True
-    project.crawl()
+    # Under the default cap, the last pause may be longer than this patience.
+    project.crawl("job", "-s", f"outage_patience={1 if cap else 30}")
     assert (len(project.items()), project.status()["hosts"][0]["state"]) == (61, "ok")
 
 
