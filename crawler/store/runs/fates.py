@@ -19,10 +19,15 @@ from crawler.store.runs.revisit import BY_HAND, OUT_OF_SCOPE
 LISTING = "listing"  # the tally of the callbacks that have yielded requests or several items
 
 
+class _Found(NamedTuple):
+    """The index of digests has this much, so a lookup reads no row."""
+
+    id: int
+
+
 class _Linked(NamedTuple):
     id: int
     walk: int
-    kept: int
     step: str
     state: int
     target: int | None
@@ -86,21 +91,20 @@ class Fates:
 
     def _follow_failures(self, tx: Transaction, failed: Sequence[int]) -> None:
         """Mark the unreached pages that the last good links of these lead to."""
-        job = self._job
-        targets = tx.lookup(_Linked, work.c.id, self._behind_failure.having(True))
-        pages = array("q", failed) + array("q", (r.id for r in targets if self._is_unreached(r)))
+        job, pages = self._job, array("q", failed)
+        pages.extend(filter(self._is_unreached, self._behind_failure.having(True)))
         while pages:
             behind = array("q")
             for chunk in chunks(pages):
                 digests = answers.good_links(tx, chunk, job.accepted)
-                for row in tx.lookup(_Linked, work.c.digest, digests, job=job.id):
-                    if self._is_unreached(row) and not self._behind_failure[row.id]:
+                for row in tx.lookup(_Found, work.c.digest, digests, job=job.id):
+                    if self._is_unreached(row.id) and not self._behind_failure[row.id]:
                         self._behind_failure[row.id] = True
                         behind.append(row.id)
             pages = behind
 
-    def _is_unreached(self, row: _Linked) -> bool:
-        return row.walk != self._job.walk or bool(row.kept)
+    def _is_unreached(self, page: int) -> bool:
+        return bool(self._today[page] == Today.UNREACHED.value)
 
     def _pages(self, tx: Transaction, *, unreached_only: bool = False) -> Iterator[Page]:
         """Those that went long ago have no answer stored, and are left out."""
@@ -139,7 +143,7 @@ def shortest_depths(tx: Transaction, job: JobRow) -> ById:
 
     def linked(pages: Iterable[int]) -> Iterator[int]:
         digests = answers.latest_links(tx, pages, job.accepted)
-        found = tx.lookup(_Linked, work.c.digest, digests, job=job.id)
+        found = tx.lookup(_Found, work.c.digest, digests, job=job.id)
         return (row.id for row in found if not depths[row.id])
 
     while level:
