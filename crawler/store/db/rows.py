@@ -64,6 +64,13 @@ class RunRow(NamedTuple):
     drops: str | None = None
 
 
+class TallyRow(NamedTuple):
+    job: int
+    kind: str
+    name: str
+    amount: int
+
+
 class WorkerRow(NamedTuple):
     id: int
     job: int

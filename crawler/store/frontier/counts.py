@@ -16,7 +16,7 @@ from crawler.records.rounds import REST, Health
 from crawler.records.summary import Totals
 from crawler.records.work import State, Tallies, number, stage_of
 from crawler.store.db import rows
-from crawler.store.db.rows import KnownRow, QueueRow, WorkRow, in_walk
+from crawler.store.db.rows import KnownRow, QueueRow, TallyRow, WorkRow, in_walk
 from crawler.store.db.schema import NAME_LENGTH, queues, tallies, work
 from crawler.store.db.transaction import Transaction, chunks
 from crawler.store.runs.lifecycle import ITEMS
@@ -128,13 +128,6 @@ class _NewQueue(NamedTuple):
     name: str
 
 
-class _Tally(NamedTuple):
-    job: int
-    kind: str
-    name: str
-    amount: int
-
-
 def _moved(state: State, values: dict[str, Any]) -> dict[str, Any]:
     return {"state": int(state), "due": None, "worker": None, **values}
 
@@ -230,5 +223,5 @@ class Counts:
         self.add_tallies(merged)
 
     def add_tallies(self, amounts: Tallies) -> None:
-        added = sorted(_Tally(self.job, *key, amount) for key, amount in amounts.items())
+        added = sorted(TallyRow(self.job, *key, amount) for key, amount in amounts.items())
         self.tx.insert(tallies, added, merge={"amount": "{old}+{new}"})

@@ -16,7 +16,7 @@ import sqlalchemy as sa
 
 from crawler.errors import UsageError
 from crawler.records.work import DOWNLOAD, PENDING
-from crawler.store.db.rows import JobRow, RunRow, change_job, in_walk
+from crawler.store.db.rows import JobRow, RunRow, TallyRow, change_job, in_walk
 from crawler.store.db.schema import (
     attempts,
     discoveries,
@@ -254,12 +254,5 @@ def _merged(stored: str | None, given: Mapping[str, Any]) -> str:
     return json.dumps({name: value for name, value in merged.items() if value is not None})
 
 
-class _Tally(NamedTuple):
-    job: int
-    kind: str
-    name: str
-    amount: int
-
-
 def _count_items(tx: Transaction, job: JobRow, total: int) -> None:
-    tx.insert(tallies, [_Tally(job.id, *ITEMS, total)], merge={"amount": "{new}"})
+    tx.insert(tallies, [TallyRow(job.id, *ITEMS, total)], merge={"amount": "{new}"})
