@@ -97,8 +97,8 @@ def is_dead(health: Health, now: float, settings: Settings) -> bool:
 
 def is_stranded(health: Health, now: float, settings: Settings) -> bool:
     """It has been down, or asks us to stay away, for longer than we wait."""
-    longest = max(now - (health.down_since or now), health.paused_until - now)
-    return longest > settings.outage_patience
+    patience, down_for = settings.outage_patience, now - (health.down_since or now)
+    return down_for > patience or health.paused_until - now > max(patience, REST)
 
 
 def _answered(

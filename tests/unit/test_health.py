@@ -71,6 +71,12 @@ def test_pushing_back_pauses_and_slows_once_and_good_answers_undo_it():
     assert is_stranded(through(UP, (0, busy._replace(retry_after=61))), 0, SETTINGS)
 
 
+def test_a_brief_pause_is_sat_out_even_with_no_patience():
+    impatient = Settings(outage_patience=0)
+    pauses = [UP._replace(paused_until=100 + seconds) for seconds in (1, 3)]
+    assert [is_stranded(paused, 100, impatient) for paused in pauses] == [False, True]
+
+
 def test_whatever_happens_a_pause_never_shortens_and_a_good_answer_ends_an_outage():
     chance, health = random.Random(7), Health()
     for now in range(1, 3000):
