@@ -8,8 +8,9 @@ import signal
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
-from project import wait_until
+from project import have_ended, wait_until
 from webhook import Webhook
 
 TASKS = """
@@ -44,11 +45,6 @@ def results(stderr):
 
 def calls(project, name):
     return [line.split()[1] for line in project.lines(f"{name}.calls")]
-
-
-def is_alive(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout
-    return bool(state) and "Z" not in state
 
 
 def test_no_jobs_trouble_stops_another_and_the_gravest_code_wins(project, site, monkeypatch):
@@ -100,11 +96,11 @@ def test_a_signal_ends_every_job_and_a_rerun_resumes(project, send, number):
         write(project, name, WAITS)
     process = project.start("all", "--parallel", 2, "--fresh", "-o", "{job}.jsonl")
     wait_until(lambda: calls(project, "a") == calls(project, "b") == ["0", "1"])
-    pids = [project.lines(f"{name}.calls")[0].split()[0] for name in "ab"]
-    assert pids[0] != pids[1] and all(map(is_alive, pids))
+    jobs = [psutil.Process(int(project.lines(f"{name}.calls")[0].split()[0])) for name in "ab"]
+    assert jobs[0] != jobs[1] and not any(have_ended([job]) for job in jobs)
     send(process.pid, number)
     if number == signal.SIGKILL:
-        wait_until(lambda: not any(map(is_alive, pids)), 10)
+        wait_until(lambda: have_ended(jobs), 10)
         project.write("go", "")
     else:
         wait_until(lambda: "Finishing" in process.log.read_text())
