@@ -157,15 +157,13 @@ def refresh(options: argparse.Namespace) -> None:
         command = tree(site.port, "per_host=32", pages=pages)
         with scratch() as folder:
             measure(command, folder)
-            before = _bytes_stored(folder)
+            sizes = [_bytes_stored(folder)]
             for _ in range(30):
                 measure([*command, "--refresh"], folder)
+                sizes.append(_bytes_stored(folder))
             expect(_last_run("tree", folder), (31, pages, 0, 0, 0), "the last refresh")
-            after = _bytes_stored(folder)
-    print(
-        f"30 refreshes of {pages:,} unchanged pages: {before / 1e6:.1f} MB, "
-        f"then {after / 1e6:.1f} MB ({after / before - 1:+.1%})"
-    )
+    growth = ", ".join(f"{sizes[n] / sizes[0] - 1:+.1%} after {n}" for n in (1, 10, 20, 30))
+    print(f"Refreshes of {pages:,} unchanged pages: {sizes[0] / 1e6:.1f} MB, {growth}")
 
 
 def _last_run(name: str, folder: Path) -> tuple[int, ...]:
