@@ -116,7 +116,8 @@ class Site(Spider):
         elif (text := response.markdown(css)).strip() or (not css and "json_ld" in fields):
             found = [{"url": response.stable_url, **fields, "text": text}]
         if not found:
-            response.dropped["page with no text" + f" in -a content={css}" * bool(css)] += 1
+            where = f" in -a content={css}" if css else ""
+            response.dropped[f"page with no text{where}"] += 1
         yield from found
 
 

@@ -182,7 +182,8 @@ class SQS:
         return [*map(self._delivery, reply.get("Messages", []))]
 
     def _delivery(self, message: dict[str, Any]) -> Delivery:
-        self._held.add(receipt := message["ReceiptHandle"])
+        receipt = message["ReceiptHandle"]
+        self._held.add(receipt)
         attempt = message.get("MessageAttributes", {}).get("attempt", {}).get("StringValue")
         again = int(message.get("Attributes", {}).get("ApproximateReceiveCount", 1)) > 1
         return Delivery(

@@ -69,7 +69,7 @@ def failed(options: Namespace) -> int:
     if options.json:
         print("]" if total else "[]")
     elif total:
-        again = Commands(options).of("retry") + " --skipped" * options.skipped
+        again = Commands(options).of("retry") + (" --skipped" if options.skipped else "")
         print(f"\n{total:,} {state.label}. To try again: {again}", file=sys.stderr)
     else:
         print(f"Nothing has {'been skipped' if options.skipped else 'failed'}.", file=sys.stderr)

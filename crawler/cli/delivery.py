@@ -22,7 +22,8 @@ class Output(NamedTuple):
     @property
     def words(self) -> list[str]:
         table = [] if self.table is None else ["--table", self.table]
-        return ["-o", self.target, *table, *["--shared"] * self.shared]
+        shared = ["--shared"] if self.shared else []
+        return ["-o", self.target, *table, *shared]
 
 
 class Delivered(NamedTuple):

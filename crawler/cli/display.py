@@ -12,7 +12,7 @@ from crawler.errors import BARRED
 from crawler.records.summary import Summary
 from crawler.store.frontier.intake import CONFLICTS
 from crawler.text.printing import presentable
-from crawler.text.units import count, duration, size
+from crawler.text.units import count, duration, first_few, size
 
 if TYPE_CHECKING:
     from crawler.repair import Suggestion
@@ -95,7 +95,7 @@ def summary(
     if result.item_fault and result.items and not result.held:
         steps.append(("To list them:", commands.of("export", "-o", "-")))
     if result.stranded:
-        hosts = ", ".join(result.stranded[:5]) + ", ..." * (len(result.stranded) > 5)
+        hosts = first_few(result.stranded, 5, more="...")
         lines += textwrap.wrap(
             f"Gave up waiting for {hosts}: down, banned or paused for longer than outage_patience. "
             "The work there stays pending."
@@ -166,7 +166,7 @@ def _run(facts: Facts) -> list[str]:
         return lines + caveats(run, facts["accepted"])
     lines.append(f"It is held, so readers {_instead(facts['accepted'])}:")
     for drop in run["drops"]:
-        lines.append(f"  {drop['reason']}" + ", as on" * bool(drop["examples"]))
+        lines.append(f"  {drop['reason']}, as on" if drop["examples"] else f"  {drop['reason']}")
         lines += [f"    {example}" for example in drop["examples"]]
     return lines
 
@@ -187,7 +187,8 @@ def caveats(latest: Facts, accepted: Facts | None) -> list[str]:
             f"Stale: {stale:,} of {count(accepted['items'], 'item')}, "
             f"the oldest last seen {since} UTC."
         )
-        lines += ["That is more than max_stale allows."] * accepted["too_stale"]
+        if accepted["too_stale"]:
+            lines.append("That is more than max_stale allows.")
     return lines
 
 
@@ -253,10 +254,10 @@ def status(facts: Facts) -> list[str]:
 
 
 def _proxies(proxies: list[Facts]) -> list[str]:
-    rows = [
-        (one["proxy"], one["state"] + f" by {one['host']}" * bool(one["host"]), one["cause"] or "")
-        for one in proxies
-    ]
+    rows = []
+    for one in proxies:
+        state = f"{one['state']} by {one['host']}" if one["host"] else one["state"]
+        rows.append((one["proxy"], state, one["cause"] or ""))
     return ["Proxies:", *table(rows)] if rows else []
 
 

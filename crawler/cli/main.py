@@ -29,7 +29,8 @@ class _Parser(argparse.ArgumentParser):
     def add_argument(self, *names: str, **options: Any) -> argparse.Action:
         action = super().add_argument(*names, **options)
         self.flags += action.option_strings
-        self.options += [action] * bool(action.option_strings)
+        if action.option_strings:
+            self.options.append(action)
         return action
 
     def words_of(self, given: argparse.Namespace) -> list[str]:

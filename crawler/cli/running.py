@@ -51,7 +51,8 @@ class Run:
         logs.configure(options.job or options.target, options.log_level, options.log_format)
         try:
             with self._guarding_stdout():
-                plan = self.plan(cls := self.load())
+                cls = self.load()
+                plan = self.plan(cls)
         except Exception as error:
             self.on_refusal(cls, error)
             raise

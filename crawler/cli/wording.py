@@ -34,7 +34,10 @@ class Commands:
         """It delivers where this run did, or the mended items would not get there."""
         options = self._options
         words = [word for target in options.output for word in ("-o", target)]
-        words += ["--table", options.table] * bool(options.table) + ["--shared"] * options.shared
+        if options.table:
+            words += ["--table", options.table]
+        if options.shared:
+            words.append("--shared")
         return spelled(self._words("reparse") + words)
 
     def delivery(self, output: list[str]) -> str:

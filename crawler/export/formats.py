@@ -51,7 +51,8 @@ def write_json(source: Source, file: BinaryIO) -> int:
     count = 0
     file.write(b"[")
     for count, item in enumerate(source.rows(), 1):
-        file.write(f"{',' * (count > 1)}\n{item}".encode())
+        comma = "," if count > 1 else ""
+        file.write(f"{comma}\n{item}".encode())
     file.write(b"\n]\n")
     return count
 
@@ -141,7 +142,8 @@ def _cells(text: str) -> Iterator[str]:
     at = 0
     while at < len(text):
         units = text[at : at + _EXCEL_CELL].encode("utf-16-le")[: 2 * _EXCEL_CELL]
-        yield (cell := units.decode("utf-16-le", "ignore"))
+        cell = units.decode("utf-16-le", "ignore")
+        yield cell
         at += len(cell)
 
 

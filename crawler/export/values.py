@@ -28,7 +28,8 @@ def places(number: Decimal) -> int:
 
 
 def _decimal(value: Any) -> Any:
-    number = Decimal(text := str(value))
+    text = str(value)
+    number = Decimal(text)
     if not number.is_finite() or (isinstance(value, str) and str(number) != text):
         return value
     return number if number.adjusted() < WHOLE_DIGITS and places(number) <= PLACES else value

@@ -116,15 +116,22 @@ def _run(scope: Scope, css: str, query: str, *, first: bool = False) -> list[Lex
                 return [node]
         found = scope.css(css)
     except SelectolaxError:
-        hint = "; for :contains, use :lexbor-contains" * (":contains(" in query)
-        hint += "; pass XPath to xpath()" * query.startswith(("/", "./"))
-        raise UsageError(f"{query!r} is not a valid CSS selector{hint}") from None
+        raise _invalid(query) from None
     finally:
         if marked:
             del marked.attrs[_MARK]
     if "," in css:  # lexbor gives an element once for each selector that matches it
         found = [*{node.mem_id: node for node in found}.values()]
     return found[1:] if found and _is_scope(found[0], scope) and css != f"[{_MARK}]" else found
+
+
+def _invalid(query: str) -> UsageError:
+    reason = f"{query!r} is not a valid CSS selector"
+    if ":contains(" in query:
+        reason += "; for :contains, use :lexbor-contains"
+    if query.startswith(("/", "./")):
+        reason += "; pass XPath to xpath()"
+    return UsageError(reason)
 
 
 def _is_scope(node: LexborNode, scope: Scope) -> bool:

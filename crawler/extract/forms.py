@@ -156,7 +156,9 @@ def _quote(text: bytes) -> str:
 
 
 def _pairs(name: str, value: Any) -> list[tuple[str, str]]:
-    given = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    if value is None:
+        return []
+    given = value if isinstance(value, list | tuple) else [value]
     return [(name, str(one)) for one in given]
 
 

@@ -108,13 +108,15 @@ def outline(page: LexborHTMLParser) -> Outline:
     for tag, name in _LINKS:
         for node in page.tags(tag):
             if name in (attributes := node.attributes):
-                targets.append(target := attributes[name] or "")
+                target = attributes[name] or ""
+                targets.append(target)
                 if ("rel" in attributes or "referrerpolicy" in attributes) and (
                     policy := own_policy(node)
                 ):
                     own_policies.append((target, policy))
     for node in page.tags("base"):
-        bases += [node.attrs.sget("href")] * ("href" in node.attrs)
+        if "href" in node.attrs:
+            bases.append(node.attrs.sget("href"))
     for node in page.tags("meta"):
         attribute = node.attrs.sget
         if attribute("name").lower() == "referrer":

@@ -48,7 +48,8 @@ def to_lexbor(root: Any) -> tuple[LexborHTMLParser, Twins]:
     for event, element in etree.iterwalk(root, ("start", "end", "comment", "pi")):
         if event == "start":
             open_[-1].insert_child(tree.create_node(_written(element.tag, element)))
-            open_.append(node := open_[-1].last_child)
+            node = open_[-1].last_child
+            open_.append(node)
             twins[node.mem_id] = element
             for name, value in element.items():
                 node.attrs[_written(name, element) if name[0] == "{" else name] = value

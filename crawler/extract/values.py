@@ -120,7 +120,10 @@ def _range(node: LexborNode) -> str:
         step = max(number("step", 1), Decimal(0)) or Decimal(1)
         base = number("min", number("value", 0))
         near = base + ((point - base) / step).to_integral_value(ROUND_HALF_UP) * step
-        near += step if near < low else -step if near > high else 0
+        if near < low:
+            near += step
+        elif near > high:
+            near -= step
         point = near if low <= near <= high else point
     return f"{point.normalize():f}"
 

@@ -25,7 +25,8 @@ class Layer(Protocol):
 
 
 def _rendering(below: Send, context: Context) -> Layer:
-    context.closing.push_async_callback((layer := Rendering(below, below, context)).close)
+    layer = Rendering(below, below, context)
+    context.closing.push_async_callback(layer.close)
     return layer
 
 

@@ -132,7 +132,8 @@ class _Rule(NamedTuple):
 
 
 def _rules(pattern: str, allows: bool) -> Iterator[_Rule]:
-    pattern = _spelled(pattern.removesuffix("$"), keep="*") + "$" * pattern.endswith("$")
+    anchor = "$" if pattern.endswith("$") else ""
+    pattern = _spelled(pattern.removesuffix("$"), keep="*") + anchor
     # A URL within a query is the same, escaped or not (RFC 9309, figure 4).
     path, mark, query = pattern.partition("?")
     escaped = query.replace(":", "%3A").replace("/", "%2F")

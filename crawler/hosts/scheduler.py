@@ -176,12 +176,12 @@ class Scheduler:
                 most = queue.depth(concurrency)
                 if queue.health.down_since:  # one task probes, until we give up waiting
                     most = int(not health.is_stranded(queue.health, now, settings)) - queue.underway
-                wanted = (most - len(queue.rows)) * tasks
+                wanted = most - len(queue.rows) if tasks else 0
                 urgent = wanted > 0 and (queue.more or now - queue.asked_at > _STAGE_POLL)
             else:
                 hosts += used
                 most = 1 if queue.health.down_since else queue.depth(depth(queue.name))
-                wanted = (most - len(queue.rows)) * pages
+                wanted = most - len(queue.rows) if pages else 0
                 hungry = queue.more and 2 * wanted >= most and queue.opens_at <= now + HORIZON
                 urgent = hungry or not busy
             if urgent := urgent or queue.changed or (used and not queue.slots):

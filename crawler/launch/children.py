@@ -88,7 +88,9 @@ class Child:
         if stream is Stream.MESSAGES:
             yield from (pickle.loads(bytes.fromhex(line.decode())) for line in lines)
         else:
-            yield from lines + [self._partial[stream]] * bool(is_last and self._partial[stream])
+            yield from lines
+            if is_last and self._partial[stream]:
+                yield self._partial[stream]
 
     @property
     def death(self) -> str:

@@ -79,7 +79,7 @@ def make_plan(cls: type[Job], options: Options, *, amends: bool = True) -> Plan:
         largest_value = store.largest_value()
     overrides.announce(stored, options.get("settings", {}), remembered)
     for unread in parameters.unread(cls, options.get("args", {})):
-        hint = f"; did you mean -s {unread}?" * (unread in Settings.__struct_fields__)
+        hint = f"; did you mean -s {unread}?" if unread in Settings.__struct_fields__ else ""
         log.warning("%s never reads -a %s%s", name_of(cls), unread, hint)
     chosen: dict[str, Any] = {key: value for key, value in options.items() if key != "job"}
     chosen |= {"db": db, "settings": settings, "args": args, "input": source and Path(source)}

@@ -84,7 +84,8 @@ class Supervisor:
         finally:
             sys.stdin = kept
         theirs.close()
-        self._children.append(child := _Child(is_first, process, ours))
+        child = _Child(is_first, process, ours)
+        self._children.append(child)
         return child
 
     def _tend(self, child: _Child) -> None:

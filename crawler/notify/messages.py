@@ -13,7 +13,7 @@ from crawler.store.runs.changes import Change
 from crawler.store.runs.notices import Notice, Verdict
 from crawler.store.runs.phases import moment
 from crawler.text.printing import printable
-from crawler.text.units import count
+from crawler.text.units import count, first_few
 
 EXAMPLES = 3  # of each kind of change, and of the reasons for a hold
 
@@ -72,7 +72,9 @@ def of_run(
         Verdict.STALE: "is too stale",
         Verdict.CHANGED: "has changes",
     }[notice.verdict]
-    title = f"{job}: run {run.run} {headline}" + ", and could not go on" * bool(error)
+    title = f"{job}: run {run.run} {headline}"
+    if error:
+        title += ", and could not go on"
     return _message(title, lines + changes, "failure" if error else _TONES[notice.verdict])
 
 
@@ -127,8 +129,8 @@ def describe_changes(
         else:
             others = [name for name in item if name not in naming]
             parts = [f"{inert(name, _VALUE)} {_shown(item[name])}" for name in others]
-        shown = "; ".join(parts[:_FIELDS] + ["…"] * (len(parts) > _FIELDS))
-        lines.append(f"{change.kind.capitalize()} {label}" + f": {shown}" * bool(shown))
+        line = f"{change.kind.capitalize()} {label}"
+        lines.append(f"{line}: {first_few(parts, _FIELDS, '; ')}" if parts else line)
     return lines
 
 

@@ -39,7 +39,8 @@ class StopSignal:
                 waiter.get_loop().call_soon_threadsafe(_resolve, waiter)
 
     def asked(self) -> asyncio.Future[Any]:
-        self._waiters.append(waiter := asyncio.get_running_loop().create_future())
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiters.append(waiter)
         if self.signal:
             _resolve(waiter)
         return waiter

@@ -59,7 +59,8 @@ class Threads:
                 self._idle -= 1
             else:
                 threading.Thread(target=self._serve, daemon=True).start()
-            self._waiting.put(call := _Call(function, self._loop.create_future()))
+            call = _Call(function, self._loop.create_future())
+            self._waiting.put(call)
         return call
 
     def _end(self, call: _Call) -> None:

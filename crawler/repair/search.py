@@ -145,10 +145,14 @@ def _candidates(
 
 def _penalty(place: Place, fit: Fit) -> float:
     """What any selector for this place costs, besides its hooks."""
-    is_former = _is_former(place.node)
-    is_wrapper = place.attr is None and any(child.is_element_node for child in place.node.iter())
-    is_echo = place.attr in ("alt", "title", "aria-label", "placeholder")
-    return _MISFIT[fit] + _FORMER * is_former + _WRAPPER * is_wrapper + _ECHO * is_echo
+    penalty = _MISFIT[fit]
+    if _is_former(place.node):
+        penalty += _FORMER
+    if place.attr is None and any(child.is_element_node for child in place.node.iter()):
+        penalty += _WRAPPER
+    if place.attr in ("alt", "title", "aria-label", "placeholder"):
+        penalty += _ECHO
+    return penalty
 
 
 def _is_former(node: LexborNode) -> bool:
@@ -172,7 +176,8 @@ def _shares(
     """None as soon as it cannot agree on enough pages."""
     shares, spare = [], len(known) - needed
     for one in known:
-        shares.append(share := _share(candidate, one, is_many))
+        share = _share(candidate, one, is_many)
+        shares.append(share)
         spare -= not _agrees(share)
         if spare < 0:
             return None

@@ -45,7 +45,8 @@ def ancestors(node: LexborNode, most: int) -> Iterator[LexborNode]:
         parent = node.parent
         if parent is None or not parent.is_element_node or parent.tag == "html":
             return
-        yield (node := parent)
+        node = parent
+        yield node
 
 
 def _without_rivals(node: LexborNode, own: list[Hook], page: ParsedPage) -> list[Hook]:

@@ -47,13 +47,11 @@ def percent(part: int, whole: int) -> str:
     if not whole:
         return "–"
     rounded = round(100 * part / whole)
-    return (
-        "<1%"
-        if part and not rounded
-        else ">99%"
-        if rounded == 100 and part < whole
-        else f"{rounded}%"
-    )
+    if part and not rounded:
+        return "<1%"
+    if rounded == 100 and part < whole:
+        return ">99%"
+    return f"{rounded}%"
 
 
 def minute(moment: str) -> str:

@@ -54,7 +54,8 @@ def _runs(facts: Overview) -> Html | None:
         if name != "stale" or any(run["stale"] for run in charted)
     ]
     span = f"Runs {charted[0]['run']} to {charted[-1]['run']}, from left to right."
-    legend = " A hollow column is a held run." * any(run["state"] == "held" for run in charted)
+    has_held = any(run["state"] == "held" for run in charted)
+    legend = " A hollow column is a held run." if has_held else ""
     rows = [(_run(run), *(run[name] for name in numbers)) for run in reversed(runs[-_LISTED_RUNS:])]
     return join(
         join(tag("div", *charts, class_="charts"), note(span, legend)) if len(runs) > 1 else None,
@@ -114,7 +115,7 @@ def _fields(accepted: Fill, held: Fill | None) -> Html | None:
 
 
 def _basis(fill: Fill) -> str:
-    sample = f", judged by a sample of {fill.read:,}" * fill.is_sample
+    sample = f", judged by a sample of {fill.read:,}" if fill.is_sample else ""
     return f"run {fill.run}, with {count(fill.total, 'item')}{sample}. "
 
 

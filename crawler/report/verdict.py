@@ -6,7 +6,7 @@ from typing import NamedTuple
 from crawler.repair import Suggestion
 from crawler.report.markup import Html, join, minute, tag
 from crawler.store.queries.overview import Overview
-from crawler.text.units import count
+from crawler.text.units import count, first_few
 
 Command = Callable[..., str]  # from a command's name and further words to its whole line
 
@@ -89,7 +89,7 @@ def _findings(facts: Overview, command: Command) -> Iterator[tuple[str, str, str
         headline = f"{count(left, unit)} to go, with {count(len(status['workers']), 'worker')}"
         yield "open", "Running", headline, join(withheld)
     elif hosts := facts.waiting_for:
-        names = tag("p", ", ".join(hosts[:_HOSTS]), ", …" * (len(hosts) > _HOSTS))
+        names = tag("p", first_few(hosts, _HOSTS))
         yield "bad", "Stranded", f"{count(len(hosts), 'host')} down or paused", join(names, resume)
     elif left or withheld or not status["seeded"]:
         yield "open", "Stopped", f"run {run['run']} has {count(left, unit)} pending", resume

@@ -53,8 +53,8 @@ class Hooks:
     async def login(self, session: str | None) -> None:
         current_session.set(session)
         current_work.set(None)
-        login = partial(self.job.login, *[session] * self.login_takes_name)
-        await self.thread.call(partial(outside_loop, login))
+        arguments = [session] if self.login_takes_name else []
+        await self.thread.call(partial(outside_loop, self.job.login, *arguments))
 
     async def check(self, response: Response) -> None:
         if self._check:

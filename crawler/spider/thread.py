@@ -169,7 +169,8 @@ class SpiderThread:
             if (holder := self._holder()) and not self._is_in_debugger():
                 spent = min(now - then, _LONG)  # more, and the whole process was suspended
                 self._held[holder] = self._held.get(holder, 0) + spent
-                idle += spent * (cpu - cpu_then < spent / 8)
+                if cpu - cpu_then < spent / 8:
+                    idle += spent
                 if self._is_due(holder):
                     self._interrupt()
             if self._advises and idle > max(_NOTICEABLE, (now - began) / 2):

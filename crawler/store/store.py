@@ -173,7 +173,8 @@ class Store:
     def measure(self) -> Measure | None:
         """The latest run's result, counts and losses, if it is waiting for its check."""
         with self._db.snapshot() as tx:
-            run = phases.latest(tx, job := self._now(tx))
+            job = self._now(tx)
+            run = phases.latest(tx, job)
             return hold.measure(tx, Result(tx, job, run)) if run.phase == Phase.CHECKING else None
 
     def conclude(self, measure: Measure, drops: list[Drop]) -> None:
@@ -209,7 +210,8 @@ class Store:
         """Returns how many runs were forgotten. No worker may wait while the file is rewritten."""
 
         def prune(tx: Transaction) -> tuple[int, bool]:
-            peak.remember(tx, job := job_row(tx, id_, lock=True))
+            job = job_row(tx, id_, lock=True)
+            peak.remember(tx, job)
             forgotten = forgetting.prune(tx, job, keep)
             if job.accepted == job.run:
                 files.remove_gone(tx, job)

@@ -1,8 +1,14 @@
 """Amounts as reports word them."""
 
+from collections.abc import Sequence
+
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def first_few(names: Sequence[str], most: int, separator: str = ", ", more: str = "…") -> str:
+    return separator.join([*names[:most], more] if len(names) > most else names)
 
 
 def duration(seconds: float) -> str:

@@ -124,7 +124,7 @@ def path(url: str) -> str:
 
 def endpoint(url: str) -> str:
     """Which of its site's servers a URL is on. One may answer while another does not."""
-    return scheme(url) + "+www" * host(url).startswith("www.")
+    return f"{scheme(url)}+www" if host(url).startswith("www.") else scheme(url)
 
 
 @lru_cache(maxsize=_IN_HAND)

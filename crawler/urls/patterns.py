@@ -36,7 +36,7 @@ def checked(written: str) -> str:
 def matcher(patterns: Iterable[str]) -> Matcher | None:
     """Tells whether a URL matches any of them. None if there are none."""
     choices = [
-        _ORIGIN * pattern.startswith("/") + fnmatch.translate(as_glob(pattern))
+        (_ORIGIN if pattern.startswith("/") else "") + fnmatch.translate(as_glob(pattern))
         for pattern in patterns
     ]
     return re.compile("|".join(choices)).match if choices else None

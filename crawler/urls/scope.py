@@ -37,7 +37,7 @@ class IgnoredParams:
         address, hash_mark, view = url.partition("#")
         path, mark, query = address.partition("?")
         if ";" in path:
-            path = re.sub(";([^/;=]+)=[^/;]*", lambda m: m[0] * (not self._matches(m[1])), path)
+            path = re.sub(";([^/;=]+)=[^/;]*", lambda m: "" if self._matches(m[1]) else m[0], path)
         kept = [pair for pair in query.split("&") if not self._matches(pair.partition("=")[0])]
         return (f"{path}{mark}{'&'.join(kept)}" if kept else path) + hash_mark + view
 

@@ -72,7 +72,8 @@ class Callbacks:
         has_gone = failed.items is not None
         failed.state, failed.replay, failed.tallies = State.HANDLED, False, Tallies()
         is_expected = self._job.item_fault or (has_gone and not yields.items)
-        yields.tallies["warning", _HANDLED] += not is_expected
+        if not is_expected:
+            yields.tallies["warning", _HANDLED] += 1
         self._credit(failed, yields, response)
         failed.gives = yields.gives()
         if not (yields.items or has_gone):
@@ -89,9 +90,8 @@ class Callbacks:
         outcome.items, outcome.entries = yields.items, yields.entries
         # One join would take five times the memory of what it joins.
         outcome.links = b"".join(map(b"".join, chunks(yields.links, 10_000)))
-        if not (
-            claim.replay and claim.attempts and claim.is_current
-        ):  # or this walk has counted them
+        is_counted_already = claim.replay and claim.attempts and claim.is_current
+        if not is_counted_already:
             outcome.tallies = yields.tallies
             for reason, count in response.dropped.items() if response else ():
                 outcome.tallies["dropped", reason] += count

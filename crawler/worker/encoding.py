@@ -92,7 +92,9 @@ class Encoder:
         plain_identity = self.rules.scope.ignored.identity(url)
         referred: list[str] = []
         if referrer and referrer != (parent_url, DEFAULT):
-            referred = [referrer.policy] + [referrer.url] * (referrer.url != parent_url)
+            referred.append(referrer.policy)
+            if referrer.url != parent_url:
+                referred.append(referrer.url)
         spec = None
         if via or referred or not vars(request).keys() <= _IN_COLUMNS:
             own_key = identity.removesuffix(IN_SESSION + (request.session or ""))

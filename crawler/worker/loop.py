@@ -170,7 +170,7 @@ class Worker:
         tasks = fetches and not self._plan.broker
         scheduler.describe(round_, free=free, pages=fetches, tasks=tasks)
         round_.task_room, round_.idle = self.task_room, is_open and not held
-        round_.replay_room = max(0, self._concurrency - len(self._replays)) * is_open
+        round_.replay_room = max(0, self._concurrency - len(self._replays)) if is_open else 0
         return round_
 
     def _apply(self, round_: Round, reply: Reply) -> None:
@@ -210,7 +210,8 @@ class Worker:
             self.stop(error)
         else:
             self._outbox.append(outcome)
-            self._outbox_size += (size := outcome.size())
+            size = outcome.size()
+            self._outbox_size += size
             self._memory.hold_result(claim.id, size)
             self._left -= outcome.state in (State.DONE, State.HANDLED, State.FAILED)
             if not self._left:

@@ -174,8 +174,7 @@ class Pages:
                 return outcome
             outcome.refused, outcome.target = page, target
         outcome.fetched, outcome.from_store = not claim.replay, from_store
-        is_in_place = from_store and not target and claim.stored and claim.stored.work == claim.id
-        is_in_place = is_in_place and claim.stored and [*claim.stored.history] == [*page.history]
+        is_in_place = from_store and not target and _is_stored_as_it_is(page, claim)
         if (keeps or from_store) and not is_in_place:
             outcome.page = page
         return outcome
@@ -209,3 +208,9 @@ class Pages:
             request.headers = harmless(request.headers)
         local = claim.local or urls.is_local(claim.url or "")
         return self._encoder.request(request, claim.depth, local, via=claim.url)
+
+
+def _is_stored_as_it_is(page: Page, claim: Claim) -> bool:
+    """Whether the claim's own row has this stored response, with the same redirects before it."""
+    stored = claim.stored
+    return stored is not None and stored.work == claim.id and [*stored.history] == [*page.history]

@@ -14,7 +14,7 @@ from crawler.errors import (
 from crawler.fetch.base import Fetch, Send
 from crawler.fetch.caching import confirms
 from crawler.fetch.context import Context
-from crawler.records.page import Page, StoredPage
+from crawler.records.page import PackedPage, Page, StoredPage
 from crawler.records.work import (
     DOWNLOAD,
     NOT_THERE,
@@ -103,7 +103,7 @@ class Responses:
 
 def head_of(stored: StoredPage) -> Page | None:
     """The response without its body, if a 304 could stand for it."""
-    page = Page.unpack(stored._replace(body=b""))
+    page = Page.unpack(PackedPage(stored.head, b""))
     return page if page.status in (200, 206) and not page.rendered else None
 
 

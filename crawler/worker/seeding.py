@@ -100,7 +100,8 @@ class Seeder:
         self._rules.reread()
         batch, self._bytes = [self.waiting.popleft() for _ in range(len(self.waiting))], 0
         round_.seeds = [*filter(self._in_scope, batch)]
-        round_.tallies["dropped", STRAY_STARTS] += (len(batch) - len(round_.seeds)) * self._is_first
+        if self._is_first:
+            round_.tallies["dropped", STRAY_STARTS] += len(batch) - len(round_.seeds)
         self._room.set()
 
     def close(self) -> None:
@@ -188,9 +189,10 @@ class Seeder:
         elif not isinstance(value, Request):
             raise UsageError(f"start() yielded a {type(value).__name__}, not a Request or a Task")
         elif value.flaw:
-            url = redact(value.url)[:200]
-            hint = "; it needs the scheme https:// or http://" * (value.flaw == urls.NOT_HTTP)
-            raise UsageError(f"the start URL {url!r} is {value.flaw}{hint}")
+            reason = f"the start URL {redact(value.url)[:200]!r} is {value.flaw}"
+            if value.flaw == urls.NOT_HTTP:
+                reason += "; it needs the scheme https:// or http://"
+            raise UsageError(reason)
         elif not (value.callback or isinstance(value, Download) or hook(self._job, "parse")):
             raise UsageError(f"{type(self._job).__name__} has no parse method for its start URLs")
         else:

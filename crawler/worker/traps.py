@@ -54,8 +54,8 @@ def _pattern(path: str, query: str) -> str | None:
     """None for a URL that is too simple to be a combination."""
     if query:
         name, equals, _ = query.partition("=")
-        ending = "?*&*" if "&" in query else f"?{name}=*" if equals else "?*"
-        return _NUMBERED.sub("*", path) + ending
+        lone = f"?{name}=*" if equals else "?*"
+        return _NUMBERED.sub("*", path) + ("?*&*" if "&" in query else lone)
     if separator := next((mark for mark in ",+" if mark in path), None):
         return f"{path[: path.rindex('/', 0, path.index(separator))]}/*{separator}*"
     if (depth := path.rstrip("/").count("/")) < 3:

@@ -154,7 +154,8 @@ class Yields:
         if isinstance(value, Request):
             return self._add_request(value.inheriting(self._session))
         if isinstance(value, Task):
-            self.entries.append(entry := self._encoder.task(value))
+            entry = self._encoder.task(value)
+            self.entries.append(entry)
             self.links[entry.digest] = None
             self._said += (entry.checksum or 0) % 2**32
         elif is_item(value):
@@ -169,7 +170,8 @@ class Yields:
         return self._check_size()
 
     def _add_item(self, fields: dict[str, Any], types: dict[str, str]) -> None:
-        self.items.append(item := self._encoder.item(fields, types, self.tallies))
+        item = self._encoder.item(fields, types, self.tallies)
+        self.items.append(item)
         if lasting_key(item.key):
             self._of_items |= Gave.KEYS | Gave.VALUES
         elif not self._of_items & Gave.VALUES and self._has_value(fields, item):

@@ -65,7 +65,9 @@ def _utc(value: Any) -> str:
 
 def _number(value: Any) -> str:
     digits = _digits(value)
-    return (digits.rstrip("0").rstrip(".") if "." in digits else digits) if float(digits) else "0"
+    if not float(digits):
+        return "0"
+    return digits.rstrip("0").rstrip(".") if "." in digits else digits
 
 
 def _json(value: Any) -> str:

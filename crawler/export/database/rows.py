@@ -65,7 +65,7 @@ class Rows:
 
     def _insert(self, rows: Iterable[tuple[str, str]], tail: str = "") -> None:
         _, job = self._table.own_rows()
-        names = [*self._names, *[JOB] * len(job), KEY]
+        names = [*self._names, JOB, KEY] if job else [*self._names, KEY]
         head = f"INSERT INTO {self._table.quoted} ({','.join(names)}) VALUES "
         marks = self._tx.marks(len(names))
         for batch in _batches(rows, _BATCH_VALUES // len(names)):

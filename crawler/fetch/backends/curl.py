@@ -222,7 +222,8 @@ class _CurlTransfer(Transfer):
 
     def _open_socket(self, _purpose: int, address: Any) -> object:
         """The guard sits here, where the address is the very one that will be connected to."""
-        self._barred.add(barred := self._guarded and _is_private(address.addr[0]))
+        barred = self._guarded and _is_private(address.addr[0])
+        self._barred.add(barred)
         try:
             return pycurl.SOCKET_BAD if barred else socket.socket(*address[:3])
         except OSError:  # no IPv6, or no descriptors left
@@ -264,7 +265,8 @@ class _Authorities:
             except OSError as error:
                 raise UsageError(f"cannot load ca_file {ca_file}: {error}") from None
             self._joined = tempfile.NamedTemporaryFile(suffix=".pem")  # noqa: SIM115
-            Path(file := self._joined.name).write_bytes(b"\n".join(parts))
+            file = self._joined.name
+            Path(file).write_bytes(b"\n".join(parts))
         bundle, hashed = (path and os.fsencode(path) for path in (file, folder))
         self.options = {pycurl.CAINFO: bundle, pycurl.PROXY_CAINFO: bundle}
         self.options |= {pycurl.CAPATH: hashed, pycurl.PROXY_CAPATH: hashed}

@@ -98,7 +98,8 @@ class Traffic:
         tasks: set[asyncio.Task[None]] = set()
 
         def on_request(event: Any) -> None:
-            tasks.add(task := asyncio.create_task(self._serve(devtools, event)))
+            task = asyncio.create_task(self._serve(devtools, event))
+            tasks.add(task)
             task.add_done_callback(tasks.discard)
 
         devtools.on("Fetch.requestPaused", on_request)
@@ -193,7 +194,8 @@ class Traffic:
         return call.is_captured or (call.kind in _CONTENT and scope_of(theirs) == scope_of(ours))
 
     async def _serve(self, devtools: "playwright.CDPSession", event: Any) -> None:
-        self._relayed.add(network_id := event.get("networkId", ""))
+        network_id = event.get("networkId", "")
+        self._relayed.add(network_id)
         if "text/event-stream" in map(str.lower, event["request"]["headers"].values()):
             return  # our client reads bodies whole, so the stream is left connecting
         try:
@@ -301,7 +303,8 @@ def _with_charset(
     """Left to guess, Chromium would not decode the page as a `Response` does."""
     document = Document(page, encoding)
     media = (page.header("content-type") or "").partition(";")[0]
-    if not (media := media or "text/html" * (document.kind == "html")):
+    if not media and document.kind != "html":
         return headers
+    media = media or "text/html"
     others = [pair for pair in headers if pair[0] != "content-type"]
     return [*others, ("content-type", f"{media}; charset={charsets.name(document.encoding)}")]

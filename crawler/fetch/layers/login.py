@@ -78,7 +78,8 @@ class Login:
 
     async def _give_up(self, fetch: Fetch, session: Session, status: int) -> Exception:
         evidence = self._evidence_of(session)
-        evidence.hopeless.add(url := fetch.request.url)
+        url = fetch.request.url
+        evidence.hopeless.add(url)
         if not evidence.has_worked or len(evidence.hopeless) >= _HOPELESS_PAGES:
             if await self._login_works(fetch, session, evidence):
                 return Fail(cause="logged out, though the login works", status=status)

@@ -39,7 +39,8 @@ class Robots:
             if self._scheduler.queue(urls.site(url)).health.crawl_delay:  # of an earlier run
                 self._scheduler.report(urls.site(url), CrawlDelay(0))
         elif fetch.purpose not in (Purpose.DIRECT, Purpose.PROBE):
-            known = self._current(origin := urls.origin(url))
+            origin = urls.origin(url)
+            known = self._current(origin)
             if not (known or await self._shared(origin, fetch)).allows(url):
                 raise Skip(BARRED, url)
             if not known and fetch.claim and not fetch.slot.queue:
@@ -78,10 +79,12 @@ class Robots:
                 self._remember(origin, note)
         if (rules := self._current(origin)) is None:
             text = robots_txt.decode(await self._download(asker))
-            self._notes.save(note := Note(scope, "robots.txt", text, self._clock()))
+            note = Note(scope, "robots.txt", text, self._clock())
+            self._notes.save(note)
             rules = self._remember(origin, note)
         scheme, _, name = origin.partition("://")
-        twin = self._current(f"{scheme}://{'www.' * (name == host)}{host}") or rules
+        other_name = f"www.{host}" if name == host else host
+        twin = self._current(f"{scheme}://{other_name}") or rules
         self._scheduler.report(host, CrawlDelay(max(rules.crawl_delay, twin.crawl_delay)))
         return rules
 

@@ -148,7 +148,7 @@ def _without_foot(records: Iterable[Record], columns: int) -> Iterator[Record]:
         is_note = columns > 1 and len(filled) == 1 and " " in filled[0]
         is_foot = _is_total(filled) or (is_note and (is_set_off or bool(held)))
         held.append((place, cells))
-        while len(held) > _FOOT * is_foot:
+        while len(held) > (_FOOT if is_foot else 0):
             yield held.popleft()
         is_set_off = False
     for place, cells in held:

@@ -56,7 +56,8 @@ class Transaction:
         """On the driver's own cursor. SQLAlchemy's would double what a round asks of the GIL."""
         dialect, raw = self.connection.dialect, self.connection.connection
         try:
-            (cursor := raw.cursor()).execute(text, tuple(values))
+            cursor = raw.cursor()
+            cursor.execute(text, tuple(values))
         except dialect.loaded_dbapi.Error as error:
             if is_lost := dialect.is_disconnect(error, raw, None):
                 self.connection.invalidate()
@@ -91,11 +92,12 @@ class Transaction:
         `in_force_after` leaves out the items and links that were removed by that run.
         """
         head = f"SELECT {','.join(map(self.quote, kind._fields))} FROM {column.table.name} WHERE "
-        head += f"job={job} AND " * (job is not None)
+        if job is not None:
+            head += f"job={job} AND "
         if in_force_after is not None:
             head += f"(removed IS NULL OR removed>{in_force_after}) AND "
         head += f"{self.quote(column.name)} IN "
-        tail = " ORDER BY id FOR UPDATE" * (lock and self.dialect != "sqlite")
+        tail = " ORDER BY id FOR UPDATE" if lock and self.dialect != "sqlite" else ""
         for chunk in chunks(values, 2000):
             cursor = self.sql(head + self.marks(len(chunk)) + tail, chunk)
             yield from map(kind._make, cursor.fetchall())

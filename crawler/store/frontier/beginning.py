@@ -76,7 +76,8 @@ def begin(db: Database, tx: Transaction, wanted: Definition, declared: RunRules)
     if settings.budget and not wanted.reparse:
         budget.plan(tx, job, settings.budget)
     if not (is_running or wanted.reparse):
-        (counts := Counts(tx, job.id)).move_all(work.c.state == State.DEFERRED, to=State.READY)
+        counts = Counts(tx, job.id)
+        counts.move_all(work.c.state == State.DEFERRED, to=State.READY)
         counts.flush()
     steering.apply_scope(tx, job, settings)
     _check_steps(tx, job.id, wanted.has_step)
@@ -137,7 +138,7 @@ def _shorten_gaps(counts: Counts, settings: Settings) -> None:
         stage, health = stage_of(queue.name), queue.health
         of_host = max(
             1.5 * settings.delay_at(queue.name),
-            health.crawl_delay * settings.robots,
+            health.crawl_delay if settings.robots else 0,
             health.slowdown,
         )
         gap = of_host if stage is None else settings.stage_gap(stage)

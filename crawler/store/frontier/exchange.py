@@ -175,7 +175,7 @@ class Exchange:
             self._more_replays = bool(replays)
             reply.claims += replays
         if round_.idle and not reply.claims:
-            offline = [work.c.replay == 1] * self._reparse
+            offline = [work.c.replay == 1] if self._reparse else []
             reply.claims = take(State.WAITING, 1, work.c.due == WHEN_IDLE, *offline)
             reply.alone = bool(reply.claims)
 

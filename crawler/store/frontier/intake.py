@@ -309,7 +309,8 @@ def reach(counts: Counts, walk: Walk, taken: list[tuple[KnownRow, Discovery]]) -
             queue, request = counts.queues[entry.queue], as_request(counts, row, entry)
             if request != _Request._make(getattr(row, name) for name in _Request._fields):
                 requests.append(request)
-                counts.tallies["step", entry.step] += row.url is not None and row.step != entry.step
+                if row.url and row.step != entry.step:
+                    counts.tallies["step", entry.step] += 1
         counts.count(queue, step.state, +1, cause, step.replay)
         # A replay that has attempts is one whose dropped links this walk has already counted.
         repeats = step.replay and (is_in_walk or row.state > State.DONE)

@@ -177,7 +177,9 @@ def _condition(queue: Any, now: float) -> str:
         return "down"
     if queue.paused_until > now:
         return f"paused {queue.paused_until - now:.0f}s"
-    return "slowed" if queue.slowdown else "ok" if queue.answered else "no answer yet"
+    if queue.slowdown:
+        return "slowed"
+    return "ok" if queue.answered else "no answer yet"
 
 
 def _size(db: Database, tx: Transaction) -> int:

@@ -240,7 +240,8 @@ def _add(
     tx: Transaction, job: JobRow, kind: Kind, hidden: bool, overrides: Mapping[str, Any]
 ) -> tuple[JobRow, RunRow]:
     run = RunRow(job.id, job.run + 1, kind.value, Phase.WALKING.value, int(hidden), tx.now)
-    tx.insert(runs, [run := run._replace(overrides=_merged(None, overrides))])
+    run = run._replace(overrides=_merged(None, overrides))
+    tx.insert(runs, [run])
     return change_job(tx, job, run=run.run), run
 
 

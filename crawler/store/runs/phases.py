@@ -69,9 +69,8 @@ def is_readable_as_it_goes(run: RunRow) -> bool:
 def is_too_stale(run: RunRow) -> bool:
     if run.phase != Phase.ACCEPTED or run.max_stale is None:
         return False
-    return (run.stale or 0) > run.max_stale * (
-        (run.total if run.judged is None else run.judged) or 0
-    )
+    judged = run.total if run.judged is None else run.judged
+    return (run.stale or 0) > run.max_stale * (judged or 0)
 
 
 def moment(seconds: float) -> str:

@@ -97,7 +97,8 @@ def _join_www(tx: Transaction) -> None:
     counts = ("ready", "unfinished", "done", "failed", "skipped")
     for old in tx.execute(sa.select(queues).where(queues.c.name.startswith("www."))).all():
         name = old.name.removeprefix("www.")
-        this = queues.c.id == (id_ := number(f"{old.job} {name}"))
+        id_ = number(f"{old.job} {name}")
+        this = queues.c.id == id_
         joined = old._asdict() | {"id": id_, "name": name}
         answered = [f"{scheme}+www" for scheme in (old.answered or "").split()]
         if bare := tx.execute(sa.select(queues).where(this)).first():

@@ -211,8 +211,10 @@ def _held(
         for row in tx.stream(query.where(table.c.work.in_(ids), in_force)):
             bits = Gave.LINKS if table is links else _item_bits(row.key, row.data)
             good, latest = found[row.work]
-            good += [bits] * (row.added <= accepted)
-            latest += [bits] * (row.removed is None)
+            if row.added <= accepted:
+                good.append(bits)
+            if row.removed is None:
+                latest.append(bits)
     return found
 
 
