@@ -13,6 +13,7 @@ Scope = LexborHTMLParser | LexborNode
 
 _TEXT = "#text"  # no attribute has this name
 _MARK = "crawler-scope"
+_HAS_OWN_TEXT = ':lexbor-contains("")'  # it looks only at an element's own text nodes
 _TOKEN = re.compile(r"""\\.|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|:scope\b|.""", re.DOTALL)
 _PSEUDO = re.compile(r"""(?s)(.*?)::(?:text|attr\(\s*['"]?([^\s'")]+)['"]?\s*\))\s*""")
 
@@ -47,7 +48,10 @@ def first_value(scope: Scope, query: str) -> str | LexborNode | None:
     """The first of `values`. The first match nearly always has it, and the search ends there."""
     part, *others = _parts(query)
     if part.css and part.wants and not others:
-        if not (found := _run(scope, part.css, query, first=True)):
+        css = part.css
+        if part.wants == _TEXT and not part.is_deep and _MARK not in css:
+            css += _HAS_OWN_TEXT
+        if not (found := _run(scope, css, query, first=True)):
             return None
         if (value := _own_value(found[0], part)) is not None:
             return value

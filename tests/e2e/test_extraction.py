@@ -170,7 +170,7 @@ def test_the_command_shows_the_line_of_a_bad_selector_and_fails_a_deep_page_alon
 @pytest.mark.parametrize("seed", range(5))
 def test_get_gives_the_first_of_get_all(seed):
     chance = random.Random(seed)
-    parts = ["<div>", "<div id=x>", "</div>", "<b>", "<b id>", "</b>", "<i></i>"]
+    parts = ["<div>", "<div id=x>", "</div>", "<b>", "<b id>", "</b>", "<i></i>", "<!---->", " "]
     queries = [
         css + wanted
         for css in ("div", "div b", "div > div", "b, i", "> div", ":scope")
