@@ -107,7 +107,8 @@ def test_two_accounts_outlast_bad_proxies_and_kills(project, site, new_site, wor
     club.check(project, [hit for proxy in proxies for hit in proxy.log])
     assert banned
     assert not site.log
-    assert club.logins == dict.fromkeys(USERS, 3)
+    # Once in each command, but one account may have had all its pages before the second kill.
+    assert sorted(club.logins.values()) in ([3, 3], [2, 3])
 
 
 def test_only_the_session_that_ended_signs_in_again(project, site, db):
