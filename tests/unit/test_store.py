@@ -11,6 +11,7 @@ from crawler.options.settings import Settings
 from crawler.records.page import Hop, Page
 from crawler.records.rounds import Demand, Round
 from crawler.records.work import Entry, Gave, Item, Outcome, State, digest
+from crawler.store.db.database import Database
 from crawler.store.frontier.beginning import Definition
 from crawler.store.frontier.frontier import Frontier
 from crawler.store.runs.phases import RunRules
@@ -210,3 +211,13 @@ def test_a_worker_writes_nothing_to_a_walk_that_another_has_ended(join):
     second.leave()
     with Store("job.db", "job") as store:
         assert store.totals().pending == 0
+
+
+def test_a_pass_over_a_jobs_rows_is_never_in_the_order_of_their_digests(tmp_path):
+    """A table's indexes are a set, so their order can differ from one database to the next."""
+    query = "EXPLAIN QUERY PLAN SELECT url FROM crawler_work WHERE job=1"
+    for number in range(10):
+        with Database(str(tmp_path / f"{number}.db")) as db:
+            db.create()
+            [(*_, plan)] = db.read(lambda tx: tx.sql(query).fetchall())
+        assert "crawler_work_digest" not in plan

@@ -11,16 +11,22 @@ def complete(tx: Transaction) -> None:
     stored = sa.inspect(tx.connection).get_table_names()
     for original in schema.metadata.sorted_tables:
         table = _for_dialect(original, tx.dialect)
-        if table.name not in stored:
-            table.create(tx.connection)
-            continue
-        present = {column["name"] for column in sa.inspect(tx.connection).get_columns(table.name)}
-        for column in table.columns:
-            if column.name not in present:
-                definition = sa.schema.CreateColumn(column).compile(tx.connection)
-                tx.connection.exec_driver_sql(f"ALTER TABLE {table.name} ADD COLUMN {definition}")
-        for index in table.indexes:
-            index.create(tx.connection, checkfirst=True)
+        if table.name in stored:
+            _add_columns(tx, table)
+        else:
+            tx.execute(sa.schema.CreateTable(table))
+        # Of two indexes that serve a query equally, SQLite takes the newer. A pass over a job's
+        # rows must get `crawler_work_walk`, since the order of digests is all over the file.
+        for index in sorted(table.indexes, key=lambda index: str(index.name)):
+            index.create(tx.connection, checkfirst=table.name in stored)
+
+
+def _add_columns(tx: Transaction, table: sa.Table) -> None:
+    present = {column["name"] for column in sa.inspect(tx.connection).get_columns(table.name)}
+    for column in table.columns:
+        if column.name not in present:
+            definition = sa.schema.CreateColumn(column).compile(tx.connection)
+            tx.connection.exec_driver_sql(f"ALTER TABLE {table.name} ADD COLUMN {definition}")
 
 
 def has_column(tx: Transaction, table: sa.Table, name: str) -> bool:
