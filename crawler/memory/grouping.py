@@ -4,11 +4,17 @@ import pickle
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from itertools import groupby
+from itertools import groupby, islice
 from operator import itemgetter
 from typing import TypeVar
 
 T = TypeVar("T")
+
+
+def chunks(values: Iterable[T], size: int = 200) -> Iterator[list[T]]:
+    remaining = iter(values)
+    while chunk := list(islice(remaining, size)):
+        yield chunk
 
 
 def grouped(values: Iterable[T], key: Callable[[T], bytes | int]) -> Iterator[list[T]]:

@@ -4,11 +4,11 @@ from functools import partial
 
 from crawler.errors import Fail, Halted, Postponed, Wait, explain
 from crawler.fetch.context import Context
+from crawler.memory.grouping import chunks
 from crawler.records.page import Page
 from crawler.records.work import Claim, Outcome, State, Tallies
 from crawler.spider.request import Request
 from crawler.spider.response import Failure, Response
-from crawler.store.db.transaction import chunks
 from crawler.worker import poor_answers
 from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.outcomes import Outcomes, abridged

@@ -9,8 +9,8 @@ from crawler.export.database.columns import JOB, KEY
 from crawler.export.database.ddl import Column, Table
 from crawler.export.database.difference import Difference
 from crawler.export.source import Source
+from crawler.memory.grouping import chunks
 from crawler.records.work import digest
-from crawler.store.db.transaction import chunks
 
 _BATCH_VALUES, _BATCH_BYTES = 2000, 2**19
 

@@ -7,14 +7,15 @@ Rows are named tuples, whose fields are the columns. Each statement is for many 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property, lru_cache
-from itertools import chain, islice
+from itertools import chain
 from operator import length_hint
 from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
 import sqlalchemy as sa
 from sqlalchemy.engine.interfaces import DBAPICursor
 
-T = TypeVar("T")
+from crawler.memory.grouping import chunks
+
 Ts = TypeVarTuple("Ts")
 R = TypeVar("R", bound=NamedTuple)
 
@@ -24,12 +25,6 @@ _CLOCKS = {
     "postgresql": "SELECT extract(epoch FROM clock_timestamp())",
     "mysql": "SELECT unix_timestamp(now(6))",
 }
-
-
-def chunks(values: Iterable[T], size: int = _ROWS) -> Iterator[list[T]]:
-    remaining = iter(values)
-    while chunk := list(islice(remaining, size)):
-        yield chunk
 
 
 @lru_cache(maxsize=16)

@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from crawler.memory.grouping import chunks
 from crawler.options.settings import Settings
 from crawler.records.rounds import HORIZON, Demand, Share
 from crawler.records.work import LAST, SITEMAP, Claim, State, stage_of
 from crawler.store.db import rows
 from crawler.store.db.rows import QueueRow, in_walk
 from crawler.store.db.schema import queues, work
-from crawler.store.db.transaction import Transaction, chunks
+from crawler.store.db.transaction import Transaction
 from crawler.store.frontier.counts import Counts, Queue
 from crawler.store.runs.revisit import Walk
 

@@ -4,11 +4,11 @@ import json
 
 import sqlalchemy as sa
 
+from crawler.memory.grouping import chunks
 from crawler.records.work import Entry
 from crawler.store.db import rows
 from crawler.store.db.rows import JobRow, KnownRow
 from crawler.store.db.schema import discoveries, work
-from crawler.store.db.transaction import chunks
 from crawler.store.frontier import intake
 from crawler.store.frontier.counts import Counts
 from crawler.store.runs import lifecycle, phases

@@ -8,12 +8,13 @@ from itertools import chain
 
 import sqlalchemy as sa
 
+from crawler.memory.grouping import chunks
 from crawler.records.page import PackedPage
 from crawler.records.rounds import Demand, Reply, Round
 from crawler.records.work import WHEN_IDLE, State, stage_of, stage_queue
 from crawler.store.db.rows import in_walk, job_row
 from crawler.store.db.schema import jobs, queues, work, workers
-from crawler.store.db.transaction import Transaction, chunks
+from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import claims, ending, intake, membership, responses, sessions
 from crawler.store.frontier.beginning import Definition
 from crawler.store.frontier.charges import Charges

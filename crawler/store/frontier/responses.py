@@ -6,12 +6,13 @@ from typing import Literal, NamedTuple
 
 import sqlalchemy as sa
 
+from crawler.memory.grouping import chunks
 from crawler.records.page import PackedPage, Page, StoredPage, is_redirects_only
 from crawler.records.request import Spec
 from crawler.records.work import DOWNLOAD, Claim, State
 from crawler.store.db.rows import in_walk
 from crawler.store.db.schema import responses, work
-from crawler.store.db.transaction import Transaction, chunks
+from crawler.store.db.transaction import Transaction
 from crawler.store.runs.revisit import Walk
 
 _PART = 2**20

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from crawler.memory.grouping import chunks
 from crawler.records.jsontext import dump
 from crawler.store.db.schema import links, work
-from crawler.store.db.transaction import Transaction, chunks
+from crawler.store.db.transaction import Transaction
 from crawler.store.runs.answers import DIGEST
 from crawler.text.secrets import redact
 

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from w3lib.encoding import resolve_encoding
 
 from crawler.errors import UsageError
+from crawler.memory.grouping import chunks
 from crawler.records.jsontext import dump
 from crawler.records.request import Spec
 from crawler.records.work import State, checksum, digest, task_digest
@@ -22,7 +23,7 @@ from crawler.store.db import rows
 from crawler.store.db.ids import ById
 from crawler.store.db.rows import JobRow
 from crawler.store.db.schema import attempts, items, work
-from crawler.store.db.transaction import Transaction, chunks
+from crawler.store.db.transaction import Transaction
 from crawler.store.runs.phases import rules_of
 from crawler.urls.scope import IgnoredParams
 

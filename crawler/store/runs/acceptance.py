@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from crawler.memory.grouping import chunks
 from crawler.records.work import PENDING, State
 from crawler.store.db.ids import ById
 from crawler.store.db.rows import JobRow, in_walk
 from crawler.store.db.schema import items, links, work
-from crawler.store.db.transaction import Transaction, chunks
+from crawler.store.db.transaction import Transaction
 from crawler.store.runs.fates import Fates
 from crawler.store.runs.freshness import FADING
 from crawler.store.runs.hold import Measure

@@ -11,9 +11,10 @@ from typing import NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
+from crawler.memory.grouping import chunks
 from crawler.records.work import Item
 from crawler.store.db.schema import items, links
-from crawler.store.db.transaction import Transaction, chunks
+from crawler.store.db.transaction import Transaction
 
 New = TypeVar("New", bound=NamedTuple)
 

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from crawler.memory.grouping import chunks
 from crawler.records.work import State
 from crawler.store.db.rows import IS_REPLAYABLE, JobRow, change_job, in_walk
 from crawler.store.db.schema import items, work
-from crawler.store.db.transaction import Transaction, chunks
+from crawler.store.db.transaction import Transaction
 from crawler.store.runs import freshness
 from crawler.store.runs.freshness import Candidate, Rates, Record
 from crawler.store.runs.result import Result, in_force

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from crawler.memory.grouping import chunks
 from crawler.records.work import SITEMAP, State
 from crawler.store.db.ids import ById
 from crawler.store.db.rows import JobRow, RunRow, in_walk
 from crawler.store.db.schema import tallies, work
-from crawler.store.db.transaction import Transaction, chunks
+from crawler.store.db.transaction import Transaction
 from crawler.store.runs import answers, keeping
 from crawler.store.runs.keeping import Fate, Page, Today
 from crawler.store.runs.phases import rules_of

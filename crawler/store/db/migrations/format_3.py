@@ -16,14 +16,14 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from crawler.memory.grouping import grouped
+from crawler.memory.grouping import chunks, grouped
 from crawler.records import jsontext
 from crawler.records.work import WHEN_IDLE, Gave, lasting_key
 from crawler.store.db import schema
 from crawler.store.db.migrations import altering
 from crawler.store.db.migrations.legacy import items, jobs, work
 from crawler.store.db.schema import discoveries, links, responses, runs, tallies
-from crawler.store.db.transaction import Transaction, chunks
+from crawler.store.db.transaction import Transaction
 
 # The states and modes of format 2. Format 3 numbers the states that it kept in the same way.
 _READY, _WAITING, _CLAIMED, _SUSPECT, _REPLAY, _DONE, _FAILED, _SKIPPED = range(8)
