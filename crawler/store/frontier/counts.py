@@ -17,8 +17,9 @@ from crawler.records.rounds import REST, Health
 from crawler.records.summary import Totals
 from crawler.records.work import State, Tallies, number, stage_of
 from crawler.store.db import rows
+from crawler.store.db.columns import NAME_LENGTH
 from crawler.store.db.rows import KnownRow, QueueRow, TallyRow, WorkRow, in_walk
-from crawler.store.db.schema import NAME_LENGTH, queues, tallies, work
+from crawler.store.db.schema import queues, tallies, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.runs.lifecycle import ITEMS
 from crawler.text.printing import printable

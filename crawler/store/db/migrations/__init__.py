@@ -16,7 +16,7 @@ import sqlalchemy as sa
 
 from crawler.errors import UsageError
 from crawler.store.db import schema
-from crawler.store.db.migrations import altering, format_2, format_3, legacy
+from crawler.store.db.migrations import altering, format_2, format_3, legacy, tables_3
 from crawler.store.db.transaction import Transaction
 
 log = logging.getLogger("crawler")
@@ -27,7 +27,7 @@ _REWRITTEN = -schema.FORMAT  # the mark, which no reader takes for a format
 
 def create(tx: Transaction) -> None:
     with _alone(tx):
-        altering.complete(tx)
+        altering.complete(tx, schema.metadata)
         _stamp(tx)
 
 
@@ -65,7 +65,7 @@ def _rewrite(tx: Transaction, found: int) -> None:
     later = [_FORMATS[number] for number in range(found + 1, schema.FORMAT + 1)]
     for format_ in later:
         format_.alter(tx)
-    altering.complete(tx)
+    altering.complete(tx, tables_3.metadata)
     for format_ in later:
         format_.rewrite(tx)
     tx.execute(sa.insert(schema.version).values(version=_REWRITTEN))

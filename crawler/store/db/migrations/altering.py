@@ -2,14 +2,13 @@
 
 import sqlalchemy as sa
 
-from crawler.store.db import schema
 from crawler.store.db.transaction import Transaction
 
 
-def complete(tx: Transaction) -> None:
-    """Add each missing table, column and index of `schema.py`. They are known by name alone."""
+def complete(tx: Transaction, tables: sa.MetaData) -> None:
+    """Add each table, column and index that is missing. They are known by name alone."""
     stored = sa.inspect(tx.connection).get_table_names()
-    for original in schema.metadata.sorted_tables:
+    for original in tables.sorted_tables:
         table = _for_dialect(original, tx.dialect)
         if table.name in stored:
             _add_columns(tx, table)
@@ -73,9 +72,4 @@ def _for_dialect(original: sa.Table, dialect: str) -> sa.Table:
     table = original.to_metadata(sa.MetaData())
     if dialect == "mysql":
         table.dialect_kwargs.update(mysql_charset="utf8mb4", mysql_collate="utf8mb4_bin")
-    for columns in [columns for columns in schema.SPARSE if columns[0].table is original]:
-        names = [column.name for column in columns]
-        index = sa.Index("_".join([table.name, *names]), table.c.job, *table.c[*names])
-        if dialect != "mysql":
-            index.dialect_kwargs[f"{dialect}_where"] = table.c[names[0]].is_not(None)
     return table

@@ -14,10 +14,9 @@ from crawler.options.settings import TRACKING_PARAMS, as_list
 from crawler.records.cookie import Cookie
 from crawler.records.rounds import COOKIES
 from crawler.records.work import digest, number
-from crawler.store.db import schema
-from crawler.store.db.migrations import altering, legacy
+from crawler.store.db.migrations import altering, legacy, tables_3
 from crawler.store.db.migrations.legacy import items, jobs, work
-from crawler.store.db.schema import links, notes, queues, responses, runs
+from crawler.store.db.migrations.tables_3 import links, notes, queues, responses, runs
 from crawler.store.db.transaction import Transaction
 from crawler.urls.scope import IgnoredParams
 
@@ -26,9 +25,9 @@ _BATCH = 5000
 
 
 def alter(tx: Transaction) -> None:
-    altering.drop_column(tx, schema.jobs, "login_worker")
-    altering.rename_column(tx, schema.jobs, "generation", "run")
-    altering.drop_index(tx, schema.items, "crawler_items_key")
+    altering.drop_column(tx, tables_3.jobs, "login_worker")
+    altering.rename_column(tx, tables_3.jobs, "generation", "run")
+    altering.drop_index(tx, tables_3.items, "crawler_items_key")
     for table, names in legacy.COLUMNS.items():
         for name in names:
             altering.add_number(tx, table, name)

@@ -19,10 +19,9 @@ import sqlalchemy as sa
 from crawler.memory.grouping import chunks, grouped
 from crawler.records import jsontext
 from crawler.records.work import WHEN_IDLE, Gave, lasting_key
-from crawler.store.db import schema
-from crawler.store.db.migrations import altering
+from crawler.store.db.migrations import altering, tables_3
 from crawler.store.db.migrations.legacy import items, jobs, work
-from crawler.store.db.schema import discoveries, links, responses, runs, tallies
+from crawler.store.db.migrations.tables_3 import discoveries, links, responses, runs, tallies
 from crawler.store.db.transaction import Transaction
 
 # The states and modes of format 2. Format 3 numbers the states that it kept in the same way.
@@ -46,12 +45,12 @@ class _Tally(NamedTuple):
 
 
 def alter(tx: Transaction) -> None:
-    altering.rename_table(tx, "crawler_history", schema.attempts.name)
+    altering.rename_table(tx, "crawler_history", tables_3.attempts.name)
     altering.rename_table(tx, "crawler_offers", discoveries.name)
-    altering.drop_index(tx, schema.attempts, "crawler_history_work")
-    altering.drop_index(tx, schema.work, "crawler_work_claim")
-    altering.rename_column(tx, schema.work, "landing", "target")
-    altering.rename_column(tx, schema.work, "landed", "redirected")
+    altering.drop_index(tx, tables_3.attempts, "crawler_history_work")
+    altering.drop_index(tx, tables_3.work, "crawler_work_claim")
+    altering.rename_column(tx, tables_3.work, "landing", "target")
+    altering.rename_column(tx, tables_3.work, "landed", "redirected")
     altering.rename_column(tx, runs, "state", "phase")
 
 
@@ -111,7 +110,7 @@ def _choose_winners(tx: Transaction, job: int, accepted: int) -> None:
     """A row that was hidden in any accepted run leaves a row of history for each span it won."""
     known = (runs.c.job == job, runs.c.phase == "accepted")
     numbers = [*tx.execute(sa.select(runs.c.run).where(*known).order_by(runs.c.run)).scalars()]
-    other = schema.items.alias()
+    other = tables_3.items.alias()
     shared = sa.select(other.c.key).where(other.c.job == job, other.c.key.is_not(None))
     shared = shared.group_by(other.c.key).having(sa.func.count() > 1)
     query = sa.select(*items.c["id", "key", "place", "added", "removed"])
@@ -194,7 +193,7 @@ def _note_answers(tx: Transaction, job: Any, accepted: int) -> None:
                 answers.append(_Answer(row.id, good, latest))
                 if good & Gave.LINKS or latest & Gave.LINKS or max(map(len, own)) > 1:
                     listings.add(row.step)
-        tx.update(schema.work, answers)
+        tx.update(tables_3.work, answers)
     if not accepted:
         tx.execute(mine.values(gave=None))
     tx.insert(tallies, [_Tally(job.id, "listing", step[:190], 1) for step in listings], ignore=True)

@@ -1,15 +1,15 @@
-"""The tables as they are during an upgrade: today's, and the columns that are then dropped."""
+"""Format 3's tables on the way to it: with the columns of format 2 that are then dropped."""
 
 from typing import Any
 
 import sqlalchemy as sa
 
-from crawler.store.db import schema
+from crawler.store.db.migrations import tables_3
 
 COLUMNS = {
-    schema.jobs: ("refreshing", "replaying"),
-    schema.work: ("was", "mode", "run"),
-    schema.items: ("place",),
+    tables_3.jobs: ("refreshing", "replaying"),
+    tables_3.work: ("was", "mode", "run"),
+    tables_3.items: ("place",),
 }
 
 
