@@ -59,7 +59,7 @@ def parse_html(
             if len(self.entries) > before and isinstance(value, Request | Task):
                 (parsed.tasks if isinstance(value, Task) else parsed.requests).append(value)  # type: ignore[arg-type]
 
-    yields = Recorded(encoder, Seen(), 1, None, False, None)
+    yields = Recorded(encoder, Seen(), 1, False, None)
     if rest := yields.gather(callback, response):
         asyncio.run(rest)
     parsed.items.extend(json.loads(item.data) for item in yields.items)

@@ -78,7 +78,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     notify_on: str | list[str] = "trouble"
 
     def scope(self) -> Scope:
-        return Scope(as_list(self.include), as_list(self.exclude), as_list(self.ignore_params))
+        return Scope(
+            as_list(self.include),
+            as_list(self.exclude),
+            as_list(self.ignore_params),
+            self.max_depth,
+        )
 
     def per_host_at(self, host: str) -> int:
         return _at(self.per_host, host, _PER_HOST)

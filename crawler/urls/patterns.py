@@ -36,7 +36,7 @@ def checked(written: str) -> str:
 def matcher(patterns: Iterable[str]) -> Matcher | None:
     """Tells whether a URL matches any of them. None if there are none."""
     choices = [
-        (_ORIGIN if pattern.startswith("/") else "") + fnmatch.translate(as_glob(pattern))
+        (_ORIGIN if pattern.startswith("/") else "") + fnmatch.translate(_as_glob(pattern))
         for pattern in patterns
     ]
     return re.compile("|".join(choices)).match if choices else None
@@ -53,10 +53,5 @@ class Patterns:
         return bool(self._match and self._match(url))
 
 
-def as_glob(pattern: str) -> str:
+def _as_glob(pattern: str) -> str:
     return re.sub(r"[?\[]", r"[\g<0>]", pattern)
-
-
-def as_like(pattern: str) -> str:
-    """With `!` as the escape."""
-    return re.sub("[!%_]", r"!\g<0>", pattern).replace("*", "%")

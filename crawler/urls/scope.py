@@ -12,7 +12,14 @@ NOT_INCLUDED = "not in include"
 
 
 class Scope:
-    def __init__(self, include: list[str], exclude: list[str], ignore_params: list[str]) -> None:
+    def __init__(
+        self,
+        include: list[str],
+        exclude: list[str],
+        ignore_params: list[str],
+        max_depth: int | None,
+    ) -> None:
+        self.max_depth = max_depth
         self.include = [*map(patterns.checked, include)]
         self.exclude = [*map(patterns.checked, exclude)]
         self.ignored = IgnoredParams(ignore_params)
@@ -23,6 +30,12 @@ class Scope:
         if self._excluded and self._excluded(url):
             return EXCLUDED
         return NOT_INCLUDED if self._included and is_page and not self._included(url) else None
+
+    def bar_link(self, url: str, depth: int, *, is_file: bool, is_exempt: bool) -> str | None:
+        """Why not to follow a link at this depth. It may be exempt from `include`."""
+        if self.max_depth is not None and depth > self.max_depth and not is_file:
+            return urls.TOO_DEEP
+        return self.bar(url, is_page=not (is_file or is_exempt))
 
 
 class IgnoredParams:

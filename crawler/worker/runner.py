@@ -21,7 +21,6 @@ from crawler.worker.yields import Seen, Yields
 class Runner:
     def __init__(self, encoder: Encoder, settings: Settings) -> None:
         self._encoder, self._job, self._rules = encoder, encoder.job, encoder.rules
-        self._max_depth = settings.max_depth
         has_hook = hook(self._job, "login") or hook(self._job, "prepare_request")
         self._signs_in = bool(has_hook) or has_credentials(settings.headers)
 
@@ -37,7 +36,7 @@ class Runner:
     def yields(self, step: str, depth: int, url: str, session: str | None, seen: Seen) -> Yields:
         """For what is found on a page of this depth. A sitemap's pages are start pages."""
         found_at = depth + (step != SITEMAP)
-        return Yields(self._encoder, seen, found_at, self._max_depth, urls.is_local(url), session)
+        return Yields(self._encoder, seen, found_at, urls.is_local(url), session)
 
     def run(self, step: str, argument: Response | Failure, yields: Yields) -> Any:
         """Returns what is left to await, if the callback is `async`."""

@@ -71,7 +71,6 @@ class Yields:
         encoder: Encoder,
         seen: Seen,
         depth: int,
-        max_depth: int | None,
         local: bool,
         session: str | None,
     ) -> None:
@@ -86,7 +85,6 @@ class Yields:
         self._meta: dict[str, Any] = {}
         self._of_items = 0  # bits of `Gave`
         self._said = 0  # a checksum of its requests' `meta` and `lastmod`, and its tasks' payloads
-        self._too_deep = max_depth is not None and depth > max_depth
 
     def gives(self) -> int:
         """The bits of `Gave`."""
@@ -226,10 +224,8 @@ class Yields:
         rules, is_file = self._encoder.rules, isinstance(request, Download)
         if not urls.within(request.url, rules.domains):
             return urls.OFF_SITE
-        if self._too_deep and not is_file:
-            return urls.TOO_DEEP
-        is_exempt = is_file or request.ignore_include or request.callback == SITEMAP
-        return rules.scope.bar(request.url, is_page=not is_exempt)
+        is_exempt = request.ignore_include or request.callback == SITEMAP
+        return rules.scope.bar_link(request.url, self._depth, is_file=is_file, is_exempt=is_exempt)
 
     def _demoted(self, entry: Entry) -> Entry:
         """A URL whose shape multiplies waits for its host's others, unless it has a priority."""

@@ -6,14 +6,16 @@ id, and tallies last.
 """
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from crawler.hosts.health import is_stranded
 from crawler.memory.grouping import chunks
-from crawler.records.rounds import REST, Health
+from crawler.options.settings import Settings
+from crawler.records.rounds import Health
 from crawler.records.summary import Totals
 from crawler.records.work import State, Tallies, number, stage_of
 from crawler.store.db import rows
@@ -99,10 +101,12 @@ class Queue:
         )
 
 
-def is_stranded(now: float, patience: float) -> sa.ColumnElement[bool]:
-    """`health.is_stranded`, in SQL."""
-    down = sa.func.coalesce(queues.c.down_since, now) < now - patience
-    return sa.or_(down, queues.c.paused_until > now + max(patience, REST))
+def stranded(tx: Transaction, job: int, settings: Settings) -> list[int]:
+    """The queues that a run does not wait for."""
+    is_troubled = queues.c.down_since.is_not(None) | (queues.c.paused_until > tx.now)
+    query = rows.select(QueueRow, queues).where(queues.c.job == job, is_troubled)
+    found = map(Queue.from_row, tx.rows(QueueRow, query.where(queues.c.unfinished > 0)))
+    return [queue.id for queue in found if is_stranded(queue.health, tx.now, settings)]
 
 
 def totals(tx: Transaction, job: int) -> Totals:
@@ -208,6 +212,20 @@ class Counts:
                 self._recount(group, group.amount, to, values)
                 total += group.amount
             self.tx.execute(sa.update(work).where(*which).values(_moved(to, values)))
+        return total
+
+    def move_each(
+        self, ids: Iterable[int], states: Collection[int], to: State, **values: Any
+    ) -> int:
+        """Those of the rows that are still in one of `states`."""
+        total = 0
+        for chunk in chunks(ids, _BATCH):
+            self.lock(ids={row.queue for row in self.tx.lookup(WorkRow, work.c.id, chunk)})
+            found = [
+                row for row in self.tx.lookup(WorkRow, work.c.id, chunk) if row.state in states
+            ]
+            self.move(found, to, **values)
+            total += len(found)
         return total
 
     def _recount(self, old: Any, amount: int, to: State, new: dict[str, Any]) -> None:

@@ -19,7 +19,7 @@ from crawler.store.frontier import claims, ending, intake, membership, responses
 from crawler.store.frontier.beginning import Definition
 from crawler.store.frontier.charges import Charges
 from crawler.store.frontier.clock import Clock
-from crawler.store.frontier.counts import Counts, Queue, is_stranded
+from crawler.store.frontier.counts import Counts, Queue, stranded
 from crawler.store.frontier.results import Results
 from crawler.store.runs import lifecycle
 from crawler.store.runs.revisit import Discovery, Walk
@@ -200,9 +200,18 @@ class Exchange:
             self._notes_at, self._note_stamps = tx.now, stamps
 
     def _has_run_dry(self, tx: Transaction) -> bool:
-        stranded = is_stranded(tx.now, self._settings.outage_patience)
+        # As literals, since they may be more than a statement can have parameters.
+        given_up = sa.bindparam(
+            None,
+            stranded(tx, self._job, self._settings),
+            literal_execute=True,
+            expanding=True,
+            type_=sa.BigInteger,
+        )
         left = sa.exists().where(
-            queues.c.job == self._job, queues.c.unfinished > queues.c.deferred, ~stranded
+            queues.c.job == self._job,
+            queues.c.unfinished > queues.c.deferred,
+            queues.c.id.not_in(given_up),
         )
         if self._reparse:
             held = in_walk(self._job, State.READY, State.CLAIMED)

@@ -1,14 +1,15 @@
 """`retry`: sending ended work round again."""
 
 import json
-from fnmatch import fnmatchcase
+from array import array
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from crawler.errors import UsageError
 from crawler.records.work import State, stage_queue
-from crawler.store.db.rows import JobRow
+from crawler.store.db.rows import JobRow, in_walk
 from crawler.store.db.schema import attempts, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import steering
@@ -17,10 +18,11 @@ from crawler.store.jobs import lookup, matching
 from crawler.store.runs import lifecycle
 from crawler.text.secrets import redact
 from crawler.urls import patterns
+from crawler.urls.patterns import Matcher
 
 _ENDED = [int(state) for state in State if state >= State.DONE]
 _AFRESH = {"attempts": 0, "crashes": 0, "rechecked": 0}
-_HAS_ENDED, _IS_DONE = work.c.state.in_(_ENDED), work.c.state == State.DONE
+_IS_DONE = work.c.state == State.DONE
 _IS_PAGE = work.c.url.is_not(None)
 
 
@@ -43,19 +45,19 @@ def retry(tx: Transaction, job: JobRow, which: Selection) -> int:
     filters = [sa.or_(_IS_PAGE, work.c.spec.is_not(None))]
     if which.status is not None:
         filters.append(work.c.status == which.status)
-    if (pattern := which.pattern) is not None:
-        name = sa.func.coalesce(work.c.url, work.c.key)
-        likes = {patterns.as_like(f"*{one}*") for one in (pattern, patterns.spelled(pattern))}
-        filters.append(sa.or_(*(name.like(like, escape="!") for like in likes)))
+    if stage:
+        filters += [~_IS_PAGE, _inputs(stage).exists() | (work.c.step == stage)]
+    matches = _matcher(which.pattern)
     if which.state == State.SKIPPED and not which.keys and which.status is None:
-        lifted = patterns.as_glob(f"*{patterns.spelled(pattern or '')}*")
-        steering.set_skips(tx, job, (s for s in steering.skips(job) if not fnmatchcase(s, lifted)))
-    states = _ENDED if which.finished_too else [int(which.state)]
+        steering.set_skips(tx, job, (one for one in steering.skips(job) if not matches(one)))
     keyed = {id_: key for key in which.keys for id_ in _ended_rows(tx, job, key, which)}
+    if not keyed:
+        filters.append(work.c.state.in_(_ENDED if which.finished_too else [int(which.state)]))
     total = 0
     for id_ in keyed or [None]:
-        chosen = [*filters, work.c.id == id_ if id_ else work.c.state.in_(states)]
-        moved = _rewind(counts, job, chosen, stage) if stage else _requeue(counts, chosen, which)
+        chosen = [*filters, work.c.id == id_] if id_ else filters
+        ids = _matching(tx, job, chosen, matches)
+        moved = _rewind(counts, job, ids, stage) if stage else _requeue(counts, ids, which)
         if id_ and stage and not moved:
             raise UsageError(
                 f"{keyed[id_]!r} has not reached the stage '{stage}', so it has no input"
@@ -65,6 +67,21 @@ def retry(tx: Transaction, job: JobRow, which: Selection) -> int:
     if total:
         lifecycle.interrupt_check(tx, job)
     return total
+
+
+def _matcher(pattern: str | None) -> Matcher:
+    """The pattern may stand anywhere in a URL, or in a task's key."""
+    if pattern is None:
+        return lambda _: True
+    found = patterns.matcher({f"*{pattern}*", f"*{patterns.spelled(pattern)}*"})
+    assert found
+    return found
+
+
+def _matching(tx: Transaction, job: JobRow, chosen: list[Any], matches: Matcher) -> Sequence[int]:
+    query = sa.select(work.c.id, sa.func.coalesce(work.c.url, work.c.key))
+    found = tx.stream(query.where(in_walk(job.id), *chosen), 5000)
+    return array("q", (id_ for id_, name in found if matches(name)))
 
 
 def _ended_rows(tx: Transaction, job: JobRow, key: str, which: Selection) -> list[int]:
@@ -85,23 +102,25 @@ def _ended_row(row: Any, key: str, stage: str | None) -> int:
     return int(row.id)
 
 
-def _requeue(counts: Counts, chosen: list[Any], which: Selection) -> int:
-    refetch = {"replay": 0, "trusted": 0} if which.refetch else {}
-    total = counts.move_all(*chosen, _IS_DONE, to=State.READY, trusted=0, **_AFRESH)
-    return total + counts.move_all(*chosen, _HAS_ENDED, to=State.READY, **refetch, **_AFRESH)
+def _requeue(counts: Counts, ids: Sequence[int], which: Selection) -> int:
+    distrust = sa.case((_IS_DONE, 0), else_=work.c.trusted)
+    how = {"replay": 0, "trusted": 0} if which.refetch else {"trusted": distrust}
+    return counts.move_each(ids, _ENDED, State.READY, **how, **_AFRESH)
 
 
-def _rewind(counts: Counts, job: JobRow, chosen: list[Any], stage: str) -> int:
+def _inputs(stage: str) -> sa.Select[Any]:
+    """What a task was given at each of its attempts at a stage."""
+    return sa.select(attempts.c.spec).where(attempts.c.work == work.c.id, attempts.c.step == stage)
+
+
+def _rewind(counts: Counts, job: JobRow, ids: Sequence[int], stage: str) -> int:
     if stage not in (stages := json.loads(job.stages)):
         raise UsageError(f"unknown stage '{stage}'; the job's are: {', '.join(stages) or 'none'}")
     counts.lock([stage_queue(stage)])
     target = counts.queues[stage_queue(stage)]
-    inputs = sa.select(attempts.c.spec).where(
-        attempts.c.work == work.c.id, attempts.c.step == stage
-    )
+    inputs = _inputs(stage)
     last_input = sa.func.coalesce(
         inputs.order_by(attempts.c.id.desc()).limit(1).scalar_subquery(), work.c.spec
     )
-    reached = (~_IS_PAGE, sa.or_(inputs.exists(), work.c.step == stage))
     moved = {"queue": target.id, "step": stage, "spec": last_input}
-    return counts.move_all(*chosen, *reached, to=State.READY, **moved, **_AFRESH)
+    return counts.move_each(ids, _ENDED, State.READY, **moved, **_AFRESH)

@@ -1,27 +1,39 @@
 """Looking at the queue, and trimming it."""
 
 import json
-from collections.abc import Iterable, Mapping
-from typing import Any
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from crawler import urls
 from crawler.options.settings import Settings
+from crawler.records.request import Spec
 from crawler.records.work import DOWNLOAD, PENDING, SITEMAP, State
-from crawler.store.db.rows import JobRow, in_walk
+from crawler.store.db.rows import JobRow, in_walk, select
 from crawler.store.db.schema import jobs, queues, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier.counts import Counts
 from crawler.store.runs.revisit import BY_HAND, OUT_OF_SCOPE
 from crawler.text.secrets import redact
 from crawler.urls import patterns
-from crawler.urls.scope import EXCLUDED, NOT_INCLUDED
+from crawler.urls.scope import Scope
 from crawler.urls.shapes import Shapes
 
-_QUEUED = work.c.state.in_([int(State.READY), int(State.WAITING), int(State.DEFERRED)]) & (
-    work.c.replay == 0
-)
+_QUEUED = (State.READY, State.WAITING, State.DEFERRED)
+
+
+class Placed(NamedTuple):
+    """What it takes to tell whether a page is in scope."""
+
+    id: int
+    url: str
+    step: str
+    spec: str | None
+    parent: int | None
+    depth: int
 
 
 def pending(tx: Transaction, job: int) -> list[dict[str, Any]]:
@@ -44,21 +56,6 @@ def pending(tx: Transaction, job: int) -> list[dict[str, Any]]:
     return sorted(groups, key=lambda group: -group["count"])
 
 
-def matches(tx: Transaction, pattern: str) -> sa.ColumnElement[bool]:
-    """`patterns.matcher`, in SQL."""
-    text: sa.ColumnElement[Any] = work.c.url
-    if pattern.startswith("/"):
-        find = sa.func.strpos if tx.dialect == "postgresql" else sa.func.instr
-        text = sa.func.substr(text, find(sa.func.substr(text, 9), "/") + 8)
-    if tx.dialect == "sqlite":  # where LIKE ignores case
-        return text.bool_op("GLOB")(patterns.as_glob(pattern))
-    return text.like(patterns.as_like(pattern), escape="!")
-
-
-def _any(tx: Transaction, listed: Iterable[str]) -> sa.ColumnElement[bool]:
-    return sa.or_(sa.false(), *(matches(tx, pattern) for pattern in listed))
-
-
 def skips(job: JobRow) -> list[str]:
     return list(json.loads(job.skips or "[]"))
 
@@ -69,16 +66,31 @@ def set_skips(tx: Transaction, job: JobRow, listed: Iterable[str]) -> None:
 
 
 def skip_queued(tx: Transaction, job: int, listed: Iterable[str]) -> int:
-    return _skip(Counts(tx, job), {BY_HAND: _any(tx, listed)})
+    matches = patterns.matcher(listed)
+    return _skip(Counts(tx, job), lambda page: BY_HAND if matches and matches(page.url) else None)
 
 
-def _skip(counts: Counts, reasons: Mapping[str, sa.ColumnElement[bool]]) -> int:
+def _skip(counts: Counts, reason: Callable[[Placed], str | None]) -> int:
+    """Skip the queued pages for which there is a reason."""
+    is_queued = in_walk(counts.job, *_QUEUED), work.c.replay == 0, work.c.url.is_not(None)
+    ids: dict[str, array[int]] = defaultdict(lambda: array("q"))
+    for page in map(Placed._make, counts.tx.stream(select(Placed, work).where(*is_queued), 5000)):
+        if cause := reason(page):
+            ids[cause].append(page.id)
     total = sum(
-        counts.move_all(_QUEUED, which, to=State.SKIPPED, cause=cause, error=cause)
-        for cause, which in reasons.items()
+        counts.move_each(ids[cause], _QUEUED, State.SKIPPED, cause=cause, error=cause)
+        for cause in ids
     )
     counts.flush()
     return total
+
+
+def out_of_scope(page: Placed, scope: Scope) -> str | None:
+    """Why a link to this page would be dropped today. Start pages are always in scope."""
+    if page.parent is None:
+        return None
+    is_exempt = page.step == SITEMAP or Spec.unpack(page.spec).ignore_include
+    return scope.bar_link(page.url, page.depth, is_file=page.step == DOWNLOAD, is_exempt=is_exempt)
 
 
 def apply_scope(tx: Transaction, job: JobRow, settings: Settings) -> None:
@@ -90,11 +102,4 @@ def apply_scope(tx: Transaction, job: JobRow, settings: Settings) -> None:
     tx.execute(sa.update(jobs).where(jobs.c.id == job.id).values(scope=stored))
     barred = (work.c.state == State.SKIPPED, work.c.cause.in_(OUT_OF_SCOPE))
     counts.move_all(*barred, to=State.READY, replay=0)
-    found = sa.and_(work.c.parent.is_not(None), work.c.url.is_not(None))
-    page = sa.and_(found, work.c.step.not_in([DOWNLOAD, SITEMAP]))
-    reasons = {EXCLUDED: found & _any(tx, scope.exclude)} if scope.exclude else {}
-    if scope.include:
-        reasons[NOT_INCLUDED] = page & (work.c.exempt == 0) & ~_any(tx, scope.include)
-    if settings.max_depth is not None:
-        reasons[urls.TOO_DEEP] = page & (work.c.depth > settings.max_depth)
-    _skip(counts, reasons)
+    _skip(counts, partial(out_of_scope, scope=scope))
