@@ -18,7 +18,7 @@ from crawler.process.signals import GRACE, StopSignal
 from crawler.records.rounds import Reply, Round
 from crawler.records.summary import Begun
 from crawler.records.work import Claim, Outcome, State
-from crawler.store.frontier.frontier import Frontier
+from crawler.store.worker_store import WorkerStore
 from crawler.text.printing import presentable
 from crawler.worker.pages import Pages
 from crawler.worker.plan import Plan
@@ -46,13 +46,13 @@ class Worker:
         plan: Plan,
         stop: StopSignal,
         wakeups: Wakeups,
-        frontier: Frontier,
+        store: WorkerStore,
         context: Context,
         seeder: Seeder,
         pages: Pages,
         stages: Stages,
     ) -> None:
-        self._plan, self._stop, self._wakeups, self._frontier = plan, stop, wakeups, frontier
+        self._plan, self._stop, self._wakeups, self._store = plan, stop, wakeups, store
         self._scheduler, self._sessions, self._seeder = context.scheduler, context.sessions, seeder
         self._pages, self._stages, self._tallies = pages, stages, context.tallies
         self._memory = context.memory
@@ -107,7 +107,7 @@ class Worker:
                     await self._cancel_work()
                 round_ = self._compose(seeding=hungry or not seed_lazily)
                 round_.is_last = over and not (self._error or self._stop.is_interrupted)
-                reply = await self._frontier.exchange(round_)
+                reply = await self._store.exchange(round_)
                 if over:
                     break
                 self._apply(round_, reply)

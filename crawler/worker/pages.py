@@ -30,7 +30,7 @@ from crawler.records.work import (
 from crawler.spider.hooks import current_session, current_work
 from crawler.spider.request import Request
 from crawler.spider.thread import Overdue
-from crawler.store.frontier.frontier import Frontier
+from crawler.store.worker_store import WorkerStore
 from crawler.text.printing import presentable
 from crawler.text.secrets import harmless
 from crawler.worker.callbacks import ERRBACK_FAILED, Callbacks
@@ -50,14 +50,14 @@ class Pages:
         encoder: Encoder,
         outcomes: Outcomes,
         send: Send,
-        frontier: Frontier,
+        store: WorkerStore,
         *,
         is_hidden: bool,
     ) -> None:
         self._settings, self._hooks, self._job = context.settings, context.hooks, context.hooks.job
         self._encoder, self._outcomes, self._offline = encoder, outcomes, plan.reparse
-        self._refusals, self._frontier, self._is_hidden = context.refusals, frontier, is_hidden
-        self._responses = Responses(context, outcomes, send, frontier)
+        self._refusals, self._store, self._is_hidden = context.refusals, store, is_hidden
+        self._responses = Responses(context, outcomes, send, store)
         self._callbacks = Callbacks(context, encoder, outcomes, Seen())
         self._files = Files(context, outcomes, self._responses, self._callbacks, is_hidden)
 
@@ -84,11 +84,11 @@ class Pages:
 
     async def _past_failure(self, claim: Claim, started: float) -> Outcome | None:
         """There is no response to replay, or it failed again offline: the last attempt stands."""
-        if not (trouble := await self._frontier.stored_trouble(claim.id)):
+        if not (trouble := await self._store.stored_trouble(claim.id)):
             return None
         text = trouble.error.partition(ERRBACK_FAILED)[0]
         error = Fail(text, cause=trouble.cause, status=trouble.status)
-        page = await self._frontier.stored_page(claim.id)
+        page = await self._store.stored_page(claim.id)
         error.page = page if page and page.status == trouble.status else None
         outcome = self._outcomes.setback(claim, started, error)
         outcome.attempts = claim.attempts or 1
@@ -161,7 +161,7 @@ class Pages:
         target, keeps = self._target(claim, final_url), self._settings.keep_responses
         before = claim.gave or 0
         if target and self._is_hidden:
-            before |= await self._frontier.last_gave(target)
+            before |= await self._store.last_gave(target)
         try:
             outcome = await self._callbacks.parse(claim, started, request, page, before)
             outcome.target = target

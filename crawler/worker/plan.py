@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from crawler.spider.jobs import Job
-from crawler.store.frontier.beginning import Definition
+from crawler.store.runs.beginning import Definition
 from crawler.store.store import Store
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from crawler.errors import Halted
 from crawler.records.message import Message, Verdict
 from crawler.records.work import Claim, Entry, Outcome, State
 from crawler.spider.request import Task
-from crawler.store.frontier.frontier import Frontier
+from crawler.store.worker_store import WorkerStore
 from crawler.text.printing import presentable
 from crawler.worker.encoding import Encoder, decode_task
 from crawler.worker.loop import Worker
@@ -36,10 +36,10 @@ _MAX_REASON = 1000
 
 class Relay:
     def __init__(
-        self, plan: Plan, broker: Broker, worker: Worker, encoder: Encoder, frontier: Frontier
+        self, plan: Plan, broker: Broker, worker: Worker, encoder: Encoder, store: WorkerStore
     ) -> None:
         self._settings, self._stages, self._encoder = plan.settings, plan.stages, encoder
-        self._broker, self._worker, self._frontier = broker, worker, frontier
+        self._broker, self._worker, self._store = broker, worker, store
         self._held: dict[int, Delivery] = {}
         self._committed = asyncio.Event()
         self._room = asyncio.Event()
@@ -89,7 +89,7 @@ class Relay:
     async def _send(self) -> None:
         while True:
             self._committed.clear()
-            if messages := await self._frontier.unsent(self._stages):
+            if messages := await self._store.unsent(self._stages):
                 await self._persist(partial(self._broker.publish, [*map(_letter, messages)]))
             else:
                 with contextlib.suppress(TimeoutError):
@@ -100,7 +100,7 @@ class Relay:
         while True:
             await asyncio.sleep(lease / 3)
             if await self._persist(self._broker.backlog) < self._settings.concurrency:
-                await self._frontier.presume_lost(self._stages, lease)
+                await self._store.presume_lost(self._stages, lease)
 
     async def _receive(self) -> None:
         while True:
@@ -139,7 +139,7 @@ class Relay:
 
     async def _admit(self, arrivals: list[tuple[Delivery, Message, Entry]]) -> None:
         pairs = [(message, entry) for _, message, entry in arrivals]
-        answers = await self._frontier.receive(self._stages, pairs)
+        answers = await self._store.receive(self._stages, pairs)
         for (delivery, _, _), answer in zip(arrivals, answers, strict=True):
             if isinstance(answer, Claim):
                 self._held[answer.id] = delivery

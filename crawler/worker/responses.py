@@ -24,7 +24,7 @@ from crawler.records.work import (
     digest,
 )
 from crawler.spider.request import Request
-from crawler.store.frontier.frontier import Frontier
+from crawler.store.worker_store import WorkerStore
 from crawler.worker.outcomes import Outcomes
 
 _TURN = 0.5  # seconds before a request looks again for the response that it reuses
@@ -32,10 +32,10 @@ _TURN = 0.5  # seconds before a request looks again for the response that it reu
 
 class Responses:
     def __init__(
-        self, context: Context, outcomes: Outcomes, send: Send, frontier: Frontier
+        self, context: Context, outcomes: Outcomes, send: Send, store: WorkerStore
     ) -> None:
         self._hooks, self._memory, self._outcomes = context.hooks, context.memory, outcomes
-        self._chain, self._frontier, self._loading = send, frontier, asyncio.Lock()
+        self._chain, self._store, self._loading = send, store, asyncio.Lock()
         self._keeps = context.settings.keep_responses
 
     async def stored(self, claim: Claim) -> Page:
@@ -47,7 +47,7 @@ class Responses:
         else:
             async with self._loading:  # or many would find room before any is counted
                 await self._memory.room_for_body(claim.id)
-                page = await self._frontier.stored_page(stored.work)
+                page = await self._store.stored_page(stored.work)
         if not page:
             raise Postponed(Wait.NOT_STORED)
         self._memory.hold_body(claim.id, len(page.content))
@@ -60,7 +60,7 @@ class Responses:
         plain = Request(request.url, session=request.session)
         async with self._loading:
             await self._memory.room_for_body(claim.id)
-            page = await self._frontier.shared_page(digest(self._hooks.rules.identity(plain)))
+            page = await self._store.shared_page(digest(self._hooks.rules.identity(plain)))
         if page is False:
             raise Postponed(Wait.SHARED, self._outcomes.clock() + _TURN)
         self._memory.hold_body(claim.id, len(page.content) if page else 0)

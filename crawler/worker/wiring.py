@@ -26,8 +26,8 @@ from crawler.spider.jobs import instantiate
 from crawler.spider.request import Request
 from crawler.spider.rules import Rules
 from crawler.spider.thread import SpiderThread, stopping_on_error
-from crawler.store.frontier.frontier import Frontier
 from crawler.store.runs.phases import RunRules
+from crawler.store.worker_store import WorkerStore
 from crawler.worker import checking
 from crawler.worker.direct import DirectFetch
 from crawler.worker.encoding import Encoder, decode_request
@@ -108,34 +108,34 @@ async def _run(plan: Plan, part: Part, stop: StopSignal, hooks: Hooks) -> bool:
         if broker:
             parts.push_async_callback(broker.close)
 
-        frontier = Frontier(plan.db, plan, brokered=bool(broker))
-        parts.push_async_callback(frontier.close, GRACE)
+        store = WorkerStore(plan.db, plan, brokered=bool(broker))
+        parts.push_async_callback(store.close, GRACE)
         declared = RunRules(
             ignore_fields=tuple(hooks.rules.ignore_fields),
             key_column=hooks.job.key_column,
             item_fault=hooks.job.item_fault,
         )
-        part.begun = begun = part.begun or await frontier.begin(seeder.sites, declared)
-        is_hidden = await frontier.join(begun, seeding=not seeder.finished)
+        part.begun = begun = part.begun or await store.begin(seeder.sites, declared)
+        is_hidden = await store.join(begun, seeding=not seeder.finished)
         part.on_begin(begun)
 
-        clock, call_later = frontier.clock, asyncio.get_running_loop().call_later
+        clock, call_later = store.clock, asyncio.get_running_loop().call_later
         scheduler = Scheduler(
             settings, plan.stages, clock, call_later, wakeups.start.set, wakeups.round.set
         )
         parts.callback(asyncio.create_task(_report_waits(scheduler, part)).cancel)
-        notes, has_cookies = Notes(frontier.notes), await frontier.has_cookies()
+        notes, has_cookies = Notes(store.notes), await store.has_cookies()
         sessions = Sessions(
-            settings, frontier, notes, hooks, clock, has_cookies=has_cookies, offline=plan.reparse
+            settings, store, notes, hooks, clock, has_cookies=has_cookies, offline=plan.reparse
         )
         parts.callback(sessions.close)
         proxies = Proxies(settings, clock, notes.save)
         proxies.recall(await notes.load(PROXIES))
 
         async def good_requests(host: str) -> list[Request]:
-            return [decode_request(row, hooks.job) for row in await frontier.good_pages(host)]
+            return [decode_request(row, hooks.job) for row in await store.good_pages(host)]
 
-        prober = Prober(Past(begun.totals.done > 0, frontier.good_origins, good_requests))
+        prober = Prober(Past(begun.totals.done > 0, store.good_origins, good_requests))
         refusals = Refusals(settings, scheduler, proxies, prober)
         context = Context(
             settings, hooks, scheduler, sessions, notes, proxies, prober, refusals, parts
@@ -144,12 +144,12 @@ async def _run(plan: Plan, part: Part, stop: StopSignal, hooks: Hooks) -> bool:
         direct.open(send, context)
 
         outcomes = Outcomes(plan.name, settings, clock, brokered=bool(broker))
-        pages = Pages(plan, context, encoder, outcomes, send, frontier, is_hidden=is_hidden)
+        pages = Pages(plan, context, encoder, outcomes, send, store, is_hidden=is_hidden)
         outages = Outages(context, direct.still_works, brokered=bool(broker))
         stages = Stages(plan, context, encoder, outcomes, outages)
-        worker = Worker(plan, stop, wakeups, frontier, context, seeder, pages, stages)
+        worker = Worker(plan, stop, wakeups, store, context, seeder, pages, stages)
         if broker:
-            parts.push_async_callback(Relay(plan, broker, worker, encoder, frontier).close)
+            parts.push_async_callback(Relay(plan, broker, worker, encoder, store).close)
         return await worker.run(begun)
 
 

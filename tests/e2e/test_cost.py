@@ -15,7 +15,8 @@ from project import ROOT
 from website import links, tagged
 
 import crawler
-from crawler.store.frontier import exchange, frontier
+from crawler.store import worker_store
+from crawler.store.frontier import exchange
 
 PAGES, MOST_GROWTH = 40, 1.05
 COSTS = {
@@ -28,7 +29,7 @@ COSTS = {
 def counts(monkeypatch):
     """Of the calls that the package makes. Chores are in every round, so that timing adds none."""
     monkeypatch.setattr(exchange, "_CHORES", 0)
-    monkeypatch.setattr(frontier, "_HEEDING", 0)
+    monkeypatch.setattr(worker_store, "_HEEDING", 0)
     found, package, loop = Counter(), str(ROOT / "crawler"), threading.get_ident()
 
     def on_event(frame, event, _):

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from crawler.store.runs.freshness import Candidate, Rates, Record, choose
+from crawler.store.runs.rates import Candidate, Rates, Record, choose
 
 QUIET, BUSY, FRANTIC = Record(quiet=60), Record(quiet=12, changes=8, busy=12), Record(0, 15, 15)
 SITE = [Candidate(n, "product", [QUIET, QUIET, BUSY, FRANTIC][n % 4], age=0) for n in range(100)]

@@ -12,10 +12,10 @@ from crawler.records.page import Hop, Page
 from crawler.records.rounds import Demand, Round
 from crawler.records.work import Entry, Gave, Item, Outcome, State, digest
 from crawler.store.db.database import Database
-from crawler.store.frontier.beginning import Definition
-from crawler.store.frontier.frontier import Frontier
+from crawler.store.runs.beginning import Definition
 from crawler.store.runs.phases import RunRules
 from crawler.store.store import Store
+from crawler.store.worker_store import WorkerStore
 
 HOST = "shop.test"
 
@@ -44,10 +44,8 @@ class Worker:
         )
 
         async def join():
-            self.frontier = Frontier("job.db", wanted, brokered=False)
-            await self.frontier.join(
-                await self.frontier.begin(frozenset(), RunRules()), seeding=True
-            )
+            self.store = WorkerStore("job.db", wanted, brokered=False)
+            await self.store.join(await self.store.begin(frozenset(), RunRules()), seeding=True)
 
         self.wait, self.claims = loop.run_until_complete, {}
         self.wait(join())
@@ -56,7 +54,7 @@ class Worker:
     def round(self, **parts):
         round_ = Round(demands={HOST: Demand(0, 100)}, replay_room=100, **parts)
         round_.idle = not self.claims
-        reply = self.wait(self.frontier.exchange(round_))
+        reply = self.wait(self.store.exchange(round_))
         self.claims |= {c.url.removeprefix(f"http://{HOST}"): c for c in reply.claims}
         return reply
 
@@ -81,7 +79,7 @@ class Worker:
         self.round(outcomes=[failed])
 
     def leave(self):
-        self.wait(self.frontier.close(5))
+        self.wait(self.store.close(5))
 
     def end(self):
         """Returns the names of the items that readers then get."""

@@ -15,13 +15,13 @@ from crawler.records.work import WHEN_IDLE, State, stage_of, stage_queue
 from crawler.store.db.rows import in_walk, job_row
 from crawler.store.db.schema import jobs, queues, work, workers
 from crawler.store.db.transaction import Transaction
-from crawler.store.frontier import claims, ending, intake, membership, responses, sessions
-from crawler.store.frontier.beginning import Definition
+from crawler.store.frontier import claims, intake, membership, responses, sessions
 from crawler.store.frontier.charges import Charges
 from crawler.store.frontier.clock import Clock
 from crawler.store.frontier.counts import Counts, Queue, stranded
 from crawler.store.frontier.results import Results
-from crawler.store.runs import lifecycle
+from crawler.store.runs import ending, lifecycle
+from crawler.store.runs.beginning import Definition
 from crawler.store.runs.revisit import Discovery, Walk
 
 Result = tuple[Reply, Counts, Walk]

@@ -11,7 +11,8 @@ from crawler.store import jobs
 from crawler.store.db.database import Database
 from crawler.store.db.schema import notes
 from crawler.store.db.transaction import Transaction
-from crawler.store.frontier import beginning, claims, responses
+from crawler.store.frontier import claims, responses
+from crawler.store.runs import beginning
 from crawler.store.runs.phases import RunRules
 
 

@@ -17,9 +17,9 @@ from crawler.store.db.rows import JobRow, in_walk
 from crawler.store.db.schema import items, links, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.runs.fates import Fates
-from crawler.store.runs.freshness import FADING
 from crawler.store.runs.hold import Measure
 from crawler.store.runs.keeping import Fate, Standing, StoredItem
+from crawler.store.runs.rates import FADING
 from crawler.store.runs.result import of_its_page
 
 _LINKS_STAY = (Fate.HANDLED, Fate.KEPT, Fate.ARCHIVED, Fate.BYPASSED)

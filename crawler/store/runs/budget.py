@@ -12,8 +12,8 @@ from crawler.records.work import State
 from crawler.store.db.rows import IS_REPLAYABLE, JobRow, change_job, in_walk
 from crawler.store.db.schema import items, work
 from crawler.store.db.transaction import Transaction
-from crawler.store.runs import freshness
-from crawler.store.runs.freshness import Candidate, Rates, Record
+from crawler.store.runs import rates as freshness
+from crawler.store.runs.rates import Candidate, Rates, Record
 from crawler.store.runs.result import Result, in_force
 from crawler.store.runs.revisit import heeds_hint
 

@@ -21,7 +21,6 @@ from crawler.store.db.database import Database
 from crawler.store.db.rows import job_row
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import (
-    beginning,
     clock,
     known_good,
     membership,
@@ -32,11 +31,11 @@ from crawler.store.frontier import (
     sessions,
     steering,
 )
-from crawler.store.frontier.beginning import Definition
 from crawler.store.frontier.counts import totals
 from crawler.store.frontier.exchange import Exchange
 from crawler.store.frontier.writer import Writer
-from crawler.store.runs import lifecycle, phases
+from crawler.store.runs import beginning, lifecycle, phases
+from crawler.store.runs.beginning import Definition
 from crawler.store.runs.phases import Phase, RunRules
 from crawler.store.runs.revisit import Walk
 from crawler.urls import patterns
@@ -47,7 +46,7 @@ _HEEDING = 0.25
 _REAPING = 0.5  # how often to look for dead peers
 
 
-class Frontier:
+class WorkerStore:
     """`join` comes before all but `begin`. With `brokered`, tasks are claimed by message."""
 
     _member: membership.Member
