@@ -89,12 +89,12 @@ def _serving(command: list[Any], port: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def manual_site() -> Iterator[list[str]]:
-    """nginx with the PostgreSQL manual under five prefixes. Yields the start URLs."""
+def manual_site(copies: int = COPIES) -> Iterator[list[str]]:
+    """nginx with the PostgreSQL manual under that many prefixes. Yields the start URLs."""
     if not MANUAL.exists():
         raise SystemExit("this needs: apt install nginx-light postgresql-doc-15")
-    with _nginx(" ".join(f"location /{n}/ {{ alias {MANUAL}/; }}" for n in range(COPIES))) as url:
-        yield [f"{url}{n}/index.html" for n in range(COPIES)]
+    with _nginx(" ".join(f"location /{n}/ {{ alias {MANUAL}/; }}" for n in range(copies))) as url:
+        yield [f"{url}{n}/index.html" for n in range(copies)]
 
 
 def folder_site(folder: Path) -> contextlib.AbstractContextManager[str]:
@@ -116,15 +116,19 @@ def _nginx(server: str) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def python_site(page: Callable[[str], str]) -> Iterator[str]:
-    """Serves the HTML that `page` gives for each path, without its slash. Yields the URL."""
+def python_site(page: Callable[[str], str | None]) -> Iterator[str]:
+    """Serves the HTML that `page` gives for each path, without its slash. Yields the URL.
+
+    None is a 404.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
         def do_GET(self) -> None:
-            body = b"" if self.path == "/robots.txt" else page(self.path[1:]).encode()
-            self.send_response(200)
+            html = "" if self.path == "/robots.txt" else page(self.path[1:])
+            body = (html or "").encode()
+            self.send_response(404 if html is None else 200)
             self.send_header("Content-Type", "text/html; charset=utf-8")
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()

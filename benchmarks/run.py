@@ -14,7 +14,7 @@ from pathlib import Path
 
 from corpus import corpus
 from delivery import delivery
-from freshness import choosing, freshness
+from freshness import arrivals, budget, freshness
 from harness import (
     BIN,
     Cost,
@@ -291,7 +291,8 @@ BENCHMARKS = (
     broad,
     refresh,
     freshness,
-    choosing,
+    arrivals,
+    budget,
     repair,
     delivery,
     linear,
@@ -311,10 +312,16 @@ if __name__ == "__main__":
     by_name = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=by_name, nargs="?", default="speed")
-    parser.add_argument("--repeat", type=int, default=3, help="rounds of `speed` and `freshness`")
+    parser.add_argument(
+        "--repeat", type=int, default=3, help="rounds of `speed`, `freshness` and `arrivals`"
+    )
     parser.add_argument("--urls", type=int, default=10_000_000, help="the size of `frontier`")
     parser.add_argument(
-        "--sizes", type=int, nargs=2, default=[100_000, 1_000_000], help="of `refresh` and `linear`"
+        "--sizes",
+        type=int,
+        nargs=2,
+        default=[100_000, 1_000_000],
+        help="of `refresh` and `linear`; `budget` takes the second",
     )
     parser.add_argument("--queued", type=int, default=1_000_000, help="the size of `steering`")
     parser.add_argument("--db", help="the database of `machines`")

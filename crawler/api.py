@@ -37,6 +37,7 @@ def run(job_class: type[Job] | str, /, **options: "Unpack[Options]") -> Summary:
         raise KeyboardInterrupt
     if summary.signal:
         raise SystemExit(summary.exit_code)
+    _end(plan)
     _notify(plan, options)
     return summary
 
@@ -50,6 +51,7 @@ async def arun(job_class: type[Job] | str, /, **options: "Unpack[Options]") -> S
     plan, failure = _plan(job_class, options), None
     try:
         summary = await Launch(plan).arun()
+        await asyncio.to_thread(_end, plan)
     except Exception as error:
         failure = error
     if plan.settings.notify:
@@ -119,6 +121,11 @@ def _plan(job_class: type[Job] | str, options: "Options") -> "Plan":
             advice = notify.ProgramAdvice(name, options.get("db"))
             notify.after_refusal(name, job_class, options.get("settings", {}), advice, error)
         raise
+
+
+def _end(plan: "Plan") -> None:
+    with plan.store() as store:
+        store.end_command()
 
 
 def _notify(plan: "Plan", options: "Options", error: Exception | None = None) -> None:

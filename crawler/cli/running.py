@@ -116,6 +116,8 @@ class Run:
                     lines[1:1] = written + notes
             finally:
                 self.conclude(lines, summary, has_notes=bool(notes))
+            if not summary.signal:
+                store.end_command()
             if error:
                 raise error
             if not summary.signal:  # else the user is waiting, and the next command notifies

@@ -62,7 +62,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     robots: bool = True
     keep_responses: bool = True
     unlinked: Literal["gone", "keep"] = "gone"
-    max_drop: Share = 0.5
+    max_drop: Share | None = None
     max_stale: Share = 0.2
     resume_within: Seconds = 6 * 3600
     budget: Annotated[int, Meta(ge=1, le=2**31 - 1)] | None = None

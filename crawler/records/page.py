@@ -76,9 +76,9 @@ class StoredPage(NamedTuple):
     """A large body is left empty, and read only if it is needed."""
 
     work: int
+    draft: int
     head: str
     body: bytes
-    trusted: bool = False  # by the row that it belongs to
     source: str | None = None  # the head of the row that redirects to it
 
     @property

@@ -12,6 +12,7 @@ from crawler.records.work import Claim, Entry, Outcome, Tallies
 REST = 2.0  # seconds; a host that we give up on is paused this long, and a new command sits it out
 HORIZON = 0.5  # work is claimed at most this many seconds before its host is due
 PROXIES = "proxies"  # the scope of the notes on their health
+ROBOTS = "robots "  # how the scope of the note of a robots.txt begins
 COOKIES = "cookies "  # how the scope of a cookie's note begins
 
 
@@ -100,6 +101,7 @@ class Reply:
     alone: bool = False  # the one claim is a suspect, and nothing may run beside it
     logins: dict[str, int] = field(default_factory=dict)  # since `last_login`, by session
     stale_scopes: list[str] = field(default_factory=list)  # notes that peers changed
+    is_busy: bool = False  # the store has more to do, and needs another round at once
     ended: bool = False  # no work is left that could run, and none is being seeded
 
 

@@ -28,6 +28,7 @@ class Begun(NamedTuple):
     start_sites: frozenset[str]
     command: int  # how many commands have run this job, with this one
     accepted: int  # the last run that was, when it began
+    only_delivers: bool = False  # it finishes a command that was killed after its run was accepted
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Final, NamedTuple
 
+from crawler.records.jsontext import has_value
 from crawler.records.page import Page, StoredPage
 
 IN_SESSION = " session="  # joins an identity to the name of its session
@@ -29,7 +30,7 @@ class State(IntEnum):
     READY = 0
     WAITING = 1  # until `due`; with a broker, until its message comes
     CLAIMED = 2
-    DEFERRED = 3  # it did not fit the budget, and waits for the next run
+    DEFERRED = 3  # it waits for a place in the budget
     DONE = 5
     FAILED = 6
     SKIPPED = 7
@@ -45,12 +46,41 @@ class State(IntEnum):
 PENDING = (State.READY, State.WAITING, State.CLAIMED, State.DEFERRED)
 
 
+class Mode(IntEnum):
+    """How a row gets its answer in the walk that last reached it. The numbers are stored."""
+
+    FETCH = 0  # from the site; a task's stage runs
+    REPLAY = 1  # its callback runs on the response that this visit got
+    RENEW = 2  # its callback runs on an older response, since the code or its request has changed
+    UNLINKED = 3  # the same, for a kept page that a reparse finds no link to
+    SPARE = 4  # its last answer stands, and no callback runs; while READY, its links are followed
+
+
+REPLAYS = (Mode.REPLAY, Mode.RENEW, Mode.UNLINKED)
+
+
+class Road:
+    """The bits that say how a walk came to a row."""
+
+    CONFINED: Final = 1  # by a link that may not leave its site
+    LOCAL: Final = 2  # from a private host, so it may lead to another
+    REDIRECTED: Final = 4  # by redirects alone
+    INHERITED: Final = 8  # by the stored links of spared pages alone
+
+
+class ItemKind(IntEnum):
+    """The numbers are stored."""
+
+    CALLBACK = 0
+    ERRBACK = 1
+    INPUT = 2  # what a redirected input row gave; only `--with-input` shows it
+
+
 class Gave:
     """The bits that say what an answer held."""
 
     ITEMS: Final = 1
     KEYS: Final = 2  # some item had its `item_key`
-    VALUES: Final = 4  # some item had a value
     LINKS: Final = 8
     COPY: Final = 16  # its page names another as canonical
 
@@ -107,11 +137,26 @@ class Entry(NamedTuple):
     priority: int = 0
     confined: bool = False
     local: bool = False  # found on a private host, so it may lead to another
-    checksum: int | None = None  # of a task's first payload
+    checksum: int | None = None  # of a task's first payload, or of a page's `lastmod`
     error: str | None = None  # why it is failed from the start
     max_age: float | None = None
-    lastmod: int | None = None  # a hash of what its sitemap says
-    exempt: bool = False  # from the setting `include`
+
+
+class Census(NamedTuple):
+    """How much an answer held."""
+
+    items: int
+    links: int
+    filled: Mapping[str, int]  # for each field, the items that have a value in it
+
+    @classmethod
+    def of(cls, items: Sequence[str], links: int = 0) -> "Census":
+        """The items are JSON."""
+        filled: dict[str, int] = {}
+        for data in items:
+            for name, value in json.loads(data).items():
+                filled[name] = filled.get(name, 0) + has_value(value)
+        return cls(len(items), links, filled)
 
 
 class Claim(NamedTuple):
@@ -128,15 +173,18 @@ class Claim(NamedTuple):
     confined: bool
     local: bool
     attempts: int
-    replay: bool = False  # from its stored response, with no request
-    is_current: bool = False  # the stored response is one that this walk may replay
-    trusted: bool = False  # the stored response gave a good answer to this very request
-    gave: int | None = None  # what its last good answer held, if it ever had one
+    mode: Mode = Mode.FETCH
     rechecked: bool = False  # it has already been fetched again for a poor answer
-    kept: bool = False  # no link led here: it is an old page that a reparse replays
     target: int | None = None  # the row that it last redirected to
-    stored: StoredPage | None = None
     found_on: str | None = None  # the URL of the page that led to it
+    stored: StoredPage | None = None  # to replay, or for the site to confirm
+    gave: int | None = None  # what its accepted answer held, if it ever had one
+    census: Census | None = None  # of that answer, if this attempt is on an older response
+
+    @property
+    def replay(self) -> bool:
+        """Whether it is done from its stored response, with no request."""
+        return self.mode is not Mode.FETCH
 
 
 class Trouble(NamedTuple):
@@ -183,6 +231,7 @@ class Outcome:
     items: list[Item] | None = None  # None leaves the stored items as they are
     links: bytes | None = None  # the digests of all the work that it leads to, or the same
     gives: int = 0  # the bits of `Gave`
+    dropped: str | None = None  # JSON: the links and items that it dropped, by reason
     fingerprint: int | None = None  # by which a later request tells whether the answer changed
     page: Page | None = None
     refused: Page | None = None  # the response that a failure is about, even if it is not kept

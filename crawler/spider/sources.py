@@ -14,7 +14,7 @@ from crawler.records.work import number
 def code_hash(cls: type) -> int | None:
     """Of the class's file and of all that it imports, but for installed packages."""
     try:
-        first = Path(inspect.getfile(cls))
+        first = Path(_file_of(cls))
         texts = {first: first.read_text(errors="replace")}
     except (OSError, TypeError):
         return None
@@ -26,6 +26,12 @@ def code_hash(cls: type) -> int | None:
                     texts[imported] = imported.read_text(errors="replace")
                     paths.append(imported)
     return number("".join(texts.values()))
+
+
+def _file_of(cls: type) -> str:
+    """A class whose module was only run, as by `runpy`, is known by its methods."""
+    methods = [one for one in vars(cls).values() if inspect.isfunction(one)]
+    return inspect.getfile(methods[0] if methods and cls.__module__ not in sys.modules else cls)
 
 
 def _imports(path: Path, text: str, roots: list[Path]) -> Iterator[Path]:

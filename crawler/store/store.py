@@ -145,7 +145,6 @@ class Store:
 
         def skip(tx: Transaction) -> int:
             job = job_row(tx, id_, lock=True)
-            lifecycle.interrupt_check(tx, job)
             steering.set_skips(tx, job, [*steering.skips(job), pattern])
             return steering.skip_queued(tx, id_, [pattern])
 
@@ -177,12 +176,19 @@ class Store:
             run = phases.latest(tx, job)
             return hold.measure(tx, Result(tx, job, run)) if run.phase == Phase.CHECKING else None
 
-    def conclude(self, measure: Measure, drops: list[Drop]) -> None:
+    def conclude(self, measure: Measure, drops: list[Drop]) -> bool:
+        """Returns whether the run is over."""
         id_ = self.job().id
-        self._db.write(
+        is_over = self._db.write(
             lambda tx: lifecycle.conclude(tx, job_row(tx, id_, lock=True), measure, drops)
         )
         self._publish_files()
+        return is_over
+
+    def end_command(self) -> None:
+        """Until then, the same refresh would deliver this run again, and begin no other."""
+        if self.find() and self.latest_run().delivering:
+            self._db.write(lambda tx: lifecycle.end_command(tx, self._now(tx)))
 
     def accept(self) -> RunRow:
         id_ = self.job().id

@@ -9,14 +9,14 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from crawler.errors import Halted
 from crawler.records.message import Message, Verdict
 from crawler.records.page import Page, pack
 from crawler.records.rounds import Dismissed, Note, Reply, Round
 from crawler.records.summary import Begun
-from crawler.records.work import Claim, Entry, Trouble
+from crawler.records.work import Claim, Entry, Trouble, number
 from crawler.store.db.database import Database
 from crawler.store.db.rows import job_row
 from crawler.store.db.transaction import Transaction
@@ -33,11 +33,13 @@ from crawler.store.frontier import (
 )
 from crawler.store.frontier.counts import totals
 from crawler.store.frontier.exchange import Exchange
+from crawler.store.frontier.walk import Walk
 from crawler.store.frontier.writer import Writer
-from crawler.store.runs import beginning, lifecycle, phases
+from crawler.store.runs import answers, beginning, lifecycle, past, phases
 from crawler.store.runs.beginning import Definition
+from crawler.store.runs.guide import RunGuide
+from crawler.store.runs.lifecycle import Opening
 from crawler.store.runs.phases import Phase, RunRules
-from crawler.store.runs.revisit import Walk
 from crawler.urls import patterns
 
 T = TypeVar("T")
@@ -66,9 +68,15 @@ class WorkerStore:
         """Create or check the job, and make it ready for this command."""
 
         def begin(db: Database, tx: Transaction) -> Begun:
-            job = beginning.begin(db, tx, self._wanted, declared)
+            job, how = beginning.begin(db, tx, self._wanted, declared)
             return Begun(
-                job.id, totals(tx, job.id), bool(job.seeded), sites, job.commands, job.accepted
+                job=job.id,
+                totals=totals(tx, job.id),
+                seeded=bool(job.seeded),
+                start_sites=sites,
+                command=job.commands,
+                accepted=job.accepted,
+                only_delivers=how is Opening.DELIVER,
             )
 
         def create_and_begin() -> Begun:
@@ -81,38 +89,48 @@ class WorkerStore:
 
     def join(self, begun: Begun, *, seeding: bool) -> Awaitable[bool]:
         """Returns whether what this worker does is hidden until its run is accepted."""
-        settings = self._settings
+        settings, wanted = self._settings, self._wanted
 
-        def enter(tx: Transaction) -> Walk:
+        def enter(tx: Transaction) -> tuple[Walk, bool]:
             self.clock.follow(tx)
             job = job_row(tx, begun.job, lock=True)  # no walk begins while a worker lives
             self._member.join(tx, settings.lease, seeding)
-            if job.accepted != begun.accepted and not self._brokered:  # its peers were quicker
+            is_late = (
+                job.accepted != begun.accepted and not self._brokered
+            )  # its peers were quicker
+            if is_late or begun.only_delivers:
                 self._member.dismiss(tx)
             self._skips = steering.skips(job)
-            return Walk(
-                number=job.walk,
-                visit=job.visit,
+            guide = RunGuide(
+                job=job,
                 run=job.run if phases.latest(tx, job).phase == Phase.WALKING else None,
-                accepted=job.accepted,
                 # A broker's work never ends, so it would never be shown.
                 hidden=lifecycle.hides_work(tx, job, may_end=not self._brokered),
-                offline=self._wanted.reparse,
+                basis=wanted.code and number(f"{wanted.code} {job.arguments} {job.scope}"),
+                budget=settings.budget,
+                scope=settings.scope(),
+                overrides=wanted.run_overrides,
+            )
+            walk = Walk(
+                number=job.walk,
+                draft=job.draft,
+                guide=guide,
+                offline=wanted.reparse,
+                may_fetch=not (settings.budget or wanted.reparse),
                 command=begun.command,
                 has_input=job.input is not None,
                 depth_matters=settings.max_depth is not None,
                 keeps_responses=settings.keep_responses,
-                budget=None if self._wanted.reparse else settings.budget,
                 skips=patterns.matcher(self._skips),
             )
+            return walk, guide.hidden
 
         def join() -> bool:
             self._job, self._member = begun.job, membership.Member(self._db, begun.job)
-            walk, self._joined = self._db.write(enter), True
-            self._exchange = Exchange(
-                self._job, self._member.id, walk, self._wanted, self._brokered
-            )
-            return walk.hidden
+            walk, is_hidden = self._db.write(enter)
+            self._joined = True
+            self._exchange = Exchange(self._job, self._member.id, walk, settings, self._brokered)
+            return is_hidden
 
         return self._writer.call(join)
 
@@ -136,7 +154,9 @@ class WorkerStore:
             pages = {o.claim.id: o.page for o in round_.outcomes if o.page}
             packed = dict(zip(pages, pack([*pages.values()]), strict=True))  # with no lock held
             reply = self._exchange.run(self._fenced, round_, packed, self.clock)
-            reply.ended = reply.ended and not self._brokered and self._fenced(self._exchange.finish)
+            if reply.ended:
+                reply.ended = not self._brokered and self._fenced(self._exchange.finish)
+                reply.is_busy = not (self._brokered or reply.ended)
             return reply
 
         def until_dismissed() -> Reply:
@@ -149,8 +169,8 @@ class WorkerStore:
 
         return self._writer.call(until_dismissed)
 
-    async def stored_page(self, work: int) -> Page | None:
-        packed = await self._read(lambda tx: responses.one(tx, work))
+    async def stored_page(self, work: int, draft: int | None = None) -> Page | None:
+        packed = await self._read(lambda tx: responses.one(tx, work, draft))
         return packed and Page.unpack(packed)
 
     async def shared_page(self, digest: bytes) -> Page | Literal[False] | None:
@@ -162,7 +182,27 @@ class WorkerStore:
         return self._read(lambda tx: results.trouble(tx, work))
 
     def last_gave(self, target: Entry) -> Awaitable[int]:
-        return self._read(lambda tx: redirects.last_gave(tx, self._job, target))
+        """What the accepted answer at a redirect's target held, for this callback."""
+
+        def read(tx: Transaction) -> int:
+            found = past.of(tx, [redirects.row_of(tx, self._job, target) or 0])
+            return sum(known.gives or 0 for known in found.values())
+
+        return self._read(read)
+
+    def last_filled(self, claim: Claim, target: Entry | None) -> Awaitable[set[str]]:
+        """The fields in which the page's accepted items had a value, at any of its addresses."""
+
+        def read(tx: Transaction) -> set[str]:
+            rows = [claim.id, claim.target, target and redirects.row_of(tx, self._job, target)]
+            run = job_row(tx, self._job).accepted
+            found = answers.accepted_census(tx, filter(None, rows), run).values()
+            return {name for census in found for name, amount in census.filled.items() if amount}
+
+        return self._read(read)
+
+    def shared_values(self, step: str) -> Awaitable[dict[str, Any]]:
+        return self._read(lambda tx: answers.shared_values(tx, job_row(tx, self._job), step))
 
     def notes(self, scope: str) -> Awaitable[list[Note]]:
         return self._read(lambda tx: sessions.load(tx, self._job, scope))

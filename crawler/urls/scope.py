@@ -22,6 +22,7 @@ class Scope:
         self.max_depth = max_depth
         self.include = [*map(patterns.checked, include)]
         self.exclude = [*map(patterns.checked, exclude)]
+        self.is_limited = bool(include or exclude) or max_depth is not None
         self.ignored = IgnoredParams(ignore_params)
         self._included, self._excluded = map(patterns.matcher, (self.include, self.exclude))
 

@@ -1,14 +1,19 @@
 """Running a page's callback or errback, and giving its outcome what that yields."""
 
+import asyncio
+from collections.abc import Awaitable
 from functools import partial
+from typing import Any, NamedTuple
 
 from crawler.errors import Fail, Halted, Postponed, Wait, explain
 from crawler.fetch.context import Context
 from crawler.memory.grouping import chunks
+from crawler.records import jsontext
 from crawler.records.page import Page
-from crawler.records.work import Claim, Outcome, State, Tallies
+from crawler.records.work import Census, Claim, Entry, Gave, Mode, Outcome, State, Tallies
 from crawler.spider.request import Request
 from crawler.spider.response import Failure, Response
+from crawler.store.worker_store import WorkerStore
 from crawler.worker import poor_answers
 from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.outcomes import Outcomes, abridged
@@ -19,38 +24,72 @@ ERRBACK_FAILED = "\nThen its errback failed:\n"
 _HANDLED = "pages failed, and their errback handled it"
 
 
+class Before(NamedTuple):
+    """A page's accepted answer, which may be at the address that it now redirects to."""
+
+    gave: int = 0
+    target: Entry | None = None
+
+
 class Callbacks:
-    def __init__(self, context: Context, encoder: Encoder, outcomes: Outcomes, seen: Seen) -> None:
+    def __init__(
+        self, context: Context, encoder: Encoder, outcomes: Outcomes, store: WorkerStore
+    ) -> None:
         self._settings, self._hooks, self._job = context.settings, context.hooks, context.hooks.job
-        self._runner, self._outcomes, self._seen = Runner(encoder, self._settings), outcomes, seen
+        self._runner, self._outcomes = Runner(encoder, self._settings), outcomes
         self._memory, self._jars = context.memory, context.sessions.jars
+        self._store = store
+        self._seen = Seen()
+        self._shared: dict[str, Awaitable[dict[str, Any]]] = {}  # by all of a callback's items
 
     def yields(self, claim: Claim, url: str, session: str | None = None) -> Yields:
-        seen = Seen() if claim.kept else self._seen  # the store ignores an old page's new links
+        seen = Seen() if claim.mode is Mode.UNLINKED else self._seen  # it leads nowhere
         return self._runner.yields(claim.step, claim.depth, url, session, seen)
 
     async def parse(
-        self, claim: Claim, started: float, request: Request, page: Page, before: int
+        self, claim: Claim, started: float, request: Request, page: Page, before: Before
     ) -> Outcome:
-        """Raises what the callback does. `before` is what the page's last good answer held."""
+        """Raises what the callback does, or says that its answer is not to be believed."""
         yields = self.yields(claim, page.url, request.session)
         response = self._respond(page, request)
         await self._memory.room_for_results()
         await self._hooks.check(response)
         await self._call(claim.step, response, yields)
         gives = yields.gives()
-        if before:
-            self._compare(claim, before, gives)
+        if claim.census:
+            now = Census.of([item.data for item in yields.items], len(yields.links))
+            if poor_answers.has_shrunk(claim.census, now, is_linked=claim.mode is Mode.RENEW):
+                raise Postponed(Wait.OUTGROWN)
+        if before.gave:
+            lost = await self._lost(claim, before, yields, response)
+            self._doubt(claim, lost, has_emptied=poor_answers.has_emptied(before.gave, gives))
         outcome = self._outcomes.success(claim, started, page.status)
         self._credit(outcome, yields, response)
         outcome.gives, outcome.fingerprint = gives, yields.fingerprint()
         return outcome
 
-    def _compare(self, claim: Claim, before: int, now: int) -> None:
-        lost = poor_answers.blanked(before, now, has_item_key=bool(self._hooks.rules.key_fields))
-        if (lost or poor_answers.has_emptied(before, now)) and not (
-            claim.replay or claim.rechecked
-        ):
+    async def _lost(
+        self, claim: Claim, before: Before, yields: Yields, response: Response
+    ) -> str | None:
+        """What its items have all lost, if anything. Such an answer never stands."""
+        rules = self._hooks.rules
+        if rules.key_fields and poor_answers.has_lost_keys(before.gave, yields.gives()):
+            return "their item_key"
+        if not (yields.items and before.gave & Gave.ITEMS):
+            return None
+        if claim.step not in self._shared:
+            self._shared[claim.step] = self._store.shared_values(claim.step)
+        shared = await asyncio.shield(self._shared[claim.step])
+        addresses = (response.url, response.stable_url, response.request.url)
+        known = poor_answers.known_values(addresses, yields.meta)
+        present = poor_answers.if_blank(yields.items, known, shared, rules.ignore_fields)
+        if present is None:
+            return None
+        had = await self._store.last_filled(claim, before.target)
+        return "some value" if had.difference(present, rules.ignore_fields) else None
+
+    def _doubt(self, claim: Claim, lost: str | None, *, has_emptied: bool) -> None:
+        if (lost or has_emptied) and not (claim.replay or claim.rechecked):
             raise Postponed(Wait.RECHECK, self._outcomes.clock() + self._settings.backoff_base)
         if lost:
             raise Fail(poor_answers.BLANK.format(lost=lost), cause="blank items")
@@ -87,13 +126,20 @@ class Callbacks:
 
     def _credit(self, outcome: Outcome, yields: Yields, response: Response | None) -> None:
         claim = outcome.claim
-        outcome.items, outcome.entries = yields.items, yields.entries
-        # One join would take five times the memory of what it joins.
-        outcome.links = b"".join(map(b"".join, chunks(yields.links, 10_000)))
-        is_counted_already = claim.replay and claim.attempts and claim.is_current
+        outcome.items = yields.items
+        if claim.mode is not Mode.UNLINKED:
+            outcome.entries = yields.entries
+            # One join would take five times the memory of what it joins.
+            outcome.links = b"".join(map(b"".join, chunks(yields.links, 10_000)))
+        tallies = yields.tallies
+        for reason, count in response.dropped.items() if response else ():
+            tallies["dropped", reason] += count
+        dropped = {name: amount for (kind, name), amount in tallies.items() if kind == "dropped"}
+        outcome.dropped = jsontext.dump(dropped, "response.dropped") if dropped else None
+        if claim.mode > Mode.REPLAY:  # they are counted from its answer, as a spared page's are
+            tallies = Tallies({key: n for key, n in tallies.items() if key[0] != "dropped"})
+        is_counted_already = claim.replay and claim.attempts and claim.stored
         if not is_counted_already:
-            outcome.tallies = yields.tallies
-            for reason, count in response.dropped.items() if response else ():
-                outcome.tallies["dropped", reason] += count
+            outcome.tallies = tallies
         yields.seen.update(yields.found)
         self._outcomes.warn_of_traps(yields.tallies)

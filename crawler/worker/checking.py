@@ -42,13 +42,16 @@ class Run:
             yield from map(json.loads, rows(outputs))
 
 
-async def conclude(plan: Plan, hooks: Hooks) -> None:
-    """Nothing is written before the verdict, so after a kill the next command checks again."""
+async def conclude(plan: Plan, hooks: Hooks) -> bool:
+    """Returns false if another command has given the run more work while it was checked.
+
+    Nothing is written before the verdict, so after a kill the next command checks again.
+    """
     with plan.store() as store:
         if not (measure := await asyncio.to_thread(store.measure)):
-            return
+            return True
         drops = measure.drops or await _ask_spider(hooks, Run(store, measure.result))
-        await asyncio.to_thread(store.conclude, measure, drops)
+        return await asyncio.to_thread(store.conclude, measure, drops) or plan.seeds_once
 
 
 async def _ask_spider(hooks: Hooks, run: Run) -> list[Drop]:

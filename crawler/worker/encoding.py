@@ -114,9 +114,8 @@ class Encoder:
             priority=request.priority,
             confined=request.confined,
             local=local,
-            exempt=request.ignore_include,
             max_age=request.max_age,
-            lastmod=number(request.lastmod) if request.lastmod else None,
+            checksum=number(request.lastmod) if request.lastmod else None,
         )
 
     def _spec(self, request: Request) -> Spec:

@@ -116,6 +116,8 @@ class Worker:
                     return True
                 has_room = len(self._running) < self._concurrency
                 hungry = has_room and not (self._scheduler.buffered or reply.claims)
+                if reply.is_busy:
+                    self._wakeups.round.set()
                 if round_.seeds or (hungry and self._seeder.waiting):
                     self._round_in(_GATHER)
                 if self._running and any(claim.url is None for claim in reply.claims):

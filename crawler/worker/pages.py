@@ -24,6 +24,7 @@ from crawler.records.work import (
     DOWNLOAD,
     Claim,
     Entry,
+    Mode,
     Outcome,
     State,
 )
@@ -33,13 +34,12 @@ from crawler.spider.thread import Overdue
 from crawler.store.worker_store import WorkerStore
 from crawler.text.printing import presentable
 from crawler.text.secrets import harmless
-from crawler.worker.callbacks import ERRBACK_FAILED, Callbacks
+from crawler.worker.callbacks import ERRBACK_FAILED, Before, Callbacks
 from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.files import Files
 from crawler.worker.outcomes import Outcomes
 from crawler.worker.plan import Plan
 from crawler.worker.responses import Responses, validated
-from crawler.worker.yields import Seen
 
 
 class Pages:
@@ -58,7 +58,7 @@ class Pages:
         self._encoder, self._outcomes, self._offline = encoder, outcomes, plan.reparse
         self._refusals, self._store, self._is_hidden = context.refusals, store, is_hidden
         self._responses = Responses(context, outcomes, send, store)
-        self._callbacks = Callbacks(context, encoder, outcomes, Seen())
+        self._callbacks = Callbacks(context, encoder, outcomes, store)
         self._files = Files(context, outcomes, self._responses, self._callbacks, is_hidden)
 
     async def do(self, claim: Claim, slot: Slot) -> Outcome:
@@ -70,8 +70,11 @@ class Pages:
         outcome = await self._attempt(claim, started, fetch)
         if outcome.state == State.DONE and outcome.fetched:
             self._refusals.served(fetch, claim.queue)
+        if claim.mode > Mode.REPLAY and outcome.state != State.DONE:
+            # An older response says nothing of what the page is now.
+            return self._outcomes.setback(claim, started, Postponed(Wait.OUTGROWN))
         is_unanswered = claim.replay and outcome.state < State.DONE and not request.reuse
-        if is_unanswered and (self._offline or not claim.is_current):
+        if is_unanswered and (self._offline or not claim.stored):
             outcome = await self._past_failure(claim, started) or outcome
         if outcome.state > State.DONE and fetch.final_url:
             outcome.target = self._target(claim, fetch.final_url)
@@ -116,7 +119,7 @@ class Pages:
 
     async def _reuse(self, claim: Claim, started: float, request: Request) -> Outcome:
         if page := await self._responses.shared(claim, request):
-            return await self._callbacks.parse(claim, started, request, page, before=0)
+            return await self._callbacks.parse(claim, started, request, page, Before())
         outcome = self._outcomes.success(claim, started)
         outcome.clear_answer()
         return outcome
@@ -126,6 +129,8 @@ class Pages:
         if claim.replay:
             page = await self._responses.stored(claim)
             page.history = stored.history if stored else ()
+            if not (page.history or page.rendered):  # another spelling may have won since
+                page.url = request.url
             if ending := await self._responses.ending(claim, started, request, page):
                 return ending
             is_own = stored and stored.work == claim.id
@@ -163,7 +168,9 @@ class Pages:
         if target and self._is_hidden:
             before |= await self._store.last_gave(target)
         try:
-            outcome = await self._callbacks.parse(claim, started, request, page, before)
+            outcome = await self._callbacks.parse(
+                claim, started, request, page, Before(before, target)
+            )
             outcome.target = target
         except (Halted, Blocked):
             raise
@@ -175,6 +182,7 @@ class Pages:
             outcome.refused, outcome.target = page, target
         outcome.fetched, outcome.from_store = not claim.replay, from_store
         is_in_place = from_store and not target and _is_stored_as_it_is(page, claim)
+        is_in_place &= claim.replay or outcome.state == State.DONE  # a failure has its own copy
         if (keeps or from_store) and not is_in_place:
             outcome.page = page
         return outcome
@@ -182,6 +190,8 @@ class Pages:
     def _callback_failed(
         self, claim: Claim, started: float, page: Page, error: Exception
     ) -> Outcome:
+        if claim.mode > Mode.REPLAY:
+            return self._outcomes.setback(claim, started, Postponed(Wait.OUTGROWN))
         if claim.replay and not (self._offline or isinstance(error, Skip)):
             return self._outcomes.setback(claim, started, Postponed(Wait.REPLAY_FAILED))
         if isinstance(error, Overdue):

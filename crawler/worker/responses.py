@@ -39,7 +39,7 @@ class Responses:
         self._keeps = context.settings.keep_responses
 
     async def stored(self, claim: Claim) -> Page:
-        if not (stored := claim.stored) or (claim.replay and not claim.is_current):
+        if not (stored := claim.stored):
             raise Postponed(Wait.NOT_STORED)
         if stored.body:
             await self._memory.room_for_body(claim.id)
@@ -47,7 +47,7 @@ class Responses:
         else:
             async with self._loading:  # or many would find room before any is counted
                 await self._memory.room_for_body(claim.id)
-                page = await self._store.stored_page(stored.work)
+                page = await self._store.stored_page(stored.work, stored.draft)
         if not page:
             raise Postponed(Wait.NOT_STORED)
         self._memory.hold_body(claim.id, len(page.content))
@@ -109,5 +109,4 @@ def head_of(stored: StoredPage) -> Page | None:
 
 def validated(claim: Claim) -> Page | None:
     """The stored response that a conditional request may ask the site to confirm."""
-    stored = claim.stored
-    return head_of(stored) if stored and claim.trusted and stored.trusted else None
+    return claim.stored and head_of(claim.stored)

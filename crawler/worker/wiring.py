@@ -64,10 +64,10 @@ async def work(plan: Plan, part: Part, stop: StopSignal) -> bool:
             await thread.call(job.on_open, patient=True)
         try:
             hooks = Hooks(job, Rules(job, plan.settings), thread)
-            has_ended = await _until_stopped(plan, part, stop, hooks)
-            job._fetch = None
-            if has_ended and part.is_first:
-                await checking.conclude(plan, hooks)
+            while has_ended := await _until_stopped(plan, part, stop, hooks):
+                job._fetch = None
+                if not part.is_first or await checking.conclude(plan, hooks):
+                    break
             return has_ended
         finally:
             job._fetch = None  # the chain has closed, and would never answer
@@ -114,6 +114,7 @@ async def _run(plan: Plan, part: Part, stop: StopSignal, hooks: Hooks) -> bool:
             ignore_fields=tuple(hooks.rules.ignore_fields),
             key_column=hooks.job.key_column,
             item_fault=hooks.job.item_fault,
+            signs_in=hooks.signs_in,
         )
         part.begun = begun = part.begun or await store.begin(seeder.sites, declared)
         is_hidden = await store.join(begun, seeding=not seeder.finished)

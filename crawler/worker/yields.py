@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from crawler import urls
 from crawler.errors import BadResult
-from crawler.records import jsontext
 from crawler.records.work import LAST, SITEMAP, Entry, Gave, Item, Tallies, lasting_key
 from crawler.spider.request import Download, Request, Task
 from crawler.spider.response import Failure, Response
@@ -48,8 +47,9 @@ class Seen:
         self._size += sum(map(len, found)) + _ENTRY_BYTES * len(found)
 
 
-def _options(request: Request) -> int:
-    if vars(request).keys() <= _PLAIN:
+def _options(request: Request, name: str) -> int:
+    """Equal for two requests of one name if the store would have no choice to make."""
+    if request.url == name and vars(request).keys() <= _PLAIN:
         return 0
     methods = [getattr(one, "__name__", one) for one in (request.callback, request.errback)]
     asked = vars(request).get("meta") or None, vars(request).get("headers") or None
@@ -82,7 +82,7 @@ class Yields:
         self._encoder, self.seen, self._local = encoder, seen, local
         self._depth, self._session = depth, session
         self._source: Response | None = None
-        self._meta: dict[str, Any] = {}
+        self.meta: dict[str, Any] = {}  # as the callback was given it
         self._of_items = 0  # bits of `Gave`
         self._said = 0  # a checksum of its requests' `meta` and `lastmod`, and its tasks' payloads
 
@@ -109,7 +109,7 @@ class Yields:
     ) -> Coroutine[Any, Any, None] | None:
         """Run a callback of any kind. If it is `async`, the rest is for the caller to await."""
         self._source = argument if isinstance(argument, Response) else argument.response
-        self._meta = argument.request.meta.copy()
+        self.meta = argument.request.meta.copy()
         result = callback(argument)
         if inspect.iscoroutine(result) or inspect.isasyncgen(result):
             return self._gather_async(result)
@@ -171,18 +171,7 @@ class Yields:
         item = self._encoder.item(fields, types, self.tallies)
         self.items.append(item)
         if lasting_key(item.key):
-            self._of_items |= Gave.KEYS | Gave.VALUES
-        elif not self._of_items & Gave.VALUES and self._has_value(fields, item):
-            self._of_items |= Gave.VALUES
-
-    def _has_value(self, fields: dict[str, Any], item: Item) -> bool:
-        """As it is stored. Text is stored as it is, and so saves reading the item back."""
-        ignored = self._encoder.rules.ignore_fields
-        for name, value in fields.items():
-            if type(value) is str and name not in ignored and value.strip():
-                return True
-        stored = json.loads(item.data).items()
-        return any(jsontext.has_value(value) and name not in ignored for name, value in stored)
+            self._of_items |= Gave.KEYS
 
     def _add_request(self, request: Request) -> None:
         if not (flaw := request.flaw):
@@ -194,7 +183,7 @@ class Yields:
             # The store must hear of a nearer request, or of another one that is as near.
             if known and (
                 known.depth < self._depth
-                or (known.depth == self._depth and known.options == _options(request))
+                or (known.depth == self._depth and known.options == _options(request, name))
             ):
                 self.links[known.digest] = None
                 return
@@ -204,14 +193,14 @@ class Yields:
                     self.entries.append(self._demoted(entry))
                     self.links[entry.digest] = None
                     if len(self.found) < _SEEN_BYTES // _ENTRY_BYTES:
-                        self.found[name] = Known(self._depth, entry.digest, _options(request))
+                        self.found[name] = Known(self._depth, entry.digest, _options(request, name))
                     self._check_size()
                 return
         self.tallies["dropped", flaw] += 1
 
     def _encode(self, request: Request) -> Entry:
         if vars(request).get("meta"):
-            request.check_meta(self._meta)
+            request.check_meta(self.meta)
         referrer, parent_url = request.referrer, None
         if (page := self._source) and page.request.callback != SITEMAP:
             referrer = referrer or page._referrer

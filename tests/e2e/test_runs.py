@@ -287,7 +287,7 @@ def test_a_refresh_that_is_killed_while_it_writes_its_file_writes_it_next_time(p
     assert not Path("out.xlsx").exists()
     project.crawl(*command)
     assert openpyxl.load_workbook("out.xlsx").active.max_row == 10_001
-    assert (site.hits["/"], changes(since=1)) == (3, [(0, "changed")])
+    assert (site.hits["/"], changes()) == (2, [(0, "changed")])
 
 
 def test_a_refresh_is_refused_while_workers_run(project, shop):
@@ -392,8 +392,9 @@ def test_a_selector_that_stops_matching_is_held_until_a_reparse_mends_it(project
 @pytest.mark.parametrize(
     ("before", "after", "settings", "code"),
     [
-        (20, 10, {}, 0),
-        (20, 9, {}, 4),
+        (50, 40, {}, 0),
+        (50, 39, {}, 4),
+        (20, 10, {"max_drop": 0.5}, 0),
         (5, 0, {}, 4),
         (4, 0, {}, 0),
         (40, 35, {"max_drop": 0.1}, 4),

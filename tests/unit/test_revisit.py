@@ -4,75 +4,92 @@ import json
 
 import pytest
 
-from crawler.records.work import Entry, State
+from crawler.records.work import Entry, Gave, Mode, Road, State
 from crawler.store.db.rows import KnownRow, RunRow
+from crawler.store.frontier import requests
+from crawler.store.frontier.walk import Discovery, Walk
 from crawler.store.runs import revisit
 from crawler.store.runs.lifecycle import Command, Opening, opening
+from crawler.store.runs.past import Past
 from crawler.store.runs.phases import Kind, Phase
-from crawler.store.runs.revisit import FETCH, REPLAY, Discovery, Step, Walk
+from crawler.store.runs.revisit import Visit
 
-WALK = Walk(number=6, visit=5, run=3, command=2)
 URL = "http://shop.test/a"
+OLD, NEW = 3, 4  # the drafts of the accepted response, and of today's
+VISIT = Visit(first_walk=5, draft=NEW, basis=1, now=100)
+BUDGET = {"has_budget": True}
 ROW = KnownRow(**dict.fromkeys(KnownRow._fields, 0))._replace(
     state=State.DONE, cause=None, key=None, url=URL, step="parse", spec=None, parent=7, depth=2
 )
-TODAY = {"walk": 5, "fetched": 5}
+PAST = Past(0, URL, "parse", None, None, OLD, None, 90, basis=1, gives=Gave.ITEMS, missing_since=0)
+YESTERDAY = {"walk": 4, "response": OLD}
+TODAY = {"walk": 5, "response": NEW}
+UNANSWERED = {"walk": 5, "response": None}
+CONFIRM, FETCH = (State.READY, Mode.FETCH, OLD), (State.READY, Mode.FETCH, None)
+REPLAY, RENEW = (State.READY, Mode.REPLAY, NEW), (State.READY, Mode.RENEW, OLD)
+SPARE = State.DONE, Mode.SPARE, OLD
 
 
-def discovery(parent=7, depth=2, step="parse", **spec):
-    entry = Entry(b"", "shop.test", None, URL, step, json.dumps(spec) if spec else None, depth)
-    return Discovery(entry, parent)
-
-
-@pytest.mark.parametrize(
-    ("row", "given", "step"),
-    [
-        ({"walk": 4, "fetched": 4}, discovery(), FETCH),
-        ({"walk": 4}, discovery()._replace(kept=True), REPLAY),
-        ({"walk": 5, "kept": 1}, discovery(), FETCH),
-        (TODAY, discovery(meta={"a": 1}), REPLAY),
-        (TODAY, discovery(headers={"A": "1"}), FETCH),
-        (TODAY | {"state": State.READY}, discovery(), FETCH),
-        (TODAY | {"state": State.READY, "replay": 1}, discovery(), REPLAY),
-        (TODAY | {"state": State.FAILED}, discovery(), REPLAY),
-        ({"walk": 5, "state": State.FAILED}, discovery(), Step(State.FAILED)),
-        ({"walk": 5, "state": State.FAILED}, discovery(errback="failed"), REPLAY),
-        (
-            {"walk": 5, "state": State.SKIPPED, "cause": "robots.txt"},
-            discovery(),
-            Step(State.SKIPPED),
-        ),
-        ({"walk": 5, "state": State.SKIPPED, "cause": "too deep"}, discovery(), FETCH),
-    ],
-)
-def test_how_a_page_is_done(row, given, step):
-    assert revisit.next_step(ROW._replace(**row), given, WALK) == step
-
-
-def test_a_reparse_replays_a_request_that_has_changed():
-    offline = WALK._replace(offline=True)
-    assert (
-        revisit.next_step(ROW._replace(**TODAY), discovery(headers={"A": "1"}), offline) == REPLAY
-    )
+def discovery(parent=7, depth=2, step="parse", url=URL, max_age=None, **spec):
+    entry = Entry(b"", "shop.test", None, url, step, json.dumps(spec) if spec else None, depth)
+    return Discovery(entry._replace(max_age=max_age), parent)
 
 
 @pytest.mark.parametrize(
-    ("given", "replaces"),
+    ("row", "given", "visit", "step"),
     [
-        (discovery(parent=8, depth=1), False),  # the same request
-        (discovery(meta={"a": 1}), True),  # its own parent has changed its mind
-        (discovery(parent=8, depth=1, via="x"), True),
-        (discovery(parent=8, via="x"), False),
-        (discovery(parent=8, meta={"a": 1}), True),
-        (discovery(parent=8, step="product"), True),
-        (discovery(parent=8, depth=3, step="product"), False),
-        (discovery(parent=None, depth=0, step="product"), True),
-        (discovery(parent=8, depth=1, headers={"A": "1"}), False),
-        (discovery(meta={"a": 1})._replace(yielding=True), False),
+        (YESTERDAY, discovery(), {}, CONFIRM),
+        (YESTERDAY, discovery(headers={"A": "1"}), {}, FETCH),
+        (TODAY | {"mode": Mode.UNLINKED}, discovery(), {}, CONFIRM),
+        (TODAY, discovery(meta={"a": 1}), {}, REPLAY),
+        (TODAY, discovery(headers={"A": "1"}), {}, FETCH),
+        (TODAY, discovery(headers={"A": "1"}), {"offline": True}, REPLAY),
+        (UNANSWERED | {"state": State.READY}, discovery(), {}, FETCH),
+        (TODAY | {"state": State.READY, "mode": Mode.REPLAY}, discovery(), {}, REPLAY),
+        (TODAY | {"state": State.FAILED}, discovery(), {}, REPLAY),
+        (UNANSWERED | {"state": State.FAILED}, discovery(), {}, (State.FAILED, Mode.FETCH, None)),
+        (UNANSWERED | {"state": State.FAILED}, discovery(errback="e"), {}, (*REPLAY[:2], None)),
+        (UNANSWERED | {"state": State.SKIPPED}, discovery(), {}, (State.SKIPPED, Mode.FETCH, None)),
+        (UNANSWERED | {"state": State.SKIPPED, "cause": "too deep"}, discovery(), {}, CONFIRM),
+        (YESTERDAY, discovery(max_age=11), {}, SPARE),
+        (YESTERDAY, discovery(max_age=10), {}, CONFIRM),
+        (YESTERDAY, discovery(), BUDGET, SPARE),
+        (YESTERDAY | {"tried": NEW}, discovery(), BUDGET, CONFIRM),
+        (YESTERDAY, discovery(reuse=True), BUDGET, FETCH),
+        (YESTERDAY, discovery(meta={"a": 1}), BUDGET, RENEW),
+        (YESTERDAY, discovery(), BUDGET | {"basis": 2}, RENEW),
+        (YESTERDAY, discovery(), BUDGET | {"basis": None}, RENEW),
+        (YESTERDAY, discovery(headers={"A": "1"}), BUDGET, (*SPARE[:2], None)),
+        (YESTERDAY | {"state": State.FAILED}, discovery(), BUDGET, (State.FAILED, *SPARE[1:])),
+        (YESTERDAY | {"state": State.SKIPPED}, discovery(), BUDGET, SPARE),  # by a held run
     ],
 )
-def test_which_of_two_requests_for_a_page_stands(given, replaces):
-    assert revisit.replaces(given, ROW._replace(walk=6), WALK) == replaces
+def test_how_a_page_is_done(row, given, visit, step):
+    found = revisit.page_step(ROW._replace(**row), PAST, given.entry, VISIT._replace(**visit))
+    assert (found.state, found.mode, found.response) == step
+
+
+@pytest.mark.parametrize(
+    ("row", "given", "replaces"),
+    [
+        ({}, discovery(parent=8, depth=1), False),  # the same request
+        ({}, discovery(meta={"a": 1}), True),  # its own parent has changed its mind
+        ({}, discovery(parent=8, depth=1, via="x"), True),
+        ({}, discovery(parent=8, via="x"), False),
+        ({}, discovery(parent=8, meta={"a": 1}), True),
+        ({}, discovery(parent=8, step="product"), True),
+        ({}, discovery(parent=8, depth=3, step="product"), False),
+        ({"road": Road.INHERITED}, discovery(parent=8, depth=3, step="product"), True),
+        ({}, discovery(parent=None, depth=0, step="product"), True),
+        ({}, discovery(parent=8, depth=1, headers={"A": "1"}), True),
+        ({}, discovery(parent=8, url=URL + "?gclid=1"), False),
+        ({"url": URL + "?gclid=1"}, discovery(parent=8), True),
+        ({}, discovery(meta={"a": 1})._replace(yielding=True), False),
+    ],
+)
+def test_which_of_two_requests_for_a_page_stands(row, given, replaces):
+    walk = Walk(number=6, draft=NEW, guide=None, command=2)
+    assert requests.replaces(given, ROW._replace(walk=6, **row), walk) == replaces
 
 
 @pytest.mark.parametrize(
@@ -90,10 +107,12 @@ def test_which_of_two_requests_for_a_page_stands(given, replaces):
 def test_where_a_task_goes_on_from(row, payload, offline, state):
     task = ROW._replace(url=None, checksum=1)._replace(**row)
     entry = Entry(b"", "stage one", "key", None, "one", "{}", checksum=payload)
-    assert revisit.task_state(task, entry, WALK._replace(offline=offline)) == state
+    step = revisit.task_step(task, entry, VISIT._replace(offline=offline))
+    assert (step.state if step.goes_on else None) == state
 
 
 UNFINISHED = RunRow(1, 2, Kind.REFRESH, Phase.WALKING, hidden=1, started=0)
+UNDELIVERED = {"phase": Phase.ACCEPTED, "delivering": 1}
 REFRESH = Command(refresh=True, resume_within=60)
 
 
@@ -110,6 +129,9 @@ REFRESH = Command(refresh=True, resume_within=60)
         ({"phase": Phase.CHECKING}, REFRESH, {}, Opening.CONTINUE),
         ({"phase": Phase.ACCEPTED}, REFRESH, {}, Opening.NEW_VISIT),
         ({"phase": Phase.ACCEPTED}, Command(), {"is_edited": True}, Opening.CONTINUE),
+        (UNDELIVERED, REFRESH, {}, Opening.DELIVER),
+        (UNDELIVERED, REFRESH, {"idle_for": 61}, Opening.NEW_VISIT),
+        (UNDELIVERED, REFRESH, {"is_edited": True}, Opening.NEW_VISIT),
         ({"drops": "[{}]"}, REFRESH, {}, Opening.NEW_VISIT),
         ({"kind": Kind.CRAWL}, REFRESH, {}, Opening.NEW_VISIT),
         ({"kind": Kind.RESUME}, Command(), {"is_edited": True}, Opening.CONTINUE),

@@ -11,6 +11,7 @@ from crawler.options.settings import Settings
 from crawler.records.page import Hop, Page
 from crawler.records.rounds import Demand, Round
 from crawler.records.work import Entry, Gave, Item, Outcome, State, digest
+from crawler.store.db import schema
 from crawler.store.db.database import Database
 from crawler.store.runs.beginning import Definition
 from crawler.store.runs.phases import RunRules
@@ -58,14 +59,14 @@ class Worker:
         self.claims |= {c.url.removeprefix(f"http://{HOST}"): c for c in reply.claims}
         return reply
 
-    def answer(self, path, *links, items=(), lands_on=None, **spec):
+    def answer(self, path, *links, items=(), lands_on=None, body=b"body", **spec):
         claim = self.claims.pop(path)
         done = Outcome(claim, State.DONE, 1, ended=1, status=200, fetched=not claim.replay)
         done.entries = [entry(link, claim.depth + 1, **spec) for link in links]
         done.links = b"".join(one.digest for one in done.entries)
         done.items = [Item(json.dumps({"name": name}), None) for name in items]
         done.gives = Gave.ITEMS * bool(items) | Gave.LINKS * bool(links)
-        done.page = Page(claim.url, 200, content=b"body")
+        done.page = Page(claim.url, 200, content=body)
         if lands_on:
             done.target = entry(lands_on, claim.depth, via=claim.url)
             done.page = Page(done.target.url, 200, history=[Hop(claim.url, 302, [])])
@@ -88,6 +89,7 @@ class Worker:
         with Store("job.db", "job") as store:
             if measure := store.measure():
                 store.conclude(measure, measure.drops)
+            store.end_command()
             with store.outputs() as outputs:
                 return sorted(json.loads(item)["name"] for item in outputs.items())
 
@@ -116,27 +118,27 @@ def test_an_edit_in_mid_refresh_replays_what_was_fetched(join, crawled, code, cl
     worker.leave()
 
 
-@pytest.mark.parametrize(("items", "trusted"), [("abcdefgh", True), ("", False)])
-def test_no_response_of_a_held_run_is_confirmed_later(join, crawled, items, trusted):
+@pytest.mark.parametrize(("items", "body"), [("abcdefgh", b"second"), ("", b"body")])
+def test_no_response_of_a_held_run_is_confirmed_later(join, crawled, items, body):
     worker = join(refresh=True)
-    worker.answer("/", "/a", items="root")
+    worker.answer("/", "/a", items="root", body=b"second")
     worker.answer("/a", items=items)
     assert worker.end() == crawled
     worker = join(refresh=True)
-    assert worker.claims["/"].trusted == trusted
+    assert Page.unpack(worker.claims["/"].stored).content == body
     worker.leave()
 
 
 @pytest.mark.parametrize(
-    ("with_response", "spec", "trusted"),
+    ("with_response", "spec", "body"),
     [
-        (False, {"meta": {"a": 1}}, True),
-        (False, {"headers": {"A": "1"}}, False),
-        (True, {}, False),
+        (False, {"meta": {"a": 1}}, b"body"),
+        (False, {"headers": {"A": "1"}}, None),
+        (True, {}, b"body"),
     ],
 )
-def test_a_response_is_confirmed_only_if_it_was_good_and_the_request_is_the_same(
-    join, crawled, with_response, spec, trusted
+def test_only_a_good_response_to_the_same_request_is_confirmed(
+    join, crawled, with_response, spec, body
 ):
     worker = join(refresh=True)
     worker.answer("/", "/a", items="root")
@@ -144,7 +146,8 @@ def test_a_response_is_confirmed_only_if_it_was_good_and_the_request_is_the_same
     assert worker.end() == crawled
     worker = join(refresh=True)
     worker.answer("/", "/a", **spec)
-    assert worker.claims["/a"].trusted == trusted
+    stored = worker.claims["/a"].stored
+    assert (stored and Page.unpack(stored).content) == body
     worker.leave()
 
 
@@ -209,6 +212,10 @@ def test_a_worker_writes_nothing_to_a_walk_that_another_has_ended(join):
     second.leave()
     with Store("job.db", "job") as store:
         assert store.totals().pending == 0
+
+
+def test_no_table_is_too_wide_to_read():
+    assert max(len(table.c) for table in schema.metadata.sorted_tables) <= 32
 
 
 def test_a_pass_over_a_jobs_rows_is_never_in_the_order_of_their_digests(tmp_path):

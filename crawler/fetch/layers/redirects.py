@@ -5,7 +5,7 @@ from string import punctuation
 from urllib.parse import quote
 
 from crawler import urls
-from crawler.errors import Fail, Postponed, Retry, Setback, Skip
+from crawler.errors import Fail, Gone, Postponed, Retry, Setback, Skip
 from crawler.fetch.base import Fetch, Purpose, Send
 from crawler.fetch.context import Context
 from crawler.hosts.health import is_stranded
@@ -13,6 +13,7 @@ from crawler.records.page import Page, turns_to_get
 from crawler.text.secrets import harmless
 
 _MAX_REDIRECTS = 20
+_PERMANENT = (301, 308)
 
 
 class Redirects:
@@ -27,7 +28,7 @@ class Redirects:
         if first.claim and self._rules.accepts(page.status):
             return page
         try:
-            page = await self._to_the_end(first, page)
+            page = await self._unless_turned_away(first, page)
         except Setback as setback:
             if setback.page:
                 setback.page.history = [*first.redirects]
@@ -36,6 +37,18 @@ class Redirects:
             raise
         page.history = [*first.redirects]
         return page
+
+    async def _unless_turned_away(self, first: Fetch, page: Page) -> Page:
+        """A waiting room is no evidence that the page has left the crawl."""
+        try:
+            return await self._to_the_end(first, page)
+        except Skip as skip:
+            status = skip.status = first.redirects[-1].status
+            is_permanent = all(hop.status in _PERMANENT for hop in first.redirects)
+            if is_permanent or isinstance(skip, Gone) or not (first.claim and first.claim.gave):
+                raise
+            cause = f"temporary redirect: {skip.cause.removeprefix('redirect: ')}"
+            raise Fail(f"{cause}: {skip.url}", cause=cause, status=status) from None
 
     async def _to_the_end(self, first: Fetch, page: Page) -> Page:
         fetch = first

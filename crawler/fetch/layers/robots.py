@@ -1,6 +1,6 @@
 """The layer that holds a request until its origin's robots.txt is known, and bars it if need be.
 
-The file is stored with the job, and renewed daily.
+The file is stored with the job, and read again by each refresh and after a day.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from crawler.hosts.health import CrawlDelay
 from crawler.hosts.queue import LONG_PAUSE
 from crawler.memory.cache import Recent
 from crawler.records.page import Page
-from crawler.records.rounds import Note
+from crawler.records.rounds import ROBOTS, Note
 from crawler.spider.request import Request
 
 _CACHE_BYTES = 4 * 2**20
@@ -73,7 +73,7 @@ class Robots:
         return answer
 
     async def _find(self, origin: str, asker: Fetch) -> RobotsTxt:
-        host, scope = urls.site(origin), f"robots {origin}"
+        host, scope = urls.site(origin), ROBOTS + origin
         if self._scheduler.queue(host).health.answered:
             for note in await self._notes.load(scope):
                 self._remember(origin, note)

@@ -28,5 +28,11 @@ class ById:
         for number, block in sorted(self._blocks.items()):
             yield from (pair for pair in enumerate(block, number << _BITS) if pair[1])
 
+    def count(self) -> int:
+        """Of the ids that have a number."""
+        return sum(_BLOCK - block.count(0) for block in self._blocks.values())
+
     def having(self, *values: int) -> Iterator[int]:
-        return (id_ for id_, value in self.items() if value in values)
+        for number, block in sorted(self._blocks.items()):
+            if any(value in block for value in values):
+                yield from (id_ for id_, one in enumerate(block, number << _BITS) if one in values)

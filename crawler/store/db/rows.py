@@ -29,11 +29,9 @@ class JobRow(NamedTuple):
     accepted: int
     walk: int
     visit: int
-    accepted_visit: int
-    visits: int
-    planned: int
-    period: int
-    spent: int
+    first_walk: int
+    draft: int
+    room: int
     reparsing: int
     commands: int
     scope: str | None
@@ -60,7 +58,10 @@ class RunRow(NamedTuple):
     replayed: int | None = None
     oldest: float | None = None
     current: float | None = None
-    judged: int | None = None
+    sampled: int | None = None
+    unconfirmed: int | None = None
+    passing: str | None = None
+    delivering: int = 0
     drops: str | None = None
 
 
@@ -110,8 +111,9 @@ class WorkRow(NamedTuple):
     id: int
     queue: int
     state: int
-    replay: int
+    mode: int
     cause: str | None
+    target: int | None
 
 
 class KnownRow(NamedTuple):
@@ -120,11 +122,10 @@ class KnownRow(NamedTuple):
     id: int
     queue: int
     state: int
-    replay: int
+    mode: int
     cause: str | None
     digest: bytes
     walk: int
-    kept: int
     command: int
     place: int
     key: str | None
@@ -132,24 +133,19 @@ class KnownRow(NamedTuple):
     step: str
     spec: str | None
     checksum: int | None
-    parent: int | None
-    redirected: int
-    depth: int
-    exempt: int
-    confined: int
-    local: int
-    attempts: int
-    fetched: int
-    trusted: int
-    seen: float | None
-    gave: int | None
     max_age: float | None
-    lastmod: int | None
-    hints: int
-    false_hints: int
-    altered: int
-    chosen: int
-    spared: int
+    parent: int | None
+    depth: int
+    road: int
+    attempts: int
+    tried: int
+    response: int | None
+    target: int | None
+
+
+def by_road(bit: int) -> sa.ColumnElement[bool]:
+    """The rows that have this bit of `Road`."""
+    return work.c.road.bitwise_and(bit) != 0
 
 
 def in_walk(job: int, *states: int) -> sa.ColumnElement[bool]:
@@ -167,11 +163,3 @@ def job_row(tx: Transaction, job: int, *, lock: bool = False) -> JobRow:
 def change_job(tx: Transaction, job: JobRow, **values: Any) -> JobRow:
     tx.execute(sa.update(jobs).where(jobs.c.id == job.id).values(values))
     return job._replace(**values)
-
-
-def is_replayable(row: KnownRow) -> bool:
-    """Whether the page has a good answer, and a stored response that may stand for today's."""
-    return bool(row.trusted and row.seen)
-
-
-IS_REPLAYABLE = (work.c.trusted == 1) & work.c.seen.is_not(None)

@@ -1,10 +1,15 @@
 """The tables. Times are seconds since the epoch on the database's clock.
 
+What was asked is in `work`, what the site said in `responses`, what a callback made of that in
+`answers`, and what a run took for true in `accepted`. An answer's `items` and `links` bear the runs
+that they belong to, so one that does not change is stored once.
+
 A change to them, or to what their values mean, needs a new `FORMAT` and a file in `migrations`.
 A column added to a table must be nullable or have a server default.
 """
 
 from functools import partial
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -22,7 +27,7 @@ from crawler.store.db.columns import (
     zero,
 )
 
-FORMAT = 3
+FORMAT = 4
 
 metadata = sa.MetaData()
 _table = partial(table, metadata)
@@ -44,12 +49,10 @@ jobs = _table(
     zero("run"),  # the latest
     zero("accepted"),  # the latest accepted run; 0 before the first
     zero("walk"),  # the latest
-    zero("visit"),  # the walk that began the first crawl, or the latest refresh
-    zero("accepted_visit"),
-    zero("visits"),  # how many have been accepted
-    zero("planned"),  # the visit whose pages have been chosen for its budget
-    zero("period"),  # changes whenever `spent` begins again at 0
-    zero("spent"),  # pages that have been charged to the budget
+    zero("visit"),  # the latest: the first crawl is 1, and each refresh adds one
+    zero("first_walk"),  # of that visit
+    zero("draft"),  # the work that is yet to be accepted or discarded; either begins the next
+    zero("room"),  # new listings that the budget pays for as they are found
     zero("reparsing"),  # the walk will also replay the pages that no link leads it to
     zero("commands"),
     zero("peak"),  # the most items in any run that has been forgotten
@@ -82,11 +85,14 @@ runs = _table(
     *(sa.Column(name, sa.BigInteger) for name in ("total", "new", "changed", "gone", "stale")),
     sa.Column("stale_since", Time),
     sa.Column("max_stale", sa.Double),
-    # These are null unless it replayed pages in place of requesting them.
+    # These are null unless it left some pages unrequested.
     *(sa.Column(name, sa.BigInteger) for name in ("requested", "replayed")),
     sa.Column("oldest", Time),  # of the answers behind its items
     sa.Column("current", sa.Double),  # the estimated share of its items that are
-    sa.Column("judged", sa.BigInteger),  # the items of the pages that it did not replay
+    sa.Column("sampled", sa.BigInteger),  # the items of its requested pages that were not stale
+    sa.Column("unconfirmed", sa.BigInteger),  # those of them that now are
+    sa.Column("passing", Text),  # JSON: the `keeping.Pass` that it was part of
+    zero("delivering", sa.SmallInteger),  # the command that accepted it has yet to end
     sa.Column("drops", Text),  # JSON: why it was held
     sa.Column("notice", Text),  # JSON: how far its message has got; null if nobody asked for one
 )
@@ -136,34 +142,29 @@ work = _table(
     required("job", sa.Integer),
     required("digest", Digest),
     required("queue", sa.BigInteger),
+    required("created", Time),
     # The request or task, as the walk that last reached it gave it.
-    zero("walk", sa.Integer),  # the row is in the walk, and in the counts, if this is the job's
-    zero("kept", sa.SmallInteger),  # no link led here: a reparse replays it as an old page
-    zero("command", sa.Integer),  # the last in which `start()` gave it, until it is done
-    zero("place", sa.Integer),  # minus the priority, so that the index runs one way
-    zero("turn"),  # its order among those of one priority
-    sa.Column("max_age", Time),
-    sa.Column("lastmod", sa.BigInteger),  # a hash of the latest that a sitemap gave
-    zero("hints", sa.Integer),  # changes of that, or of its `meta`, since it last answered
     sa.Column("key", Text),
     sa.Column("url", Text),
     required("step", Text),
     sa.Column("spec", Text),
-    sa.Column("checksum", sa.BigInteger),  # of a task's first payload; null if it must start over
+    sa.Column("max_age", Time),
+    # Of a page's `lastmod`, or of a task's first payload. A task that has none must start over.
+    sa.Column("checksum", sa.BigInteger),
+    zero("place", sa.Integer),  # minus the priority, so that the index runs one way
+    # How that walk came to it.
+    zero("walk", sa.Integer),  # the row is in the walk, and in the counts, if this is the job's
+    zero("command", sa.Integer),  # the last in which `start()` gave it, until it is done
     sa.Column("parent", sa.BigInteger),
-    zero("redirected", sa.SmallInteger),  # only redirects have led here
     zero("depth", sa.Integer),
-    zero("exempt", sa.SmallInteger),  # from the setting `include`
-    zero("confined", sa.SmallInteger),
-    zero("local", sa.SmallInteger),
+    zero("road", sa.SmallInteger),  # the bits of `Road`
+    zero("turn"),  # its order among those of one priority
     # How far it has got.
     required("state", sa.SmallInteger),
-    zero("replay", sa.SmallInteger),  # its next attempt uses the stored response
-    zero("spared", sa.SmallInteger),  # this visit takes its stored response for today's
-    zero("chosen", sa.Integer),  # its rank among the pages that the budget is for
-    sa.Column("charged", sa.Integer),  # the period whose budget has paid for it
-    zero("outdated", sa.SmallInteger),  # its request changed while it was claimed
-    zero("altered", sa.SmallInteger),  # its request is not the one that its good answer had
+    zero("mode", sa.SmallInteger),
+    zero("tried", sa.Integer),  # the last draft that requested it, or that set out to
+    sa.Column("response", sa.Integer),  # the draft of the one to replay, or to have confirmed
+    sa.Column("target", sa.BigInteger),  # the row that it last redirected to
     zero("rechecked", sa.SmallInteger),
     zero("attempts", sa.Integer),
     zero("crashes", sa.SmallInteger),
@@ -172,28 +173,65 @@ work = _table(
     sa.Column("status", sa.SmallInteger),
     sa.Column("cause", Text),
     sa.Column("error", Text),
-    required("created", Time),
     sa.Column("updated", Time),
-    # Its latest response and answer, which may be of a run that is not accepted.
-    zero("fetched", sa.Integer),  # the walk in which the site last gave or confirmed the response
-    zero("trusted", sa.SmallInteger),
-    sa.Column("answered", Time),
-    sa.Column("gives", sa.SmallInteger),  # null if it has no items or links stored
-    sa.Column("fingerprint", sa.BigInteger),  # of the answer
-    sa.Column("target", sa.BigInteger),  # the row that it last redirected to
-    # Its last good answer. Only accepting a run writes these.
-    sa.Column("seen", Time),  # null if it has none
-    zero("seen_at", sa.Integer),  # the count of visits then
-    sa.Column("good_fingerprint", sa.BigInteger),
-    *(zero(name, sa.Double) for name in ("quiet", "changes", "busy")),  # its `freshness.Record`
-    zero("false_hints", sa.Integer),  # requests in a row that a hint led to, and found no change
-    sa.Column("gave", sa.SmallInteger),  # null if it has never answered
-    zero("stale", sa.SmallInteger),
-    zero("missed", sa.Integer),  # visits in a row that did not reach it
-    sa.Column("first_failed", sa.Integer),  # that visit
     sparse("crawler_work_due", "due"),
     sa.Index("crawler_work_digest", "job", "digest", unique=True),
-    sa.Index("crawler_work_walk", "job", "walk", "state", "replay", "queue", "place", "turn", "id"),
+    sa.Index("crawler_work_walk", "job", "walk", "state", "mode", "queue", "place", "turn", "id"),
+)
+
+# A zstd body in parts, each small enough for any server's packet limit. Each draft stores its
+# own, so a bad night never overwrites the response that an accepted answer was made of.
+responses = _table(
+    "responses",
+    key("work", sa.BigInteger),
+    key("draft", sa.Integer),
+    key("request", sa.BigInteger),  # 0 for the page's own, or a hash of another that it needed
+    key("part", sa.Integer),
+    sa.Column("head", Text),
+    required("fetched", Time),
+    required("body", sa.LargeBinary),
+)
+
+
+def _answer() -> list[sa.Column[Any]]:
+    """What a callback, an errback or a last stage made of one request."""
+    return [
+        key("work", Id),
+        required("job", sa.Integer),
+        zero("draft", sa.Integer),
+        # The request.
+        sa.Column("url", Text),
+        sa.Column("step", Text),
+        sa.Column("spec", Text),
+        sa.Column("checksum", sa.BigInteger),
+        # The response.
+        sa.Column("response", sa.Integer),  # its draft, if it is stored
+        sa.Column("target", sa.BigInteger),
+        sa.Column("seen", Time),  # when the site gave or confirmed it
+        zero("visit", sa.Integer),  # and in which visit
+        # The result.
+        sa.Column("basis", sa.BigInteger),  # a hash of the code, the arguments and the scope
+        zero("by_errback", sa.SmallInteger),
+        sa.Column("gives", sa.SmallInteger),  # the bits of `Gave`
+        sa.Column("fingerprint", sa.BigInteger),
+        sa.Column("dropped", Text),  # JSON: the links that it dropped, by reason
+    ]
+
+
+# Those of the latest visit.
+answers = _table("answers", *_answer(), sa.Index("crawler_answers_job", "job"))
+
+# Only accepting a run writes these. A row that is gone has no `seen`, and one that has never
+# answered has no `gives` either.
+accepted = _table(
+    "accepted",
+    *_answer(),
+    *(zero(name, sa.Double) for name in ("quiet", "changes", "busy")),  # its `rates.Record`
+    zero("hinted", sa.SmallInteger),  # its `meta` or `lastmod` has changed since it was requested
+    zero("false_hints", sa.Integer),  # requests in a row that a hint led to, and found no change
+    zero("stale", sa.SmallInteger),
+    zero("missing_since", sa.Integer),  # the first pass that counts as missing it; 0 if linked
+    sa.Column("first_failed", sa.Integer),  # that visit
 )
 
 # Every attempt at a stage, and every attempt at a page that did not succeed.
@@ -211,16 +249,6 @@ attempts = _table(
     sa.Index("crawler_attempts_work", "work"),
 )
 
-# A zstd body in parts, each small enough for any server's packet limit.
-responses = _table(
-    "responses",
-    key("work", sa.BigInteger),
-    key("part", sa.Integer),
-    sa.Column("head", Text),
-    required("fetched", Time),
-    required("body", sa.LargeBinary),
-)
-
 # Every page has its own items, so a record that two pages list outlives either of them. A row
 # belongs to the runs from `added` up to, and not including, `removed`.
 items = _table(
@@ -234,10 +262,13 @@ items = _table(
     zero("kind", sa.SmallInteger),
     required("added", sa.Integer),
     sa.Column("removed", sa.Integer),
+    zero("appeared", sa.Integer),  # the visit whose response it first came from
     # Only accepting a run writes these.
     zero("hidden", sa.SmallInteger),  # another page's item stands in its place
-    zero("missed", sa.Integer),  # visits in a row in which no page gave its key
-    sa.Column("seen", Time),  # when one last did, if it has been missed
+    zero("missing_since", sa.Integer),  # 0 while its page gives it; then the rest are its own
+    sa.Column("seen", Time),
+    zero("visit", sa.Integer),
+    zero("stale", sa.SmallInteger),
     sparse("crawler_items_key_removed", "key", "removed"),
     sa.Index("crawler_items_work", "work"),
 )

@@ -154,9 +154,10 @@ class Transaction:
             )
 
     def set(self, table: sa.Table, ids: Iterable[int], **values: Any) -> None:
-        """Give the same values, which may be expressions, to the rows with these ids."""
+        """Give the same values, which may be expressions, to the rows with these keys."""
+        [key] = table.primary_key
         for chunk in chunks(ids, 2000):
-            self.execute(sa.update(table).where(table.c.id.in_(chunk)).values(values))
+            self.execute(sa.update(table).where(key.in_(chunk)).values(values))
 
     def delete(self, column: sa.Column[Any], values: Iterable[Any]) -> None:
         for chunk in chunks(values):

@@ -15,15 +15,16 @@ import sqlalchemy as sa
 from crawler.memory.grouping import chunks
 from crawler.options.settings import Settings
 from crawler.records.rounds import HORIZON, Demand, Share
-from crawler.records.work import LAST, SITEMAP, Claim, State, stage_of
+from crawler.records.work import LAST, SITEMAP, Claim, Mode, Road, State, stage_of
 from crawler.store.db import rows
 from crawler.store.db.rows import QueueRow, in_walk
 from crawler.store.db.schema import queues, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier.counts import Counts, Queue
-from crawler.store.runs.revisit import Walk
+from crawler.store.frontier.walk import Walk
 
 _ROTATION = 1.0
+_MODES = tuple(Mode)
 
 
 class ClaimRow(NamedTuple):
@@ -36,17 +37,10 @@ class ClaimRow(NamedTuple):
     depth: int
     place: int
     turn: int
-    charged: int | None
-    spared: int
-    confined: int
-    local: int
+    road: int
     attempts: int
-    replay: int
-    fetched: int
-    trusted: int
-    gave: int | None
+    mode: int
     rechecked: int
-    kept: int
     target: int | None
     parent: int | None
 
@@ -54,7 +48,6 @@ class ClaimRow(NamedTuple):
 class _Claimed(NamedTuple):
     id: int
     worker: int
-    spared: int
     state: int = int(State.CLAIMED)
     due: None = None
 
@@ -156,7 +149,11 @@ class Sharing:
         return found or self._ready(queue, from_end=turn == 1)
 
     def _ready(self, queue: Queue, *which: Any, from_end: bool = False) -> list[ClaimRow]:
-        ready = in_walk(self._counts.job, State.READY), work.c.replay == 0, work.c.queue == queue.id
+        ready = [
+            in_walk(self._counts.job, State.READY),
+            work.c.mode == Mode.FETCH,
+            work.c.queue == queue.id,
+        ]
         order = [column.desc() if from_end else column for column in work.c["place", "turn", "id"]]
         query = rows.select(ClaimRow, work).where(*ready, *which).order_by(*order).limit(1)
         return self._counts.tx.rows(ClaimRow, query)
@@ -169,7 +166,7 @@ class Sharing:
         first = (
             f"SELECT {','.join(map(tx.quote, ClaimRow._fields))} FROM {work.name}{index} "
             f"WHERE job={self._counts.job} AND walk={self._walk.number} AND state={State.READY:d} "
-            f"AND replay=0 AND queue={tx.mark} ORDER BY place, turn, id LIMIT {tx.mark}"
+            f"AND mode={Mode.FETCH:d} AND queue={tx.mark} ORDER BY place, turn, id LIMIT {tx.mark}"
         )
         for chunk in chunks(self._amounts.items(), 8):
             union = " UNION ALL ".join(f"SELECT * FROM ({first}) q{n}" for n in range(len(chunk)))
@@ -190,11 +187,6 @@ class Sharing:
             return found
         busy = self._in_hand({queue for queue, _ in waiting}, work.c.turn < 0)
         busy |= {(row.queue, row.place) for row in found if row.turn < 0}
-        replays = in_walk(self._counts.job, State.READY), work.c.replay == 1, work.c.turn < 0
-        for queue, place in waiting - busy if self._walk.budget else ():
-            first = sa.select(work.c.id).where(work.c.queue == queue, work.c.place == place)
-            if self._counts.tx.scalar(first.where(*replays).limit(1)):
-                busy.add((queue, place))
         return [row for row in found if row.turn <= 0 or (row.queue, row.place) not in busy]
 
     def _in_hand(self, among: set[int], which: sa.ColumnElement[bool]) -> set[tuple[int, int]]:
@@ -205,19 +197,20 @@ class Sharing:
 
 
 def take(
-    counts: Counts, walk: Walk, worker: int, found: Sequence[ClaimRow], state: State = State.READY
+    counts: Counts, worker: int, found: Sequence[ClaimRow], state: State = State.READY
 ) -> list[Claim]:
     """Mark rows, which are in `state`, as this worker's."""
-    claims, parents = [], _urls(counts.tx, {row.parent for row in found if row.url})
+    claims = []
+    parents = _urls(counts.tx, {row.parent for row in found if row.url})
     for row in found:
         queue = counts.queue(row.queue)
-        queue.ready -= state == State.READY and not row.replay
-        claims.append(as_claim(row, queue.name, walk.visit, parents.get(row.parent)))
-    counts.tx.update(work, [_Claimed(row.id, worker, row.spared & row.replay) for row in found])
+        queue.ready -= state == State.READY and row.mode == Mode.FETCH
+        claims.append(as_claim(row, queue.name, parents.get(row.parent)))
+    counts.tx.update(work, [_Claimed(row.id, worker) for row in found])
     return claims
 
 
-def as_claim(row: ClaimRow, queue: str, visit: int = 0, found_on: str | None = None) -> Claim:
+def as_claim(row: ClaimRow, queue: str, found_on: str | None = None) -> Claim:
     return Claim(
         id=row.id,
         queue=queue,
@@ -227,15 +220,11 @@ def as_claim(row: ClaimRow, queue: str, visit: int = 0, found_on: str | None = N
         spec=row.spec,
         depth=row.depth,
         priority=-row.place,
-        confined=bool(row.confined),
-        local=bool(row.local),
+        confined=bool(row.road & Road.CONFINED),
+        local=bool(row.road & Road.LOCAL),
         attempts=row.attempts,
-        replay=bool(row.replay),
-        is_current=row.fetched >= visit or bool(row.kept or row.spared),
-        trusted=bool(row.trusted),
-        gave=row.gave,
+        mode=_MODES[row.mode],
         rechecked=bool(row.rechecked),
-        kept=bool(row.kept),
         target=row.target,
         found_on=found_on,
     )
@@ -258,4 +247,4 @@ def take_any(
     query = rows.select(ClaimRow, work).where(*mine, *conditions).limit(most)
     found = counts.tx.rows(ClaimRow, query.with_for_update(skip_locked=True))
     counts.lock(ids={row.queue for row in found})
-    return take(counts, walk, worker, found, state)
+    return take(counts, worker, found, state)

@@ -17,16 +17,20 @@ from crawler.memory.grouping import chunks
 from crawler.options.settings import Settings
 from crawler.records.rounds import Health
 from crawler.records.summary import Totals
-from crawler.records.work import State, Tallies, number, stage_of
+from crawler.records.work import Mode, State, Tallies, number, stage_of
 from crawler.store.db import rows
 from crawler.store.db.columns import NAME_LENGTH
 from crawler.store.db.rows import KnownRow, QueueRow, TallyRow, WorkRow, in_walk
 from crawler.store.db.schema import queues, tallies, work
 from crawler.store.db.transaction import Transaction
-from crawler.store.runs.lifecycle import ITEMS
 from crawler.text.printing import printable
 
+ITEMS = ("total", "items")  # the tally of those that readers get
+
 _BATCH = 2000
+
+
+Counted = WorkRow | KnownRow
 
 
 @dataclass(slots=True)
@@ -168,11 +172,16 @@ class Counts:
         return self._by_id[id_]
 
     def count(
-        self, queue: Queue, state: int, change: int, cause: str | None = None, replay: int = False
+        self,
+        queue: Queue,
+        state: int,
+        change: int,
+        cause: str | None = None,
+        mode: int = Mode.FETCH,
     ) -> None:
         if state < State.DONE:
             queue.unfinished += change
-            if state == State.READY and not replay:
+            if state == State.READY and mode == Mode.FETCH:
                 queue.ready += change
             elif state == State.DEFERRED:
                 queue.deferred += change
@@ -185,15 +194,15 @@ class Counts:
         else:
             queue.done += change
 
-    def uncount(self, row: WorkRow | KnownRow) -> None:
-        self.count(self._by_id[row.queue], row.state, -1, row.cause, row.replay)
+    def uncount(self, row: Counted) -> None:
+        self.count(self._by_id[row.queue], row.state, -1, row.cause, row.mode)
 
     def select(self, *conditions: Any, limit: int = _BATCH, wait: bool = True) -> list[WorkRow]:
         """Lock rows in order to `move` them."""
         query = rows.select(WorkRow, work).where(in_walk(self.job), *conditions).limit(limit)
         return self.tx.rows(WorkRow, query.with_for_update(skip_locked=not wait))
 
-    def move(self, moved: Sequence[WorkRow | KnownRow], state: State, **values: Any) -> None:
+    def move(self, moved: Sequence[Counted], state: State, **values: Any) -> None:
         self.lock(ids={row.queue for row in moved})
         for row in moved:
             self._recount(row, 1, state, values)
@@ -204,7 +213,7 @@ class Counts:
         mine, total = (in_walk(self.job), *conditions), 0
         touched = self.tx.execute(sa.select(work.c.queue).where(*mine).distinct()).scalars().all()
         self.lock(ids=touched)
-        groups = work.c["queue", "state", "replay", "cause"]
+        groups = work.c["queue", "state", "mode", "cause"]
         for chunk in chunks(touched, _BATCH):
             which = (*mine, work.c.queue.in_(chunk))
             counted = sa.select(*groups, sa.func.count().label("amount")).group_by(*groups)
@@ -229,17 +238,20 @@ class Counts:
         return total
 
     def _recount(self, old: Any, amount: int, to: State, new: dict[str, Any]) -> None:
-        self.count(self._by_id[old.queue], old.state, -amount, old.cause, old.replay)
+        self.count(self._by_id[old.queue], old.state, -amount, old.cause, old.mode)
         queue = self._by_id[new.get("queue", old.queue)]
-        self.count(queue, to, amount, new.get("cause"), new.get("replay", old.replay))
+        self.count(queue, to, amount, new.get("cause"), new.get("mode", old.mode))
 
     def flush(self) -> None:
         now = [(queue.to_row(self.tx.now), queue.stored) for queue in self.queues.values()]
         self.tx.update(queues, [row for row, stored in now if row != stored])
+        for row, _ in now:
+            self._by_id[row.id].stored = row
         merged = Tallies()
         for (kind, name), amount in self.tallies.items():
             if amount:
                 merged[kind, printable(name)[:NAME_LENGTH].rstrip()] += amount
+        self.tallies = Tallies()
         self.add_tallies(merged)
 
     def add_tallies(self, amounts: Tallies) -> None:

@@ -9,20 +9,18 @@ from itertools import chain
 import sqlalchemy as sa
 
 from crawler.memory.grouping import chunks
+from crawler.options.settings import Settings
 from crawler.records.page import PackedPage
 from crawler.records.rounds import Demand, Reply, Round
-from crawler.records.work import WHEN_IDLE, State, stage_of, stage_queue
+from crawler.records.work import REPLAYS, WHEN_IDLE, Mode, State, stage_of, stage_queue
 from crawler.store.db.rows import in_walk, job_row
 from crawler.store.db.schema import jobs, queues, work, workers
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import claims, intake, membership, responses, sessions
-from crawler.store.frontier.charges import Charges
 from crawler.store.frontier.clock import Clock
 from crawler.store.frontier.counts import Counts, Queue, stranded
 from crawler.store.frontier.results import Results
-from crawler.store.runs import ending, lifecycle
-from crawler.store.runs.beginning import Definition
-from crawler.store.runs.revisit import Discovery, Walk
+from crawler.store.frontier.walk import Discovery, Walk
 
 Result = tuple[Reply, Counts, Walk]
 
@@ -32,17 +30,18 @@ _CHORES = 0.08  # how often to look for what other workers, or the clock, have c
 _NOTE_OVERLAP = 2.0  # a peer's transaction may commit this long after it read the clock
 _CONFLICTS_SHOWN = 5
 _INTAKE = 10_000  # entries at a time
+_IS_REPLAY = work.c.mode.in_([*map(int, REPLAYS)])
 
 
 class Exchange:
     """What it remembers between rounds only saves queries."""
 
     def __init__(
-        self, job: int, worker: int, walk: Walk, wanted: Definition, brokered: bool
+        self, job: int, worker: int, walk: Walk, settings: Settings, brokered: bool
     ) -> None:
         self._job, self._worker, self.walk = job, worker, walk
-        self._settings, self._overrides = wanted.settings, wanted.run_overrides
-        self._reparse, self._brokered = wanted.reparse, brokered
+        self._settings = settings
+        self._reparse, self._brokered = walk.offline, brokered
         self._live: set[int] = set()
         self._held: dict[str, int] = {}
         self._chores_at = self._notes_at = 0.0
@@ -66,6 +65,8 @@ class Exchange:
         reply, counts, self.walk = commit(
             lambda tx: self._run(tx, clock.to_store(round_), packed, chores)
         )
+        if reply.is_busy:
+            self._chores_at = 0
         for share in reply.shares:
             if share.kept:
                 self._held[share.queue] = counts.queues[share.queue].id
@@ -80,7 +81,9 @@ class Exchange:
         self, tx: Transaction, round_: Round, packed: dict[int, PackedPage], chores: bool
     ) -> Result:
         counts, reply = Counts(tx, self._job), Reply()
-        walk = self._with_run(tx, round_)
+        walk = self.walk
+        if any(outcome.state >= State.DONE for outcome in round_.outcomes):
+            walk = walk.guide.open(tx, walk)
         wakes = chores and not (self._reparse or self._brokered)
         due = counts.select(work.c.due <= tx.now, wait=False) if wakes else []
         counts.lock(self._touched(round_, chores), {row.queue for row in due})
@@ -92,7 +95,9 @@ class Exchange:
             refused = (work.c.id.in_(revived), work.c.state == State.FAILED)
             # A task keeps an attempt, by which it is known not to be untried.
             attempts = sa.case((work.c.url.is_(None), 1), else_=0)
-            counts.move_all(*refused, to=State.READY, replay=0, attempts=attempts)
+            counts.move_all(
+                *refused, to=State.READY, mode=Mode.FETCH, response=None, attempts=attempts
+            )
         seeds = round_.seeds
         if self._reparse:  # it has nothing stored for a start that is new
             known = intake.known(counts, [entry.digest for entry in seeds])
@@ -104,7 +109,8 @@ class Exchange:
 
         self._claim(counts, round_, reply, chores)
         results.store(packed)
-        reply.claims = responses.attach(tx, reply.claims)
+        reply.is_busy = walk.guide.advance(counts, walk, is_chore=chores or round_.idle)
+        reply.claims = responses.attach(tx, walk.guide.equip(tx, reply.claims))
         counts.tallies.add(round_.tallies)
         counts.flush()
         self._share_notes(tx, round_, reply, chores)
@@ -116,19 +122,12 @@ class Exchange:
         reply.ended = may_have_ended and self._has_run_dry(tx)
         return reply, counts, walk
 
-    def _with_run(self, tx: Transaction, round_: Round) -> Walk:
-        walk = self.walk
-        if walk.run or all(outcome.state < State.DONE for outcome in round_.outcomes):
-            return walk
-        job = job_row(tx, self._job, lock=True)
-        run = lifecycle.reopen(tx, job, walk.hidden, self._overrides)
-        return walk._replace(run=run.run, accepted=job.accepted, hidden=bool(run.hidden))
-
     def finish(self, tx: Transaction) -> bool:
         """For when the work has run dry. Returns whether that is the end."""
         job, counts = job_row(tx, self._job, lock=True), Counts(tx, self._job)
-        is_over = self._has_run_dry(tx) and ending.finish(counts, job, self.walk)
+        is_over = self._has_run_dry(tx) and self.walk.guide.on_dry(counts, job, self.walk)
         counts.flush()
+        self._chores_at = 0  # the guide may have found work on any host
         return is_over
 
     def _touched(self, round_: Round, chores: bool) -> set[str]:
@@ -145,9 +144,6 @@ class Exchange:
         return names
 
     def _claim(self, counts: Counts, round_: Round, reply: Reply, chores: bool) -> None:
-        budget = self.walk.budget
-        if charges := budget and Charges(counts, budget):
-            charges.spare_the_rest()
         sharing = claims.Sharing(counts, self.walk, self._worker, self._settings, round_.task_room)
         held = [counts.queues[name] for name in round_.demands if name in counts.queues]
         new = [
@@ -165,18 +161,18 @@ class Exchange:
             sharing.share(queue, round_.demands[queue.name])
         for queue in new:
             sharing.share(queue, Demand(holding=0, wanted=round_.rows_per_host))
-        found = charges.afford(sharing.first_rows()) if charges else sharing.first_rows()
+        found = sharing.first_rows()
         reply.shares = sharing.shares
-        reply.claims = claims.take(counts, self.walk, self._worker, found)
+        reply.claims = claims.take(counts, self._worker, found)
         take = partial(claims.take_any, counts, self.walk, self._worker)
         has_nothing = round_.idle and not reply.claims
-        is_replaying = self._more_replays or self._reparse or has_nothing or budget
+        is_replaying = self._more_replays or self._reparse or has_nothing
         if round_.replay_room and (chores or is_replaying):
-            replays = take(State.READY, round_.replay_room, work.c.replay == 1)
+            replays = take(State.READY, round_.replay_room, _IS_REPLAY)
             self._more_replays = bool(replays)
             reply.claims += replays
         if round_.idle and not reply.claims:
-            offline = [work.c.replay == 1] if self._reparse else []
+            offline = [_IS_REPLAY] if self._reparse else []
             reply.claims = take(State.WAITING, 1, work.c.due == WHEN_IDLE, *offline)
             reply.alone = bool(reply.claims)
 
@@ -215,7 +211,7 @@ class Exchange:
         )
         if self._reparse:
             held = in_walk(self._job, State.READY, State.CLAIMED)
-            left = sa.exists().where(held, work.c.replay == 1)
+            left = sa.exists().where(held, work.c.mode != Mode.FETCH)
         seeding = sa.exists().where(workers.c.job == self._job, workers.c.seeding == 1)
         # One statement is one snapshot, on every database.
         return not any(tx.execute(sa.select(left, seeding)).one())

@@ -1,28 +1,30 @@
 """Adding work: one row for each key, whoever finds it and however often.
 
-`runs.revisit` decides what becomes of a row that is found again. This writes it down.
+`requests` decides which request a row has, and the guide what becomes of it. This writes it down.
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from crawler.records.work import DOWNLOAD, Entry, State, digest
+from crawler.records.work import DOWNLOAD, Entry, Mode, Road, State, digest
 from crawler.store.db.database import Raced
-from crawler.store.db.rows import KnownRow, is_replayable
+from crawler.store.db.rows import KnownRow, select
 from crawler.store.db.schema import attempts, discoveries, links, work
+from crawler.store.frontier import requests
 from crawler.store.frontier.counts import Counts
-from crawler.store.runs import revisit
-from crawler.store.runs.revisit import BY_HAND, NOT_JSON, Discovery, Step, Walk
+from crawler.store.frontier.walk import BY_HAND, NOT_JSON, Discovery, Step, Walk
 from crawler.urls import TOO_DEEP
 
 STRAY_STARTS = "start URLs outside allowed_domains"
 CONFLICTS = "task keys came again with another payload; the first was kept"
 
+_BATCH = 2000
 
-class WaitingDiscovery(NamedTuple):
+
+class _Waiting(NamedTuple):
     job: int
     work: int
     depth: int
@@ -37,9 +39,7 @@ class _New(NamedTuple):
     command: int
     queue: int
     place: int
-    turn: int
     max_age: float | None
-    lastmod: int | None
     key: str | None
     url: str | None
     step: str
@@ -47,10 +47,9 @@ class _New(NamedTuple):
     checksum: int | None
     parent: int | None
     depth: int
-    exempt: int
-    confined: int
-    local: int
+    road: int
     state: int
+    tried: int
     cause: str | None
     error: str | None
     created: float
@@ -65,32 +64,27 @@ class _Request(NamedTuple):
     step: str
     spec: str | None
     checksum: int | None
-    exempt: int
-    confined: int
-    local: int
     max_age: float | None
-    trusted: int
-    altered: int
 
 
 class _Reached(NamedTuple):
     id: int
     walk: int
-    kept: int
     command: int
+    state: int
+    mode: int
+    response: int | None
+    turn: int
+    attempts: int
+    road: int
+    rechecked: int = 0
+    due: None = None
+
+
+class _Placed(NamedTuple):
+    id: int
     parent: int | None
     depth: int
-    state: int
-    replay: int
-    spared: int
-    turn: int
-    lastmod: int | None
-    hints: int
-    attempts: int
-    outdated: int
-    rechecked: int = 0
-    redirected: int = 0
-    due: None = None
 
 
 class _Trouble(NamedTuple):
@@ -99,14 +93,15 @@ class _Trouble(NamedTuple):
     error: str | None
 
 
-class _Road(NamedTuple):
+class _Learnt(NamedTuple):
+    """What a row may learn from a discovery that it does not take."""
+
     id: int
     parent: int | None
     depth: int
     command: int
-    redirected: int
-    lastmod: int | None
-    hints: int
+    road: int
+    checksum: int | None
 
 
 def known(counts: Counts, digests: Iterable[bytes]) -> dict[bytes, KnownRow]:
@@ -121,63 +116,71 @@ def known(counts: Counts, digests: Iterable[bytes]) -> dict[bytes, KnownRow]:
 
 
 def add(counts: Counts, walk: Walk, found: list[Discovery], *, insist: bool = False) -> None:
-    """Store what was found. With `insist`, no task's new payload waits.
-
-    The entries' queues are locked, so the look-up settles nearly every case. The insert's own
-    count catches the rest: one custom key that two workers found on different hosts.
-    """
+    """Store what was found. With `insist`, no task's new payload waits."""
     existing = known(counts, {discovery.entry.digest for discovery in found})
     taken: dict[bytes, Discovery] = {}
-    roads: dict[int, _Road] = {}
+    learnt: dict[int, _Learnt] = {}
     waiting = []
-    for discovery in found:
-        entry, row = discovery.entry, existing.get(discovery.entry.digest)
-        if row and row.redirected and _makes_way(counts, walk, row, discovery):
+    for discovery in walk.guide.weigh(counts, walk, found, existing):
+        entry = discovery.entry
+        row = existing.get(entry.digest)
+        if row and _makes_way(counts, walk, row, discovery):
             del existing[entry.digest]
             row = None
         if first := taken.get(entry.digest):
             taken[entry.digest] = _better(counts, first, discovery)
-        elif discovery.kept and not (row and is_old_page(row) and row.parent == discovery.parent):
-            continue
         elif row is None:
             taken[entry.digest] = discovery
-        elif not revisit.is_reached(row, discovery, walk):
+        elif not walk.has_reached(row):
             if discovery.parent and not insist and _may_be_a_rival(row, discovery):
                 fields = json.dumps(entry[1:])
-                waiting.append(WaitingDiscovery(counts.job, row.id, 0, discovery.parent, fields))
+                waiting.append(_Waiting(counts.job, row.id, 0, discovery.parent, fields))
             else:
                 taken[entry.digest] = discovery
-        elif row.id in roads and discovery.parent is None:
+        elif row.id in learnt and discovery.parent is None and not row.road & Road.INHERITED:
             _note_conflict(counts, row, entry)  # this command has already given it
-        elif revisit.replaces(discovery, row, walk):
+        elif requests.replaces(discovery, row, walk):
             taken[entry.digest] = discovery
-        else:
+        elif not discovery.inherited:
             _note_conflict(counts, row, entry)
-            if not discovery.kept and (road := _road(roads.get(row.id), row, discovery, walk)):
-                roads[row.id] = road
-    new = [
-        _new_row(counts, walk, discovery) for key, discovery in taken.items() if key not in existing
-    ]
-    if counts.tx.insert(work, new, ignore=True) != len(new):
-        raise Raced
+            if news := _learn(learnt.get(row.id), row, discovery, walk):
+                learnt[row.id] = news
+    new = [discovery for key, discovery in taken.items() if key not in existing]
+    create(counts, walk, new, walk.guide.admit(counts, walk, new))
     counts.tx.insert(discoveries, waiting, ignore=True)
-    others = [row for key, row in existing.items() if row.id in roads and key not in taken]
-    counts.tx.update(work, [roads[row.id] for row in others])
+    others = [row for key, row in existing.items() if row.id in learnt and key not in taken]
+    counts.tx.update(work, [learnt[row.id] for row in others])
     if walk.depth_matters:
-        _bring_nearer(counts, [row for row in others if roads[row.id].depth < row.depth])
-    reach(
-        counts,
-        walk,
-        [(existing[key], discovery) for key, discovery in taken.items() if key in existing],
-    )
+        _bring_nearer(counts, [row for row in others if learnt[row.id].depth < row.depth])
+    reach(counts, walk, [(existing[key], one) for key, one in taken.items() if key in existing])
+
+
+def add_waiting(counts: Counts, walk: Walk) -> bool:
+    """For when the work has run dry. Returns whether any discovery was waiting."""
+    tx = counts.tx
+    mine = discoveries.c.job == counts.job
+    query = select(_Waiting, discoveries).where(mine).order_by(*discoveries.primary_key)
+    if not (waiting := tx.rows(_Waiting, query.limit(_BATCH))):
+        return False
+    tx.execute(sa.delete(discoveries).where(mine, discoveries.c.work <= waiting[-1].work))
+    tasks = {row.id: row for row in tx.lookup(KnownRow, work.c.id, {one.work for one in waiting})}
+    found = [
+        Discovery(Entry(tasks[one.work].digest, *json.loads(one.entry)), one.parent)
+        for one in waiting
+    ]
+    counts.lock({discovery.entry.queue for discovery in found})
+    add(counts, walk, found, insist=True)
+    return True
 
 
 def _better(counts: Counts, first: Discovery, second: Discovery) -> Discovery:
     """Of two discoveries of one key in one batch."""
+    if first.inherited or second.inherited:
+        return first if second.yielding else second
     _note_conflict(counts, first.entry, second.entry)
-    if first.entry.url is None or first.parent is None or second.yielding or second.kept:
+    if first.entry.url is None or first.parent is None or second.yielding:
         return first
-    if first.yielding or first.kept or revisit.outranks(second, first.entry, first.parent):
+    if first.yielding or requests.outranks(second, first.entry, first.parent):
         return second
     nearest = min(first.entry.depth, second.entry.depth)
     return first._replace(entry=first.entry._replace(depth=nearest))
@@ -190,10 +193,10 @@ def variant_key(request: Entry | KnownRow) -> str:
 
 def _makes_way(counts: Counts, walk: Walk, row: KnownRow, discovery: Discovery) -> bool:
     """Give a redirect's target the key that it would have if this link had come first."""
-    if row.walk != walk.number or row.step == discovery.entry.step or discovery.kept:
+    if not row.road & Road.REDIRECTED or row.walk != walk.number:
         return False
     key = variant_key(row)
-    if known(counts, [digest(key)]):
+    if row.step == discovery.entry.step or known(counts, [digest(key)]):
         return False
     counts.tx.set(work, [row.id], key=key, digest=digest(key))
     leads_here = (links.c.work == row.parent, links.c.digests == row.digest)
@@ -201,54 +204,64 @@ def _makes_way(counts: Counts, walk: Walk, row: KnownRow, discovery: Discovery) 
     return True
 
 
-def is_old_page(row: KnownRow) -> bool:
-    """Whether its request and stored response are those that its last good answer came from."""
-    return bool(row.url and is_replayable(row) and not row.altered)
-
-
 def _may_be_a_rival(row: KnownRow, discovery: Discovery) -> bool:
     """The page that gave a task its payload may yet give it again, and so spare it a second run."""
-    return row.checksum not in (None, discovery.entry.checksum) and discovery.parent != row.parent
+    is_other = row.url is None and row.checksum not in (None, discovery.entry.checksum)
+    return is_other and discovery.parent != row.parent
 
 
 def _note_conflict(counts: Counts, held: KnownRow | Entry, entry: Entry) -> None:
-    if held.checksum != entry.checksum:
+    if held.url is None and held.checksum != entry.checksum:
         counts.tallies["warning", CONFLICTS] += 1
         counts.conflicts.append(entry.key or "")
 
 
-def _road(road: _Road | None, row: KnownRow, discovery: Discovery, walk: Walk) -> _Road | None:
-    """What a row learns from a discovery that it does not take, if anything."""
-    stored = _Road(
-        row.id, row.parent, row.depth, row.command, row.redirected, row.lastmod, row.hints
-    )
-    road = road or stored
-    if discovery.parent is None and row.parent is None and revisit.may_be_corrected(row, walk):
-        road = road._replace(command=walk.command)
+def _learn(so_far: _Learnt | None, row: KnownRow, found: Discovery, walk: Walk) -> _Learnt | None:
+    """None if there is nothing to learn."""
+    stored = _Learnt(row.id, row.parent, row.depth, row.command, row.road, row.checksum)
+    _, parent, depth, command, road, checksum = so_far or stored
+    if road & Road.INHERITED and not found.yielding:
+        parent = found.parent
+        depth = found.entry.depth
+        road &= ~Road.INHERITED
+    if found.parent is None and parent is None and requests.may_be_corrected(row, walk):
+        command = walk.command
     if row.url:
-        parent = road.parent if discovery.parent else None
-        road = road._replace(
-            parent=parent, depth=min(road.depth, discovery.entry.depth), redirected=0
-        )
-    if discovery.entry.lastmod and road.lastmod == row.lastmod:
-        road = road._replace(
-            lastmod=discovery.entry.lastmod, hints=revisit.hints(row, discovery.entry, walk)
-        )
-    return road if road != stored else None
+        parent = parent if found.parent else None
+        depth = min(depth, found.entry.depth)
+        road &= ~Road.REDIRECTED
+        if checksum == row.checksum:  # the first sitemap to say something new is believed
+            checksum = found.entry.checksum or checksum
+    news = _Learnt(row.id, parent, depth, command, road, checksum)
+    return news if news != stored else None
 
 
 def _bring_nearer(counts: Counts, rows: list[KnownRow]) -> None:
     """A shorter road can arrive second. Links that were too deep from the longer now count."""
     pages = [row for row in rows if row.step != DOWNLOAD]
-    counts.move([row for row in pages if row.state == State.DONE], State.READY, replay=1)
-    counts.tx.set(work, (row.id for row in pages if row.state == State.CLAIMED), outdated=1)
+    done = [row for row in pages if row.state == State.DONE]
+    counts.move([row for row in done if row.mode <= Mode.REPLAY], State.READY, mode=Mode.REPLAY)
+    counts.move([row for row in done if row.mode > Mode.REPLAY], State.READY, mode=Mode.RENEW)
     too_deep = [row for row in pages if row.state == State.SKIPPED and row.cause == TOO_DEEP]
-    counts.move(too_deep, State.READY, replay=0)
+    counts.move(too_deep, State.READY, mode=Mode.FETCH)
 
 
-def _new_row(counts: Counts, walk: Walk, discovery: Discovery) -> _New:
-    entry, queue = discovery.entry, counts.queues[discovery.entry.queue]
-    state, cause, error = State.READY, None, None
+def road_of(entry: Entry) -> int:
+    return (Road.CONFINED if entry.confined else 0) | (Road.LOCAL if entry.local else 0)
+
+
+def create(counts: Counts, walk: Walk, new: Sequence[Discovery], steps: Sequence[Step]) -> None:
+    """The entries' queues are locked, so a look-up has settled nearly every case. The insert's
+    own count catches the rest: one custom key that two workers found on different hosts."""
+    rows = [_new_row(counts, walk, *pair) for pair in zip(new, steps, strict=True)]
+    if counts.tx.insert(work, rows, ignore=True) != len(rows):
+        raise Raced
+
+
+def _new_row(counts: Counts, walk: Walk, discovery: Discovery, step: Step) -> _New:
+    entry = discovery.entry
+    queue = counts.queues[entry.queue]
+    state, cause, error = step.state, None, None
     if entry.error:
         state, cause, error = State.FAILED, NOT_JSON, entry.error
     elif walk.is_skipped(entry):
@@ -262,9 +275,7 @@ def _new_row(counts: Counts, walk: Walk, discovery: Discovery) -> _New:
         command=walk.command,
         queue=queue.id,
         place=-entry.priority,
-        turn=revisit.turn(None, discovery, walk),
         max_age=entry.max_age,
-        lastmod=entry.lastmod,
         key=entry.key,
         url=entry.url,
         step=entry.step,
@@ -272,69 +283,91 @@ def _new_row(counts: Counts, walk: Walk, discovery: Discovery) -> _New:
         checksum=entry.checksum,
         parent=discovery.parent,
         depth=entry.depth,
-        exempt=int(entry.exempt),
-        confined=int(entry.confined),
-        local=int(entry.local),
+        road=road_of(entry),
         state=int(state),
+        tried=walk.draft if step.is_paid else 0,
         cause=cause,
         error=error,
         created=counts.tx.now,
     )
 
 
-def reach(counts: Counts, walk: Walk, taken: list[tuple[KnownRow, Discovery]]) -> None:
+def reach(counts: Counts, walk: Walk, taken: Sequence[tuple[KnownRow, Discovery]]) -> None:
     """Each row joins the walk, if it is not in it, and takes its discovery."""
-    reached, requests, troubles, restarted = [], [], [], []
-    for row, discovery in taken:
-        entry, queue, cause = discovery.entry, counts.queue(row.queue), row.cause
-        is_in_walk, takes_request = row.walk == walk.number, True
+    if taken:
+        place(counts, walk, taken, walk.guide.reach(counts, walk, taken))
+
+
+def place(
+    counts: Counts, walk: Walk, taken: Sequence[tuple[KnownRow, Discovery]], steps: Sequence[Step]
+) -> None:
+    reached, placed, changed, troubles, restarted = [], [], [], [], []
+    for (row, discovery), step in zip(taken, steps, strict=True):
+        entry = discovery.entry
+        queue = counts.queue(row.queue)
+        is_in_walk = row.walk == walk.number
         if is_in_walk:
             counts.uncount(row)
-        if is_in_walk and row.state == State.CLAIMED:
-            step = Step(State.CLAIMED, bool(row.replay), bool(row.spared))
-        elif row.url:
-            step = revisit.next_step(row, discovery, walk, counts.tx.now)
-            if step in (revisit.FETCH, revisit.SPARE) and walk.is_skipped(entry):
-                step, cause = Step(State.SKIPPED), BY_HAND
-                troubles.append(_Trouble(row.id, BY_HAND, BY_HAND))
-        elif (state := revisit.task_state(row, entry, walk)) is not None:
-            step, takes_request = Step(state), False
+        if is_in_walk and row.state == State.CLAIMED:  # its outcome will find the request changed
+            step = Step(State.CLAIMED, Mode(row.mode), row.response, step.turn)
+        if trouble := _trouble(row, entry, step):
+            troubles.append(trouble)
+        if step.goes_on:
             _note_conflict(counts, row, entry)
-        else:
-            step = Step(State.FAILED if entry.error else State.READY)
-            cause = entry.error and NOT_JSON
-            troubles.append(_Trouble(row.id, cause, entry.error))
-            restarted.append(row.id)
-        if takes_request:
-            queue, request = counts.queues[entry.queue], as_request(counts, row, entry)
-            if request != _Request._make(getattr(row, name) for name in _Request._fields):
-                requests.append(request)
-                if row.url and row.step != entry.step:
-                    counts.tallies["step", entry.step] += 1
-        counts.count(queue, step.state, +1, cause, step.replay)
+        elif not discovery.inherited:
+            queue = counts.queues[entry.queue]
+            if (request := as_request(counts, row, entry)) != _request_of(row):
+                changed.append(request)
+            if not row.url:
+                restarted.append(row.id)
+            elif row.step != entry.step:
+                counts.tallies["step", entry.step] += 1
+        if (row.parent, row.depth) != (discovery.parent, entry.depth):
+            placed.append(_Placed(row.id, discovery.parent, entry.depth))
+        counts.count(queue, step.state, +1, trouble.cause if trouble else row.cause, step.mode)
         # A replay that has attempts is one whose dropped links this walk has already counted.
-        repeats = step.replay and (is_in_walk or row.state > State.DONE)
+        repeats = step.mode == Mode.REPLAY and (is_in_walk or row.state > State.DONE)
+        is_afresh = step.state in (State.READY, State.DEFERRED) and not repeats
         reached.append(
             _Reached(
                 id=row.id,
                 walk=walk.number,
-                kept=int(discovery.kept),
                 command=walk.command,
-                parent=discovery.parent,
-                depth=entry.depth,
                 state=int(step.state),
-                replay=int(step.replay),
-                spared=int(step.spared),
-                turn=revisit.turn(row, discovery, walk),
-                lastmod=entry.lastmod or row.lastmod,
-                hints=revisit.hints(row, entry, walk),
-                attempts=row.attempts if repeats or step.state != State.READY else 0,
-                outdated=int(step.state == State.CLAIMED),
+                mode=int(step.mode),
+                response=step.response,
+                turn=step.turn,
+                attempts=0 if is_afresh else row.attempts,
+                road=row.road | Road.INHERITED if discovery.inherited else road_of(entry),
             )
         )
-    for changed in (reached, requests, troubles):
-        counts.tx.update(work, changed)
+    for rows in (reached, placed, changed, troubles):
+        counts.tx.update(work, rows)
     counts.tx.delete(attempts.c.work, restarted)  # no stage may reuse its input
+
+
+def _trouble(row: KnownRow, entry: Entry, step: Step) -> _Trouble | None:
+    """None leaves that of its last attempt."""
+    if step.skip:
+        return _Trouble(row.id, step.skip, step.skip)
+    if not (row.url or step.goes_on):
+        return _Trouble(row.id, entry.error and NOT_JSON, entry.error)
+    is_past = row.cause and step.mode > Mode.REPLAY and step.state <= State.DONE
+    return _Trouble(row.id, None, None) if is_past else None
+
+
+def _request_of(row: KnownRow) -> _Request:
+    return _Request(
+        row.id,
+        row.queue,
+        row.place,
+        row.key,
+        row.url,
+        row.step,
+        row.spec,
+        row.checksum,
+        row.max_age,
+    )
 
 
 def as_request(counts: Counts, row: KnownRow, entry: Entry) -> _Request:
@@ -346,18 +379,14 @@ def as_request(counts: Counts, row: KnownRow, entry: Entry) -> _Request:
         url=entry.url,
         step=entry.step,
         spec=entry.spec,
-        checksum=entry.checksum,
-        exempt=int(entry.exempt),
-        confined=int(entry.confined),
-        local=int(entry.local),
+        checksum=entry.checksum or (row.checksum if row.url else None),
         max_age=entry.max_age,
-        trusted=int(bool(row.trusted) and revisit.asks_the_same(row, entry)),
-        altered=int(bool(row.altered) or not revisit.is_same(row, entry)),
     )
 
 
-def as_entry(counts: Counts, row: KnownRow) -> Entry:
-    return Entry(
+def as_discovery(counts: Counts, row: KnownRow, *, inherited: bool = False) -> Discovery:
+    """With the request that the row has."""
+    entry = Entry(
         digest=row.digest,
         queue=counts.queue(row.queue).name,
         key=row.key,
@@ -366,9 +395,9 @@ def as_entry(counts: Counts, row: KnownRow) -> Entry:
         spec=row.spec,
         depth=row.depth,
         priority=-row.place,
-        exempt=bool(row.exempt),
-        confined=bool(row.confined),
-        local=bool(row.local),
+        confined=bool(row.road & Road.CONFINED),
+        local=bool(row.road & Road.LOCAL),
         checksum=row.checksum,
         max_age=row.max_age,
     )
+    return Discovery(entry, row.parent, yielding=inherited, inherited=inherited)

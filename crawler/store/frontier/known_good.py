@@ -3,8 +3,8 @@
 import sqlalchemy as sa
 
 from crawler.records.request import Spec
-from crawler.records.work import DOWNLOAD, Claim, State
-from crawler.store.db.rows import job_row
+from crawler.records.work import DOWNLOAD, Claim, Road, State
+from crawler.store.db.rows import by_road, job_row
 from crawler.store.db.schema import queues, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier.counts import queue_id
@@ -17,7 +17,7 @@ def pages(tx: Transaction, job: int, host: str) -> list[Claim]:
     query = sa.select(work.c.url, work.c.step, work.c.spec).limit(_SOME)
     query = query.where(work.c.job == job, work.c.queue == queue_id(job, host))
     query = query.where(work.c.status == 200, work.c.step != DOWNLOAD)
-    query = query.where(work.c.cause.is_(None), work.c.redirected == 0, work.c.replay == 0)
+    query = query.where(work.c.cause.is_(None), ~by_road(Road.REDIRECTED))
     walk = job_row(tx, job).walk
     places = (walk, State.DONE), (walk - 1, State.DONE), (walk, State.READY)
     return [

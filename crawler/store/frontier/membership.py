@@ -18,7 +18,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from crawler.records.rounds import Dismissed, Evicted
-from crawler.records.work import WHEN_IDLE, State
+from crawler.records.work import WHEN_IDLE, Mode, State
 from crawler.store.db import rows
 from crawler.store.db.database import Database
 from crawler.store.db.rows import WorkerRow, in_walk
@@ -132,9 +132,14 @@ def _reap(db: Database, tx: Transaction, member: WorkerRow, seen: str | None = N
     counts, held = Counts(tx, member.job), _held_by(member.id)
     if seen and len(counts.select(held, limit=2)) == 1:
         error = f"the process ended ({seen}) while this was the only work in it"
-        ending = {"cause": "crashed the process", "error": error, "updated": tx.now}
+        ending = {
+            "cause": "crashed the process",
+            "error": error,
+            "updated": tx.now,
+            "response": None,
+        }
         suspect = work.c.crashes >= _SUSPECT
-        counts.move_all(held, suspect, to=State.FAILED, replay=0, **ending)
+        counts.move_all(held, suspect, to=State.FAILED, mode=Mode.FETCH, **ending)
     deaths = work.c.crashes + 1
     counts.move_all(held, deaths >= _SUSPECT, to=State.WAITING, due=WHEN_IDLE, crashes=deaths)
     _release(counts, member.id, deaths=1)

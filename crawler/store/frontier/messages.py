@@ -15,7 +15,7 @@ from crawler.store.db.schema import queues, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import claims, intake
 from crawler.store.frontier.counts import Counts
-from crawler.store.runs.revisit import Discovery, Walk
+from crawler.store.frontier.walk import Discovery, Walk
 
 _BATCH = 200
 _EARLY = 0.5  # brokers time delays in whole seconds

@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from crawler.records.work import Entry, Outcome, State, digest
-from crawler.store.db.rows import KnownRow
+from crawler.records.work import Entry, Mode, Outcome, Road, State, digest
+from crawler.store.db.rows import KnownRow, by_road
 from crawler.store.db.schema import work
 from crawler.store.db.transaction import Transaction
-from crawler.store.frontier import intake
+from crawler.store.frontier import intake, requests
 from crawler.store.frontier.counts import Counts
-from crawler.store.runs import revisit
-from crawler.store.runs.revisit import Discovery, Walk
+from crawler.store.frontier.walk import Asked, Discovery, Step, Walk
 
 _KNOWN = "redirects to a page already crawled"
 _LEFT = "the redirect that led here now leads elsewhere"
@@ -24,7 +23,7 @@ _LEFT = "the redirect that led here now leads elsewhere"
 class Target(NamedTuple):
     id: int
     digest: bytes
-    takes_answer: bool = False
+    asked: Asked | None = None  # its request, if it takes the answer
     takes_page: bool = False
 
 
@@ -32,34 +31,38 @@ def arrive(counts: Counts, walk: Walk, outcome: Outcome, entry: Entry) -> Target
     """The row at which a page's redirects ended. A failure only looks it up."""
     source = outcome.claim
     row, entry = _find(counts, source.id, entry)
-    discovery = Discovery(entry, source.id, source.kept)
+    discovery = Discovery(entry, source.id)
     if outcome.state != State.DONE:
         return row and Target(row.id, row.digest)
+    road = intake.road_of(entry) | Road.REDIRECTED
     if row is None:
-        intake.add(counts, walk._replace(skips=None), [discovery._replace(kept=False)])
-        row = intake.known(counts, [entry.digest])[entry.digest]._replace(redirected=1)
-    elif source.kept and (row.parent != source.id or (row.walk == walk.number and not row.kept)):
+        intake.create(counts, walk._replace(skips=None), [discovery], [Step(State.READY)])
+        row = intake.known(counts, [entry.digest])[entry.digest]
+    elif source.mode is Mode.UNLINKED and (row.parent != source.id or walk.has_reached(row)):
         return Target(row.id, row.digest)
-    elif not revisit.is_reached(row, discovery, walk):
-        row = row._replace(redirected=1)
-    elif not _gives_way(row, discovery):
-        counts.tallies["dropped", _KNOWN] += 1
-        return Target(row.id, row.digest, takes_page=row.fetched < walk.visit)
+    elif walk.has_reached(row):
+        if not _gives_way(row, discovery):
+            counts.tallies["dropped", _KNOWN] += 1
+            is_unfetched = row.mode == Mode.FETCH and row.state < State.DONE
+            return Target(row.id, row.digest, takes_page=is_unfetched or row.response is None)
+        road = intake.road_of(entry) | row.road & Road.REDIRECTED
     if row.walk == walk.number:
         counts.uncount(row)
     counts.count(counts.queues[entry.queue], State.DONE, +1)
     values = intake.as_request(counts, row, entry)._asdict()
-    values |= {"walk": walk.number, "kept": int(source.kept), "redirected": row.redirected}
-    values |= {"parent": source.id, "depth": entry.depth, "target": None}
-    values |= {"state": int(State.DONE), "replay": 0, "outdated": 0, "attempts": 1}
+    values |= {"walk": walk.number, "road": road, "parent": source.id, "depth": entry.depth}
+    values |= {"state": int(State.DONE), "mode": int(source.mode), "attempts": 1, "target": None}
     values |= {"worker": None, "due": None, "cause": None, "error": None}
     counts.tx.set(work, [values.pop("id")], **values, status=outcome.status, updated=counts.tx.now)
-    return Target(row.id, row.digest, takes_answer=True, takes_page=True)
+    asked = Asked(entry.url, entry.step, entry.spec, values["checksum"])
+    return Target(row.id, row.digest, asked, takes_page=True)
 
 
 def _gives_way(row: KnownRow, discovery: Discovery) -> bool:
-    is_own = row.parent == discovery.parent
-    return is_own or row.state > State.DONE or revisit.outranks(discovery, row, row.parent)
+    if row.parent == discovery.parent or row.state > State.DONE:
+        return True
+    is_alike = requests.asks_the_same(row, discovery.entry)
+    return is_alike and requests.outranks(discovery, row, row.parent)
 
 
 def _find(counts: Counts, source: int, entry: Entry) -> tuple[KnownRow | None, Entry]:
@@ -71,15 +74,16 @@ def _find(counts: Counts, source: int, entry: Entry) -> tuple[KnownRow | None, E
     return (other, variant) if is_taken else (row, entry)
 
 
-def last_gave(tx: Transaction, job: int, entry: Entry) -> int:
-    """What the last good answer at a redirect's target held, for this callback."""
+def row_of(tx: Transaction, job: int, entry: Entry) -> int | None:
+    """The row that this callback has at a redirect's target."""
     names = work.c.digest.in_([entry.digest, digest(intake.variant_key(entry))])
-    query = sa.select(work.c.gave).where(work.c.job == job, names, work.c.step == entry.step)
-    return tx.scalar(query) or 0
+    query = sa.select(work.c.id).where(work.c.job == job, names, work.c.step == entry.step)
+    return tx.execute(query).scalars().first()
 
 
 def leave(counts: Counts, source: int, target: int) -> bool:
     """A page that is done again no longer leads to its target. Returns whether that ends it."""
-    is_orphan = (work.c.id == target, work.c.redirected == 1, work.c.parent == source)
+    is_orphan = (work.c.id == target, by_road(Road.REDIRECTED), work.c.parent == source)
     ending = {"cause": _LEFT, "error": _LEFT}
-    return bool(counts.move_all(*is_orphan, work.c.state == State.DONE, to=State.SKIPPED, **ending))
+    has_answer = (work.c.state == State.DONE) | (work.c.mode == Mode.SPARE)
+    return bool(counts.move_all(*is_orphan, has_answer, to=State.SKIPPED, **ending))

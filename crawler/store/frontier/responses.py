@@ -1,4 +1,4 @@
-"""Stored responses. Each row has its latest."""
+"""Stored responses. Each is known by its row and by the draft that fetched it."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -10,17 +10,23 @@ from crawler.memory.grouping import chunks
 from crawler.records.page import PackedPage, Page, StoredPage, is_redirects_only
 from crawler.records.request import Spec
 from crawler.records.work import DOWNLOAD, Claim, State
-from crawler.store.db.rows import in_walk
 from crawler.store.db.schema import responses, work
 from crawler.store.db.transaction import Transaction
-from crawler.store.runs.revisit import Walk
+from crawler.store.frontier.walk import Walk
+
+OWN = 0  # the `request` of a page's own response
 
 _PART = 2**20
 _SMALL = 2**17  # a body that travels with its claim
-_PAGE = (
-    sa.select(responses.c.head, responses.c.body)
-    .where(responses.c.work == sa.bindparam("work"))
-    .order_by(responses.c.part)
+_IS_CURRENT = sa.and_(
+    responses.c.work == work.c.id, responses.c.draft == work.c.response, responses.c.request == OWN
+)
+_PARTS = sa.select(responses.c.head, responses.c.body).order_by(responses.c.part)
+_OF_ROW = _PARTS.join(work, _IS_CURRENT).where(work.c.id == sa.bindparam("work"))
+_OF_DRAFT = _PARTS.where(
+    responses.c.work == sa.bindparam("work"),
+    responses.c.draft == sa.bindparam("draft"),
+    responses.c.request == OWN,
 )
 
 
@@ -35,57 +41,68 @@ class _Source(NamedTuple):
     id: int
     walk: int
     state: int
-    fetched: int
-    trusted: int
-    spared: int
     target: int | None
 
 
 class _Part(NamedTuple):
     work: int
+    draft: int
+    request: int
     part: int
     head: str | None
     fetched: float
     body: bytes
 
 
-def replace(tx: Transaction, pages: dict[int, PackedPage | None]) -> None:
-    tx.delete(responses.c.work, pages)
+def store(tx: Transaction, draft: int, pages: dict[int, PackedPage]) -> None:
+    """In place of those that this draft had fetched for the same rows."""
+    for chunk in chunks(pages):
+        where = f"draft={draft} AND work IN {tx.marks(len(chunk))}"
+        tx.sql(f"DELETE FROM {responses.name} WHERE {where}", chunk)
     parts = [
-        _Part(id_, at // _PART, None if at else page.head, tx.now, page.body[at : at + _PART])
-        for id_, page in pages.items()
-        if page
-        for at in range(0, len(page.body), _PART)
+        _Part(id_, draft, OWN, at // _PART, None if at else head, tx.now, body[at : at + _PART])
+        for id_, (head, body) in pages.items()
+        for at in range(0, len(body), _PART)
     ]
     tx.insert(responses, parts)
 
 
 def attach(tx: Transaction, claims: list[Claim]) -> list[Claim]:
     """Give each claim that needs it its own response, or that of the row that it redirects to."""
-    ids = [id_ for c in claims if c.replay or c.trusted for id_ in (c.id, c.target) if id_]
+    needy = (claim for claim in claims if claim.url and (claim.replay or claim.gave is not None))
+    ids = [id_ for claim in needy for id_ in (claim.id, claim.target) if id_]
     query = (
-        f"SELECT work, head, CASE WHEN length(body) < {_SMALL} THEN body END, trusted "
-        f"FROM {responses.name} JOIN {work.name} ON id=work WHERE part=0 AND work IN "
+        f"SELECT work, draft, head, CASE WHEN length(body) < {_SMALL} THEN body END, error IS NULL "
+        f"FROM {work.name} JOIN {responses.name} ON work=id AND draft=response "
+        f"WHERE request={OWN} AND part=0 AND id IN "
     )
     found: dict[int | None, StoredPage] = {}
+    sound: set[int | None] = set()
     for chunk in chunks(ids):
-        for id_, head, body, trusted in tx.sql(query + tx.marks(len(chunk)), chunk).fetchall():
-            found[id_] = StoredPage(id_, head, body or b"", bool(trusted))
-    if not found:
-        return claims
-    return [c._replace(stored=_response(found.get(c.id), found.get(c.target))) for c in claims]
+        for id_, draft, head, body, is_sound in tx.sql(
+            query + tx.marks(len(chunk)), chunk
+        ).fetchall():
+            found[id_] = StoredPage(id_, draft, head, body or b"")
+            if is_sound:
+                sound.add(id_)
+
+    def response(claim: Claim) -> StoredPage | None:
+        own = found.get(claim.id)
+        if not (own and is_redirects_only(own.head)):
+            return own
+        # The redirects of a failure led to no response, whatever their target has.
+        if claim.id in sound and claim.target in sound:
+            target = found[claim.target]
+            return None if is_redirects_only(target.head) else target._replace(source=own.head)
+        return None
+
+    return [claim._replace(stored=response(claim)) for claim in claims] if found else claims
 
 
-def _response(own: StoredPage | None, target: StoredPage | None) -> StoredPage | None:
-    if own and not is_redirects_only(own.head):
-        return own
-    if target and not is_redirects_only(target.head):
-        return target._replace(source=own.head if own else None)
-    return None
-
-
-def one(tx: Transaction, work_id: int) -> PackedPage | None:
-    parts = tx.execute(_PAGE, {"work": work_id}).all()
+def one(tx: Transaction, row: int, draft: int | None = None) -> PackedPage | None:
+    """The response that this draft fetched, or else the one that the row goes by."""
+    query = _OF_ROW if draft is None else _OF_DRAFT
+    parts = tx.execute(query, {"work": row, "draft": draft}).all()
     if not parts or is_redirects_only(parts[0].head):
         return None
     return PackedPage(parts[0].head, b"".join(part.body for part in parts))
@@ -96,19 +113,21 @@ def shared(
 ) -> PackedPage | Literal[False] | None:
     """The response that gave this page its answer. False if that is yet to come."""
     for row in tx.lookup(_Source, work.c.digest, [digest], job=job):
-        if row.trusted and (row.fetched >= walk.visit or (row.spared and row.walk >= walk.visit)):
+        if row.walk == walk.number and row.state == State.DONE:
             return one(tx, row.id) or one(tx, row.target or 0)
-        if row.walk == walk.number and row.state < State.DONE:
+        if row.walk == walk.number and row.state < State.DEFERRED:
             return False
     return None
 
 
-def every(tx: Transaction, job: int) -> Iterator[Exchange]:
-    """Those that hold only redirects too, and none of a page that is gone."""
-    query = sa.select(responses, work.c.spec, work.c.step).join(work, work.c.id == responses.c.work)
-    query = query.where(work.c.job == job, in_walk(job) | work.c.gives.is_not(None))
-    ordered = tx.stream(query.order_by(responses.c.work, responses.c.part), rows=16)
-    for _, group in groupby(ordered, lambda row: row.work):
+def every(
+    tx: Transaction, draft: sa.ColumnElement[int], rows: sa.Select[int]
+) -> Iterator[Exchange]:
+    """For each of these rows the response of that draft, even if it holds only redirects."""
+    is_its = (responses.c.work == work.c.id) & (responses.c.draft == draft)
+    query = rows.with_only_columns(responses, work.c.spec, work.c.step).join(responses, is_its)
+    query = query.where(responses.c.request == OWN).order_by(responses.c.work, responses.c.part)
+    for _, group in groupby(tx.stream(query, rows=16), lambda row: row.work):
         parts = [*group]
         packed = PackedPage(parts[0].head, b"".join(part.body for part in parts))
         request, is_download = Spec.unpack(parts[0].spec), parts[0].step == DOWNLOAD

@@ -1,20 +1,17 @@
-"""Settling finished attempts: each row's new state, its answer, its response and its attempt."""
+"""Settling finished attempts: each row's new state, its response, its answer and its attempt."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from crawler.records.page import PackedPage, Page, pack
-from crawler.records.work import NOT_THERE, Outcome, State, Tallies, Trouble, stage_queue
+from crawler.records.work import NOT_THERE, ItemKind, Mode, Outcome, State, Trouble, stage_queue
 from crawler.store.db.schema import attempts, work
 from crawler.store.db.transaction import Transaction
-from crawler.store.frontier import redirects, responses
+from crawler.store.frontier import redirects, requests, responses
 from crawler.store.frontier.counts import Counts
 from crawler.store.frontier.redirects import Target
-from crawler.store.runs.answers import Answer, Answers, ItemKind
-from crawler.store.runs.fates import LISTING
-from crawler.store.runs.lifecycle import ITEMS
-from crawler.store.runs.revisit import Discovery, Walk
+from crawler.store.frontier.walk import Answer, Asked, Discovery, Step, Walk
 
 
 class _Held(NamedTuple):
@@ -23,47 +20,43 @@ class _Held(NamedTuple):
     id: int
     state: int
     worker: int | None
-    outdated: int
+    queue: int
+    key: str | None
+    url: str | None
+    step: str
+    spec: str | None
+    checksum: int | None
     parent: int | None
-    fetched: int
-    trusted: int
-    answered: float | None
-    gives: int | None
-    fingerprint: int | None
-    spared: int
+    depth: int
+    tried: int
+    response: int | None
 
 
 class _Settled(NamedTuple):
     id: int
     state: int
-    replay: int
+    mode: int
+    response: int | None
+    tried: int
     attempts: int
     status: int | None
     cause: str | None
     error: str | None
     due: float | None
     updated: float
-    fetched: int
-    trusted: int
-    answered: float | None
-    gives: int | None
-    fingerprint: int | None
-    spared: int
     worker: None = None
     crashes: int = 0
-    outdated: int = 0
 
 
 class _Postponed(NamedTuple):
     id: int
     state: int
-    replay: int
-    trusted: int
+    mode: int
+    response: int | None
     rechecked: int
     cause: str | None
     due: float | None
     worker: None = None
-    outdated: int = 0
 
 
 class _Handover(NamedTuple):
@@ -97,70 +90,105 @@ class Results:
         found = self._tx.lookup(_Held, work.c.id, [outcome.claim.id for outcome in outcomes])
         self._held = {r.id: r for r in found if r.state == State.CLAIMED and r.worker == worker}
         self._outcomes = [*{o.claim.id: o for o in outcomes if o.claim.id in self._held}.values()]
-        self._settled: dict[int, _Settled] = {}
+        self._outdated = {o.claim.id for o in self._outcomes if self._is_outdated(o)}
         self._targets: dict[int, Target] = {}
         self._left: list[int] = []  # targets that their redirect no longer leads to
+        self._declined: list[int] = []  # pages whose older response gave no answer
+        counts.lock(ids={row.queue for row in self._held.values()})
+
+    def _is_outdated(self, outcome: Outcome) -> bool:
+        """Whether a better request, or a shorter road, reached the page while it was claimed."""
+        claim = outcome.claim
+        held = self._held[claim.id]
+        is_nearer = self._walk.depth_matters and held.depth < claim.depth
+        return claim.url is not None and (is_nearer or not requests.is_same(claim, held))
 
     def settle(self) -> None:
         """Move each row out of its claim."""
-        counts, postponed, handovers, tried = self._counts, [], [], []
+        counts = self._counts
+        settled, postponed, handovers, tried = [], [], [], []
         for outcome in self._outcomes:
-            claim, held = outcome.claim, self._held[outcome.claim.id]
-            queue, state, replay = counts.queues[claim.queue], outcome.state, outcome.replay
+            claim = outcome.claim
+            held = self._held[claim.id]
+            step = self._next(outcome, held)
+            queue = counts.queue(held.queue)
             counts.count(queue, State.CLAIMED, -1)
             if outcome.handover:
                 queue = counts.queues[stage_queue(outcome.handover[0])]
                 handovers.append(_Handover(claim.id, queue.id, *outcome.handover))
-            if held.outdated and state in (State.DONE, State.HANDLED):
-                state, replay = State.READY, True
-            counts.count(queue, state, +1, outcome.cause, replay)
+            counts.count(queue, step.state, +1, outcome.cause, step.mode)
             if outcome.tallies:
                 counts.tallies.add(outcome.tallies)
             if not outcome.ended:
-                postponed.append(_postponed(outcome, held))
+                postponed.append(_postponed(outcome, step))
                 counts.tallies["postponed", outcome.cause or ""] += 1
                 continue
-            self._settled[claim.id] = self._ended(outcome, held, state, replay)
+            settled.append(self._settled(outcome, held, step))
             if claim.url is None or outcome.error:
                 tried.append(_attempt(outcome))
-        for changed in ([*self._settled.values()], postponed, handovers):
+        for changed in (settled, postponed, handovers):
             self._tx.update(work, changed)
         self._tx.insert(attempts, tried)
         self._follow_redirects()
 
-    def _ended(self, outcome: Outcome, held: _Held, state: State, replay: bool) -> _Settled:
-        has_response = outcome.from_store or bool(outcome.page and outcome.page.url)
-        trusted = bool(held.trusted) and not outcome.distrusts
-        if outcome.fetched or outcome.state == State.DONE:
-            trusted = has_response and outcome.state == State.DONE
-        is_news = outcome.fetched or (outcome.items is not None and not outcome.claim.replay)
-        has_answer = outcome.items is not None or outcome.state == State.HANDLED
+    def _next(self, outcome: Outcome, held: _Held) -> Step:
+        claim, state = outcome.claim, outcome.state
+        replay = claim.mode or Mode.REPLAY
+        if claim.id in self._outdated and not requests.asks_the_same(claim, held):
+            return self._unanswered(outcome, State.READY)
+        if claim.id in self._outdated and state in (State.DONE, State.HANDLED):
+            return Step(State.READY, replay, self._response(outcome, held))
+        if state == State.DONE:
+            return Step(state, claim.mode, self._response(outcome, held))
+        if outcome.replay:
+            return Step(state, replay, self._response(outcome, held))
+        if state < State.DONE and (claim.replay or outcome.distrusts):
+            return self._unanswered(outcome, state)
+        return Step(state, Mode.FETCH, self._response(outcome, held))
+
+    def _unanswered(self, outcome: Outcome, state: State) -> Step:
+        """The stored response will not do, so the page is due for a request."""
+        mode = outcome.claim.mode
+        if mode in (Mode.RENEW, Mode.UNLINKED):
+            self._declined.append(outcome.claim.id)
+        if mode is Mode.UNLINKED:
+            return Step(State.DONE, mode)
+        if mode is Mode.RENEW and not self._walk.may_fetch:
+            return Step(State.READY, Mode.SPARE)
+        return Step(state)
+
+    def _response(self, outcome: Outcome, held: _Held) -> int | None:
+        """The one that the row goes by from now on."""
+        if outcome.page:
+            return self._walk.draft
+        has_used_it = outcome.from_store or outcome.claim.replay
+        return held.response if has_used_it or outcome.state < State.DONE else None
+
+    def _settled(self, outcome: Outcome, held: _Held, step: Step) -> _Settled:
         return _Settled(
             id=held.id,
-            state=int(state),
-            replay=int(replay),
+            state=int(step.state),
+            mode=int(step.mode),
+            response=step.response,
+            tried=held.tried if outcome.claim.replay else self._walk.draft,
             attempts=0 if outcome.handover else outcome.attempts,
             status=outcome.status,
             cause=outcome.cause,
             error=outcome.error,
             due=outcome.due,
             updated=self._tx.now,
-            fetched=self._walk.number if outcome.fetched and has_response else held.fetched,
-            trusted=int(trusted),
-            answered=self._tx.now if is_news or not held.answered else held.answered,
-            gives=outcome.gives if has_answer else held.gives,
-            fingerprint=held.fingerprint if outcome.fingerprint is None else outcome.fingerprint,
-            spared=held.spared,
         )
 
     def _follow_redirects(self) -> None:
         changed = []
         for outcome in self._outcomes:
-            claim = outcome.claim
-            entry = outcome.target
+            claim, entry = outcome.claim, outcome.target
+            if not (entry or claim.target):
+                continue
             if target := entry and redirects.arrive(self._counts, self._walk, outcome, entry):
                 self._targets[claim.id] = target
-                self._share_response(self._settled[claim.id], target)
+                if target.takes_page:
+                    self._tx.set(work, [target.id], response=outcome.page and self._walk.draft)
             leads_to = target.id if target else None
             has_answered = outcome.state == State.DONE or outcome.items == []
             if leads_to != claim.target and (target or has_answered):
@@ -171,91 +199,89 @@ class Results:
                 self._left.append(old)
         self._tx.update(work, changed)
 
-    def _share_response(self, source: _Settled, target: Target) -> None:
-        response = {"fetched": source.fetched, "trusted": source.trusted}
-        if target.takes_answer:
-            shared = ("answered", "gives", "fingerprint", "spared")
-            self._tx.set(
-                work, [target.id], **response, **{name: getattr(source, name) for name in shared}
-            )
-        elif target.takes_page:
-            self._tx.set(work, [target.id], **response)
+    def _target_of(self, outcome: Outcome) -> Target | None:
+        return self._targets.get(outcome.claim.id) if outcome.state == State.DONE else None
 
     def discoveries(self) -> Iterator[Discovery]:
         """Even those of an answer that does not stand, since the worker takes them for stored."""
         for outcome in self._all:
-            claim, held = outcome.claim, self._held.get(outcome.claim.id)
-            target = self._targets.get(claim.id) if outcome.state == State.DONE else None
-            stands = held and not held.outdated and (not target or target.takes_answer)
+            claim, target = outcome.claim, self._target_of(outcome)
+            is_current = claim.id in self._held and claim.id not in self._outdated
+            stands = is_current and (not target or target.asked)
             parent = target.id if target else claim.id
-            yield from (
-                Discovery(entry, parent, claim.kept, not stands) for entry in outcome.entries
-            )
+            yield from (Discovery(entry, parent, not stands) for entry in outcome.entries)
 
     def store(self, packed: dict[int, PackedPage]) -> None:
-        """Answers and responses take the place of those that the same rows gave before."""
-        self._store_responses(packed)
-        walk, counts, found = self._walk, self._counts, self._answers()
-        if not found:
-            return
-        assert walk.run
-        answers = Answers(self._tx, counts.job, walk.run, walk.accepted)
-        if walk.hidden:
-            answers.store(found)
-            return
-        if any(item.key for answer in found.values() for item in answer.items):
-            # This lock makes workers take turns, so that two cannot both count a key as new.
-            counts.add_tallies(Tallies({ITEMS: 0}))
-        counts.tallies[ITEMS] += answers.store_and_count(found)
+        """Responses and answers take the place of those that the same rows gave before."""
+        walk = self._walk
+        if self._declined:
+            walk.guide.withdraw(self._tx, self._declined)
+        if answers := self._answers():
+            walk.guide.record(self._counts, walk, answers)
+        responses.store(self._tx, walk.draft, self._responses(packed))
 
     def _answers(self) -> dict[int, Answer]:
-        own, given = {id_: Answer([], b"") for id_ in self._left}, {}
+        own = {id_: Answer(State.SKIPPED, [], b"", source=id_) for id_ in self._left}
+        given = {}
         for outcome in self._outcomes:
-            if outcome.items is None:
+            held = self._held[outcome.claim.id]
+            has_answer = outcome.items is not None or outcome.state == State.HANDLED
+            if not has_answer or held.id in self._declined:
                 continue
-            held, target = self._held[outcome.claim.id], self._targets.get(outcome.claim.id)
-            answer = Answer(outcome.items, outcome.links, is_first=held.gives is None)
-            if outcome.state == State.HANDLED:
-                links = b"" if outcome.status in NOT_THERE else None
-                answer = answer._replace(links=links, kind=ItemKind.ERRBACK)
-            elif outcome.links or len(outcome.items) > 1:
-                self._counts.tallies[LISTING, outcome.claim.step] += 1
-            if target and outcome.state == State.DONE:
-                if target.takes_answer:
-                    given[target.id] = answer._replace(is_first=False)
+            answer = self._answer(outcome, held)
+            if target := self._target_of(outcome):
+                if target.asked:
+                    given[target.id] = answer._replace(asked=target.asked)
                 is_input = self._walk.has_input and held.parent is None
-                items = outcome.items if is_input else []
-                answer = answer._replace(items=items, links=target.digest, kind=ItemKind.INPUT)
+                answer = answer._replace(
+                    items=outcome.items if is_input else [],
+                    links=target.digest,
+                    kind=ItemKind.INPUT,
+                    target=target.id,
+                    dropped=None,
+                )
             own[held.id] = answer
         return own | given
 
-    def _store_responses(self, packed: dict[int, PackedPage]) -> None:
-        own: dict[int, PackedPage | None] = {}
-        given: dict[int, PackedPage | None] = {}
+    def _answer(self, outcome: Outcome, held: _Held) -> Answer:
+        claim = outcome.claim
+        is_errbacks = outcome.state == State.HANDLED
+        keeps_links = is_errbacks and outcome.status not in NOT_THERE
+        return Answer(
+            state=outcome.state,
+            items=outcome.items,
+            links=None if keeps_links else b"" if is_errbacks else outcome.links,
+            asked=Asked(claim.url, claim.step, claim.spec if claim.url else None, held.checksum),
+            kind=ItemKind.ERRBACK if is_errbacks else ItemKind.CALLBACK,
+            mode=claim.mode,
+            source=claim.id,
+            response=None if is_errbacks else self._response(outcome, held),
+            gives=outcome.gives,
+            fingerprint=outcome.fingerprint,
+            dropped=outcome.dropped,
+        )
+
+    def _responses(self, packed: dict[int, PackedPage]) -> dict[int, PackedPage]:
+        own, given = {}, {}
         for outcome in self._outcomes:
-            id_, page = outcome.claim.id, outcome.page
-            target = self._targets.get(id_) if outcome.state == State.DONE else None
-            if not page and not (outcome.fetched and not outcome.from_store):
+            if not (page := outcome.page):
                 continue
-            own[id_] = packed.get(id_)
-            if target and target.takes_page:
-                given[target.id] = _without_history(page, packed[id_]) if page else None
-            if page and target:
-                # Many URLs may redirect to one page, so each keeps its own way there.
+            id_ = outcome.claim.id
+            own[id_] = packed[id_]
+            if target := self._target_of(outcome):
+                # Many URLs may redirect to one page, so each keeps only its own way there.
                 [own[id_]] = pack([Page.redirects_only(page.history)])
-        responses.replace(self._tx, own | given)
+                if target.takes_page:
+                    given[target.id] = packed[id_]._replace(head=replace(page, history=()).head())
+        return own | given
 
 
-def _without_history(page: Page, packed: PackedPage) -> PackedPage:
-    return packed._replace(head=replace(page, history=()).head())
-
-
-def _postponed(outcome: Outcome, held: _Held) -> _Postponed:
+def _postponed(outcome: Outcome, step: Step) -> _Postponed:
     return _Postponed(
-        id=held.id,
-        state=int(outcome.state),
-        replay=int(outcome.replay),
-        trusted=int(held.trusted and not outcome.distrusts),
+        id=outcome.claim.id,
+        state=int(step.state),
+        mode=int(step.mode),
+        response=step.response,
         rechecked=int(outcome.claim.rechecked or outcome.rechecks),
         cause=outcome.cause,
         due=outcome.due,

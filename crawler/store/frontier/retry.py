@@ -8,21 +8,19 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from crawler.errors import UsageError
-from crawler.records.work import State, stage_queue
-from crawler.store.db.rows import JobRow, in_walk
+from crawler.records.work import Mode, State, stage_queue
+from crawler.store.db.rows import JobRow, WorkRow, in_walk
 from crawler.store.db.schema import attempts, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import steering
 from crawler.store.frontier.counts import Counts
 from crawler.store.jobs import lookup, matching
-from crawler.store.runs import lifecycle
 from crawler.text.secrets import redact
 from crawler.urls import patterns
 from crawler.urls.patterns import Matcher
 
 _ENDED = [int(state) for state in State if state >= State.DONE]
 _AFRESH = {"attempts": 0, "crashes": 0, "rechecked": 0}
-_IS_DONE = work.c.state == State.DONE
 _IS_PAGE = work.c.url.is_not(None)
 
 
@@ -64,8 +62,6 @@ def retry(tx: Transaction, job: JobRow, which: Selection) -> int:
             )
         total += moved
     counts.flush()
-    if total:
-        lifecycle.interrupt_check(tx, job)
     return total
 
 
@@ -103,9 +99,12 @@ def _ended_row(row: Any, key: str, stage: str | None) -> int:
 
 
 def _requeue(counts: Counts, ids: Sequence[int], which: Selection) -> int:
-    distrust = sa.case((_IS_DONE, 0), else_=work.c.trusted)
-    how = {"replay": 0, "trusted": 0} if which.refetch else {"trusted": distrust}
-    return counts.move_each(ids, _ENDED, State.READY, **how, **_AFRESH)
+    """A page whose callback failed is replayed. Any other is fetched whole."""
+    found = [] if which.refetch else counts.tx.lookup(WorkRow, work.c.id, ids)
+    replays = (row.id for row in found if row.state == State.FAILED and row.mode == Mode.REPLAY)
+    total = counts.move_each(array("q", replays), _ENDED, State.READY, **_AFRESH)
+    whole = {"mode": Mode.FETCH, "response": None}
+    return total + counts.move_each(ids, _ENDED, State.READY, **whole, **_AFRESH)
 
 
 def _inputs(stage: str) -> sa.Select[Any]:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from crawler.records.rounds import COOKIES, Note, Round, session_of
+from crawler.records.rounds import COOKIES, ROBOTS, Note, Round, session_of
 from crawler.records.work import digest
 from crawler.store.db.schema import jobs, logins, notes, workers
 from crawler.store.db.transaction import Transaction
@@ -71,6 +71,12 @@ def changed_by_peers(tx: Transaction, job: int, worker: int, since: float) -> di
 def clear_cookies(tx: Transaction, job: int, session: str) -> None:
     theirs = (notes.c.job == job, notes.c.session == _owner(session), _ARE_COOKIES)
     tx.execute(sa.delete(notes).where(*theirs))
+
+
+def forget(tx: Transaction, job: int, *, cookies: bool) -> None:
+    """Each robots.txt, and with `cookies` those of every session."""
+    which = notes.c.scope.startswith(ROBOTS) | (_ARE_COOKIES if cookies else sa.false())
+    tx.execute(sa.delete(notes).where(notes.c.job == job, which))
 
 
 def _last_login(tx: Transaction, job: int, *, lock: bool) -> int:

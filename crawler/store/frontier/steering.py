@@ -11,12 +11,12 @@ import sqlalchemy as sa
 
 from crawler.options.settings import Settings
 from crawler.records.request import Spec
-from crawler.records.work import DOWNLOAD, PENDING, SITEMAP, State
-from crawler.store.db.rows import JobRow, in_walk, select
+from crawler.records.work import DOWNLOAD, PENDING, SITEMAP, Mode, State
+from crawler.store.db.rows import JobRow, KnownRow, in_walk, select
 from crawler.store.db.schema import jobs, queues, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier.counts import Counts
-from crawler.store.runs.revisit import BY_HAND, OUT_OF_SCOPE
+from crawler.store.frontier.walk import BY_HAND, OUT_OF_SCOPE
 from crawler.text.secrets import redact
 from crawler.urls import patterns
 from crawler.urls.scope import Scope
@@ -72,22 +72,24 @@ def skip_queued(tx: Transaction, job: int, listed: Iterable[str]) -> int:
 
 def _skip(counts: Counts, reason: Callable[[Placed], str | None]) -> int:
     """Skip the queued pages for which there is a reason."""
-    is_queued = in_walk(counts.job, *_QUEUED), work.c.replay == 0, work.c.url.is_not(None)
+    is_queued = in_walk(counts.job, *_QUEUED), work.c.mode == Mode.FETCH, work.c.url.is_not(None)
     ids: dict[str, array[int]] = defaultdict(lambda: array("q"))
     for page in map(Placed._make, counts.tx.stream(select(Placed, work).where(*is_queued), 5000)):
         if cause := reason(page):
             ids[cause].append(page.id)
     total = sum(
-        counts.move_each(ids[cause], _QUEUED, State.SKIPPED, cause=cause, error=cause)
+        counts.move_each(
+            ids[cause], _QUEUED, State.SKIPPED, cause=cause, error=cause, response=None
+        )
         for cause in ids
     )
     counts.flush()
     return total
 
 
-def out_of_scope(page: Placed, scope: Scope) -> str | None:
+def out_of_scope(page: Placed | KnownRow, scope: Scope) -> str | None:
     """Why a link to this page would be dropped today. Start pages are always in scope."""
-    if page.parent is None:
+    if page.parent is None or page.url is None:
         return None
     is_exempt = page.step == SITEMAP or Spec.unpack(page.spec).ignore_include
     return scope.bar_link(page.url, page.depth, is_file=page.step == DOWNLOAD, is_exempt=is_exempt)
@@ -101,5 +103,5 @@ def apply_scope(tx: Transaction, job: JobRow, settings: Settings) -> None:
         return
     tx.execute(sa.update(jobs).where(jobs.c.id == job.id).values(scope=stored))
     barred = (work.c.state == State.SKIPPED, work.c.cause.in_(OUT_OF_SCOPE))
-    counts.move_all(*barred, to=State.READY, replay=0)
+    counts.move_all(*barred, to=State.READY, mode=Mode.FETCH)
     _skip(counts, partial(out_of_scope, scope=scope))

@@ -7,11 +7,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from crawler.records import jsontext
+from crawler.records.work import ItemKind
 from crawler.store.db.rows import JobRow
 from crawler.store.db.schema import items
 from crawler.store.db.transaction import Transaction
 from crawler.store.runs import phases
-from crawler.store.runs.answers import ItemKind
 from crawler.store.runs.phases import Kind, Phase
 
 _SAMPLE = 1000

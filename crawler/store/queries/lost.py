@@ -9,13 +9,12 @@ import sqlalchemy as sa
 
 from crawler.records import jsontext
 from crawler.records.page import PackedPage
-from crawler.records.work import DOWNLOAD, State
+from crawler.records.work import DOWNLOAD, ItemKind, State
 from crawler.store.db.rows import JobRow, in_walk
 from crawler.store.db.schema import items, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import responses
 from crawler.store.runs import phases
-from crawler.store.runs.answers import ItemKind
 from crawler.store.runs.hold import Drop
 from crawler.store.runs.phases import Phase
 
@@ -125,7 +124,11 @@ def _answers(tx: Transaction, job: JobRow, page: _Suspect) -> tuple[list[Item], 
     def read(id_: int | None, *conditions: sa.ColumnElement[bool]) -> list[Item]:
         if id_ is None:
             return []
-        own = (items.c.work == id_, items.c.kind == int(ItemKind.CALLBACK), items.c.missed == 0)
+        own = (
+            items.c.work == id_,
+            items.c.kind == int(ItemKind.CALLBACK),
+            items.c.missing_since == 0,
+        )
         query = sa.select(items.c.data).where(*own, *conditions).order_by(items.c.id)
         return [*map(json.loads, tx.execute(query.limit(MOST_ITEMS)).scalars())]
 

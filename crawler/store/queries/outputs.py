@@ -12,14 +12,15 @@ from crawler.errors import UsageError
 from crawler.records import fieldtypes, jsontext
 from crawler.records.work import DOWNLOAD, SITEMAP, lasting_key
 from crawler.store.db.ids import ById
-from crawler.store.db.rows import JobRow
-from crawler.store.db.schema import items, work
+from crawler.store.db.rows import JobRow, in_walk
+from crawler.store.db.schema import accepted, answers, items, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import responses
 from crawler.store.queries import link_graph, with_input
-from crawler.store.runs import changes, peak, phases
+from crawler.store.runs import changes, hold, peak, phases
+from crawler.store.runs.past import WITH_PAST
 from crawler.store.runs.phases import Phase, moment
-from crawler.store.runs.result import Result, compared, in_force
+from crawler.store.runs.result import LAST_SEEN, WITH_ANSWERS, Result, compared, in_force
 from crawler.text.secrets import redact
 
 
@@ -117,7 +118,8 @@ class Outputs:
         return peak.earlier(self._tx, self._job, self.run)
 
     def max_drop(self) -> float:
-        return phases.rules_of(self._job, self._latest).max_drop
+        given = phases.rules_of(self._job, self._latest).max_drop
+        return hold.MOST_VALUES if given is None else given
 
     def links(self) -> Iterator[str]:
         return link_graph.edges(self._tx, self._job.id, self.run)
@@ -127,16 +129,22 @@ class Outputs:
         return iter(self._tx.stream(query).scalars())
 
     def with_source(self) -> Iterator[str]:
-        of_item = items.c["data", "added", "hidden", "missed"]
-        seen = sa.func.coalesce(items.c.seen, work.c.seen).label("seen")
-        joined = items.join(work, work.c.id == items.c.work)
-        for row in self.rows(*of_item, *work.c["url", "answered", "stale"], seen, source=joined):
+        facts = (
+            *items.c["data", "added", "hidden"],
+            work.c.url,
+            answers.c.seen.label("answered"),
+            LAST_SEEN.label("seen"),
+            sa.case((items.c.missing_since > 0, items.c.stale), else_=accepted.c.stale).label(
+                "stale"
+            ),
+        )
+        for row in self.rows(*facts, source=WITH_ANSWERS):
             is_new = row.added > self._job.accepted or row.hidden
-            time = row.answered if is_new or not row.seen else row.seen
+            time = (row.answered if is_new else row.seen) or row.seen or row.answered
             source = {
                 "_url": row.url and redact(row.url),
                 "_seen": time and moment(time),
-                "_stale": bool(row.stale or row.missed) and not is_new,
+                "_stale": bool(row.stale) and not is_new,
                 "_run": self.run if is_new else row.added,
             }
             yield jsontext.dump(json.loads(row.data) | source, "item")
@@ -178,7 +186,13 @@ class Outputs:
         return with_input.with_input(self._tx, self._job, self.run, saved_cells=saved_cells)
 
     def exchanges(self) -> Iterator[responses.Exchange]:
-        return responses.every(self._tx, self._job.id)
+        """The latest response of each page, and none of a page that is gone."""
+        is_there = in_walk(self._job.id) | accepted.c.seen.is_not(None)
+        pages = (
+            sa.select(work.c.id).select_from(WITH_PAST).where(work.c.job == self._job.id, is_there)
+        )
+        latest = sa.func.coalesce(work.c.response, accepted.c.response)
+        return responses.every(self._tx, latest, pages)
 
 
 def _accepted(job: JobRow) -> sa.ColumnElement[bool]:

@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from crawler.records.rounds import PROXIES
-from crawler.records.work import WHEN_IDLE, State, stage_of, stage_queue
+from crawler.records.work import WHEN_IDLE, ItemKind, State, stage_of, stage_queue
 from crawler.store import jobs
 from crawler.store.db.database import Database
 from crawler.store.db.rows import JobRow, RunRow, in_walk
@@ -16,8 +16,7 @@ from crawler.store.db.schema import attempts, items, queues, tallies, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import membership, sessions, steering
 from crawler.store.frontier.counts import claimed_by, totals
-from crawler.store.runs import changes, phases
-from crawler.store.runs.answers import ItemKind
+from crawler.store.runs import changes, past, phases, spending
 from crawler.store.runs.phases import Phase, moment
 from crawler.text.secrets import redact
 
@@ -35,6 +34,11 @@ def tally(tx: Transaction, job: int, kind: str, most: int = 100) -> dict[str, in
     query = sa.select(tallies.c.name, tallies.c.amount).order_by(tallies.c.amount.desc())
     query = query.where(tallies.c.job == job, tallies.c.kind == kind, tallies.c.amount > 0)
     return {name: amount for name, amount in tx.execute(query.limit(most))}  # noqa: C416
+
+
+def _dropped(tx: Transaction, job: int) -> dict[str, int]:
+    amounts = Counter(tally(tx, job, "dropped")) + Counter(tally(tx, job, spending.DROPPED))
+    return dict(amounts.most_common())
 
 
 def _is_paused(now: float) -> sa.ColumnElement[bool]:
@@ -88,7 +92,7 @@ def status(db: Database, tx: Transaction, job: JobRow) -> Record:
         "stages": _stages(tx, job, by_stage, claimed),
         "failures": tally(tx, job.id, "failed", _TOP),
         "skips": tally(tx, job.id, "skipped", _TOP),
-        "dropped": tally(tx, job.id, "dropped"),
+        "dropped": _dropped(tx, job.id),
         "postponed": tally(tx, job.id, "postponed"),
         "traps": tally(tx, job.id, "trap", _TOP),
         "skip_patterns": steering.skips(job),
@@ -217,16 +221,17 @@ def dead_letters(tx: Transaction, job: int, state: State) -> Iterator[Record]:
     yield from map(_describe, tx.stream(query.order_by(*order)))
 
 
-def _state(job: JobRow, row: Any) -> str:
+def _state(job: JobRow, row: Any, seen: float | None) -> str:
     if row.walk == job.walk:
         return State(row.state).label
-    if job.accepted < job.run and row.seen:
+    if job.accepted < job.run and seen:
         return "unreached"
-    return "kept" if row.seen else "gone"
+    return "kept" if seen else "gone"
 
 
 def story(tx: Transaction, job: JobRow, key: str) -> Record:
     row = jobs.lookup(tx, job, key)
+    seen = next((known.seen for known in past.of(tx, [row.id]).values()), None)
     parent = tx.execute(sa.select(work).where(work.c.id == row.parent)).first()
     target = tx.scalar(sa.select(work.c.url).where(work.c.id == row.target))
     tried = sa.select(attempts).where(attempts.c.work == row.id).order_by(attempts.c.id)
@@ -234,13 +239,13 @@ def story(tx: Transaction, job: JobRow, key: str) -> Record:
         items.c.work == row.id, items.c.removed.is_(None), items.c.kind != ItemKind.INPUT
     )
     return _describe(row) | {
-        "state": _state(job, row),
+        "state": _state(job, row, seen),
         "redirects_to": target and redact(target),
         "found_on": parent and _describe(parent)["key"],
         "depth": row.depth,
         "created": row.created,
         "updated": row.updated,
-        "seen": row.seen,
+        "seen": seen,
         "due": None if row.due == WHEN_IDLE else row.due,
         "items": tx.scalar(live),
         "history": [

@@ -6,13 +6,13 @@ from typing import Any
 import sqlalchemy as sa
 
 from crawler.records.page import Page
-from crawler.records.work import Claim
+from crawler.records.work import Claim, Mode
 from crawler.store import jobs
 from crawler.store.db.database import Database
 from crawler.store.db.schema import notes
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import claims, responses
-from crawler.store.runs import beginning
+from crawler.store.runs import beginning, past
 from crawler.store.runs.phases import RunRules
 
 
@@ -33,8 +33,12 @@ def stored(db: str, name: str, url: str) -> tuple[Claim | None, Page | None]:
 
 
 def _page(tx: Transaction, claim: Claim) -> Page | None:
-    found = responses.attach(tx, [claim._replace(replay=True)])[0].stored
-    if not (found and (packed := responses.one(tx, found.work))):
+    found = responses.attach(tx, [claim._replace(mode=Mode.REPLAY)])[0].stored
+    if not found:  # it has failed since, and got no response
+        known = past.of(tx, [claim.target or claim.id]).values()
+        packed = next((responses.one(tx, one.work, one.response) for one in known), None)
+        return packed and Page.unpack(packed)
+    if not (packed := responses.one(tx, found.work)):
         return None
     return replace(Page.unpack(packed), history=found.history)
 
@@ -47,7 +51,7 @@ def copy_session(db: str, scratch: str, wanted: beginning.Definition) -> None:
         return [*tx.execute(sa.select(notes).where(notes.c.job == job.id))] if job else []
 
     def write(tx: Transaction) -> None:
-        job = beginning.begin(target, tx, wanted, RunRules())
+        job, _ = beginning.begin(target, tx, wanted, RunRules())
         tx.execute(sa.insert(notes), [row._asdict() | {"job": job.id} for row in rows])
 
     with Database(db) as source, Database(scratch) as target:

@@ -1,6 +1,6 @@
 """Writing a run's result down, which happens once: when the run is accepted.
 
-Afterwards each page has one answer, which is both its latest and its last good one.
+Afterwards each page has one answer, which is both its latest and its accepted one.
 """
 
 from array import array
@@ -11,18 +11,21 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from crawler.memory.grouping import chunks
-from crawler.records.work import PENDING, State
+from crawler.records.work import Mode, State
 from crawler.store.db.ids import ById
 from crawler.store.db.rows import JobRow, in_walk
-from crawler.store.db.schema import items, links, work
+from crawler.store.db.schema import accepted, answers, items, links, work
 from crawler.store.db.transaction import Transaction
+from crawler.store.runs import forgetting, past
+from crawler.store.runs.answers import roll_back
 from crawler.store.runs.fates import Fates
 from crawler.store.runs.hold import Measure
-from crawler.store.runs.keeping import Fate, Standing, StoredItem
+from crawler.store.runs.keeping import STAYING, Fate, Standing, StoredItem
 from crawler.store.runs.rates import FADING
-from crawler.store.runs.result import of_its_page
 
-_LINKS_STAY = (Fate.HANDLED, Fate.KEPT, Fate.ARCHIVED, Fate.BYPASSED)
+_WITHOUT_ANSWER = (Fate.MOVED, Fate.GONE)
+# What an errback's answer leaves as the callback's had it, for the next to be compared with.
+_OF_CALLBACK = ("gives", "fingerprint")
 
 
 class _Since(NamedTuple):
@@ -34,7 +37,11 @@ def write(tx: Transaction, measure: Measure) -> None:
     result = measure.result
     _write_items(tx, measure)
     _write_links(tx, result.job, result.fates)
-    _write_pages(tx, result.job, result.fates, is_hidden=bool(result.run.hidden))
+    _drop_answers(tx, result.job, result.fates)
+    _take_answers(tx, result.job)
+    _write_fates(tx, result.job, result.fates, has_ended=result.run.ended is not None)
+    if result.job.accepted:
+        forgetting.forget_responses(tx, result.job)
 
 
 def _write_items(tx: Transaction, measure: Measure) -> None:
@@ -58,9 +65,9 @@ def _write_items(tx: Transaction, measure: Measure) -> None:
     tx.set(items, ids["restore"], removed=None)
     tx.set(items, ids["hide"], hidden=1)
     tx.set(items, ids["show"], hidden=0, added=run)
-    before = sa.case((items.c.missed > 0, items.c.missed), else_=of_its_page(work.c.missed))
-    seen = sa.func.coalesce(items.c.seen, of_its_page(work.c.seen))
-    tx.set(items, ids["miss"], missed=_missed(before, result.fates), seen=seen)
+    tx.set(items, ids["miss"], **_missing(result.fates))
+    tx.set(items, ids["doubt"], stale=1)
+    tx.set(items, ids["trust"], stale=0)
     # An item that only moved stays one version, so the history does not grow.
     for pairs in chunks(moves.items(), 2000):
         tx.update(items, [_Since(new, since[old]) for new, old in pairs])
@@ -76,7 +83,9 @@ def _edits(item: StoredItem, measure: Measure, *, has_moved: bool) -> Iterator[s
     if item.removed:
         yield "restore"
     if standing == Standing.MISSING:
-        yield "miss"
+        yield "doubt" if result.stale[item.id] else "trust"
+        if not item.missing_since:
+            yield "miss"
     if is_history:
         yield "copy"  # the row itself stays, hidden, in its page's answer
     if not is_shown and not item.hidden:
@@ -85,85 +94,117 @@ def _edits(item: StoredItem, measure: Measure, *, has_moved: bool) -> Iterator[s
         yield "show"
 
 
+def _missing(fates: Fates) -> dict[str, Any]:
+    """An item that its page no longer gives has an age of its own, and misses of its own."""
+
+    def of_its_page(name: str) -> sa.ColumnElement[Any]:
+        return sa.select(accepted.c[name]).where(accepted.c.work == items.c.work).scalar_subquery()
+
+    since = sa.func.nullif(of_its_page("missing_since"), 0)
+    return {
+        "missing_since": sa.func.coalesce(since, fates.evidence.since(None)),
+        "seen": of_its_page("seen"),
+        "visit": of_its_page("visit"),
+    }
+
+
 def _write_links(tx: Transaction, job: JobRow, fates: Fates) -> None:
-    for chunk in chunks(id_ for id_ in fates.of.having(*_LINKS_STAY) if not fates.replayed[id_]):
-        theirs = links.c.work.in_(chunk)
-        tx.execute(sa.delete(links).where(theirs, links.c.added > job.accepted))
-        tx.execute(sa.update(links).where(theirs, links.c.removed > 0).values(removed=None))
-    tx.delete(links.c.work, fates.of.having(Fate.MOVED, Fate.GONE))
+    staying = fates.of.having(Fate.HANDLED, Fate.BYPASSED, *STAYING)
+    for chunk in chunks(id_ for id_ in staying if not fates.replayed[id_]):
+        roll_back(tx, links, links.c.work.in_(chunk), job.accepted)
+    tx.delete(links.c.work, fates.of.having(*_WITHOUT_ANSWER))
     if job.accepted:
         tx.execute(sa.delete(links).where(links.c.job == job.id, links.c.removed.is_not(None)))
 
 
-def _write_pages(tx: Transaction, job: JobRow, fates: Fates, *, is_hidden: bool) -> None:
-    def change(*which: sa.ColumnElement[bool], **values: object) -> None:
-        tx.execute(sa.update(work).where(work.c.kept == 0, *which).values(values))
+def _drop_answers(tx: Transaction, job: JobRow, fates: Fates) -> None:
+    """Those that do not stand. A task that loses its result must run again if it comes back."""
+    losers = fates.of.having(Fate.BYPASSED, *STAYING, *_WITHOUT_ANSWER)
+    is_taken = (accepted.c.work == answers.c.work) & (accepted.c.draft == answers.c.draft)
+    is_new = sa.exists().select_from(answers.outerjoin(accepted, is_taken))
+    is_new = is_new.where(answers.c.work == work.c.id, accepted.c.work.is_(None))
+    is_lost_task = (work.c.url.is_(None), work.c.walk != job.walk)
+    for chunk in chunks((id_ for id_ in losers if not fates.replayed[id_]), 2000):
+        gone = [id_ for id_ in chunk if fates.of[id_] in _WITHOUT_ANSWER]
+        which = (work.c.id.in_(chunk), *is_lost_task, is_new | work.c.id.in_(gone))
+        tx.execute(sa.update(work).where(*which).values(checksum=None))
+        tx.delete(answers.c.work, chunk)
 
-    visits = job.visits + fates.is_new_visit
-    seen = {"seen": work.c.answered, "seen_at": visits}
-    answered = in_walk(job.id, State.DONE), work.c.kept == 0
-    has_new_response = work.c.seen.is_distinct_from(work.c.answered)
-    good = {"gave": work.c.gives, "good_fingerprint": work.c.fingerprint}
-    # MySQL assigns from left to right, and the record is made of the old values.
-    values = {**_record(visits), "hints": 0, **good, **seen}
-    tx.execute(sa.update(work).where(*answered, has_new_response).ordered_values(*values.items()))
+
+def _take_answers(tx: Transaction, job: JobRow) -> None:
+    """The answers that are left become the accepted ones."""
+    mine = answers.c.job == job.id
+    names = [column.name for column in answers.c]
+    is_callbacks = answers.c.by_errback == 0
     if job.accepted:
-        change(
-            *answered,
-            sa.or_(*(work.c[name].is_distinct_from(new) for name, new in good.items())),
-            **good,
-        )
-    is_altered = in_walk(job.id, State.DONE), work.c.altered == 1
-    tx.execute(sa.update(work).where(*is_altered).values(altered=0))
-    change(in_walk(job.id), work.c.stale + work.c.missed > 0, stale=0, missed=0)
-    has_failed = in_walk(job.id, State.FAILED, State.HANDLED)
-    change(has_failed, work.c.first_failed.is_(None), first_failed=job.visit)
-    change(in_walk(job.id, State.HANDLED), work.c.gives > 0, **seen)
-    if not is_hidden:  # readers have had whatever a page gave, even if it was then sent round again
-        change(in_walk(job.id, *PENDING, State.FAILED), work.c.gives > 0, **seen)
-
-    is_unreached = (work.c.walk != job.walk) | (work.c.kept == 1)
-    # Its latest answer is dropped, so its response vouches for nothing, and a task must run again.
-    is_dropped = is_unreached & work.c.answered.is_distinct_from(work.c.seen)
-    kept = {
-        "missed": sa.case((is_unreached, _missed(work.c.missed, fates)), else_=0),
-        "trusted": sa.case((is_dropped, 0), else_=work.c.trusted),
-        "checksum": sa.case((is_dropped, None), else_=work.c.checksum),
-    }
-    tx.set(work, fates.of.having(Fate.KEPT), stale=1, **kept)
-    tx.set(work, fates.of.having(Fate.ARCHIVED, Fate.BYPASSED), stale=0, **kept)
-    gave = sa.case((work.c.gave.is_not(None), 0))
-    checksum = sa.case((is_unreached, None), else_=work.c.checksum)
-    gone = {
-        "seen": None,
-        "gives": None,
-        "gave": gave,
-        "checksum": checksum,
-        "stale": 0,
-        "missed": 0,
-    }
-    tx.set(work, fates.of.having(Fate.MOVED, Fate.GONE), **gone)
+        is_newer = (mine, answers.c.work == accepted.c.work, answers.c.draft != accepted.c.draft)
+        # In three statements, since MySQL assigns in no set order and each reads the old values.
+        for values in (_learnt(), {"hinted": _is_still_hinted()}):
+            tx.execute(sa.update(accepted).where(*is_newer, is_callbacks).values(values))
+        copied: dict[str, Any] = {name: answers.c[name] for name in names[2:]}
+        for name in _OF_CALLBACK:
+            copied[name] = sa.case((is_callbacks, answers.c[name]), else_=accepted.c[name])
+        tx.execute(sa.update(accepted).where(*is_newer).values(copied))
+    columns = [
+        sa.case((is_callbacks, column)) if column.name in _OF_CALLBACK else column
+        for column in answers.c
+    ]
+    is_first = ~sa.exists().where(accepted.c.work == answers.c.work)
+    tx.execute(sa.insert(accepted).from_select(names, sa.select(*columns).where(mine, is_first)))
 
 
-def _record(visits: int) -> dict[str, Any]:
-    """What a request adds to its page's `freshness.Record`."""
-    span = visits - work.c.seen_at
-    is_comparable = work.c.seen.is_not(None) & work.c.good_fingerprint.is_not(None) & (span > 0)
-    has_changed = work.c.fingerprint != work.c.good_fingerprint
+def _learnt() -> dict[str, Any]:
+    """What a request adds to its page's `rates.Record`."""
+    span = answers.c.visit - accepted.c.visit
+    is_comparable = accepted.c.seen.is_not(None) & accepted.c.fingerprint.is_not(None) & (span > 0)
+    has_changed = answers.c.fingerprint != accepted.c.fingerprint
 
     def faded(column: sa.Column[Any], if_changed: Any, if_not: Any) -> sa.ColumnElement[Any]:
         added = sa.case((has_changed, if_changed), else_=if_not)
         return sa.case((is_comparable, column * FADING + added), else_=column)
 
-    false_hints = sa.case((has_changed, 0), else_=work.c.false_hints + 1)
+    false_hints = sa.case((has_changed, 0), else_=accepted.c.false_hints + 1)
+    was_hinted = is_comparable & past.has_hint(answers)
     return {
-        "quiet": faded(work.c.quiet, 0, span),
-        "changes": faded(work.c.changes, 1, 0),
-        "busy": faded(work.c.busy, span, 0),
-        "false_hints": sa.case((work.c.hints > 0, false_hints), else_=work.c.false_hints),
+        "quiet": faded(accepted.c.quiet, 0, span),
+        "changes": faded(accepted.c.changes, 1, 0),
+        "busy": faded(accepted.c.busy, span, 0),
+        "false_hints": sa.case((was_hinted, false_hints), else_=accepted.c.false_hints),
     }
 
 
-def _missed(column: sa.ColumnElement[int], fates: Fates) -> sa.ColumnElement[int]:
-    """`keeping.misses`, in SQL."""
-    return column + 1 if fates.is_new_visit else sa.case((column == 0, 1), else_=column)
+def _is_still_hinted() -> sa.ColumnElement[int]:
+    """A hint lasts until its page is requested."""
+    return sa.case(((answers.c.seen == accepted.c.seen) & past.has_hint(answers), 1), else_=0)
+
+
+def _write_fates(tx: Transaction, job: JobRow, fates: Fates, *, has_ended: bool) -> None:
+    mine = accepted.c.job == job.id
+    is_reached = sa.exists().where(
+        work.c.id == accepted.c.work, work.c.walk == job.walk, work.c.mode != Mode.UNLINKED
+    )
+    if job.accepted:
+        tx.execute(sa.update(accepted).where(mine, accepted.c.stale == 1).values(stale=0))
+        is_found = (mine, accepted.c.missing_since > 0, is_reached)
+        tx.execute(sa.update(accepted).where(*is_found).values(missing_since=0))
+    tx.set(accepted, fates.stale.having(True), stale=1)
+    newly = (
+        id_ for id_ in fates.of.having(Fate.BYPASSED, *STAYING) if not fates.missing_since[id_]
+    )
+    since = sa.case((is_reached, 0), else_=fates.evidence.since(None))
+    tx.set(accepted, newly, missing_since=since)
+    gave = sa.case((accepted.c.gives.is_not(None), 0))
+    gone = {"seen": None, "response": None, "target": None, "by_errback": 0, "missing_since": 0}
+    tx.set(accepted, fates.of.having(*_WITHOUT_ANSWER), gives=gave, stale=0, **gone)
+    _note_first_failures(tx, job, has_ended=has_ended)
+
+
+def _note_first_failures(tx: Transaction, job: JobRow, *, has_ended: bool) -> None:
+    """A page that is still pending when the work runs dry has waited for its host in vain."""
+    stranded = (State.READY, State.WAITING) if has_ended else ()
+    failed = sa.select(work.c.id).where(in_walk(job.id, State.FAILED, State.HANDLED, *stranded))
+    is_first = (accepted.c.work.in_(failed), accepted.c.first_failed.is_(None))
+    tx.execute(sa.update(accepted).where(*is_first).values(first_failed=job.visit))
+    unknown = failed.where(~sa.exists().where(accepted.c.work == work.c.id))
+    rows = unknown.add_columns(work.c.job, sa.literal(job.visit))
+    tx.execute(sa.insert(accepted).from_select(["work", "job", "first_failed"], rows))

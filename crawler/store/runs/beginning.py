@@ -22,7 +22,8 @@ from crawler.store.frontier import membership, steering
 from crawler.store.frontier.counts import Counts
 from crawler.store.frontier.intake import CONFLICTS, STRAY_STARTS
 from crawler.store.jobs import find, get, is_empty
-from crawler.store.runs import budget, files, lifecycle, peak
+from crawler.store.runs import files, lifecycle, peak, waves
+from crawler.store.runs.lifecycle import Opening
 from crawler.store.runs.phases import RunRules
 
 
@@ -52,7 +53,9 @@ class _NewJob(NamedTuple):
     stages: str
 
 
-def begin(db: Database, tx: Transaction, wanted: Definition, declared: RunRules) -> JobRow:
+def begin(
+    db: Database, tx: Transaction, wanted: Definition, declared: RunRules
+) -> tuple[JobRow, Opening]:
     """`declared` has the rules that are attributes of the spider, and not settings."""
     job, is_running = _admit(db, tx, wanted)
     files.publish(tx, job)
@@ -62,26 +65,34 @@ def begin(db: Database, tx: Transaction, wanted: Definition, declared: RunRules)
         reparse=wanted.reparse,
         code=wanted.code,
         resume_within=settings.resume_within,
+        signs_in=declared.signs_in,
         overrides=wanted.run_overrides,
     )
-    lifecycle.begin(tx, job, command, is_running=is_running)
+    how = lifecycle.begin(tx, job, command, is_running=is_running)
     rules = declared._replace(
         keeps_unlinked=settings.unlinked == "keep",
         max_drop=settings.max_drop,
+        budget=settings.budget,
         max_stale=settings.max_stale,
         download_dir=str(Path(settings.download_dir).absolute()),
         notifies=bool(settings.notify),
     )
     job = rows.change_job(tx, job_row(tx, job.id), rules=json.dumps(rules._asdict()))
-    if settings.budget and not wanted.reparse:
-        budget.plan(tx, job, settings.budget)
-    if not (is_running or wanted.reparse):
-        counts = Counts(tx, job.id)
-        counts.move_all(work.c.state == State.DEFERRED, to=State.READY)
-        counts.flush()
     steering.apply_scope(tx, job, settings)
+    if not (is_running or wanted.reparse or how is Opening.DELIVER):
+        _apply_budget(Counts(tx, job.id), job, settings.budget, how)
     _check_steps(tx, job.id, wanted.has_step)
-    return job
+    return job, how
+
+
+def _apply_budget(counts: Counts, job: JobRow, budget: int | None, how: Opening) -> None:
+    if not budget:
+        counts.move_all(work.c.state == State.DEFERRED, to=State.READY)
+    elif how is Opening.NEW_VISIT:
+        waves.first(counts, job, budget)
+    else:
+        waves.park(counts, job)
+    counts.flush()
 
 
 def _admit(db: Database, tx: Transaction, wanted: Definition) -> tuple[JobRow, bool]:
@@ -105,8 +116,7 @@ def _admit(db: Database, tx: Transaction, wanted: Definition) -> tuple[JobRow, b
         peak.remember(tx, job)
         _erase(tx, job.id)
         changes |= {"input": source, "skips": None}
-        changes |= dict.fromkeys(("seeded", "run", "accepted", "accepted_visit", "reparsing"), 0)
-        changes |= dict.fromkeys(("visits", "planned", "spent"), 0)
+        changes |= dict.fromkeys(("seeded", "run", "accepted", "reparsing", "room"), 0)
     if fresh or is_empty(tx, job.id):
         changes |= new._asdict() | {"code": wanted.code}
     else:

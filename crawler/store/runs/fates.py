@@ -7,17 +7,19 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from crawler.memory.grouping import chunks
-from crawler.records.work import SITEMAP, State
+from crawler.records.work import SITEMAP, Gave, Mode, Road, State, stage_queue
 from crawler.store.db.ids import ById
-from crawler.store.db.rows import JobRow, RunRow, in_walk
-from crawler.store.db.schema import tallies, work
+from crawler.store.db.rows import JobRow, RunRow, by_road, in_walk
+from crawler.store.db.schema import accepted, queues, work
+from crawler.store.db.schema import answers as latest
 from crawler.store.db.transaction import Transaction
-from crawler.store.runs import answers, keeping
-from crawler.store.runs.keeping import Fate, Page, Today
+from crawler.store.frontier.walk import LEFT_OUT
+from crawler.store.runs import answers, keeping, past, phases, planner
+from crawler.store.runs.keeping import Evidence, Fate, Page, Today
+from crawler.store.runs.past import WITH_PAST
 from crawler.store.runs.phases import rules_of
-from crawler.store.runs.revisit import BY_HAND, OUT_OF_SCOPE
 
-LISTING = "listing"  # the tally of the callbacks that have yielded requests or several items
+IS_UNREQUESTED = work.c.mode.in_([int(Mode.RENEW), int(Mode.SPARE)])
 
 
 class _Found(NamedTuple):
@@ -38,17 +40,31 @@ class Fates:
     """Only the pages that did not simply answer are read, so a clean night costs little."""
 
     def __init__(self, tx: Transaction, job: JobRow, run: RunRow) -> None:
-        self.of, self.replayed, self.seen = ById(), ById(), ById("d")
-        self.in_doubt, self.is_new_visit = False, job.visit != job.accepted_visit
+        self.of = ById()
+        self.replayed = ById()
+        self.stale = ById()
+        self.missing_since = ById("L")
+        self.evidence = Evidence(phases.current_pass(tx, job))
         self._job = job
         self._behind_failure, self._sources, self._today = ById(), ById(), ById()
+        self._patience = planner.patience(_count_pages(tx, job), rules_of(job).budget)
         if run.hidden:
-            self._follow_failures(tx, self._find_failures(tx))
+            failed = array("q")
+            self._weigh_evidence(tx, failed)
+            self._follow_failures(tx, failed)
+            self._find_overdue(tx)
         # A run that readers can see takes nothing away.
         keeps_unlinked = rules_of(job).keeps_unlinked or not run.hidden
         for page in self._pages(tx, unreached_only=not run.hidden):
-            self.of[page.id] = self._fate(page, keeps_unlinked)
-            self.replayed[page.id], self.seen[page.id] = page.is_replayed, page.seen or 0
+            self.of[page.id] = fate = self._fate(page, keeps_unlinked)
+            self.replayed[page.id] = page.is_replayed
+            self.missing_since[page.id] = page.missing_since or 0
+            is_old = fate == Fate.MISSING and self.is_stale(page.missing_since, page.visit or 0)
+            self.stale[page.id] = fate == Fate.KEPT or is_old
+
+    def is_stale(self, missing_since: int | None, visit: int) -> bool:
+        """Of a page or a key that is missing, and was last seen in that visit."""
+        return self.evidence.is_in_doubt(missing_since) or self._job.visit - visit > self._patience
 
     def _fate(self, page: Page, keeps_unlinked: bool) -> Fate:
         if not page.is_reached and page.seen is None:
@@ -59,36 +75,49 @@ class Fates:
             keeping.today(page),
             source=self._source(page),
             is_behind_failure=self._behind_failure[page.id],
-            in_doubt=self.in_doubt,
-            missed=keeping.misses(page.missed, is_new_visit=self.is_new_visit),
             keeps_unlinked=keeps_unlinked,
+            is_gone=self.evidence.is_gone(page.missing_since),
         )
 
     def _source(self, page: Page) -> Today | None:
-        """What happened to the page that redirects to this one.
-
-        Both ends are asked, since a run that was not accepted may have cleared its `target`.
-        """
+        """What happened to the page that redirects to this one, or that last did."""
         found = self._sources[page.id], self._today[page.redirected_from or 0]
         for today in (Today.HANDLED, Today.NOT_THERE):
             if today.value in found:
                 return today
         return Today.ANSWERED if page.is_bypassed else None
 
-    def _find_failures(self, tx: Transaction) -> Sequence[int]:
-        job, failed = self._job, array("q")
-        named = sa.select(tallies.c.name).where(tallies.c.job == job.id, tallies.c.kind == LISTING)
-        listings = frozenset(tx.execute(named).scalars())
-        for page in self._pages(tx):
-            self.in_doubt |= keeping.casts_doubt(page, listings, job.visit)
-            if keeping.has_failed(page):
-                failed.append(page.id)
-            self._today[page.id] = keeping.today(page).value
-            if page.is_reached and page.target:
-                self._sources[page.target] = self._today[page.id]
+    def _weigh_evidence(self, tx: Transaction, failed: "array[int]") -> None:
+        job = self._job
+        listings = past.listings(tx, job.id)
+        unread = (in_walk(job.id, State.DONE), IS_UNREQUESTED, work.c.step.in_(listings))
+        oldest = tx.scalar(
+            sa.select(sa.func.min(accepted.c.visit)).select_from(WITH_PAST).where(*unread)
+        )
+
+        def troubled() -> Iterator[Page]:
+            for page in self._pages(tx):
+                self._note(page)
                 if keeping.has_failed(page):
-                    self._behind_failure[page.target] = True
-        return failed
+                    failed.append(page.id)
+                    yield page
+
+        self.evidence = keeping.evidence(self.evidence.of, troubled(), listings, oldest)
+
+    def _note(self, page: Page) -> None:
+        self._today[page.id] = keeping.today(page).value
+        if page.is_reached and page.target:
+            self._sources[page.target] = self._today[page.id]
+            if keeping.has_failed(page):
+                self._behind_failure[page.target] = True
+
+    def _find_overdue(self, tx: Transaction) -> None:
+        """The pages that the budget has passed over for too long."""
+        is_old = accepted.c.visit < self._job.visit - self._patience
+        query = sa.select(work.c.id, work.c.max_age, accepted.c.seen).select_from(WITH_PAST)
+        unrequested = (in_walk(self._job.id, State.DONE), IS_UNREQUESTED)
+        for id_, max_age, seen in tx.stream(query.where(*unrequested, is_old), 2000):
+            self.stale[id_] = not planner.is_resting(max_age, seen, tx.now)
 
     def _follow_failures(self, tx: Transaction, failed: Sequence[int]) -> None:
         """Mark the unreached pages that the last good links of these lead to."""
@@ -110,27 +139,50 @@ class Fates:
     def _pages(self, tx: Transaction, *, unreached_only: bool = False) -> Iterator[Page]:
         """Those that went long ago have no answer stored, and are left out."""
         job, source = self._job, work.alias()
-        is_reached = sa.and_(work.c.walk == job.walk, work.c.kept == 0)
+        if unreached_only and job.walk == 1:
+            return iter(())
+        is_reached = (work.c.walk == job.walk) & (work.c.mode != Mode.UNLINKED)
         has_answered = sa.exists().where(
             source.c.id == work.c.parent,
-            (source.c.walk == job.walk) & (source.c.kept == 0) & (source.c.state == State.DONE),
+            source.c.walk == job.walk,
+            source.c.mode != Mode.UNLINKED,
+            source.c.state == State.DONE,
         )
-        is_left_out = (work.c.state == State.SKIPPED) & work.c.cause.in_([BY_HAND, *OUT_OF_SCOPE])
+        is_left_out = (work.c.state == State.SKIPPED) & work.c.cause.in_(LEFT_OUT)
+        has_latest = latest.c.work.is_not(None)
+        by_errback = (latest.c.by_errback == 1) & (latest.c.gives.bitwise_and(Gave.ITEMS) != 0)
         derived = {
             "target": sa.case((is_left_out, None), else_=work.c.target),
             "is_reached": is_reached,
             "is_task": work.c.url.is_(None),
-            "is_bypassed": (work.c.redirected == 1) & has_answered,
-            "redirected_from": sa.case((work.c.redirected == 1, work.c.parent)),
-            "is_replayed": (work.c.walk == job.walk) & ~is_reached & (work.c.state == State.DONE),
+            "has_errback_items": sa.case(
+                (work.c.mode == Mode.SPARE, accepted.c.by_errback == 1), else_=by_errback
+            ),
+            "gave": accepted.c.gives,
+            "is_bypassed": by_road(Road.REDIRECTED) & has_answered,
+            "redirected_from": sa.case((by_road(Road.REDIRECTED), work.c.parent)),
+            "is_replayed": (work.c.walk == job.walk) & ~is_reached & has_latest,
+            **{
+                name: accepted.c[name]
+                for name in ("seen", "visit", "missing_since", "first_failed")
+            },
         }
         columns = [derived[name] if name in derived else work.c[name] for name in Page._fields]
-        wanted = ~is_reached & work.c.gives.is_not(None)
+        wanted = ~is_reached & (accepted.c.seen.is_not(None) | has_latest)
+        is_odd = ~is_reached
         if not unreached_only:
-            wanted |= is_reached & (work.c.state != State.DONE)
-        if unreached_only and job.walk == 1:
-            return iter(())
-        return map(Page._make, tx.stream(sa.select(*columns).where(work.c.job == job.id, wanted)))
+            wanted |= is_reached
+            is_odd |= work.c.state != State.DONE
+        tables = WITH_PAST.outerjoin(latest, latest.c.work == work.c.id)
+        query = sa.select(*columns).select_from(tables).where(work.c.job == job.id, is_odd, wanted)
+        return map(Page._make, tx.stream(query))
+
+
+def _count_pages(tx: Transaction, job: JobRow) -> int:
+    """Those of the walk."""
+    size = queues.c.unfinished + queues.c.done + queues.c.failed + queues.c.skipped
+    hosts = (queues.c.job == job.id, ~queues.c.name.startswith(stage_queue("")))
+    return int(tx.scalar(sa.select(sa.func.sum(size)).where(*hosts)) or 0)
 
 
 def shortest_depths(tx: Transaction, job: JobRow) -> ById:
@@ -139,7 +191,8 @@ def shortest_depths(tx: Transaction, job: JobRow) -> ById:
     A row's own `depth` is that of the road which happened to be found first.
     """
     depths, queued, depth = ById("L"), ById(), 1
-    starts = sa.select(work.c.id).where(in_walk(job.id), work.c.parent.is_(None), work.c.kept == 0)
+    is_start = (work.c.parent.is_(None), work.c.mode != Mode.UNLINKED, ~by_road(Road.INHERITED))
+    starts = sa.select(work.c.id).where(in_walk(job.id), *is_start)
     level = array("q", tx.stream(starts).scalars())
 
     def linked(pages: Iterable[int]) -> Iterator[int]:

@@ -18,7 +18,7 @@ from crawler.records.page import PackedPage, Page
 from crawler.records.request import Spec
 from crawler.records.work import DOWNLOAD
 from crawler.store.db.rows import JobRow
-from crawler.store.db.schema import responses, work
+from crawler.store.db.schema import accepted, responses, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.runs.forgetting import has_no_items
 from crawler.store.runs.phases import rules_of
@@ -51,9 +51,11 @@ def publish(tx: Transaction, job: JobRow) -> None:
 
 
 def _is_accepted(tx: Transaction, job: JobRow, file: Path) -> bool:
-    query = sa.select(responses.c.head).join(work, work.c.id == responses.c.work)
-    is_good = (work.c.job == job.id, work.c.trusted == 1, work.c.seen == work.c.answered)
-    head = tx.scalar(query.where(work.c.id == int(file.parent.name), *is_good))
+    is_its = (accepted.c.work == responses.c.work) & (accepted.c.response == responses.c.draft)
+    query = sa.select(responses.c.head).join(accepted, is_its)
+    head = tx.scalar(
+        query.where(accepted.c.job == job.id, accepted.c.work == int(file.parent.name))
+    )
     saved = Page.unpack(PackedPage(head, b"")).file if head else None
     if not saved or Path(saved.path).name != file.name:
         return False
@@ -67,7 +69,8 @@ def remove_gone(tx: Transaction, job: JobRow) -> None:
     downloads = sa.select(work.c.url, work.c.spec).where(
         work.c.job == job.id, work.c.step == DOWNLOAD
     )
-    has_gone = (work.c.gave.is_not(None), work.c.seen.is_(None), has_no_items())
+    downloads = downloads.join(accepted, accepted.c.work == work.c.id)
+    has_gone = (accepted.c.gives.is_not(None), accepted.c.seen.is_(None), has_no_items())
     tags = {
         tag_of(job.name, url, Spec.unpack(spec).session)
         for url, spec in tx.stream(downloads.where(*has_gone))

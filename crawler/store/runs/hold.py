@@ -8,23 +8,27 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from crawler.records import jsontext
-from crawler.records.work import Gave, State
+from crawler.records.work import Gave, Mode, Road, State
 from crawler.store.db.ids import ById
-from crawler.store.db.rows import RunRow, in_walk
-from crawler.store.db.schema import items, work
+from crawler.store.db.rows import RunRow, by_road, in_walk
+from crawler.store.db.schema import accepted, answers, items, work
 from crawler.store.db.transaction import Transaction
-from crawler.store.runs import budget, changes
-from crawler.store.runs.phases import rules_of
+from crawler.store.runs import changes, spending
+from crawler.store.runs.past import WITH_PAST
+from crawler.store.runs.phases import MOST_OF_SAMPLE, rules_of
 from crawler.store.runs.result import Result, compared, in_force
 from crawler.text.secrets import redact
 
 FEWEST = 5  # smaller losses are ignored
+MOST_ITEMS = 0.2  # that may be lost, unless `max_drop` says otherwise
+MOST_VALUES = 0.5  # of one field, likewise
 MOST_EMPTIED = 0.2  # of the pages that had items
 
 _EXAMPLES = 3
 _SHOWN = 20
 
 Pages = sa.ColumnElement[bool]
+Examples = dict[str | None, set[int]]  # for each field, some pages that lost it
 Census = Counter[tuple[str, str | None]]  # items by callback and filled field; None counts them all
 
 
@@ -45,13 +49,20 @@ class Measure(NamedTuple):
     moves: ById  # for the new row of an item that only moved, its old row
 
 
-def has_fallen(before: int, after: int, share: float) -> bool:
-    return before - after >= FEWEST and before - after > share * before
+class Limits(NamedTuple):
+    items: float = MOST_ITEMS
+    values: float = MOST_VALUES
+    fewest: int = FEWEST
+    baseline: int | None = None  # the number of items to compare with, if it is not the last run's
+
+    def has_fallen(self, before: int, after: int, share: float) -> bool:
+        return before - after >= self.fewest and before - after > share * before
 
 
-def losses(before: Census, after: Census, max_drop: float) -> Iterator[Drop]:
+def losses(before: Census, after: Census, limits: Limits) -> Iterator[Drop]:
     all_before, all_after = _of_all_callbacks(before), _of_all_callbacks(after)
-    if has_fallen(all_before[None], all_after[None], max_drop):
+    had_items = min(all_before[None], limits.baseline or all_before[None])
+    if limits.has_fallen(had_items, all_after[None], limits.items):
         yield _fall("items", None, all_before[None], all_after[None])
     reported = set()
     for (step, field), had in before.most_common():
@@ -59,7 +70,7 @@ def losses(before: Census, after: Census, max_drop: float) -> Iterator[Drop]:
             continue
         # What has only moved to another callback is not lost.
         left = max(after[step, field], had - all_before[field] + all_after[field])
-        if has_fallen(had, left, max_drop):
+        if limits.has_fallen(had, left, limits.values):
             reported.add(field)
             yield _fall(f"items with '{field}'", field, had, left)
 
@@ -79,7 +90,7 @@ def measure(tx: Transaction, result: Result) -> Measure:
     job, run = result.job, result.run
     rules, total = rules_of(job, run), result.total()
     kinds, moves = Counter[str](), ById("q")
-    examples: dict[str | None, set[int]] = defaultdict(set)
+    examples: Examples = defaultdict(set)
     found = changes.between(tx, job, job.accepted, run.run, result) if job.accepted else ()
     for kind, old, new in found:
         kinds[kind] += 1
@@ -90,17 +101,11 @@ def measure(tx: Transaction, result: Result) -> Measure:
             for field in _filled(old.fields, rules.ignore_fields) - has:
                 if len(examples[field]) < _EXAMPLES:
                     examples[field].add((new or old).work)
-    spending = budget.spending(tx, result) if job.accepted else None
+    spent = spending.spending(tx, result) if job.accepted else None
     drops: list[Drop] = []
-    if run.hidden and rules.max_drop < 1:
-        lost = examples if kinds["changed"] + kinds["gone"] >= FEWEST else None
-        drops = _drops(tx, result, sa.true(), lost)
-        if spending and not drops:  # the replayed pages would hide any loss among the others
-            requested = in_walk(job.id) & (work.c.spared + work.c.kept == 0)
-            drops = [
-                drop._replace(reason=f"of the requested pages, {drop.reason}")
-                for drop in _drops(tx, result, requested, lost)
-            ]
+    if run.hidden and rules.max_drop != 1:
+        touched = kinds["changed"] + kinds["gone"]
+        drops = _judge(tx, result, examples, touched, has_sample=spent is not None)
     stale, since = result.staleness(tx)
     counted = run._replace(
         total=total,
@@ -110,20 +115,39 @@ def measure(tx: Transaction, result: Result) -> Measure:
         stale=stale,
         stale_since=since,
         max_stale=rules.max_stale,
-        **(spending._asdict() if spending else dict.fromkeys(budget.Spending._fields)),
+        passing=json.dumps(result.fates.evidence.of),
+        **(spent._asdict() if spent else dict.fromkeys(spending.Spending._fields)),
     )
     return Measure(result, counted, drops[:_SHOWN], moves)
 
 
-def _drops(
-    tx: Transaction, result: Result, pages: Pages, examples: dict[str | None, set[int]] | None
+def _judge(
+    tx: Transaction, result: Result, examples: Examples, touched: int, *, has_sample: bool
 ) -> list[Drop]:
-    """Without `examples`, too few items have changed for counting the rest to matter."""
-    rules, drops = rules_of(result.job, result.run), []
-    if examples is not None:
-        for drop in losses(*_censuses(tx, result, pages, rules.ignore_fields), rules.max_drop):
-            drops.append(drop._replace(examples=_names(tx, examples[drop.field])))
-    return [*drops, *_emptied(tx, result.job.id, pages)]
+    """`touched` items have changed or gone. With few of those, counting the rest cannot matter."""
+
+    def drops(pages: Pages, limits: Limits) -> list[Drop]:
+        found = []
+        if touched >= limits.fewest:
+            before, after = _censuses(tx, result, pages, rules.ignore_fields)
+            for drop in losses(before, after, limits):
+                found.append(drop._replace(examples=_names(tx, examples[drop.field])))
+        return [*found, *_emptied(tx, result.job.id, pages, limits)]
+
+    rules = rules_of(result.job, result.run)
+    limits = Limits() if rules.max_drop is None else Limits(rules.max_drop, rules.max_drop)
+    # A long pass adds the items at their new addresses before it removes those at the old.
+    whole = drops(sa.true(), limits._replace(baseline=result.fates.evidence.of.items))
+    if whole or not has_sample:
+        return whole
+    # The pages that were not requested would hide any loss among the others.
+    requested = spending.is_requested(result.job)
+    has_enough = _count_with_items(tx, result.job.id, requested) >= FEWEST
+    of_sample = Limits(
+        max(limits.items, MOST_OF_SAMPLE), limits.values, FEWEST if has_enough else 1
+    )
+    found = drops(requested, of_sample)
+    return [drop._replace(reason=f"of the requested pages, {drop.reason}") for drop in found]
 
 
 def _filled(item: dict[str, Any], ignored: Collection[str]) -> set[str | None]:
@@ -144,19 +168,30 @@ def _censuses(
     return before, after
 
 
-def _emptied(tx: Transaction, job: int, pages: Pages) -> Iterator[Drop]:
-    """Pages that had items and answer with none. A redirect counts once, at its source."""
+def _has_items(answer: sa.Table) -> sa.ColumnElement[bool]:
+    return answer.c.gives.bitwise_and(Gave.ITEMS) != 0
 
-    def has_items(gave: sa.ColumnElement[int]) -> sa.ColumnElement[bool]:
-        return gave.bitwise_and(Gave.ITEMS) != 0
 
-    had_items = (pages, work.c.url.is_not(None), work.c.redirected == 0, has_items(work.c.gave))
-    has_none = (in_walk(job, State.DONE), work.c.kept == 0, ~has_items(work.c.gives), *had_items)
-    if (emptied := tx.scalar(sa.select(sa.func.count()).where(*has_none)) or 0) < FEWEST:
+# A redirect counts once, at its source.
+_HAD_ITEMS = (work.c.url.is_not(None), ~by_road(Road.REDIRECTED), _has_items(accepted))
+
+
+def _count_with_items(tx: Transaction, job: int, pages: Pages) -> int:
+    query = sa.select(sa.func.count()).select_from(WITH_PAST)
+    return tx.scalar(query.where(work.c.job == job, pages, *_HAD_ITEMS)) or 0
+
+
+def _emptied(tx: Transaction, job: int, pages: Pages, limits: Limits) -> Iterator[Drop]:
+    """Pages that had items and answer with none."""
+    has_answered = (in_walk(job, State.DONE), work.c.mode < Mode.UNLINKED, ~_has_items(answers))
+    tables = WITH_PAST.join(answers, answers.c.work == work.c.id)
+    query = sa.select(work.c.id).select_from(tables).where(pages, *has_answered, *_HAD_ITEMS)
+    emptied = tx.scalar(query.with_only_columns(sa.func.count())) or 0
+    if emptied < limits.fewest:
         return
-    before = tx.scalar(sa.select(sa.func.count()).where(work.c.job == job, *had_items)) or 0
-    if has_fallen(before, before - emptied, MOST_EMPTIED):
-        ids = tx.execute(sa.select(work.c.id).where(*has_none).limit(_EXAMPLES)).scalars().all()
+    before = _count_with_items(tx, job, pages)
+    if limits.has_fallen(before, before - emptied, MOST_EMPTIED):
+        ids = tx.execute(query.limit(_EXAMPLES)).scalars().all()
         drop = _fall("pages with items", None, before, before - emptied)
         yield drop._replace(examples=_names(tx, ids))
 

@@ -1,16 +1,29 @@
-"""What a run keeps. These rules read and write nothing; docs/monitoring.md has them as a table."""
+"""Why an item stays or goes. These rules read and write nothing.
 
+An item goes on one of three kinds of evidence, and otherwise stays:
+
+1. Its page says so: it is missing, raises `Gone`, or is skipped.
+2. A clean pass missed it. Every listing was read in this one visit, none failed, no new page is
+   waiting, and yet nothing leads to its page, or no page gives its key.
+3. Three passes in a row missed it, each of which had a failure or took several visits.
+
+What lies behind a failing page stays for as long as that fails. An item with no key goes when its
+page answers without it, since nothing tells a missing one from a changed one.
+"""
+
+from collections.abc import Iterable
 from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
-from crawler.records.work import NOT_THERE, Gave, State, lasting_key
-from crawler.store.runs.answers import ItemKind
+from crawler.records.work import NOT_THERE, ItemKind, State, lasting_key
 
-MOST_MISSES = 3  # visits in a row, after which doubt keeps nothing
+MOST_MISSES = 3
+
+_TOO_MANY_REQUESTS = 429
 
 
 class Today(Enum):
-    """What happened to a page in this walk."""
+    """What happened to a page in this walk. One that was not requested is as it was."""
 
     ANSWERED = auto()
     HANDLED = auto()  # it failed, and its errback gave items in place of its own
@@ -22,22 +35,26 @@ class Today(Enum):
 class Fate(IntEnum):
     """Which answer stands for a page."""
 
-    ANSWERED = 0  # today's
-    HANDLED = 1  # its errback's items, and its last good links
-    KEPT = 2  # its last good one, which is stale
-    ARCHIVED = 3  # its last good one, by the setting `unlinked`
-    BYPASSED = 4  # only its last good links: the errback of a page that redirects to it has run
-    MOVED = 5  # none: the page that redirected to it now answers otherwise
-    GONE = 6  # none
+    ANSWERED = 0  # its latest, which is its accepted one if it was not requested
+    HANDLED = 1  # its errback's items, and its accepted links
+    KEPT = 2  # its accepted one, since it has failed, or the way to it has
+    MISSING = 3  # its accepted one: nothing leads to it, but that is no evidence yet
+    ARCHIVED = 4  # its accepted one, by the setting `unlinked`
+    BYPASSED = 5  # only its accepted links: the errback of a page that redirects to it has run
+    MOVED = 6  # none: the page that redirected to it now answers otherwise
+    GONE = 7  # none
+
+
+STAYING = (Fate.KEPT, Fate.MISSING, Fate.ARCHIVED)
 
 
 class Standing(IntEnum):
     """Why an item is in the run, whether or not a rival hides it."""
 
     OUT = 0
-    TODAY = 1
+    GIVEN = 1  # by a page that the walk reached, and that has not failed
     KEPT = 2  # with its page
-    MISSING = 3  # its page no longer gives its key, but the run is in doubt
+    MISSING = 3  # its page no longer gives its key, but that is no evidence yet
 
 
 class Page(NamedTuple):
@@ -47,10 +64,11 @@ class Page(NamedTuple):
     step: str
     state: int
     status: int | None
-    gives: int | None
-    gave: int | None
-    seen: float | None
-    missed: int
+    has_errback_items: bool
+    gave: int | None  # None if it has never answered
+    seen: float | None  # None if it has no accepted answer
+    visit: int | None
+    missing_since: int | None
     first_failed: int | None
     target: int | None
     is_bypassed: bool  # only a redirect led here, from a page that has answered in this walk
@@ -66,8 +84,67 @@ class StoredItem(NamedTuple):
     added: int
     removed: int | None
     hidden: int
-    missed: int
-    page_missed: int = 0  # until this visit, so that a key's misses go on from its page's
+    missing_since: int
+
+
+class Pass(NamedTuple):
+    """One reading of every listing and every new page, which may take several visits."""
+
+    number: int = 0
+    began: int = 0  # in this visit
+    visit: int = 0  # the latest that was part of it
+    items: int = 0  # that readers had when it began
+    is_over: bool = True
+
+    def continued(self, visit: int, items: int) -> "Pass":
+        """The pass that a run of this visit is part of, if the accepted run was part of this."""
+        if self.is_over and visit != self.visit:
+            return Pass(self.number + 1, visit, visit, items)
+        return self._replace(visit=visit)
+
+
+class Evidence(NamedTuple):
+    """What a run can say of the pages and keys that it has not found."""
+
+    of: Pass
+    is_clean: bool = True
+    has_failure: bool = False  # a listing's
+
+    def since(self, before: int | None) -> int:
+        """The first pass that counts against it. The one that saw it last does not."""
+        return before or self.of.number + (self.of.began != self.of.visit)
+
+    def misses(self, before: int | None) -> int:
+        return self.of.number + self.of.is_over - self.since(before)
+
+    def is_gone(self, before: int | None) -> bool:
+        """`before` is the `missing_since` that it had, if it was missing already."""
+        return self.is_clean or self.misses(before) >= MOST_MISSES
+
+    def is_in_doubt(self, before: int | None) -> bool:
+        """Whether it is stale for being missing. Between listings of two ages, it is not."""
+        return self.has_failure or self.misses(before) > 0
+
+
+def evidence(
+    of: Pass, troubled: Iterable[Page], listings: frozenset[str], oldest_listing: int | None
+) -> Evidence:
+    """`oldest_listing` is the earliest visit that an unrequested listing's answer is from."""
+    is_over = oldest_listing is None or oldest_listing >= of.began
+    has_failure = False
+    for page in troubled:
+        # A link that has never worked must not keep old items for ever.
+        is_hopeless = page.gave is None and page.first_failed not in (None, of.visit)
+        is_listing = page.step in listings and not page.is_task and not is_hopeless
+        if page.state == State.DEFERRED:
+            is_over &= page.seen is not None and not is_listing
+        elif is_listing:
+            has_failure = True
+            # A site that turns us away has shown nothing.
+            is_over &= page.state > State.DONE and page.status != _TOO_MANY_REQUESTS
+    is_in_one_visit = oldest_listing is None
+    is_clean = is_over and is_in_one_visit and not has_failure
+    return Evidence(of._replace(is_over=is_over), is_clean, has_failure)
 
 
 def has_failed(page: Page) -> bool:
@@ -82,20 +159,9 @@ def today(page: Page) -> Today:
         return Today.UNREACHED
     if page.state == State.DONE:
         return Today.ANSWERED
-    if page.state == State.HANDLED and (page.gives or 0) & Gave.ITEMS:
+    if page.state == State.HANDLED and page.has_errback_items:
         return Today.HANDLED
     return Today.FAILED if has_failed(page) else Today.NOT_THERE
-
-
-def casts_doubt(page: Page, listings: frozenset[str], visit: int) -> bool:
-    """`listings` are the callbacks that have ever yielded requests or several items."""
-    is_hopeless = page.gave is None and page.first_failed not in (None, visit)
-    return has_failed(page) and not page.is_task and page.step in listings and not is_hopeless
-
-
-def misses(before: int, *, is_new_visit: bool) -> int:
-    """The retries and reparses of one visit miss a page only once between them."""
-    return before + 1 if is_new_visit else max(before, 1)
 
 
 def fate(
@@ -103,11 +169,13 @@ def fate(
     *,
     source: Today | None = None,
     is_behind_failure: bool = False,
-    in_doubt: bool = False,
-    missed: int = 1,
     keeps_unlinked: bool = False,
+    is_gone: bool = True,
 ) -> Fate:
-    """`source` is what happened to the page that redirects to this one, or used to."""
+    """`source` is what happened to the page that redirects to this one, or used to.
+
+    `is_gone` is what the evidence says, if nothing leads to it.
+    """
     if own is not Today.UNREACHED:
         return _OF_REACHED[own]
     if source is Today.HANDLED:
@@ -120,7 +188,7 @@ def fate(
         return Fate.MOVED
     if keeps_unlinked:
         return Fate.ARCHIVED
-    return Fate.KEPT if in_doubt and missed < MOST_MISSES else Fate.GONE
+    return Fate.GONE if is_gone else Fate.MISSING
 
 
 _OF_REACHED = {
@@ -131,26 +199,20 @@ _OF_REACHED = {
 }
 
 
-def standing(
-    item: StoredItem,
-    page: int,
-    *,
-    accepted: int,
-    is_replayed: bool = False,
-    in_doubt: bool = False,
-    is_new_visit: bool = True,
-) -> Standing:
-    """For an item of its page's latest answer, or of its last good one. `page` is its `Fate`."""
-    is_latest, is_good = item.removed is None, item.added <= accepted
-    if is_latest and not item.missed and page in (Fate.ANSWERED, Fate.HANDLED):
-        return Standing.TODAY
+def standing(item: StoredItem, page: int, *, accepted: int, is_replayed: bool) -> Standing:
+    """For an item of its page's latest answer, or of its accepted one. `page` is its `Fate`.
+
+    One that is `MISSING` is out too, if the evidence says that it is gone.
+    """
+    is_latest = item.removed is None
+    is_accepted = item.added <= accepted
+    if not item.missing_since:  # it is part of one of its page's answers
+        if is_latest and page <= Fate.HANDLED:
+            return Standing.GIVEN
+        if page in STAYING:
+            return Standing.KEPT if (is_latest if is_replayed else is_accepted) else Standing.OUT
     if page in (Fate.HANDLED, Fate.BYPASSED, Fate.GONE):
         return Standing.OUT
-    if not item.missed and page in (Fate.KEPT, Fate.ARCHIVED):
-        return Standing.KEPT if (is_latest if is_replayed else is_good) else Standing.OUT
-    was_shown = is_good and not item.hidden
+    was_shown = is_accepted and not item.hidden
     may_have_moved = item.kind == ItemKind.CALLBACK and lasting_key(item.key) is not None
-    has_time = misses(item.missed or item.page_missed, is_new_visit=is_new_visit) < MOST_MISSES
-    return (
-        Standing.MISSING if in_doubt and was_shown and may_have_moved and has_time else Standing.OUT
-    )
+    return Standing.MISSING if was_shown and may_have_moved else Standing.OUT

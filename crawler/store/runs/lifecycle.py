@@ -18,6 +18,7 @@ from crawler.errors import UsageError
 from crawler.records.work import DOWNLOAD, PENDING
 from crawler.store.db.rows import JobRow, RunRow, TallyRow, change_job, in_walk
 from crawler.store.db.schema import (
+    accepted,
     attempts,
     discoveries,
     queues,
@@ -28,14 +29,14 @@ from crawler.store.db.schema import (
     workers,
 )
 from crawler.store.db.transaction import Transaction
-from crawler.store.runs import acceptance, forgetting, hold, notices, phases
+from crawler.store.frontier import sessions
+from crawler.store.frontier.counts import ITEMS, Counts
+from crawler.store.runs import acceptance, forgetting, hold, notices, phases, spending
 from crawler.store.runs.hold import Drop, Measure
 from crawler.store.runs.phases import Kind, Phase
 from crawler.store.runs.result import Result
 
-ITEMS = ("total", "items")  # the tally of those that readers get
-
-_RECOUNTED = ("failed", "skipped", "dropped", "postponed", "warning", "trap")
+_RECOUNTED = ("failed", "skipped", "dropped", "postponed", "warning", "trap", spending.DROPPED)
 
 
 class Command(NamedTuple):
@@ -43,11 +44,13 @@ class Command(NamedTuple):
     reparse: bool = False
     code: int | None = None
     resume_within: float = 0
+    signs_in: bool = False  # the spider has a `login`, whose cookies outlast a visit
     overrides: Mapping[str, Any] = {}  # for this run alone; None forgets one
 
 
 class Opening(Enum):
     CONTINUE = auto()
+    DELIVER = auto()  # what a command that was killed had accepted
     NEW_WALK = auto()  # over the responses that this visit has stored
     NEW_VISIT = auto()
 
@@ -59,6 +62,9 @@ def opening(
     is_resumable = is_unfinished and run.kind == Kind.REFRESH and not run.drops
     if command.reparse:
         return Opening.NEW_WALK
+    is_undelivered = run.delivering and run.kind == Kind.REFRESH and not is_edited
+    if command.refresh and is_undelivered and idle_for < command.resume_within:
+        return Opening.DELIVER
     if command.refresh and not (is_resumable and (is_running or idle_for < command.resume_within)):
         return Opening.NEW_VISIT
     promises_one_code = is_unfinished and run.kind in (Kind.REFRESH, Kind.REPARSE)
@@ -67,12 +73,12 @@ def opening(
     return Opening.CONTINUE
 
 
-def begin(tx: Transaction, job: JobRow, command: Command, *, is_running: bool) -> None:
+def begin(tx: Transaction, job: JobRow, command: Command, *, is_running: bool) -> Opening:
     """Make the job ready for a command, with a new walk or run if it needs one."""
     if not job.run:
-        job = change_job(tx, job, walk=1, visit=1)
+        job = change_job(tx, job, walk=1, first_walk=1, visit=1, draft=1)
         _add(tx, job, Kind.REFRESH if command.refresh else Kind.CRAWL, False, command.overrides)
-        return
+        return Opening.CONTINUE
     run = phases.latest(tx, job)
     how = opening(
         run,
@@ -81,18 +87,19 @@ def begin(tx: Transaction, job: JobRow, command: Command, *, is_running: bool) -
         is_edited=len({job.code, command.code} - {None}) > 1,
         is_running=is_running,
     )
-    if how is not Opening.CONTINUE:
+    if how in (Opening.NEW_WALK, Opening.NEW_VISIT):
         _check_may_walk(tx, job, command, is_running=is_running)
         job, run = _run_for_walk(tx, job, run, command, how)
         _begin_walk(tx, job, run, command, how)
     if run.phase != Phase.ACCEPTED and command.overrides:
         _change(tx, run, overrides=_merged(run.overrides, command.overrides))
+    return how
 
 
 def _idle_for(tx: Transaction, job: JobRow, run: RunRow) -> float:
     if run.phase == Phase.ACCEPTED:
-        return 0
-    of_this_visit = (work.c.job == job.id, work.c.walk >= job.visit)
+        return abs(tx.now - (run.ended or 0))
+    of_this_visit = (work.c.job == job.id, work.c.walk >= job.first_walk)
     progress = tx.scalar(sa.select(sa.func.max(work.c.updated)).where(*of_this_visit))
     return abs(tx.now - max(run.started, progress or 0))
 
@@ -115,23 +122,18 @@ def _run_for_walk(
         job, run = accept(tx, hold.measure(tx, Result(tx, job, run)))
     if run.phase == Phase.ACCEPTED:
         if how is Opening.NEW_VISIT:
+            forgetting.forget_answers(tx, job)
             forgetting.forget_gone(tx, job)
         return _add(tx, job, kind, True, {})
     if how is Opening.NEW_WALK:
         return job, _change(tx, run, phase=Phase.WALKING.value)
-    _distrust_responses(tx, job, since=run.started)
+    forgetting.discard_draft(tx, job)
+    job = change_job(tx, job, draft=job.draft + 1)
     if run.drops:
         _change(tx, run, phase=Phase.HELD.value)
         return _add(tx, job, kind, True, {})
     tx.execute(sa.delete(runs).where(runs.c.job == job.id, runs.c.run == run.run))
     return _add(tx, job._replace(run=job.run - 1), kind, True, {})
-
-
-def _distrust_responses(tx: Transaction, job: JobRow, since: float) -> None:
-    """Those of a run that is not accepted may be ban notices, which a 304 would bring back."""
-    is_new = sa.exists().where(responses.c.work == work.c.id, responses.c.fetched >= since)
-    which = (work.c.job == job.id, work.c.fetched >= job.visit, is_new)
-    tx.execute(sa.update(work).where(*which).values(trusted=0))
 
 
 def _begin_walk(tx: Transaction, job: JobRow, run: RunRow, command: Command, how: Opening) -> None:
@@ -142,13 +144,13 @@ def _begin_walk(tx: Transaction, job: JobRow, run: RunRow, command: Command, how
         tx,
         job,
         walk=job.walk + 1,
-        visit=job.walk + 1 if how is Opening.NEW_VISIT else job.visit,
         code=command.code,
         reparsing=int(reparsing),
         seeded=job.seeded if reparsing else 0,
     )
     if how is Opening.NEW_VISIT:
-        _renew_budget(tx, job)
+        change_job(tx, job, visit=job.visit + 1, first_walk=job.walk + 1, room=0)
+        sessions.forget(tx, job.id, cookies=not command.signs_in)  # as a fresh crawl begins
         pages = sa.select(work.c.id).where(work.c.job == job.id, work.c.url.is_not(None))
         tx.execute(sa.delete(attempts).where(attempts.c.work.in_(pages)))
     tx.execute(
@@ -158,10 +160,6 @@ def _begin_walk(tx: Transaction, job: JobRow, run: RunRow, command: Command, how
     tx.execute(sa.update(queues).where(queues.c.job == job.id).values(due=None, **amounts))
     tx.execute(sa.delete(tallies).where(tallies.c.job == job.id, tallies.c.kind.in_(_RECOUNTED)))
     tx.execute(sa.delete(discoveries).where(discoveries.c.job == job.id))
-
-
-def _renew_budget(tx: Transaction, job: JobRow) -> JobRow:
-    return change_job(tx, job, period=job.period + 1, spent=0)
 
 
 def is_mid_refresh(run: RunRow) -> bool:
@@ -175,7 +173,8 @@ def hides_work(tx: Transaction, job: JobRow, *, may_end: bool) -> bool:
         return bool(run.hidden)
     pending = sa.select(work.c.id).where(in_walk(job.id, *PENDING)).limit(1)
     if job.visit == 1:
-        pending = pending.where(work.c.seen.is_not(None))
+        has_answer = (accepted.c.work == work.c.id) & accepted.c.seen.is_not(None)
+        pending = pending.where(sa.exists().where(has_answer))
     return may_end and bool(run.stale or tx.scalar(pending))
 
 
@@ -187,33 +186,42 @@ def reopen(tx: Transaction, job: JobRow, hidden: bool, overrides: Mapping[str, A
     return _change(tx, run, phase=Phase.WALKING.value)
 
 
-def interrupt_check(tx: Transaction, job: JobRow) -> None:
-    """For a command that changes rows, which a check that is under way has not seen."""
-    if (run := phases.latest(tx, job)).phase == Phase.CHECKING:
-        _change(tx, run, phase=Phase.WALKING.value)
-
-
 def end_walk(tx: Transaction, job: JobRow) -> None:
     """The work has run dry. Workers are dismissed, so that none writes to what is checked."""
     if (run := phases.latest(tx, job)).phase in (Phase.WALKING, Phase.HELD):
         _change(tx, run, phase=Phase.CHECKING.value, ended=tx.now)
         change_job(tx, job, reparsing=0)
         tx.execute(sa.update(workers).where(workers.c.job == job.id).values(dismissed=1))
+        if job.accepted:
+            is_theirs = (tallies.c.job == job.id, tallies.c.kind == spending.DROPPED)
+            tx.execute(sa.delete(tallies).where(*is_theirs))
+            Counts(tx, job.id).add_tallies(spending.dropped(tx, job))
 
 
-def conclude(tx: Transaction, job: JobRow, measure: Measure, drops: list[Drop]) -> None:
-    """Hold the run for these reasons, or accept it. Another command may have got there first."""
+def conclude(tx: Transaction, job: JobRow, measure: Measure, drops: list[Drop]) -> bool:
+    """Hold the run for these reasons, or accept it. Returns whether it is over.
+
+    Another command may have got there first, or have given it more work.
+    """
     run, measured = phases.latest(tx, job), measure.run
     if (run.run, run.phase, run.ended) != (measured.run, Phase.CHECKING, measured.ended):
-        return
+        return run.run != measured.run or run.phase in (Phase.HELD, Phase.ACCEPTED)
     if not drops:
-        accept(tx, measure)
-        return
+        _change(tx, accept(tx, measure)[1], delivering=1)
+        return True
     reasons = json.dumps([drop._asdict() for drop in drops])
     _change(tx, run, **measured._replace(phase=Phase.HELD.value, hidden=1, drops=reasons)._asdict())
     notices.watch(tx, job)
     before = phases.numbered(tx, job.id, job.accepted)
     _count_items(tx, job, (before and before.total) or 0)
+    return True
+
+
+def end_command(tx: Transaction, job: JobRow) -> None:
+    """It has delivered the run, or said why it could not. The next refresh is a new one."""
+    tx.execute(
+        sa.update(runs).where(runs.c.job == job.id, runs.c.delivering == 1).values(delivering=0)
+    )
 
 
 def accept_held(tx: Transaction, job: JobRow) -> RunRow:
@@ -228,12 +236,10 @@ def accept(tx: Transaction, measure: Measure) -> tuple[JobRow, RunRow]:
     job, run = measure.result.job, measure.run
     acceptance.write(tx, measure)
     notices.watch(tx, job)
-    accepted = run._replace(phase=Phase.ACCEPTED.value, hidden=0, ended=run.ended or tx.now)
+    done = run._replace(phase=Phase.ACCEPTED.value, hidden=0, ended=run.ended or tx.now)
     _count_items(tx, job, run.total or 0)
-    visits = job.visits + measure.result.fates.is_new_visit
-    job = change_job(tx, job, accepted=run.run, accepted_visit=job.visit, visits=visits)
-    job = _renew_budget(tx, job)
-    return job, _change(tx, run, **accepted._asdict())
+    job = change_job(tx, job, accepted=run.run, draft=job.draft + 1, room=0)
+    return job, _change(tx, run, **done._asdict())
 
 
 def _add(

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from crawler.store.db.rows import JobRow
 from crawler.store.db.schema import jobs, runs, tallies
 from crawler.store.db.transaction import Transaction
-from crawler.store.runs.lifecycle import ITEMS
+from crawler.store.frontier.counts import ITEMS
 
 
 def earlier(tx: Transaction, job: JobRow, run: int) -> int:

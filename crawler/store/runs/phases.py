@@ -9,6 +9,11 @@ from crawler.store.db import rows
 from crawler.store.db.rows import JobRow, RunRow
 from crawler.store.db.schema import runs
 from crawler.store.db.transaction import Transaction
+from crawler.store.runs.keeping import Pass
+
+MOST_OF_SAMPLE = (
+    0.5  # the share of a budget's few pages that tells of a bad night, and not of chance
+)
 
 
 class Phase(StrEnum):
@@ -34,12 +39,14 @@ class RunRules(NamedTuple):
 
     keeps_unlinked: bool = False
     ignore_fields: tuple[str, ...] = ()
-    max_drop: float = 0.5
+    max_drop: float | None = None
+    budget: int | None = None
     max_stale: float = 0.2
     download_dir: str | None = None  # absolute
     notifies: bool = False
     key_column: str | None = None
     item_fault: str | None = None
+    signs_in: bool = False
 
 
 def rules_of(job: JobRow, run: RunRow | None = None) -> RunRules:
@@ -66,11 +73,19 @@ def is_readable_as_it_goes(run: RunRow) -> bool:
     return run.phase != Phase.ACCEPTED and not run.hidden
 
 
+def current_pass(tx: Transaction, job: JobRow) -> Pass:
+    """The one that the latest run is part of."""
+    last = numbered(tx, job.id, job.accepted)
+    before = Pass(*json.loads(last.passing)) if last and last.passing else Pass()
+    return before.continued(job.visit, (last and last.total) or 0)
+
+
 def is_too_stale(run: RunRow) -> bool:
+    """Of all its items, or of those that it set out to confirm. The second share is of a sample."""
     if run.phase != Phase.ACCEPTED or run.max_stale is None:
         return False
-    judged = run.total if run.judged is None else run.judged
-    return (run.stale or 0) > run.max_stale * (judged or 0)
+    is_refused = (run.unconfirmed or 0) > max(run.max_stale, MOST_OF_SAMPLE) * (run.sampled or 0)
+    return is_refused or (run.stale or 0) > run.max_stale * (run.total or 0)
 
 
 def moment(seconds: float) -> str:

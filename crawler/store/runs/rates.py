@@ -1,4 +1,4 @@
-"""Where a budget of requests buys the most freshness. These rules read and write nothing.
+"""How often pages change, and what a request is worth. These rules read and write nothing.
 
 Time is counted in visits. A page is taken to change between two visits with some chance of its own,
 which its few observations say little about. So the pages of one callback first show which chances
@@ -7,21 +7,18 @@ others, "Tractable near-optimal policies for crawling" (2018).
 """
 
 import math
-from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from operator import mul
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 FADING = 0.95  # of a page's record at each observation, since pages change their habits
-PATIENCE = 3  # a page is overdue after this many times the wait that taking turns would give it
 
 _CHANCES = tuple(0.95 * 0.6**n for n in range(16))
 _CLEARLY_BETTER = 4.0  # in log-likelihood: what several chances must gain over a single one
 _ROUNDS = 40
 _KINDS = 500  # of record, the commonest, that the chances are fitted to
-_NEEDED, _OVERDUE, _FORCED = 1e6, 2e6, 3e6  # above the worth of any ordinary request
 
 
 class Record(NamedTuple):
@@ -38,15 +35,6 @@ class Record(NamedTuple):
         return Record(float(f"{round(self.quiet):.2g}"), changes, changes * span)
 
 
-class Candidate(NamedTuple):
-    id: int
-    step: str
-    record: Record
-    age: int  # visits since it last answered
-    is_forced: bool = False  # a start request, or one with `max_age=0`
-    is_needed: bool = False  # it is new, cannot be replayed, or is said to have changed
-
-
 class Rates:
     """How often the pages of each callback change."""
 
@@ -57,12 +45,13 @@ class Rates:
             records[step][record] = amount
         self._priors = {step: _fit(found.most_common(_KINDS)) for step, found in records.items()}
         self.is_current = lru_cache(maxsize=100_000)(self._is_current)
+        self.worth = lru_cache(maxsize=100_000)(self._worth)
 
     def _is_current(self, step: str, record: Record, age: int) -> float:
         """The chance that the page has not changed since it answered."""
         return sum(weight * (1 - chance) ** age for chance, weight in self._weigh(step, record))
 
-    def worth(self, step: str, record: Record, age: int) -> float:
+    def _worth(self, step: str, record: Record, age: int) -> float:
         """How many visits of freshness a request now buys. That is little for a page which has
         probably not changed, and also for one that will change again at once."""
         return sum(
@@ -75,29 +64,6 @@ class Rates:
         weights = [*map(mul, shares, _likelihoods(record, chances))]
         total = sum(weights)
         return ((chance, weight / total) for chance, weight in zip(chances, weights, strict=True))
-
-
-def choose(pages: Iterable[Candidate], budget: int) -> Sequence[int]:
-    """The ids of the pages to request, the most urgent first."""
-    alike: dict[tuple[Any, ...], array[int]] = defaultdict(lambda: array("q"))
-    for page in pages:
-        alike[page[1:]].append(page.id)
-    amounts: Counter[tuple[str, Record]] = Counter()
-    for (step, record, *_), ids in alike.items():
-        amounts[step, record] += len(ids)
-    rates, overdue = Rates(amounts), PATIENCE * math.ceil(amounts.total() / budget)
-    by_urgency: dict[tuple[float, int], array[int]] = defaultdict(lambda: array("q"))
-    for (step, record, age, is_forced, is_needed), ids in alike.items():
-        urgency = rates.worth(step, record, age)
-        if is_forced or age >= overdue:
-            urgency = _FORCED if is_forced else _OVERDUE
-        elif is_needed:
-            urgency += _NEEDED
-        by_urgency[round(urgency, 6), age] += ids
-    chosen = array("q")
-    for key in sorted(by_urgency, reverse=True):
-        chosen.extend(sorted(by_urgency[key])[: budget - len(chosen)])
-    return chosen
 
 
 def _log_likelihood(record: Record, chance: float) -> float:

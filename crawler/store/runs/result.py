@@ -5,34 +5,40 @@ written, so a result cannot depend on which commands came before.
 """
 
 import json
+import zlib
 from collections.abc import Collection, Iterator
 from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
 
-from crawler.memory.grouping import grouped
-from crawler.records.work import Gave, digest
+from crawler.memory.grouping import chunks, grouped
+from crawler.records.work import Gave, ItemKind, digest, lasting_key
 from crawler.store.db.ids import ById
 from crawler.store.db.rows import JobRow, RunRow
-from crawler.store.db.schema import items, work
+from crawler.store.db.schema import accepted, answers, items, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.runs import keeping, rivals
-from crawler.store.runs.answers import ItemKind
 from crawler.store.runs.fates import Fates, shortest_depths
 from crawler.store.runs.keeping import Fate, Standing, StoredItem
 from crawler.store.runs.phases import rules_of
 from crawler.store.runs.rivals import Rival
 
+WITH_ANSWERS = (
+    items.join(work, work.c.id == items.c.work)
+    .outerjoin(accepted, accepted.c.work == items.c.work)
+    .outerjoin(answers, answers.c.work == items.c.work)
+)
+# When an item of an accepted answer was last seen.
+_IS_ON_ITS_OWN = items.c.missing_since > 0
+LAST_SEEN = sa.case((_IS_ON_ITS_OWN, items.c.seen), else_=accepted.c.seen)
+LAST_VISIT = sa.case((_IS_ON_ITS_OWN, items.c.visit), else_=accepted.c.visit)
+
 
 def in_force(job: JobRow, table: sa.FromClause = items) -> sa.ColumnElement[bool]:
-    """The items of each page's latest answer, and of its last good one."""
+    """The items of each page's latest answer, and of its accepted one."""
     is_left = table.c.removed.is_(None) | (table.c.removed > job.accepted)
     return sa.and_(table.c.job == job.id, is_left)
-
-
-def of_its_page(column: sa.Column[Any]) -> sa.ColumnElement[Any]:
-    return sa.select(column).where(work.c.id == items.c.work).scalar_subquery()
 
 
 def compared(item: dict[str, Any], ignored: Collection[str]) -> dict[str, Any]:
@@ -48,82 +54,90 @@ class Result:
     """Holds a few bytes for each page and item, and no transaction."""
 
     def __init__(self, tx: Transaction, job: JobRow, run: RunRow) -> None:
-        self.job, self.run, self.fates = job, run, Fates(tx, job, run)
-        self.standings, self._shown = ById(), ById()
+        self.job = job
+        self.run = run
+        self.fates = fates = Fates(tx, job, run)
+        self.standings = ById()
+        self.stale = ById()  # of the items that are missing; any other is as stale as its page
+        self._shown = ById()
         keeps_keyless = False
         for item in self.stored_items(tx):
-            self.standings[item.id] = standing = self._standing(item)
+            page = item.work
+            standing = keeping.standing(
+                item, fates.of[page], accepted=job.accepted, is_replayed=fates.replayed[page]
+            )
+            self.standings[item.id] = standing
             self._shown[item.id] = standing != Standing.OUT and item.kind != ItemKind.INPUT
             keeps_keyless |= standing == Standing.KEPT and item.key is None
+        self._judge_missing(tx)
         self._hide_rivals(tx)
         if keeps_keyless:
             self._hide_doubles(tx)
+        if not fates.evidence.of.is_over:
+            self._drop_husks(tx)
 
     def shows(self, item: int) -> bool:
         return bool(self._shown[item])
 
     def is_stale(self, item: int, page: int) -> bool:
-        standing = self.standings[item]
-        is_kept = standing == Standing.KEPT and self.fates.of[page] == Fate.KEPT
-        return bool(is_kept or standing == Standing.MISSING)
+        is_missing = self.standings[item] == Standing.MISSING
+        return bool(self.stale[item] if is_missing else self.fates.stale[page])
 
     def total(self) -> int:
-        return sum(1 for _ in self._shown.having(True))
+        return self._shown.count()
 
     def staleness(self, tx: Transaction) -> tuple[int, float | None]:
         """How many items are stale, and when the oldest of them was last seen."""
-        if next(self.standings.having(Standing.KEPT, Standing.MISSING), None) is None:
+        if not (self.stale.count() or self.fates.stale.count()):
             return 0, None
-        seen = sa.func.coalesce(items.c.seen, work.c.seen)
-        query = sa.select(items.c.id, items.c.work, seen).join(work, work.c.id == items.c.work)
+        query = sa.select(items.c.id, items.c.work, LAST_SEEN)
+        query = query.join(accepted, accepted.c.work == items.c.work).where(in_force(self.job))
         amount, oldest = 0, None
-        for id_, page, time in tx.stream(query.where(in_force(self.job))):
+        for id_, page, time in tx.stream(query, 2000):
             if self.shows(id_) and self.is_stale(id_, page):
-                amount, oldest = amount + 1, min(time, oldest or time)
+                amount += 1
+                oldest = min(time, oldest or time)
         return amount, oldest
 
     def stored_items(self, tx: Transaction) -> Iterator[StoredItem]:
-        page_missed = of_its_page(work.c.missed) if self.fates.in_doubt else sa.literal(0)
-        query = sa.select(*items.c[StoredItem._fields[:-1]], page_missed).where(in_force(self.job))
+        query = sa.select(*items.c[StoredItem._fields]).where(in_force(self.job))
         return map(StoredItem._make, tx.stream(query, 2000))
 
     def was_shown(self, item: Any) -> bool:
         """By the last accepted run, for a row that is in force."""
         return bool(item.added <= self.job.accepted and not item.hidden)
 
-    def _standing(self, item: StoredItem) -> Standing:
+    def _judge_missing(self, tx: Transaction) -> None:
+        """A key's misses go on from its page's."""
         fates = self.fates
-        return keeping.standing(
-            item,
-            fates.of[item.work],
-            accepted=self.job.accepted,
-            is_replayed=fates.replayed[item.work],
-            in_doubt=fates.in_doubt,
-            is_new_visit=fates.is_new_visit,
-        )
+        since = sa.case((_IS_ON_ITS_OWN, items.c.missing_since), else_=accepted.c.missing_since)
+        # Then the code has dropped the key, and not the site.
+        is_renewed = ~_IS_ON_ITS_OWN & (answers.c.seen == accepted.c.seen)
+        query = sa.select(items.c.id, since, LAST_VISIT, is_renewed).select_from(WITH_ANSWERS)
+        for chunk in chunks(self.standings.having(Standing.MISSING), 2000):
+            for id_, before, visit, by_code in tx.execute(query.where(items.c.id.in_(chunk))):
+                if by_code or fates.evidence.is_gone(before):
+                    self.standings[id_] = Standing.OUT
+                    self._shown[id_] = False
+                else:
+                    self.stale[id_] = fates.is_stale(before, visit)
 
     def _hide_rivals(self, tx: Transaction) -> None:
         other = items.alias()
         shared = sa.select(other.c.key).where(in_force(self.job, other), other.c.key.is_not(None))
         shared = shared.group_by(other.c.key).having(sa.func.count() > 1)
-        name = sa.func.coalesce(work.c.url, work.c.key).label("name")
         query = sa.select(
-            *items.c["id", "work", "key", "added", "hidden"],
-            *work.c["seen_at", "depth", "gives"],
-            name,
-        ).join(work, work.c.id == items.c.work)
-
-        def placed(row: Any) -> Rival:
-            is_copy = bool((row.gives or 0) & Gave.COPY)
-            rival = self._rival(row)
-            return rival._replace(
-                seen_at=row.seen_at, depth=row.depth, name=row.name, is_copy=is_copy
-            )
-
+            *items.c["id", "work", "key", "data", "kind", "added", "hidden", "appeared"],
+            *work.c["depth", "url"],
+            sa.func.coalesce(work.c.url, work.c.key).label("name"),
+            sa.func.coalesce(answers.c.gives, accepted.c.gives, 0).label("gives"),
+            answers.c.visit.label("latest_visit"),
+            LAST_VISIT.label("visit"),
+        ).select_from(WITH_ANSWERS)
         found = (
-            (row.key, placed(row))
+            (row.key, self._placed(row))
             for row in tx.stream(query.where(in_force(self.job), items.c.key.in_(shared)))
-            if self.standings[row.id]
+            if self.standings[row.id] or self._may_outlast(row)
         )
         depths = cache(lambda: shortest_depths(tx, self.job))
 
@@ -133,7 +147,30 @@ class Result:
         for group in grouped(found, lambda pair: pair[0]):
             winner = rivals.winner([rival for _, rival in group], shortest)
             for _, rival in group:
-                self._shown[rival.id] = rival.id == winner.id
+                self._shown[rival.id] = rival is winner
+            if winner and not winner.standing:  # it waits for the older page to be read again
+                self.standings[winner.id] = Standing.MISSING
+                others = (rival for _, rival in group if rival.standing)
+                self.stale[winner.id] = all(self.is_stale(one.id, one.page) for one in others)
+
+    def _may_outlast(self, row: Any) -> bool:
+        """Whether an item that is out still keeps an older one from taking its place."""
+        return self.was_shown(row) and row.kind == ItemKind.CALLBACK and bool(lasting_key(row.key))
+
+    def _placed(self, row: Any) -> Rival:
+        rival = self._rival(row)
+        visit = row.visit or 0
+        if rival.standing == Standing.GIVEN:
+            # A task that is done stays true for as long as its payload does.
+            visit = (row.latest_visit or visit) if row.url else self.job.visit
+        return rival._replace(
+            visit=visit,
+            appeared=min(row.appeared, visit),
+            depth=row.depth,
+            name=row.name,
+            is_copy=bool(row.gives & Gave.COPY),
+            content=zlib.crc32(row.data.encode(errors="surrogatepass")),
+        )
 
     def _hide_doubles(self, tx: Transaction) -> None:
         ignored = rules_of(self.job).ignore_fields
@@ -155,3 +192,16 @@ class Result:
         standing = self.standings[row.id]
         was_shown = not row.hidden if standing == Standing.KEPT else self.was_shown(row)
         return Rival(row.id, row.work, standing, was_shown)
+
+    def _drop_husks(self, tx: Transaction) -> None:
+        """A missing page goes if readers get none of its items, or cursors would pile up."""
+        query = sa.select(work.c.id, work.c.url, items.c.id).outerjoin(
+            items, (items.c.work == work.c.id) & in_force(self.job)
+        )
+        for chunk in chunks([*self.fates.of.having(Fate.MISSING)], 2000):
+            rows = tx.execute(query.where(work.c.id.in_(chunk))).all()
+            needed = {page for page, url, item in rows if not url or self.shows(item or 0)}
+            for page, _, item in rows:
+                if page not in needed:
+                    self.fates.of[page] = Fate.GONE
+                    self.standings[item or 0] = Standing.OUT

@@ -1,207 +1,113 @@
-"""What becomes of a known row when it is found again. These rules read and write nothing."""
+"""What becomes of a known row when a walk reaches it. These rules read and write nothing."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from crawler.records.request import Spec
-from crawler.records.work import Entry, Gave, State
-from crawler.store.db.rows import KnownRow, is_replayable
-from crawler.urls import TOO_DEEP
-from crawler.urls.patterns import Matcher
-from crawler.urls.scope import EXCLUDED, NOT_INCLUDED
+from crawler.records.work import DOWNLOAD, Entry, Gave, Mode, State
+from crawler.store.db.rows import KnownRow
+from crawler.store.frontier import requests
+from crawler.store.frontier.walk import LEFT_OUT, Step
+from crawler.store.runs import planner
+from crawler.store.runs.past import Past
 
-BY_HAND = "by `crawl skip`"
-NOT_JSON = "not JSON"
-OUT_OF_SCOPE = (EXCLUDED, NOT_INCLUDED, TOO_DEEP)
+_LEADERS = -(2**44)  # more than there are milliseconds since 1970
 
 
-class Walk(NamedTuple):
-    """What a worker knows of the walk that it is in."""
-
-    number: int
-    visit: int
-    run: int | None  # None until work ends, if the latest run was over when the worker joined
-    accepted: int = 0
-    hidden: bool = False
+class Visit(NamedTuple):
+    first_walk: int
+    draft: int
+    basis: int | None = None  # of the answers that it makes; None if the code is unknown
+    has_budget: bool = False
     offline: bool = False
-    command: int = 0  # 0 for tasks that another program sends
-    has_input: bool = False
-    depth_matters: bool = False
-    keeps_responses: bool = True
-    budget: int | None = None
-    skips: Matcher | None = None
+    now: float = 0
 
-    def is_skipped(self, entry: Entry) -> bool:
-        return bool(self.skips and entry.url and self.skips(entry.url))
+    def has_reached(self, row: KnownRow) -> bool:
+        return row.walk >= self.first_walk and row.mode != Mode.UNLINKED
 
 
-class Discovery(NamedTuple):
-    """An entry, and the row that gave it. One from `start()` has no parent."""
-
-    entry: Entry
-    parent: int | None = None
-    kept: bool = False  # it comes from an old page, and reaches only the old pages that it found
-    yielding: bool = False  # it comes from an answer that another replaces, and displaces nothing
-
-
-class Step(NamedTuple):
-    state: State
-    replay: bool = False
-    spared: bool = False  # it is replayed although this visit has not requested it
-
-
-FETCH, REPLAY = Step(State.READY), Step(State.READY, replay=True)
-SPARE = REPLAY._replace(spared=True)
-
-_FALSE_HINTS = 2  # in a row, after which a page's hints no longer count
-_TURNS = 2**44  # in each group of `turn`: more than there are milliseconds since 1970
-
-
-def is_reached(row: KnownRow, discovery: Discovery, walk: Walk) -> bool:
-    return row.walk == walk.number and (discovery.kept or not row.kept)
-
-
-def next_step(row: KnownRow, discovery: Discovery, walk: Walk, now: float = 0) -> Step:
+def page_step(row: KnownRow, past: Past | None, entry: Entry, visit: Visit) -> Step:
     """A visit asks the site for a page once at most. Its later walks replay what came of that."""
-    if discovery.kept:
-        return REPLAY
-    has_response = row.fetched >= walk.visit
-    was_reached = row.walk >= walk.visit and not row.kept
-    if not (walk.offline or asks_the_same(row, discovery.entry)):
-        return FETCH
-    if not (was_reached or has_response):
-        return FETCH if is_due(row, discovery, walk, now) else SPARE
-    if was_reached and row.spared:
-        return SPARE
-    if was_reached and row.state < State.DONE:
-        return REPLAY if row.replay else FETCH
-    if has_response or row.state == State.DONE:
-        return REPLAY
+    has_asked = visit.has_reached(row) and row.mode <= Mode.REPLAY and row.state != State.DEFERRED
+    is_left_out = row.state == State.SKIPPED and row.cause in LEFT_OUT
+    if has_asked and not is_left_out and (visit.offline or requests.asks_the_same(row, entry)):
+        return _again(row, past, entry)
+    past = past if past and past.seen is not None else None
+    is_alike = past and (visit.offline or requests.asks_the_same(past, entry))
+    response = past.response if past and is_alike else None
+    if _is_requested(row, past, entry, visit, has_response=response is not None):
+        return Step(State.READY, Mode.FETCH, response, _turn(past))
+    if _has_failed(row, past):
+        return Step(State(row.state), Mode.SPARE, row.response)
+    if not past:
+        return Step(State.DEFERRED)
+    if response is not None and _needs_callback(row, past, entry, visit):
+        return Step(State.READY, Mode.RENEW, response)
+    has_links = (past.gives or 0) & Gave.LINKS or past.target
+    return Step(State.READY if has_links else State.DONE, Mode.SPARE, response)
+
+
+def _again(row: KnownRow, past: Past | None, entry: Entry) -> Step:
+    if row.state < State.DONE:
+        return Step(State.READY, Mode(row.mode), row.response, _turn(past))
+    has_errback = row.state != State.SKIPPED and Spec.unpack(entry.spec).errback
+    if row.response is not None or row.state == State.DONE or has_errback:
+        return Step(State.READY, Mode.REPLAY, row.response)
+    return Step(State.SKIPPED if row.state == State.SKIPPED else State.FAILED)
+
+
+def _is_requested(
+    row: KnownRow, past: Past | None, entry: Entry, visit: Visit, *, has_response: bool
+) -> bool:
+    if is_free(entry.spec):
+        return True
+    if visit.has_budget:
+        return row.tried == visit.draft  # the planner has chosen it
+    if visit.offline and visit.has_reached(row) and row.mode > Mode.REPLAY:
+        return False
+    if not (past and has_response) or row.state > State.DONE:
+        return True
+    return not planner.is_resting(entry.max_age, past.seen or 0, visit.now)
+
+
+def is_free(spec: str | None) -> bool:
+    """A request with `reuse` sends nothing."""
+    return spec is not None and '"reuse"' in spec and Spec.unpack(spec).reuse
+
+
+def _has_failed(row: KnownRow, past: Past | None) -> bool:
+    """It stays so until it is requested again. Only an accepted run can say that it is gone."""
     if row.state == State.SKIPPED:
-        return FETCH if row.cause in OUT_OF_SCOPE else Step(State.SKIPPED)
-    return REPLAY if Spec.unpack(discovery.entry.spec).errback else Step(State.FAILED)
+        return past is None and row.cause not in LEFT_OUT
+    return row.state > State.DONE
 
 
-def is_due(row: KnownRow, discovery: Discovery, walk: Walk, now: float) -> bool:
-    """Whether a visit requests a page that it has just reached."""
-    if not is_replayable(row):
+def _needs_callback(row: KnownRow, past: Past, entry: Entry, visit: Visit) -> bool:
+    """Whether today's code might make something else of its stored response."""
+    if visit.offline or visit.basis is None or past.basis != visit.basis:
         return True
-    if discovery.entry.max_age is not None:
-        return now - (row.seen or 0) >= discovery.entry.max_age
-    if not walk.budget:
-        return True
-    is_hinted = heeds_hint(hints(row, discovery.entry, walk), row.false_hints)
-    return bool(row.chosen) or is_hinted or _is_start(discovery, walk)
+    is_renewed = row.mode == Mode.RENEW and visit.has_reached(row)
+    # A download has no callback, and this notices if its file has been deleted.
+    return is_renewed or entry.step == DOWNLOAD or not requests.is_same(past, entry)
 
 
-def _is_start(discovery: Discovery, walk: Walk) -> bool:
-    """The rows of an input file are a job's pages, and not the way to them."""
-    return discovery.parent is None and not walk.has_input
-
-
-def hints(row: KnownRow, entry: Entry, walk: Walk) -> int:
-    """How often its sitemap or its listing has said something new since it last answered."""
-    has_moved = None not in (row.lastmod, entry.lastmod) and row.lastmod != entry.lastmod
-    if walk.budget and row.walk < walk.visit and row.url and row.spec != entry.spec:
-        has_moved |= _asked(row).meta != _asked(entry).meta
-    return row.hints + has_moved
-
-
-def heeds_hint(amount: int, false_hints: int) -> bool:
-    return amount > 0 and false_hints < _FALSE_HINTS
-
-
-def turn(row: KnownRow | None, discovery: Discovery, walk: Walk) -> int:
+def _turn(past: Past | None) -> int:
     """The order among a host's pages of one priority, so that a cut-off starves none.
 
-    Those that lead to others are below 0, new ones at 0, and the rest above.
+    Those that lead to others are below 0, new ones at 0, and the rest above. The oldest go first.
     """
-    if walk.budget and (discovery.entry.max_age == 0 or _is_start(discovery, walk)):
-        return -3 * _TURNS
-    if not (row and row.url and row.seen):
+    if not (past and past.seen):
         return 0
-    order = int(row.seen * 1000)
-    if walk.budget and heeds_hint(amount := hints(row, discovery.entry, walk), row.false_hints):
-        # One that moves every day says less than one that has moved once.
-        return -2 * _TURNS + (amount + row.false_hints) * 2**32 + (row.chosen or 2**31)
-    if walk.budget and row.chosen:
-        order = row.chosen
-    return order - _TURNS if (row.gave or 0) & Gave.LINKS else order
+    return int(past.seen * 1000) + (_LEADERS if (past.gives or 0) & Gave.LINKS else 0)
 
 
-def task_state(row: KnownRow, entry: Entry, walk: Walk) -> State | None:
-    """The state in which a task goes on from where it was, or None if it starts over."""
-    if entry.error or row.checksum is None:
-        return None
-    is_settled = row.state >= State.DONE and row.walk >= walk.visit
+def task_step(row: KnownRow, entry: Entry, visit: Visit) -> Step:
+    """A task goes on from where it was, unless its payload has changed."""
+    is_done = row.state == State.DONE
+    is_settled = row.state >= State.DONE and row.walk >= visit.first_walk
+    if entry.error:
+        return Step(State.FAILED)
     if row.checksum == entry.checksum:
-        return State(row.state) if is_settled or row.state == State.DONE else State.READY
-    return State.DONE if row.state == State.DONE and is_settled and walk.offline else None
-
-
-def replaces(discovery: Discovery, row: KnownRow, walk: Walk) -> bool:
-    """Whether a row that this walk has reached takes this discovery in place of its own."""
-    entry = discovery.entry
-    if discovery.yielding or (discovery.kept and not row.kept) or is_same(row, entry):
-        return False
-    if row.state == State.CLAIMED and not (row.url and asks_the_same(row, entry)):
-        return False
-    if row.cause == NOT_JSON:
-        return True
-    if discovery.parent is None and row.parent is None:
-        return may_be_corrected(row, walk)
-    if row.url is None:
-        return discovery.parent == row.parent and row.state != State.DONE
-    if discovery.parent == row.parent:
-        return entry.depth <= row.depth
-    if not walk.keeps_responses and _direct(row) == _direct(entry):
-        return False  # which road led there is not worth a second request
-    return outranks(discovery, row, row.parent)
-
-
-def may_be_corrected(row: KnownRow, walk: Walk) -> bool:
-    """Whether `start()` may replace it. Of one command's entries with one key, the first stands."""
-    if not walk.command:
-        return row.state == State.FAILED
-    return row.state not in (State.DONE, State.HANDLED) and row.command < walk.command
-
-
-def outranks(discovery: Discovery, other: Entry | KnownRow, parent: int | None) -> bool:
-    """Between two pages' requests for one page. Which of them came first plays no part."""
-    if not asks_the_same(other, discovery.entry):
-        return False
-    return _rank(discovery.entry, discovery.parent) < _rank(other, parent)
-
-
-def _rank(request: Entry | KnownRow, parent: int | None) -> tuple[Any, ...]:
-    """The nearest wins, then a link over a redirect, and then the request that says more."""
-    asked = _asked(request)
-    is_plain = request.step == "parse", not asked.meta
-    text = request.step, asked.pack() or ""
-    return parent is not None, request.depth, asked.via is not None, is_plain, text
-
-
-def is_same(row: KnownRow | Entry, entry: Entry) -> bool:
-    if row.url is None:
-        return row.checksum == entry.checksum
-    if row.url != entry.url or row.step != entry.step:
-        return False
-    return row.spec == entry.spec or _asked(row) == _asked(entry)
-
-
-def asks_the_same(row: KnownRow | Entry, entry: Entry) -> bool:
-    """Whether the site sees one request in both, so that one response serves either."""
-    if row.key is not None and row.url != entry.url:
-        return False
-    return row.spec == entry.spec or _sent(row) == _sent(entry)
-
-
-def _asked(request: KnownRow | Entry) -> Spec:
-    return Spec.unpack(request.spec).as_asked()
-
-
-def _direct(request: KnownRow | Entry) -> tuple[str, Spec]:
-    return request.step, _asked(request)._replace(via=None)
-
-
-def _sent(request: KnownRow | Entry) -> Spec:
-    return Spec.unpack(request.spec).as_sent()
+        return Step(State(row.state) if is_settled or is_done else State.READY, goes_on=True)
+    if row.checksum is not None and is_done and is_settled and visit.offline:
+        return Step(State.DONE, goes_on=True)
+    return Step(State.READY)

@@ -11,20 +11,46 @@ class Rival(NamedTuple):
     page: int
     standing: int
     was_shown: bool
-    seen_at: int = 0  # the visit of its page's last good answer
+    visit: int = 0  # in which the site last gave it
+    appeared: int = 0  # and in which it first did, on this page
     depth: int = 0  # by the road that led there first
     name: str = ""  # its page's URL, or its task's key
     is_copy: bool = False  # its page names another as canonical
+    content: int = 0  # a hash
 
 
-def winner(rivals: Sequence[Rival], shortest: Callable[[Rival], int]) -> Rival:
-    """Of items with one key. `shortest` is slow, and gives a page's depth by its shortest road."""
-    today = [rival for rival in rivals if rival.standing == Standing.TODAY]
-    if len(today) == 1:
-        return today[0]
-    if today:
-        return min(today, key=lambda rival: (rival.is_copy, shortest(rival), rival.name, rival.id))
-    return min(rivals, key=lambda r: (not r.was_shown, -r.seen_at, r.depth, r.name, r.id))
+def winner(rivals: Sequence[Rival], shortest: Callable[[Rival], int]) -> Rival | None:
+    """Of items with one key, the newest, and then the nearest.
+
+    The one that readers have is among them even if it is out, since time must not run backwards.
+    `shortest` is slow, and gives a page's depth by its shortest road.
+    """
+    present = [rival for rival in rivals if rival.standing != Standing.OUT]
+    if not present:
+        return None
+    current = _current(present)
+    given = [rival for rival in current if rival.standing == Standing.GIVEN]
+    if len(given) == 1:
+        [best] = given
+    elif given:
+        best = min(given, key=lambda rival: (rival.is_copy, shortest(rival), rival.name, rival.id))
+    else:
+        best = min(
+            current, key=lambda rival: (not rival.was_shown, rival.depth, rival.name, rival.id)
+        )
+    newer = (one for one in rivals if one.was_shown and one.visit > best.visit)
+    return next((one for one in newer if one.standing or one.content != best.content), best)
+
+
+def _current(rivals: Sequence[Rival]) -> list[Rival]:
+    """Without those that a newer one has outdated.
+
+    A page that only repeats itself outdates no page that is waiting for its turn, or two that
+    disagree would win by turns for ever.
+    """
+    newest = max(rival.visit for rival in rivals)
+    news = max(rival.appeared for rival in rivals)
+    return [r for r in rivals if r.visit >= (news if r.standing == Standing.GIVEN else newest)]
 
 
 def doubles(equal: Sequence[Rival]) -> list[Rival]:
@@ -32,7 +58,7 @@ def doubles(equal: Sequence[Rival]) -> list[Rival]:
 
     Those that have left the run are among `equal` too.
     """
-    found = sum(rival.standing == Standing.TODAY for rival in equal)
+    found = sum(rival.standing == Standing.GIVEN for rival in equal)
     kept = [rival for rival in equal if rival.standing == Standing.KEPT]
     had = sum(rival.was_shown for rival in equal)
     room = had - found if had or found else len(kept)  # a reparse may have made them all anew

@@ -1,8 +1,8 @@
 """Making the tables, and bringing those of an earlier format up to date.
 
-Each later format's `alter` renames and drops, and then whatever the database lacks of `schema.py`
-is added, all in steps that can be repeated. Each `rewrite` then changes rows, in one transaction
-with a mark that it has. The columns that only the rewrites needed go last, before the stamp.
+Each later format's `alter` renames and drops, and then whatever the database lacks of that format's
+tables is added, all in steps that can be repeated. Its `rewrite` then changes rows, in one
+transaction with a mark that it has. Last, `tidy` drops what only the rewrite needed.
 """
 
 import fcntl
@@ -10,25 +10,29 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import sqlalchemy as sa
 
 from crawler.errors import UsageError
 from crawler.store.db import schema
-from crawler.store.db.migrations import altering, format_2, format_3, legacy, tables_3
+from crawler.store.db.migrations import altering, format_2, format_3, format_4, tables_3
 from crawler.store.db.transaction import Transaction
 
 log = logging.getLogger("crawler")
 
-_FORMATS = {2: format_2, 3: format_3}
-_REWRITTEN = -schema.FORMAT  # the mark, which no reader takes for a format
+# Format 2's tables were never frozen, so it is passed on the way to 3.
+_STAGES = (
+    ({2: format_2, 3: format_3}, tables_3.metadata),
+    ({4: format_4}, schema.metadata),
+)
 
 
 def create(tx: Transaction) -> None:
     with _alone(tx):
         altering.complete(tx, schema.metadata)
-        _stamp(tx)
+        _stamp(tx, schema.FORMAT)
 
 
 def stored_format(tx: Transaction) -> int | None:
@@ -50,25 +54,24 @@ def upgrade(tx: Transaction, found: int, name: str, lock_folder: Path) -> None:
             return
         refuse_workers()
         log.warning("upgrading %s from format %d to %d", name, found, schema.FORMAT)
-        is_rewritten = schema.version.c.version == _REWRITTEN
-        if not tx.scalar(sa.select(schema.version.c.version).where(is_rewritten)):
-            _rewrite(tx, found)
-        for table, names in legacy.COLUMNS.items():
-            for column in names:
-                altering.drop_column(tx, table, column)
-        tx.execute(sa.delete(schema.version).where(is_rewritten))
-        refuse_workers()  # on a server, one may have started meanwhile
-        _stamp(tx)
+        for formats, tables in _STAGES:
+            if later := [format_ for number, format_ in formats.items() if number > found]:
+                _advance(tx, later, tables, max(formats))
+                refuse_workers()  # on a server, one may have started meanwhile
+                _stamp(tx, max(formats))
 
 
-def _rewrite(tx: Transaction, found: int) -> None:
-    later = [_FORMATS[number] for number in range(found + 1, schema.FORMAT + 1)]
-    for format_ in later:
-        format_.alter(tx)
-    altering.complete(tx, tables_3.metadata)
-    for format_ in later:
-        format_.rewrite(tx)
-    tx.execute(sa.insert(schema.version).values(version=_REWRITTEN))
+def _advance(tx: Transaction, formats: list[ModuleType], tables: sa.MetaData, number: int) -> None:
+    is_rewritten = schema.version.c.version == -number  # a mark that no reader takes for a format
+    if not tx.scalar(sa.select(schema.version.c.version).where(is_rewritten)):
+        for format_ in formats:
+            format_.alter(tx)
+        altering.complete(tx, tables)
+        for format_ in formats:
+            format_.rewrite(tx)
+        tx.execute(sa.insert(schema.version).values(version=-number))
+    formats[-1].tidy(tx)
+    tx.execute(sa.delete(schema.version).where(is_rewritten))
 
 
 @contextmanager
@@ -87,9 +90,9 @@ def _alone(tx: Transaction) -> Iterator[None]:
             tx.sql("SELECT release_lock('crawler_format')")
 
 
-def _stamp(tx: Transaction) -> None:
-    if stored_format(tx) != schema.FORMAT:
-        tx.execute(sa.insert(schema.version).values(version=schema.FORMAT))
+def _stamp(tx: Transaction, number: int) -> None:
+    if stored_format(tx) != number:
+        tx.execute(sa.insert(schema.version).values(version=number))
 
 
 def _is_alive(tx: Transaction, worker: Any, lock_folder: Path) -> bool:

@@ -1,5 +1,7 @@
 """Changing tables. Every step can be repeated, since MySQL cannot roll one back."""
 
+from collections.abc import Iterable
+
 import sqlalchemy as sa
 
 from crawler.store.db.transaction import Transaction
@@ -28,23 +30,39 @@ def _add_columns(tx: Transaction, table: sa.Table) -> None:
             tx.connection.exec_driver_sql(f"ALTER TABLE {table.name} ADD COLUMN {definition}")
 
 
-def has_column(tx: Transaction, table: sa.Table, name: str) -> bool:
-    return name in {column["name"] for column in sa.inspect(tx.connection).get_columns(table.name)}
+def has_column(tx: Transaction, table: str, name: str) -> bool:
+    return name in {column["name"] for column in sa.inspect(tx.connection).get_columns(table)}
 
 
 def add_number(tx: Transaction, table: sa.Table, name: str) -> None:
-    if not has_column(tx, table, name):
+    if not has_column(tx, table.name, name):
         _alter(tx, table.name, f"ADD COLUMN {name} BIGINT NOT NULL DEFAULT 0")
 
 
-def drop_column(tx: Transaction, table: sa.Table, name: str) -> None:
-    if has_column(tx, table, name):
-        _alter(tx, table.name, f"DROP COLUMN {name}")
+def drop_columns(tx: Transaction, table: str, names: Iterable[str]) -> None:
+    for name in names:
+        if has_column(tx, table, name):
+            _alter(tx, table, f"DROP COLUMN {name}")
 
 
 def rename_column(tx: Transaction, table: sa.Table, old: str, new: str) -> None:
-    if sa.inspect(tx.connection).has_table(table.name) and has_column(tx, table, old):
+    if not sa.inspect(tx.connection).has_table(table.name):
+        return
+    if has_column(tx, table.name, old) and not has_column(tx, table.name, new):
         _alter(tx, table.name, f"RENAME COLUMN {old} TO {new}")
+
+
+def set_aside(tx: Transaction, table: sa.Table, name: str) -> None:
+    """Give a table another name, and free the names of its indexes, so that it can be made anew."""
+    if not sa.inspect(tx.connection).has_table(name):
+        for index in table.indexes:
+            drop_index(tx, table, str(index.name))
+        rename_table(tx, table.name, name)
+
+
+def drop_table(tx: Transaction, name: str) -> None:
+    if sa.inspect(tx.connection).has_table(name):
+        tx.connection.exec_driver_sql(f"DROP TABLE {name}")
 
 
 def rename_table(tx: Transaction, old: str, new: str) -> None:

@@ -25,7 +25,7 @@ _BATCH = 5000
 
 
 def alter(tx: Transaction) -> None:
-    altering.drop_column(tx, tables_3.jobs, "login_worker")
+    altering.drop_columns(tx, jobs.name, ["login_worker"])
     altering.rename_column(tx, tables_3.jobs, "generation", "run")
     altering.drop_index(tx, tables_3.items, "crawler_items_key")
     for table, names in legacy.COLUMNS.items():

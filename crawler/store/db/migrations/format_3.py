@@ -19,7 +19,7 @@ import sqlalchemy as sa
 from crawler.memory.grouping import chunks, grouped
 from crawler.records import jsontext
 from crawler.records.work import WHEN_IDLE, Gave, lasting_key
-from crawler.store.db.migrations import altering, tables_3
+from crawler.store.db.migrations import altering, legacy, tables_3
 from crawler.store.db.migrations.legacy import items, jobs, work
 from crawler.store.db.migrations.tables_3 import discoveries, links, responses, runs, tallies
 from crawler.store.db.transaction import Transaction
@@ -28,6 +28,7 @@ from crawler.store.db.transaction import Transaction
 _READY, _WAITING, _CLAIMED, _SUSPECT, _REPLAY, _DONE, _FAILED, _SKIPPED = range(8)
 _UNREACHED, _KEPT, _GONE = range(8, 11)
 _HANDLED = 8
+_VALUES = 4  # format 3's bit for an answer in which some item had a value
 _NEW, _AGAIN, _REVISIT, _REPLAYING = range(4)
 
 
@@ -52,6 +53,11 @@ def alter(tx: Transaction) -> None:
     altering.rename_column(tx, tables_3.work, "landing", "target")
     altering.rename_column(tx, tables_3.work, "landed", "redirected")
     altering.rename_column(tx, runs, "state", "phase")
+
+
+def tidy(tx: Transaction) -> None:
+    for table, names in legacy.COLUMNS.items():
+        altering.drop_columns(tx, table.name, names)
 
 
 def rewrite(tx: Transaction) -> None:
@@ -219,16 +225,14 @@ def _held(
 
 def _item_bits(key: bytes | None, data: str) -> int:
     if lasting_key(key):
-        return Gave.ITEMS | Gave.KEYS | Gave.VALUES
+        return Gave.ITEMS | Gave.KEYS | _VALUES
     has_value = any(map(jsontext.has_value, json.loads(data).values()))
-    return Gave.ITEMS | Gave.VALUES if has_value else Gave.ITEMS
+    return Gave.ITEMS | _VALUES if has_value else Gave.ITEMS
 
 
 def _bits(each: list[int]) -> int:
     return sum(
-        bit
-        for bit in (Gave.ITEMS, Gave.KEYS, Gave.VALUES, Gave.LINKS)
-        if any(b & bit for b in each)
+        bit for bit in (Gave.ITEMS, Gave.KEYS, _VALUES, Gave.LINKS) if any(b & bit for b in each)
     )
 
 
