@@ -17,6 +17,7 @@ DOWNLOAD = "<download>"
 
 LAST = -(2**30)  # the priority of a URL whose shape multiplies
 NOT_THERE = (404, 410)
+TEMPORARY_REDIRECTS = (302, 303, 307)
 WHEN_IDLE = 2.0**53  # the due time of work that must run with nothing beside it
 LATENCY_BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)  # tallied by index
 

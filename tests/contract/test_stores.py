@@ -179,8 +179,8 @@ def test_a_wrong_password_or_address_is_one_line(project, service, kind):
         ("pyarrow", ["-o", "x.parquet"], "parquet"),
     ],
 )
-def test_a_missing_extra_names_its_install_command(project, monkeypatch, module, words, extra):
+def test_a_missing_extra_names_its_install_command(project, module, words, extra):
     project.batch("def process(self, task): pass")
     project.write(f"hidden/{module}.py", "raise ImportError('not installed')")
-    monkeypatch.setenv("PYTHONPATH", "hidden")
-    assert f"pip install '.[{extra}]'" in project.refusal("job", *words)
+    hiding = os.environ | {"PYTHONPATH": "hidden"}  # which only a new interpreter reads
+    assert f"pip install '.[{extra}]'" in project.crawl("job", *words, code=2, env=hiding).stderr

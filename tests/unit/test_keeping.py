@@ -55,7 +55,10 @@ FAILED = Page(
 def test_what_happened_to_a_page(page, today, casts_doubt):
     page = FAILED._replace(**page)
     assert keeping.today(page) is today
-    assert evidence([page] if keeping.has_failed(page) else []).has_failure == casts_doubt
+    assert (
+        evidence([page] if page.is_reached and page.state != State.DONE else []).has_failure
+        == casts_doubt
+    )
 
 
 def evidence(troubled=(), oldest_listing=None):
@@ -78,7 +81,10 @@ NEW_PAGE = FAILED._replace(step="product", state=State.DEFERRED, gave=None, seen
         ([FAILED._replace(status=429)], None, False, False),
         ([FAILED._replace(state=State.READY)], None, False, False),
         ([NEW_PAGE], None, False, False),
-        ([NEW_PAGE._replace(state=State.READY)], None, True, True),  # its host is down
+        ([NEW_PAGE._replace(state=State.READY)], None, True, False),  # its host is down
+        ([NEW_PAGE._replace(state=State.READY, first_failed=1)], None, True, True),
+        ([NEW_PAGE._replace(state=State.SKIPPED, status=302)], None, True, False),
+        ([NEW_PAGE._replace(state=State.SKIPPED, status=301)], None, True, True),
     ],
 )
 def test_when_a_pass_is_over_and_when_it_is_clean(troubled, oldest_listing, is_over, is_clean):

@@ -10,10 +10,10 @@ from crawler.fetch.base import Fetch, Purpose, Send
 from crawler.fetch.context import Context
 from crawler.hosts.health import is_stranded
 from crawler.records.page import Page, turns_to_get
+from crawler.records.work import TEMPORARY_REDIRECTS
 from crawler.text.secrets import harmless
 
 _MAX_REDIRECTS = 20
-_PERMANENT = (301, 308)
 
 
 class Redirects:
@@ -43,9 +43,10 @@ class Redirects:
         try:
             return await self._to_the_end(first, page)
         except Skip as skip:
-            status = skip.status = first.redirects[-1].status
-            is_permanent = all(hop.status in _PERMANENT for hop in first.redirects)
-            if is_permanent or isinstance(skip, Gone) or not (first.claim and first.claim.gave):
+            statuses = [hop.status for hop in first.redirects]
+            temporary = [status for status in statuses if status in TEMPORARY_REDIRECTS]
+            status = skip.status = (temporary or statuses)[-1]
+            if not (temporary and first.claim and first.claim.gave) or isinstance(skip, Gone):
                 raise
             cause = f"temporary redirect: {skip.cause.removeprefix('redirect: ')}"
             raise Fail(f"{cause}: {skip.url}", cause=cause, status=status) from None

@@ -138,6 +138,7 @@ class KnownRow(NamedTuple):
     depth: int
     road: int
     attempts: int
+    status: int | None
     tried: int
     response: int | None
     target: int | None

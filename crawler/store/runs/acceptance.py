@@ -202,7 +202,9 @@ def _write_fates(tx: Transaction, job: JobRow, fates: Fates, *, has_ended: bool)
 def _note_first_failures(tx: Transaction, job: JobRow, *, has_ended: bool) -> None:
     """A page that is still pending when the work runs dry has waited for its host in vain."""
     stranded = (State.READY, State.WAITING) if has_ended else ()
-    failed = sa.select(work.c.id).where(in_walk(job.id, State.FAILED, State.HANDLED, *stranded))
+    failed = sa.select(work.c.id).where(
+        in_walk(job.id, State.FAILED, State.HANDLED, State.SKIPPED, *stranded)
+    )
     is_first = (accepted.c.work.in_(failed), accepted.c.first_failed.is_(None))
     tx.execute(sa.update(accepted).where(*is_first).values(first_failed=job.visit))
     unknown = failed.where(~sa.exists().where(accepted.c.work == work.c.id))

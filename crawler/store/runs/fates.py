@@ -100,6 +100,7 @@ class Fates:
                 self._note(page)
                 if keeping.has_failed(page):
                     failed.append(page.id)
+                if page.is_reached:
                     yield page
 
         self.evidence = keeping.evidence(self.evidence.of, troubled(), listings, oldest)

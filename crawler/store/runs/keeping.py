@@ -15,7 +15,7 @@ from collections.abc import Iterable
 from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
-from crawler.records.work import NOT_THERE, ItemKind, State, lasting_key
+from crawler.records.work import NOT_THERE, TEMPORARY_REDIRECTS, ItemKind, State, lasting_key
 
 MOST_MISSES = 3
 
@@ -108,7 +108,7 @@ class Evidence(NamedTuple):
 
     of: Pass
     is_clean: bool = True
-    has_failure: bool = False  # a listing's
+    has_failure: bool = False  # of a page that might have shown what is missing
 
     def since(self, before: int | None) -> int:
         """The first pass that counts against it. The one that saw it last does not."""
@@ -129,19 +129,27 @@ class Evidence(NamedTuple):
 def evidence(
     of: Pass, troubled: Iterable[Page], listings: frozenset[str], oldest_listing: int | None
 ) -> Evidence:
-    """`oldest_listing` is the earliest visit that an unrequested listing's answer is from."""
+    """`troubled` are the pages that the walk reached, and that have no answer.
+
+    `oldest_listing` is the earliest visit that an unrequested listing's answer is from.
+    """
     is_over = oldest_listing is None or oldest_listing >= of.began
     has_failure = False
     for page in troubled:
+        is_new = page.gave is None
         # A link that has never worked must not keep old items for ever.
-        is_hopeless = page.gave is None and page.first_failed not in (None, of.visit)
-        is_listing = page.step in listings and not page.is_task and not is_hopeless
+        if page.is_task or (is_new and page.first_failed not in (None, of.visit)):
+            continue
+        is_listing = page.step in listings
+        is_refused = page.state < State.DONE or page.status == _TOO_MANY_REQUESTS
+        is_diverted = page.status in TEMPORARY_REDIRECTS
         if page.state == State.DEFERRED:
             is_over &= page.seen is not None and not is_listing
-        elif is_listing:
+        elif is_listing and (is_refused or is_diverted or has_failed(page)):
             has_failure = True
-            # A site that turns us away has shown nothing.
-            is_over &= page.state > State.DONE and page.status != _TOO_MANY_REQUESTS
+            is_over &= not is_refused  # a site that turns us away has shown nothing
+        elif is_new and (is_refused or is_diverted):
+            has_failure = True  # it may be a missing item's new address
     is_in_one_visit = oldest_listing is None
     is_clean = is_over and is_in_one_visit and not has_failure
     return Evidence(of._replace(is_over=is_over), is_clean, has_failure)

@@ -49,10 +49,13 @@ def page_step(row: KnownRow, past: Past | None, entry: Entry, visit: Visit) -> S
 def _again(row: KnownRow, past: Past | None, entry: Entry) -> Step:
     if row.state < State.DONE:
         return Step(State.READY, Mode(row.mode), row.response, _turn(past))
-    has_errback = row.state != State.SKIPPED and Spec.unpack(entry.spec).errback
-    if row.response is not None or row.state == State.DONE or has_errback:
-        return Step(State.READY, Mode.REPLAY, row.response)
-    return Step(State.SKIPPED if row.state == State.SKIPPED else State.FAILED)
+    if row.state == State.SKIPPED:
+        is_redirected = 300 <= (row.status or 0) < 400  # and so it has nothing to replay
+        if row.response is None or is_redirected:
+            return Step(State.SKIPPED, response=row.response)
+    elif row.state > State.DONE and row.response is None and not Spec.unpack(entry.spec).errback:
+        return Step(State.FAILED)
+    return Step(State.READY, Mode.REPLAY, row.response)
 
 
 def _is_requested(

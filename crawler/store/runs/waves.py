@@ -244,11 +244,17 @@ def _refuse_mixing(tx: Transaction, job: JobRow, pages: Candidates, budget: int)
     keyless = (items.c.job == job.id, items.c.key.is_(None), items.c.removed.is_(None))
     several = sa.select(items.c.work).where(*keyless).group_by(items.c.work)
     listed = set(tx.stream(several.having(sa.func.count() > 1), _BATCH).scalars())
-    if len(listed) < 2:
+    if not listed:
         return
+    steps = {page.step for page, ids in pages.items() if not listed.isdisjoint(ids)}
+    known = [
+        id_
+        for page, ids in pages.items()
+        for id_ in ids
+        if id_ in listed or (page.kind is Kind.NEW and page.step in steps)
+    ]
     sizes = {page: len(ids) for page, ids in pages.items()}
     amounts = planner.plan(sizes, budget, visit=job.visit, is_first=True).amounts
-    known = [id_ for ids in pages.values() for id_ in ids if id_ in listed]
     chosen = {id_ for page, amount in amounts.items() for id_ in sorted(pages[page])[:amount]}
     if len(known) > 1 and not chosen.issuperset(known):
         raise UsageError(_MIXED.format(budget=budget, pages=len(known)))
