@@ -90,7 +90,7 @@ def items(
 ) -> Iterator[dict[str, Any]]:
     """A job's stored items, streamed, as `crawl export` gives them. `job` is its class or name."""
     from crawler.export import View
-    from crawler.store.store import Store, locate
+    from crawler.store import Store, locate
 
     name = job if isinstance(job, str) else name_of(job)
     view = View(

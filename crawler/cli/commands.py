@@ -18,8 +18,7 @@ from crawler.options.settings import default_db
 from crawler.records.work import State
 from crawler.spider import loader, parameters
 from crawler.spider.jobs import name_of
-from crawler.store.frontier.retry import Selection
-from crawler.store.store import Store, locate
+from crawler.store import Selection, Store, locate
 from crawler.text.printing import presentable, printable
 from crawler.text.units import count, size
 from crawler.urls import patterns

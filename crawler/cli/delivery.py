@@ -7,7 +7,7 @@ from typing import NamedTuple
 from crawler import export as exports
 from crawler.cli.wording import Commands
 from crawler.errors import CrawlerError, Halted, UsageError
-from crawler.store.store import Store
+from crawler.store import Store
 from crawler.text.printing import presentable, printable
 from crawler.text.units import count
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from crawler.cli.wording import Commands
 from crawler.errors import BARRED
 from crawler.records.summary import Summary
-from crawler.store.frontier.intake import CONFLICTS
+from crawler.store import CONFLICTS
 from crawler.text.printing import presentable
 from crawler.text.units import count, duration, first_few, size
 

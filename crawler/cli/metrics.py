@@ -22,7 +22,7 @@ from prometheus_client.registry import Collector
 from crawler.errors import UsageError
 from crawler.records.summary import Totals
 from crawler.records.work import LATENCY_BUCKETS
-from crawler.store.store import Store
+from crawler.store import Store
 
 log = logging.getLogger("crawler")
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 from crawler.cli import logs
 from crawler.options.settings import Settings
 from crawler.records.summary import Totals
-from crawler.store.store import Store
+from crawler.store import Store
 from crawler.text.units import count, duration
 
 Draw = Callable[[str, int, int], None]  # takes the text, the work that has ended, and all of it

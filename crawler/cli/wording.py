@@ -6,7 +6,7 @@ import shlex
 from argparse import Namespace
 
 from crawler.options import arguments
-from crawler.store.db.rows import JobRow
+from crawler.store import JobRow
 from crawler.text.secrets import FILL_IN, HIDDEN, is_secret, redact, redact_address, redact_value
 
 _PAIR = re.compile(r"(?:-[as]=?)?\s*([\w.-]+)\s*=")

@@ -10,7 +10,7 @@ from crawler.export import drafts, folder, formats, parquet
 from crawler.export.database import syncing
 from crawler.export.source import Source
 from crawler.export.views import View
-from crawler.store.store import Store
+from crawler.store import Store
 from crawler.text.secrets import redact_address
 
 __all__ = ["STDOUT", "View", "check", "describe", "export"]

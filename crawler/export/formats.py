@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, cast
 from crawler.errors import UsageError
 from crawler.export.source import Source
 from crawler.export.values import typed
-from crawler.store.queries.with_input import SAVED
+from crawler.store import SAVED
 
 _Style = Callable[[str], Any]  # from a number format to the workbook's style for it
 

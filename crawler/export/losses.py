@@ -4,7 +4,7 @@ A run that loses too many items is held, but only by comparison with the runs be
 may shrink by more than `max_drop` only if this database has had about as many items as it holds.
 """
 
-from crawler.store.queries.outputs import Outputs
+from crawler.store import Outputs
 
 
 def check(outputs: Outputs, job: str, are_items: bool, before: int, after: int) -> str | None:

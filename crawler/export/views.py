@@ -14,8 +14,7 @@ from crawler.export.values import Instant
 from crawler.records import jsontext
 from crawler.records.fieldtypes import TYPES
 from crawler.records.work import State
-from crawler.store.queries.outputs import Outputs
-from crawler.store.store import Store
+from crawler.store import Outputs, Store
 
 _FAILURE = {"key": str, "url": str, "stage": str, "callback": str, "attempts": int}
 _FAILURE |= {"status": int, "cause": str, "error": str}

@@ -16,7 +16,7 @@ from crawler.export import redaction
 from crawler.export.redaction import Headers
 from crawler.records.page import Page, turns_to_get
 from crawler.records.request import Spec
-from crawler.store.frontier.responses import Exchange
+from crawler.store import Exchange
 
 # Bodies are stored decoded, so these would now be false.
 _FRAMING = ("content-encoding", "transfer-encoding", "content-length")

@@ -11,9 +11,7 @@ from crawler.errors import Halted, Stop, UsageError
 from crawler.launch import eventloop
 from crawler.process.signals import TIME_UP, StopSignal
 from crawler.records.summary import Begun, Summary, Totals
-from crawler.store.db.rows import RunRow
-from crawler.store.runs.phases import Kind, Phase, is_too_stale, rules_of
-from crawler.store.store import Store
+from crawler.store import Kind, Phase, RunRow, Store, is_too_stale, rules_of
 from crawler.worker.plan import Plan
 from crawler.worker.wiring import Part, work
 

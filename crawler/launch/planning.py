@@ -19,7 +19,7 @@ from crawler.records.work import DOWNLOAD, SITEMAP
 from crawler.spider import parameters
 from crawler.spider.jobs import Job, Spider, name_of, stages_of
 from crawler.spider.sources import code_hash
-from crawler.store.store import Store, locate
+from crawler.store import Store, locate
 from crawler.worker.plan import Plan
 
 if TYPE_CHECKING:

@@ -20,8 +20,7 @@ from crawler.spider.request import Request
 from crawler.spider.response import Response
 from crawler.spider.rules import Rules
 from crawler.spider.thread import outside_loop, stopping_on_error
-from crawler.store.queries import trials
-from crawler.store.store import locate
+from crawler.store import locate, trials
 from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.plan import Plan
 from crawler.worker.runner import Runner

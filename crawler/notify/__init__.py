@@ -16,9 +16,7 @@ from crawler.notify.programs import ProgramAdvice
 from crawler.notify.services import Services, check
 from crawler.options.settings import Settings, as_list, load_settings
 from crawler.spider.jobs import Job
-from crawler.store.runs.notices import Mark, Notice, Verdict, has_changes
-from crawler.store.runs.phases import rules_of
-from crawler.store.store import Store
+from crawler.store import Mark, Notice, Store, Verdict, has_changes, rules_of
 from crawler.worker.plan import Plan
 
 __all__ = ["Advice", "ProgramAdvice", "after_command", "after_refusal", "check"]

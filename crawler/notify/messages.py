@@ -9,9 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from crawler.errors import CrawlerError
 from crawler.notify.quoting import inert
-from crawler.store.runs.changes import Change
-from crawler.store.runs.notices import Notice, Verdict
-from crawler.store.runs.phases import moment
+from crawler.store import Change, Notice, Verdict, moment
 from crawler.text.printing import printable
 from crawler.text.units import count, first_few
 

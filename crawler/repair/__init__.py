@@ -10,8 +10,7 @@ from crawler.records.page import Page
 from crawler.repair import search
 from crawler.repair.pages import ParsedPage
 from crawler.repair.search import Example, Finding
-from crawler.store.queries.lost import Loss, Sample
-from crawler.store.store import Store
+from crawler.store import Loss, Sample, Store
 from crawler.text.units import count
 
 _OFFERED = 3  # for each field

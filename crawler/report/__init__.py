@@ -12,8 +12,7 @@ from crawler.report.health import Commands, Health, survey
 from crawler.report.index import index
 from crawler.report.page import page
 from crawler.report.verdict import Command
-from crawler.store.queries.overview import Overview
-from crawler.store.store import Store
+from crawler.store import Overview, Store
 from crawler.text.secrets import redact_address
 
 _INDEX = "index.html"

@@ -8,9 +8,7 @@ from crawler.errors import CrawlerError
 from crawler.launch.catalog import Entry
 from crawler.report.markup import Html, tag
 from crawler.report.verdict import Command, Finding, advice, findings
-from crawler.store.db.statements import SharedStatements
-from crawler.store.queries.overview import Overview
-from crawler.store.store import FOLDER, Store, stores_in
+from crawler.store import FOLDER, Overview, SharedStatements, Store, stores_in
 from crawler.text.secrets import redact_address
 
 # Worst first. Those that are not in `verdict.py` are of jobs that can have no report.

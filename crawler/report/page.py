@@ -8,7 +8,7 @@ from crawler.repair import Suggestion
 from crawler.report.markup import Html, join, minute, note, tag
 from crawler.report.sections import sections, timing
 from crawler.report.verdict import Command, unit_of, verdict
-from crawler.store.queries.overview import Overview
+from crawler.store import Overview
 
 
 def page(facts: Overview, command: Command, selectors: list[Suggestion]) -> str:

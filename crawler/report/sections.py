@@ -7,8 +7,7 @@ from crawler.records.work import LATENCY_BUCKETS
 from crawler.report.charts import Column, bar, columns
 from crawler.report.markup import Content, Html, join, minute, note, percent, table, tag
 from crawler.report.verdict import Command, advice
-from crawler.store.queries.overview import Example, Fill, Overview
-from crawler.store.queries.reports import Record
+from crawler.store import Example, Fill, Overview, Record
 from crawler.text.units import count, duration
 
 _CHARTED_RUNS = 60

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from crawler.repair import Suggestion
 from crawler.report.markup import Html, join, minute, tag
-from crawler.store.queries.overview import Overview
+from crawler.store import Overview
 from crawler.text.units import count, first_few
 
 Command = Callable[..., str]  # from a command's name and further words to its whole line

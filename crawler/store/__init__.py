@@ -1,1 +1,69 @@
-"""The database. Commands use a `Store`, and a worker its `Frontier`; the rest is their SQL."""
+"""All SQL. This is the front door: the rest of the package imports nothing else of the store.
+
+Commands use a `Store`, and workers a `WorkerStore`. The other names are what those take and give,
+and the connection that a table export shares.
+"""
+
+from crawler.store.db import dialects
+from crawler.store.db.database import Database
+from crawler.store.db.rows import JobRow, RunRow
+from crawler.store.db.statements import SharedStatements
+from crawler.store.db.transaction import Transaction
+from crawler.store.frontier.intake import CONFLICTS, STRAY_STARTS
+from crawler.store.frontier.responses import Exchange
+from crawler.store.frontier.retry import Selection
+from crawler.store.queries import trials
+from crawler.store.queries.lost import Loss, Sample
+from crawler.store.queries.outputs import Outputs
+from crawler.store.queries.overview import Example, Fill, Overview
+from crawler.store.queries.reports import Record
+from crawler.store.queries.with_input import SAVED
+from crawler.store.runs.beginning import Definition
+from crawler.store.runs.changes import Change
+from crawler.store.runs.hold import Drop
+from crawler.store.runs.notices import Mark, Notice, Verdict, has_changes
+from crawler.store.runs.phases import Kind, Phase, RunRules, is_too_stale, moment, rules_of
+from crawler.store.runs.result import Result
+from crawler.store.store import FOLDER, Store, locate, stores_in
+from crawler.store.worker_store import WorkerStore
+
+__all__ = [
+    "CONFLICTS",
+    "FOLDER",
+    "SAVED",
+    "STRAY_STARTS",
+    "Change",
+    "Database",
+    "Definition",
+    "Drop",
+    "Example",
+    "Exchange",
+    "Fill",
+    "JobRow",
+    "Kind",
+    "Loss",
+    "Mark",
+    "Notice",
+    "Outputs",
+    "Overview",
+    "Phase",
+    "Record",
+    "Result",
+    "RunRow",
+    "RunRules",
+    "Sample",
+    "Selection",
+    "SharedStatements",
+    "Store",
+    "Transaction",
+    "Verdict",
+    "WorkerStore",
+    "dialects",
+    "has_changes",
+    "is_too_stale",
+    "locate",
+    "moment",
+    "rules_of",
+    "stores_in",
+    "trials",
+]

@@ -13,7 +13,7 @@ from crawler.records.page import Page
 from crawler.records.work import Census, Claim, Entry, Gave, Mode, Outcome, State, Tallies
 from crawler.spider.request import Request
 from crawler.spider.response import Failure, Response
-from crawler.store.worker_store import WorkerStore
+from crawler.store import WorkerStore
 from crawler.worker import poor_answers
 from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.outcomes import Outcomes, abridged

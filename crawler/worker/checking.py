@@ -10,10 +10,7 @@ from crawler.errors import Fail, Halted
 from crawler.spider.hooks import Hooks
 from crawler.spider.jobs import hook
 from crawler.spider.thread import outside_loop, stopping_on_error
-from crawler.store.queries.outputs import Outputs
-from crawler.store.runs.hold import Drop
-from crawler.store.runs.result import Result
-from crawler.store.store import Store
+from crawler.store import Drop, Outputs, Result, Store
 from crawler.text.printing import presentable
 from crawler.worker.plan import Plan
 

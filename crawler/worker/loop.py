@@ -18,7 +18,7 @@ from crawler.process.signals import GRACE, StopSignal
 from crawler.records.rounds import Reply, Round
 from crawler.records.summary import Begun
 from crawler.records.work import Claim, Outcome, State
-from crawler.store.worker_store import WorkerStore
+from crawler.store import WorkerStore
 from crawler.text.printing import presentable
 from crawler.worker.pages import Pages
 from crawler.worker.plan import Plan

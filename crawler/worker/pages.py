@@ -31,7 +31,7 @@ from crawler.records.work import (
 from crawler.spider.hooks import current_session, current_work
 from crawler.spider.request import Request
 from crawler.spider.thread import Overdue
-from crawler.store.worker_store import WorkerStore
+from crawler.store import WorkerStore
 from crawler.text.printing import presentable
 from crawler.text.secrets import harmless
 from crawler.worker.callbacks import ERRBACK_FAILED, Before, Callbacks

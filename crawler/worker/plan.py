@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from crawler.spider.jobs import Job
-from crawler.store.runs.beginning import Definition
-from crawler.store.store import Store
+from crawler.store import Definition, Store
 
 if TYPE_CHECKING:
     import httpx

@@ -19,7 +19,7 @@ from crawler.errors import Halted
 from crawler.records.message import Message, Verdict
 from crawler.records.work import Claim, Entry, Outcome, State
 from crawler.spider.request import Task
-from crawler.store.worker_store import WorkerStore
+from crawler.store import WorkerStore
 from crawler.text.printing import presentable
 from crawler.worker.encoding import Encoder, decode_task
 from crawler.worker.loop import Worker

@@ -24,7 +24,7 @@ from crawler.records.work import (
     digest,
 )
 from crawler.spider.request import Request
-from crawler.store.worker_store import WorkerStore
+from crawler.store import WorkerStore
 from crawler.worker.outcomes import Outcomes
 
 _TURN = 0.5  # seconds before a request looks again for the response that it reuses

@@ -22,7 +22,7 @@ from crawler.spider.inputs import Input, read_input
 from crawler.spider.jobs import Spider, hook
 from crawler.spider.request import Download, Request, Task
 from crawler.spider.thread import outside_loop, stopping_on_error
-from crawler.store.frontier.intake import STRAY_STARTS
+from crawler.store import STRAY_STARTS
 from crawler.text.secrets import redact
 from crawler.worker.encoding import Encoder
 from crawler.worker.plan import Plan

@@ -26,8 +26,7 @@ from crawler.spider.jobs import instantiate
 from crawler.spider.request import Request
 from crawler.spider.rules import Rules
 from crawler.spider.thread import SpiderThread, stopping_on_error
-from crawler.store.runs.phases import RunRules
-from crawler.store.worker_store import WorkerStore
+from crawler.store import RunRules, WorkerStore
 from crawler.worker import checking
 from crawler.worker.direct import DirectFetch
 from crawler.worker.encoding import Encoder, decode_request

@@ -17,7 +17,7 @@ from crawler.errors import Halted
 from crawler.export.database.columns import JOB, KEY, Kind
 from crawler.export.values import PLACES, WHOLE_DIGITS
 from crawler.records.work import digest, number
-from crawler.store.db.transaction import Transaction
+from crawler.store import Transaction
 
 OURS = "Filled by crawl export"
 PATIENCE = 10  # seconds for readers to let go of a table; new ones queue behind the wait

@@ -10,10 +10,7 @@ from crawler.errors import Halted, UsageError
 from crawler.export.database import columns, ddl, layout
 from crawler.export.database.rows import Rows
 from crawler.export.source import Source
-from crawler.store.db import dialects
-from crawler.store.db.database import Database
-from crawler.store.db.transaction import Transaction
-from crawler.store.store import locate
+from crawler.store import Database, Transaction, dialects, locate
 
 _MAX_COLUMNS = 1000  # InnoDB's limit, the lowest, is 1,017
 
