@@ -114,6 +114,9 @@ class Run:
                 else:
                     written, notes, error = delivery.deliver(store, options, exports.View())
                     lines[1:1] = written + notes
+            except BrokenPipeError:  # its reader has had enough
+                store.end_command()
+                raise
             finally:
                 self.conclude(lines, summary, has_notes=bool(notes))
             if not summary.signal:

@@ -2,7 +2,7 @@
 
 import pytest
 from nights import NOTICE, WARY, Shop, named, page, priced, prices, sources, stale, view
-from website import reply
+from website import links, redirect, reply
 
 SKUS = named(40)
 
@@ -162,3 +162,70 @@ def test_a_budget_needs_stored_responses(project, shop):
     assert "keep_responses" in project.refusal(
         "job", "-s", "budget=5", "-s", "keep_responses=false"
     )
+
+
+def test_a_page_that_rests_spares_the_page_that_it_redirects_to(shop, site):
+    shop.spider(WARY.replace("self.product)", "self.product, max_age='30d')"))
+    site.pages |= {"/": page(products="a"), "/p/a": redirect("/p/signed")}
+    shop.run()
+    assert (shop.refresh(), site.hits, prices()) == (0, {"/": 1}, {"signed": 1})
+
+
+def test_the_links_that_a_spared_page_dropped_are_still_counted(project, shop, site):
+    shop.spider(WARY + "    yield from response.follow_all()")
+    site.default = lambda hit: page(rows={hit.path: 1}) + links("mailto:a@shop.example")
+    shop.run()
+    first = project.status()["dropped"]
+    shop.refresh(settings={"budget": 5})
+    assert project.status()["dropped"] == first == {"not HTTP": len(SKUS)}
+
+
+def test_a_pass_that_replaces_every_item_over_several_nights_is_not_held(shop, site):
+    shop.run()
+    moved = named(len(SKUS), "moved")
+    site.pages["/"] = page(products=moved)
+    assert [shop.refresh(settings={"budget": 16}) for _ in range(3)] == [0] * 3
+    assert prices() == priced(moved)
+
+
+def test_what_a_long_pass_has_added_is_no_excuse_for_a_loss(shop, site):
+    shop.spider(settings={"budget": 16})
+    shop.run()
+    assert (shop.refresh(), len(view())) == (0, 30)
+    site.pages["/"] = page(products=SKUS[:16])
+    assert (shop.refresh(), len(view())) == (4, 30)
+
+
+def test_a_product_in_two_categories_keeps_the_nearer_whichever_is_read(shop, site):
+    body = """
+def parse(self, response):
+    yield from response.follow_all("a.more")
+    yield from response.follow_all("a.product", self.product, meta={"shelf": response.url[-1]})
+def product(self, response):
+    yield {"sku": response.get("li", attr="sku"), **response.meta}
+"""
+    shop.spider(body)
+    site.pages = {"/": page("/1", "/2"), "/1": page(products="a"), "/2": page("/3")}
+    site.pages["/3"] = page(products="a")
+    shop.run()
+    read = set()
+    for _ in range(10):
+        shop.refresh(settings={"budget": 2})
+        read.update(site.hits)
+        assert view() == [{"sku": "a", "shelf": "1"}]
+    assert read >= {"/1", "/3"}
+
+
+def test_cursors_that_no_pass_ever_reaches_again_do_not_pile_up(project, shop, site):
+    def open_on(night):
+        paths = ["/", *(f"/{night}-{n}" for n in range(1, 8))]
+        for n, path in enumerate(paths):
+            site.pages[path] = page(*paths[n + 1 : n + 2], rows=priced(SKUS[5 * n : 5 * n + 5]))
+
+    open_on(0)
+    shop.run()
+    for night in range(1, 5):
+        open_on(night)
+        shop.refresh(settings={"budget": 6, "max_stale": 1})
+    assert prices() == priced(SKUS)
+    assert "nothing in this job" in project.refusal("status", "job", "--key", site.url("/1-1"))

@@ -165,12 +165,13 @@ class Results:
         return held.response if has_used_it or outcome.state < State.DONE else None
 
     def _settled(self, outcome: Outcome, held: _Held, step: Step) -> _Settled:
+        is_uncharged = self._walk.may_fetch and not outcome.claim.replay  # else the guide marks it
         return _Settled(
             id=held.id,
             state=int(step.state),
             mode=int(step.mode),
             response=step.response,
-            tried=held.tried if outcome.claim.replay else self._walk.draft,
+            tried=self._walk.draft if is_uncharged else held.tried,
             attempts=0 if outcome.handover else outcome.attempts,
             status=outcome.status,
             cause=outcome.cause,

@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from crawler.records.work import LAST, Claim, Mode, State, stage_queue
+from crawler.records.work import LAST, Claim, Mode, Road, State, stage_queue
 from crawler.store.db.rows import JobRow, KnownRow, change_job, job_row
 from crawler.store.db.schema import queues, workers
 from crawler.store.db.transaction import Transaction
@@ -107,6 +107,8 @@ class RunGuide:
     ) -> Step:
         if row.url is None:
             return revisit.task_step(row, found.entry, visit)
+        if known and found.inherited and row.road & Road.REDIRECTED:
+            return revisit.spared(known)  # as its source is: its URL may be signed
         step = revisit.page_step(row, known, found.entry, visit)
         is_settled = step.mode == Mode.REPLAY or (
             step.mode == Mode.FETCH and step.state > State.DONE

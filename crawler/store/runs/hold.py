@@ -13,7 +13,7 @@ from crawler.store.db.ids import ById
 from crawler.store.db.rows import RunRow, by_road, in_walk
 from crawler.store.db.schema import accepted, answers, items, work
 from crawler.store.db.transaction import Transaction
-from crawler.store.runs import changes, spending
+from crawler.store.runs import changes, phases, spending
 from crawler.store.runs.past import WITH_PAST
 from crawler.store.runs.phases import MOST_OF_SAMPLE, rules_of
 from crawler.store.runs.result import Result, compared, in_force
@@ -53,7 +53,7 @@ class Limits(NamedTuple):
     items: float = MOST_ITEMS
     values: float = MOST_VALUES
     fewest: int = FEWEST
-    baseline: int | None = None  # the number of items to compare with, if it is not the last run's
+    doubled: int = 0  # items of the last run whose loss was to be expected
 
     def has_fallen(self, before: int, after: int, share: float) -> bool:
         return before - after >= self.fewest and before - after > share * before
@@ -61,8 +61,7 @@ class Limits(NamedTuple):
 
 def losses(before: Census, after: Census, limits: Limits) -> Iterator[Drop]:
     all_before, all_after = _of_all_callbacks(before), _of_all_callbacks(after)
-    had_items = min(all_before[None], limits.baseline or all_before[None])
-    if limits.has_fallen(had_items, all_after[None], limits.items):
+    if limits.has_fallen(all_before[None] - limits.doubled, all_after[None], limits.items):
         yield _fall("items", None, all_before[None], all_after[None])
     reported = set()
     for (step, field), had in before.most_common():
@@ -136,8 +135,7 @@ def _judge(
 
     rules = rules_of(result.job, result.run)
     limits = Limits() if rules.max_drop is None else Limits(rules.max_drop, rules.max_drop)
-    # A long pass adds the items at their new addresses before it removes those at the old.
-    whole = drops(sa.true(), limits._replace(baseline=result.fates.evidence.of.items))
+    whole = drops(sa.true(), limits._replace(doubled=_doubled(tx, result) if touched else 0))
     if whole or not has_sample:
         return whole
     # The pages that were not requested would hide any loss among the others.
@@ -148,6 +146,18 @@ def _judge(
     )
     found = drops(requested, of_sample)
     return [drop._replace(reason=f"of the requested pages, {drop.reason}") for drop in found]
+
+
+def _doubled(tx: Transaction, result: Result) -> int:
+    """A long pass adds items at their new addresses before it removes those at the old."""
+    job = result.job
+    last = phases.numbered(tx, job.id, job.accepted)
+    if (growth := ((last and last.total) or 0) - result.fates.evidence.of.items) <= 0:
+        return 0
+    was_shown = (in_force(job), items.c.added <= job.accepted, items.c.hidden == 0)
+    was_missing = items.c.missing_since + accepted.c.missing_since > 0
+    query = sa.select(sa.func.count()).join_from(items, accepted, accepted.c.work == items.c.work)
+    return min(growth, tx.scalar(query.where(*was_shown, was_missing)) or 0)
 
 
 def _filled(item: dict[str, Any], ignored: Collection[str]) -> set[str | None]:

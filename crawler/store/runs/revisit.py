@@ -42,8 +42,12 @@ def page_step(row: KnownRow, past: Past | None, entry: Entry, visit: Visit) -> S
         return Step(State.DEFERRED)
     if response is not None and _needs_callback(row, past, entry, visit):
         return Step(State.READY, Mode.RENEW, response)
+    return spared(past)._replace(response=response)
+
+
+def spared(past: Past) -> Step:
     has_links = (past.gives or 0) & Gave.LINKS or past.target
-    return Step(State.READY if has_links else State.DONE, Mode.SPARE, response)
+    return Step(State.READY if has_links else State.DONE, Mode.SPARE, past.response)
 
 
 def _again(row: KnownRow, past: Past | None, entry: Entry) -> Step:

@@ -93,11 +93,13 @@ def first(counts: Counts, job: JobRow, budget: int) -> None:
 def further(counts: Counts, job: JobRow, budget: int, *, is_dry: bool, renews: bool) -> bool:
     """Returns whether it chose any page. Unless it `renews`, only pending pages are chosen."""
     tx = counts.tx
+    counts.flush()
     has_ticket = (work.c.job == job.id, work.c.tried == job.draft, work.c.url.is_not(None))
     if is_dry:  # nothing led to these after all
         tx.execute(sa.update(work).where(*has_ticket, work.c.walk < job.first_walk).values(tried=0))
-    is_paid = ~IS_UNSENT & ~sa.func.coalesce(work.c.spec, "").contains('"reuse":true')
-    if (tx.scalar(sa.select(sa.func.count()).where(*has_ticket, is_paid)) or 0) >= budget:
+    spent = tx.scalar(sa.select(sa.func.count()).where(*has_ticket, ~(IS_UNSENT & in_walk(job.id))))
+    waiting = tx.scalar(sa.select(sa.func.sum(queues.c.deferred)).where(queues.c.job == job.id))
+    if (spent or 0) >= budget or not (renews or waiting):
         return False
     pages = _candidates(tx, job, expects_unreached=renews and not is_dry, renews=renews)
     return _release(counts, job, pages, budget, is_first=False)
@@ -113,7 +115,6 @@ def _release(
     listings, others = array("q"), array("q")
     for page, amount in plan.amounts.items():
         (listings if page.is_listing else others).extend(sorted(pages[page])[:amount])
-    counts.flush()
     busy = sa.select(queues.c.id).where(
         queues.c.job == job.id, queues.c.unfinished > queues.c.deferred
     )
