@@ -106,7 +106,7 @@ class Wait(StrEnum):
     BLOCKED = "the spider's code blocked its request"
     NOT_STORED = "it had no stored response to replay"
     REPLAY_FAILED = "its stored response failed again, so it is fetched anew"
-    OUTGROWN = "today's code made less of its older response, so it is due for a request"
+    OUTGROWN = "its older response now gives less, so it is due for a request"
     RECHECK = "it gave less than before, so it is fetched once more"
     UNCONFIRMED = "its 304 named another version, so it is fetched whole"
     STAGE_DOWN = "its stage was failing for every task"

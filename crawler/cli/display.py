@@ -21,6 +21,10 @@ Facts = dict[str, Any]
 
 _STATES = ("pending", "processing", "done", "failed", "skipped")
 _SHAPES = 20
+_TOO_STALE = (
+    "That is more than max_stale allows.",
+    "That is more than max_stale allows, of all items or of those that were requested.",
+)
 _GROUPS = {
     "failures": "Failed",
     "skips": "Skipped",
@@ -133,7 +137,8 @@ def summary(
 def _found(result: Summary) -> str:
     if not result.item_fault or result.checked_nothing:
         return count(result.items, "item")
-    return count(result.items, result.item_fault) if result.items else f"no {result.item_fault}s"
+    found = count(result.items, result.item_fault) if result.items else f"no {result.item_fault}s"
+    return f"{found} so far" if result.pending else found
 
 
 def selectors(found: Sequence["Suggestion"]) -> list[str]:
@@ -157,6 +162,11 @@ def _run(facts: Facts) -> list[str]:
         age = duration(time.time() - datetime.fromisoformat(run["oldest"]).timestamp())
         lines.append(
             f"The oldest answer is {age} old. About {run['current']:.0%} of the items are current."
+        )
+    if run["missing"] and run["replayed"] and run["state"] == "accepted":
+        lines += textwrap.wrap(
+            f"Not found, but kept, since a page that was not requested may have them: "
+            f"{count(run['missing'], 'item')}."
         )
     if facts["deferred"]:
         lines.append(
@@ -188,7 +198,7 @@ def caveats(latest: Facts, accepted: Facts | None) -> list[str]:
             f"the oldest last seen {since} UTC."
         )
         if accepted["too_stale"]:
-            lines.append("That is more than max_stale allows.")
+            lines.append(_TOO_STALE[bool(accepted["replayed"])])
     return lines
 
 

@@ -34,6 +34,7 @@ class Fetch:
     strayed: bool = False  # it has left the site that it was meant for
     cookie_scope: str | None = None  # the only site that may get its cookies
     redirects: list[Hop] = field(default_factory=list)  # those that led here
+    new_cookies: list[str] = field(default_factory=list)  # the URLs on its way that gave any
     # The layers fill these in.
     epoch: int = 0  # the login under which it began
     proxy: str | None = None

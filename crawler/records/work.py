@@ -84,6 +84,7 @@ class Gave:
     KEYS: Final = 2  # some item had its `item_key`
     LINKS: Final = 8
     COPY: Final = 16  # its page names another as canonical
+    COOKIE: Final = 32  # the pages that it leads to are requested with a cookie that it brings
 
 
 def digest(text: str) -> bytes:

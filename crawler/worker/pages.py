@@ -24,6 +24,7 @@ from crawler.records.work import (
     DOWNLOAD,
     Claim,
     Entry,
+    Gave,
     Mode,
     Outcome,
     State,
@@ -70,6 +71,9 @@ class Pages:
         outcome = await self._attempt(claim, started, fetch)
         if outcome.state == State.DONE and outcome.fetched:
             self._refusals.served(fetch, claim.queue)
+        brings_cookie = (claim.gave or 0) & Gave.COOKIE if claim.replay else fetch.new_cookies
+        if brings_cookie and outcome.gives & Gave.LINKS:
+            outcome.gives |= Gave.COOKIE
         if claim.mode > Mode.REPLAY and outcome.state != State.DONE:
             # An older response says nothing of what the page is now.
             return self._outcomes.setback(claim, started, Postponed(Wait.OUTGROWN))

@@ -229,3 +229,60 @@ def test_cursors_that_no_pass_ever_reaches_again_do_not_pile_up(project, shop, s
         shop.refresh(settings={"budget": 6, "max_stale": 1})
     assert prices() == priced(SKUS)
     assert "nothing in this job" in project.refusal("status", "job", "--key", site.url("/1-1"))
+
+
+def test_a_site_that_outgrows_its_budget_starves_no_old_page(shop, site):
+    old = SKUS[:10]
+    site.pages["/"] = page(products=[*old, "delisted"])
+    shop.run()
+    shop.price = 2
+    for night in range(1, 12):
+        site.pages["/"] = page(products=old + named(8 * night, "new"))
+        shop.refresh(settings={"budget": 8})
+    assert {prices()[sku] for sku in old} == {2}
+    assert stale() == ["delisted"]  # no pass ends, since new pages are always waiting
+
+
+@pytest.mark.parametrize(("options", "settings"), [("max_age='30d'", {}), ("", {"budget": 4})])
+def test_a_listing_that_brings_a_cookie_is_read_before_its_pages(shop, site, options, settings):
+    shop.spider(WARY.replace('"a.more")', f'"a.more", {options})'))
+    others = [f"/other{n}" for n in range(4)]
+    site.pages = dict.fromkeys(others, page()) | {"/": page("/euro", *others)}
+    site.pages["/euro"] = reply(page(products="ab"), set_cookie="currency=eur")
+    site.default = lambda hit: page(rows={hit.path[-1]: 9 if hit.headers["cookie"] else 11})
+    shop.run()
+    for _ in range(5):
+        shop.refresh(settings=settings)
+        assert prices() == priced("ab", 9)
+
+
+def test_the_hinted_pages_that_a_run_was_held_for_wait_for_their_turn(project, shop, site):
+    def sitemap(changed):
+        url = "<url><loc>{}</loc><lastmod>2030-01-0{}</lastmod></url>".format
+        entries = (url(site.url(f"/p/{sku}"), 2 if sku in changed else 1) for sku in SKUS)
+        site.pages["/sitemap.xml"] = f"<urlset>{''.join(entries)}</urlset>"
+
+    project.spider(body=WARY, item_key="sku", sitemap_urls=[site.url("/sitemap.xml")])
+    sitemap([])
+    shop.run()
+    sold_out = SKUS[::7]
+    site.pages |= {f"/p/{sku}": page(rows={sku: ""}) for sku in sold_out}
+    sitemap(sold_out)
+    assert [shop.refresh(settings={"budget": 9}) for _ in range(2)] == [4, 0]
+
+
+def test_one_failure_among_few_requested_pages_is_no_alarm(shop, site):
+    shop.run()
+    site.pages |= {f"/p/{sku}": reply("", 500) for sku in SKUS}
+    assert (shop.refresh(settings={"budget": 2}), len(stale())) == (3, 1)
+
+
+def test_the_summary_counts_what_is_kept_unfound_and_ages_a_task_by_its_page(project, shop, site):
+    body = WARY.replace("dict(row.attributes)", "Task(*row.attributes.values())")
+    shop.spider(body + "def process(self, task): return {'sku': task.key}", stages=("process",))
+    project.crawl()
+    site.pages["/"] = page(products=SKUS[2:])
+    told = project.crawl("job", "--refresh", "-s", "budget=5").stderr
+    assert "may have them: 2 items" in " ".join(told.split())
+    first, second = project.runs()
+    assert second["oldest"] <= first["ended"] and second["current"] < 1

@@ -69,6 +69,9 @@ class Jar:
         now = self._jars.clock()
         return [cookie for cookie in self._cookies.values() if not cookie.is_expired(now)]
 
+    def keys(self) -> frozenset[CookieKey]:
+        return frozenset(self._cookies)
+
     def header(self, url: str) -> str | None:
         if not self._cookies:
             return None
@@ -159,12 +162,16 @@ class Cookies:
     async def header(self, url: str) -> str | None:
         return (await self.jar(url)).header(url) if self._jars.has_cookies else None
 
-    async def absorb(self, page: Page) -> None:
-        if lines := [value for name, value in page.headers if name == "set-cookie"]:
-            self.received += 1
-            jar = await self.jar(page.url)
-            for line in lines:
-                jar.receive(line, page.url)
+    async def absorb(self, page: Page) -> bool:
+        """Returns whether the page gave a cookie that the session did not have."""
+        if not (lines := [value for name, value in page.headers if name == "set-cookie"]):
+            return False
+        self.received += 1
+        jar = await self.jar(page.url)
+        had = jar.keys()
+        for line in lines:
+            jar.receive(line, page.url)
+        return not jar.keys() <= had
 
     def mark_stale(self, scope: str) -> None:
         if (jar := self._jars.recent.get((self._owner, scope))) is not None:
@@ -187,6 +194,6 @@ class CookieLayer:
         if fetch.epoch != cookies.epoch:
             if page.is_redirect:  # likely to a sign-in page, whose cookies would undo the login
                 raise Postponed(Wait.LOGIN)
-        elif is_welcome:
-            await cookies.absorb(page)
+        elif is_welcome and await cookies.absorb(page):
+            fetch.new_cookies.append(url)
         return page

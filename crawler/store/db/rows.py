@@ -52,6 +52,7 @@ class RunRow(NamedTuple):
     changed: int | None = None
     gone: int | None = None
     stale: int | None = None
+    missing: int | None = None
     stale_since: float | None = None
     max_stale: float | None = None
     requested: int | None = None

@@ -83,6 +83,9 @@ runs = _table(
     sa.Column("ended", Time),  # when its walk last ran dry
     sa.Column("overrides", Text),  # JSON: the limits that `-s` gave for this run alone
     *(sa.Column(name, sa.BigInteger) for name in ("total", "new", "changed", "gone", "stale")),
+    sa.Column(
+        "missing", sa.BigInteger
+    ),  # items that it did not find, and kept for lack of evidence
     sa.Column("stale_since", Time),
     sa.Column("max_stale", sa.Double),
     # These are null unless it left some pages unrequested.

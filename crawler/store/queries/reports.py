@@ -134,6 +134,7 @@ def describe_run(tx: Transaction, run: RunRow) -> Record:
         "hidden": bool(run.hidden),
         **counts,
         "stale_since": moment(run.stale_since) if run.stale_since and is_over else None,
+        "missing": run.missing if is_over else None,
         "requested": run.requested,
         "replayed": run.replayed,
         "oldest": run.oldest and moment(run.oldest),

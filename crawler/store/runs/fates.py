@@ -44,10 +44,11 @@ class Fates:
         self.replayed = ById()
         self.stale = ById()
         self.missing_since = ById("L")
-        self.evidence = Evidence(phases.current_pass(tx, job))
         self._job = job
         self._behind_failure, self._sources, self._today = ById(), ById(), ById()
         self._patience = planner.patience(_count_pages(tx, job), rules_of(job).budget)
+        this_pass = phases.current_pass(tx, job)
+        self.evidence = Evidence(this_pass._replace(patience=this_pass.patience or self._patience))
         if run.hidden:
             failed = array("q")
             self._weigh_evidence(tx, failed)
@@ -64,7 +65,8 @@ class Fates:
 
     def is_stale(self, missing_since: int | None, visit: int) -> bool:
         """Of a page or a key that is missing, and was last seen in that visit."""
-        return self.evidence.is_in_doubt(missing_since) or self._job.visit - visit > self._patience
+        is_overdue = self._job.visit - visit > min(self._patience, self.evidence.of.patience)
+        return is_overdue or self.evidence.is_in_doubt(missing_since)
 
     def _fate(self, page: Page, keeps_unlinked: bool) -> Fate:
         if not page.is_reached and page.seen is None:

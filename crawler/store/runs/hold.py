@@ -15,11 +15,10 @@ from crawler.store.db.schema import accepted, answers, items, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.runs import changes, phases, spending
 from crawler.store.runs.past import WITH_PAST
-from crawler.store.runs.phases import MOST_OF_SAMPLE, rules_of
+from crawler.store.runs.phases import FEWEST, MOST_OF_SAMPLE, rules_of
 from crawler.store.runs.result import Result, compared, in_force
 from crawler.text.secrets import redact
 
-FEWEST = 5  # smaller losses are ignored
 MOST_ITEMS = 0.2  # that may be lost, unless `max_drop` says otherwise
 MOST_VALUES = 0.5  # of one field, likewise
 MOST_EMPTIED = 0.2  # of the pages that had items
@@ -111,6 +110,7 @@ def measure(tx: Transaction, result: Result) -> Measure:
         new=kinds["new"] if job.accepted else total,
         changed=kinds["changed"],
         gone=kinds["gone"],
+        missing=result.missing(tx),
         stale=stale,
         stale_since=since,
         max_stale=rules.max_stale,

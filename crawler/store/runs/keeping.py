@@ -28,7 +28,7 @@ class Today(Enum):
     ANSWERED = auto()
     HANDLED = auto()  # it failed, and its errback gave items in place of its own
     FAILED = auto()  # or it is still pending
-    NOT_THERE = auto()
+    NOT_THERE = auto()  # 404, 410, `Gone`, or skipped
     UNREACHED = auto()
 
 
@@ -41,7 +41,7 @@ class Fate(IntEnum):
     MISSING = 3  # its accepted one: nothing leads to it, but that is no evidence yet
     ARCHIVED = 4  # its accepted one, by the setting `unlinked`
     BYPASSED = 5  # only its accepted links: the errback of a page that redirects to it has run
-    MOVED = 6  # none: the page that redirected to it now answers otherwise
+    MOVED = 6  # none, though its keys may be missing: its redirect now leads elsewhere
     GONE = 7  # none
 
 
@@ -66,7 +66,7 @@ class Page(NamedTuple):
     status: int | None
     has_errback_items: bool
     gave: int | None  # None if it has never answered
-    seen: float | None  # None if it has no accepted answer
+    seen: float | None  # None if it has no accepted answer now, as when it is gone
     visit: int | None
     missing_since: int | None
     first_failed: int | None
@@ -81,9 +81,9 @@ class StoredItem(NamedTuple):
     work: int
     key: bytes | None
     kind: int
-    added: int
-    removed: int | None
-    hidden: int
+    added: int  # by this run
+    removed: int | None  # by this one, whose answer for its page lacks it
+    hidden: int  # the accepted run shows a rival in its place
     missing_since: int
 
 
@@ -95,6 +95,7 @@ class Pass(NamedTuple):
     visit: int = 0  # the latest that was part of it
     items: int = 0  # that readers had when it began
     is_over: bool = True
+    patience: int = 0  # in its first visit, since a site that outgrows its budget has ever more
 
     def continued(self, visit: int, items: int) -> "Pass":
         """The pass that a run of this visit is part of, if the accepted run was part of this."""
@@ -111,14 +112,17 @@ class Evidence(NamedTuple):
     has_failure: bool = False  # of a page that might have shown what is missing
 
     def since(self, before: int | None) -> int:
-        """The first pass that counts against it. The one that saw it last does not."""
-        return before or self.of.number + (self.of.began != self.of.visit)
+        """The first pass that counts against it. `before` is that, if it was missing already."""
+        if before:
+            return before
+        was_seen_in_it = self.of.began != self.of.visit
+        return self.of.number + 1 if was_seen_in_it else self.of.number
 
     def misses(self, before: int | None) -> int:
-        return self.of.number + self.of.is_over - self.since(before)
+        last_ended = self.of.number if self.of.is_over else self.of.number - 1
+        return last_ended - self.since(before) + 1
 
     def is_gone(self, before: int | None) -> bool:
-        """`before` is the `missing_since` that it had, if it was missing already."""
         return self.is_clean or self.misses(before) >= MOST_MISSES
 
     def is_in_doubt(self, before: int | None) -> bool:
@@ -129,26 +133,27 @@ class Evidence(NamedTuple):
 def evidence(
     of: Pass, troubled: Iterable[Page], listings: frozenset[str], oldest_listing: int | None
 ) -> Evidence:
-    """`troubled` are the pages that the walk reached, and that have no answer.
+    """`troubled` are the pages that the walk reached, and that did not answer in it.
 
     `oldest_listing` is the earliest visit that an unrequested listing's answer is from.
     """
     is_over = oldest_listing is None or oldest_listing >= of.began
     has_failure = False
     for page in troubled:
-        is_new = page.gave is None
+        has_never_answered = page.gave is None
         # A link that has never worked must not keep old items for ever.
-        if page.is_task or (is_new and page.first_failed not in (None, of.visit)):
+        if page.is_task or (has_never_answered and page.first_failed not in (None, of.visit)):
             continue
         is_listing = page.step in listings
         is_refused = page.state < State.DONE or page.status == _TOO_MANY_REQUESTS
         is_diverted = page.status in TEMPORARY_REDIRECTS
         if page.state == State.DEFERRED:
-            is_over &= page.seen is not None and not is_listing
+            is_new = page.seen is None
+            is_over &= not (is_new or is_listing)
         elif is_listing and (is_refused or is_diverted or has_failed(page)):
             has_failure = True
             is_over &= not is_refused  # a site that turns us away has shown nothing
-        elif is_new and (is_refused or is_diverted):
+        elif has_never_answered and (is_refused or is_diverted):
             has_failure = True  # it may be a missing item's new address
     is_in_one_visit = oldest_listing is None
     is_clean = is_over and is_in_one_visit and not has_failure
@@ -215,7 +220,7 @@ def standing(item: StoredItem, page: int, *, accepted: int, is_replayed: bool) -
     is_latest = item.removed is None
     is_accepted = item.added <= accepted
     if not item.missing_since:  # it is part of one of its page's answers
-        if is_latest and page <= Fate.HANDLED:
+        if is_latest and page in (Fate.ANSWERED, Fate.HANDLED):
             return Standing.GIVEN
         if page in STAYING:
             return Standing.KEPT if (is_latest if is_replayed else is_accepted) else Standing.OUT

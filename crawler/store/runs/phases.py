@@ -11,6 +11,7 @@ from crawler.store.db.schema import runs
 from crawler.store.db.transaction import Transaction
 from crawler.store.runs.keeping import Pass
 
+FEWEST = 5  # smaller losses are ignored
 MOST_OF_SAMPLE = (
     0.5  # the share of a budget's few pages that tells of a bad night, and not of chance
 )
@@ -84,7 +85,8 @@ def is_too_stale(run: RunRow) -> bool:
     """Of all its items, or of those that it set out to confirm. The second share is of a sample."""
     if run.phase != Phase.ACCEPTED or run.max_stale is None:
         return False
-    is_refused = (run.unconfirmed or 0) > max(run.max_stale, MOST_OF_SAMPLE) * (run.sampled or 0)
+    unconfirmed, share = run.unconfirmed or 0, max(run.max_stale, MOST_OF_SAMPLE)
+    is_refused = unconfirmed >= FEWEST and unconfirmed > share * (run.sampled or 0)
     return is_refused or (run.stale or 0) > run.max_stale * (run.total or 0)
 
 

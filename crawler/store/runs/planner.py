@@ -10,7 +10,8 @@ requested. With one, `plan` chooses among them:
    which a request is worth the most.
 4. What nobody claims goes to the most urgent pages of any kind.
 
-`waves.py` calls it whenever a run has nothing left to request, since listings reveal new pages.
+Listings reveal new pages, so `waves.py` plans again whenever a run has nothing left to request.
+While more may be found, step 4 waits, and its requests are *room* for new listings to use at once.
 """
 
 import math
@@ -19,25 +20,28 @@ from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from crawler.records.work import Gave
 from crawler.store.runs.rates import Rates, Record
 
-TURNS = 3  # the longest that a page should wait, where one turn would request every page once
+TURNS = 3  # the longest that a page should wait. In one turn, the budget could request every page.
 
 
 class Kind(Enum):
-    START = auto()  # given by `start()`, or with `max_age=0`: wanted in every run
-    LISTING = auto()  # its callback has yielded requests, tasks or several items
-    NEW = auto()  # it has never been requested
-    DUE = auto()  # its `max_age` has passed, or today's code cannot use its stored response
+    """A page is of the first kind that fits it."""
+
+    START = auto()  # given by `start()`, or with a `max_age` of 0: wanted in every run
+    DEAD = auto()  # it has no answer, and was missing or barred when it was last requested
     FAILED = auto()  # when it was last requested
-    DEAD = auto()  # it was missing or barred then
+    NEW = auto()  # it has never been requested
+    DUE = auto()  # its `max_age` has passed, or its stored response no longer gives its answer
+    LISTING = auto()  # its callback has yielded requests, tasks or several items
     OTHER = auto()
 
 
 class Status(Enum):
     WAITING = auto()
     CHARGED = auto()  # this run has requested it, or is about to
-    FREE = auto()  # it has had its turn, and no request was sent
+    FREE = auto()  # this run chose it, but sent no request
 
 
 class Page(NamedTuple):
@@ -45,9 +49,9 @@ class Page(NamedTuple):
 
     kind: Kind
     step: str = ""
-    age: int = 0  # visits since it last had its turn
+    age: int = 0  # visits since it was last requested
     record: Record = Record()
-    is_listing: bool = False  # a start page, a new one or a failed one may be a listing too
+    is_listing: bool = False  # whatever its kind
     is_hinted: bool = False  # its sitemap or its listing says that it has changed
     priority: int = 0  # of a new page
     status: Status = Status.WAITING
@@ -58,66 +62,74 @@ class Plan(NamedTuple):
     room: int  # for new listings that those may lead to
 
 
+def max_age_of(given: float | None, gave: int | None) -> float | None:
+    """A refresh begins with no cookies, so it needs a listing that brings one."""
+    return 0 if (gave or 0) & Gave.COOKIE else given
+
+
 def is_resting(max_age: float | None, seen: float, now: float) -> bool:
     return max_age is not None and now - seen < max_age
 
 
 def patience(pages: int, budget: int | None) -> int:
-    """In visits. An item that goes unconfirmed for longer is stale."""
+    """Three turns, in visits. An item that goes unconfirmed for longer is stale."""
     return max(TURNS, math.ceil(TURNS * pages / budget)) if budget else TURNS
 
 
 def plan(pages: Mapping[Page, int], budget: int, *, visit: int, is_first: bool) -> Plan:
     """`pages` says how many there are of each. The first plan of a run has yet to see new ones."""
     choice = _Choice(pages, budget)
-    half = max(1, budget // 2)
     listings = [page for page in pages if page.is_listing and page.status is not Status.FREE]
-    unused = half - sum(pages[page] for page in listings)
-    are_together = unused >= 0
-    if are_together:
-        choice.take(listings, choice.left)
     # A chain of cursors shows one new listing at a time.
-    is_unfolding = any(page.kind is Kind.NEW for page in choice.waiting(listings))
-    expects_more = is_first or is_unfolding
-    room = choice.reserve(unused) if are_together and expects_more else 0
+    expects_more = is_first or any(page.kind is Kind.NEW for page in choice.waiting(listings))
 
-    rivals = [page for page in pages if not (are_together and page.is_listing)]
-    claims = {kind: _claim(kind, choice, rivals) for kind in Kind}
-    together = half - unused + room if are_together else 0
-    shares = _share_out(claims, budget - together, rotation=visit)
-    for kind, share in shares.items():
-        own = [page for page in rivals if page.kind is kind]
-        nightly = max(1, budget - together - sum(shares.values()) + share)
-        unspent = share - choice.spent_on(own)
-        overdue = min(unspent, _overdue(choice, own, nightly))
-        unspent -= choice.take(choice.oldest_first(own), overdue)
-        choice.take(choice.most_urgent_first(own), unspent)
+    room = 0
+    if choice.count(listings) <= choice.half:
+        choice.take(listings, choice.left)
+        if expects_more:
+            room = choice.reserve(choice.half - choice.count(listings))
+        others = [page for page in pages if not page.is_listing]
+        _serve_claims(choice, others, budget - choice.count(listings) - room, visit)
+    else:
+        _serve_claims(choice, [*pages], budget, visit)
 
-    is_all_affordable = choice.count(choice.waiting(pages)) - choice.amounts.total() <= choice.left
-    if is_all_affordable or not expects_more:
+    unchosen = choice.count(choice.waiting(pages)) - choice.amounts.total()
+    if unchosen <= choice.left or not expects_more:
         choice.take(choice.most_urgent_first(pages), choice.left)
     if expects_more:
-        room += choice.reserve(half - room)
+        room += choice.reserve(choice.half - room)
     return Plan(choice.amounts, room)
 
 
-def _claim(kind: Kind, choice: "_Choice", rivals: list[Page]) -> int:
+def _serve_claims(choice: "_Choice", pages: list[Page], requests: int, visit: int) -> None:
+    """`requests` are for the whole run, so they include what earlier plans gave these pages."""
+    by_kind = {kind: [page for page in pages if page.kind is kind] for kind in Kind}
+    claims = {kind: _claim(kind, own, choice) for kind, own in by_kind.items()}
+    shares = _share_out(claims, requests, rotation=visit)
+    unclaimed = requests - sum(shares.values())
+    for kind, share in shares.items():
+        own = by_kind[kind]
+        left = share - choice.chosen_before(own)
+        overdue = _overdue(kind, own, choice, nightly=max(1, share + unclaimed))
+        left -= choice.take(choice.oldest_first(own), min(left, overdue))
+        choice.take(choice.most_urgent_first(own), left)
+
+
+def _claim(kind: Kind, own: list[Page], choice: "_Choice") -> int:
     """How many requests a kind wants of this run."""
-    own = [page for page in rivals if page.kind is kind]
     amount = choice.count(own)
     match kind:
         case Kind.NEW:
             return amount
         case Kind.START | Kind.LISTING | Kind.DUE:
-            return min(amount, max(1, choice.budget // 2))
+            return min(amount, choice.half)
         case Kind.FAILED:
-            return min(amount, max(1, choice.budget // 4))
+            return min(amount, max(1, choice.half // 2))
         case Kind.DEAD:
             return math.ceil(amount / choice.patience)
-        case Kind.OTHER:
-            turn = choice.patience / TURNS
-            pressing = (one for one in choice.waiting(own) if one.is_hinted or one.age >= turn)
-            return choice.spent_on(own) + choice.count(pressing)
+        case Kind.OTHER:  # one that answered a night or two ago gives way to new pages
+            pressing = (one for one in choice.waiting(own) if one.is_hinted or one.age >= TURNS)
+            return choice.chosen_before(own) + choice.count(pressing)
 
 
 def _share_out(claims: Mapping[Kind, int], total: int, *, rotation: int) -> dict[Kind, int]:
@@ -133,23 +145,24 @@ def _share_out(claims: Mapping[Kind, int], total: int, *, rotation: int) -> dict
     return shares
 
 
-def _overdue(choice: "_Choice", own: list[Page], nightly: int) -> int:
-    """How many of a kind's oldest pages must go now, if none is to wait too long."""
+def _overdue(kind: Kind, own: list[Page], choice: "_Choice", *, nightly: int) -> int:
+    """How many of a kind's oldest pages must go now, if it gets `nightly` requests from now on."""
     longest = choice.patience
-    if own and own[0].kind is Kind.LISTING:  # a pass takes until each has been read
+    if kind is Kind.LISTING:  # a pass lasts until each has been read
         longest = min(longest, patience(choice.count(own), nightly))
-    most = older = 0
+    overdue = as_old = 0
     for page in choice.oldest_first(own):
-        older += choice.count([page])
-        most = max(most, older - max(0, longest - page.age) * nightly)
-    return most
+        as_old += choice.count([page])
+        nights_left = max(0, longest - page.age)
+        overdue = max(overdue, as_old - nights_left * nightly)  # those that later nights cannot fit
+    return overdue
 
 
 class _Choice:
     """The pages that have been chosen so far, and what is left of the budget."""
 
     def __init__(self, pages: Mapping[Page, int], budget: int) -> None:
-        self.budget = budget
+        self.half = max(1, budget // 2)
         self.amounts = Counter[Page]()
         self.patience = patience(sum(pages.values()), budget)
         self.left = budget - sum(pages[one] for one in pages if one.status is Status.CHARGED)
@@ -165,8 +178,8 @@ class _Choice:
     def waiting(self, pages: Iterable[Page]) -> list[Page]:
         return [page for page in pages if page.status is Status.WAITING]
 
-    def spent_on(self, pages: Iterable[Page]) -> int:
-        """By earlier plans."""
+    def chosen_before(self, pages: Iterable[Page]) -> int:
+        """By earlier plans of this run, whether or not they were charged."""
         return self.count(page for page in pages if page.status is not Status.WAITING)
 
     def take(self, pages: Iterable[Page], most: int) -> int:

@@ -8,6 +8,7 @@ import json
 import zlib
 from collections.abc import Collection, Iterator
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import sqlalchemy as sa
@@ -85,6 +86,14 @@ class Result:
 
     def total(self) -> int:
         return self._shown.count()
+
+    def missing(self, tx: Transaction) -> int:
+        """How many items it shows without having found them, or a failure that explains that."""
+        pages = self.fates.of.having(Fate.MISSING)
+        theirs = (
+            item.id for item in tx.lookup(StoredItem, items.c.work, pages) if not item.missing_since
+        )
+        return sum(map(self.shows, chain(self.standings.having(Standing.MISSING), theirs)))
 
     def staleness(self, tx: Transaction) -> tuple[int, float | None]:
         """How many items are stale, and when the oldest of them was last seen."""

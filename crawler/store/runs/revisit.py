@@ -73,7 +73,8 @@ def _is_requested(
         return False
     if not (past and has_response) or row.state > State.DONE:
         return True
-    return not planner.is_resting(entry.max_age, past.seen or 0, visit.now)
+    max_age = planner.max_age_of(entry.max_age, past.gives)
+    return not planner.is_resting(max_age, past.seen or 0, visit.now)
 
 
 def is_free(spec: str | None) -> bool:

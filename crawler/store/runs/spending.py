@@ -42,7 +42,7 @@ def spending(tx: Transaction, result: Result) -> Spending | None:
     pages = sa.select(sa.func.count()).where(work.c.url.is_not(None), ~by_road(Road.REDIRECTED))
     if not (replayed := tx.scalar(pages.where(in_walk(job.id), IS_UNREQUESTED))):
         return None
-    is_sent = (is_requested(job), work.c.state >= State.DONE, ~IS_UNSENT)
+    is_sent = (in_walk(job.id), work.c.tried == job.draft, work.c.state >= State.DONE, ~IS_UNSENT)
     requested = tx.scalar(pages.where(*is_sent)) or 0
 
     query = sa.select(
@@ -55,7 +55,16 @@ def spending(tx: Transaction, result: Result) -> Spending | None:
         work.c.step,
         *accepted.c["quiet", "changes", "busy"],
     )
-    query = query.select_from(WITH_PAST.join(items, items.c.work == work.c.id))
+    # A task's result is as old as the page that gave its payload.
+    own = work.alias()
+    page_id = sa.case(
+        (own.c.url.is_(None), sa.func.coalesce(own.c.parent, own.c.id)), else_=own.c.id
+    )
+    query = query.select_from(
+        items.join(own, own.c.id == items.c.work)
+        .join(work, work.c.id == page_id)
+        .outerjoin(accepted, accepted.c.work == work.c.id)
+    )
     ages = Counter[tuple[int, str, float, float, float]]()
     sampled = unconfirmed = 0
     oldest = tx.now

@@ -55,6 +55,8 @@ class _Facts(NamedTuple):
     has_response: bool
     has_answer: bool
     heeds_hint: bool
+    was_tried_in_vain: bool  # it has been requested since its answer was accepted
+    gave: int | None
     visit: int | None
     quiet: float  # these are null if it has never ended
     changes: float
@@ -170,6 +172,8 @@ def _facts(job: JobRow, expects_unreached: bool) -> sa.Select[*tuple[Any, ...]]:
         "is_left_out": (work.c.state == State.SKIPPED) & work.c.cause.in_(LEFT_OUT),
         "has_response": work.c.response.is_not(None),
         "has_answer": has_answer,
+        "was_tried_in_vain": work.c.tried > accepted.c.draft,
+        "gave": accepted.c.gives,
         "heeds_hint": past.HEEDS_HINT,
         "seen": sa.case((work.c.max_age.is_not(None), accepted.c.seen)),
         "spec": sa.case((work.c.spec.contains('"reuse"'), work.c.spec)),
@@ -190,6 +194,10 @@ def _describe(
     """None for a page that the budget has nothing to do with."""
     if facts.is_left_out or revisit.is_free(facts.spec):
         return None
+    facts = facts._replace(max_age=planner.max_age_of(facts.max_age, facts.gave))
+    if facts.was_tried_in_vain and facts.tried != job.draft:
+        # Or the pages that a run was held for would be the most urgent of every later one.
+        facts = facts._replace(heeds_hint=False, has_response=True, max_age=facts.max_age and None)
     kind = _kind(facts, job, listings)
     status = Status.WAITING
     if facts.tried == job.draft:
