@@ -17,16 +17,10 @@ import sqlalchemy as sa
 
 from crawler.errors import UsageError
 from crawler.store.db import schema
-from crawler.store.db.migrations import altering, format_2, format_3, format_4, tables_3
+from crawler.store.db.migrations import altering
 from crawler.store.db.transaction import Transaction
 
 log = logging.getLogger("crawler")
-
-# Format 2's tables were never frozen, so it is passed on the way to 3.
-_STAGES = (
-    ({2: format_2, 3: format_3}, tables_3.metadata),
-    ({4: format_4}, schema.metadata),
-)
 
 
 def create(tx: Transaction) -> None:
@@ -54,11 +48,25 @@ def upgrade(tx: Transaction, found: int, name: str, lock_folder: Path) -> None:
             return
         refuse_workers()
         log.warning("upgrading %s from format %d to %d", name, found, schema.FORMAT)
-        for formats, tables in _STAGES:
+        for formats, tables in _stages():
             if later := [format_ for number, format_ in formats.items() if number > found]:
                 _advance(tx, later, tables, max(formats))
                 refuse_workers()  # on a server, one may have started meanwhile
                 _stamp(tx, max(formats))
+
+
+def _stages() -> list[tuple[dict[int, ModuleType], sa.MetaData]]:
+    """The formats that each stage passes, and the tables that it ends with.
+
+    Format 2's tables were never frozen, so it is passed on the way to 3.
+    """
+    # Here, since they build tables and expressions that hardly any command needs.
+    from crawler.store.db.migrations import format_2, format_3, format_4, tables_3
+
+    return [
+        ({2: format_2, 3: format_3}, tables_3.metadata),
+        ({4: format_4}, schema.metadata),
+    ]
 
 
 def _advance(tx: Transaction, formats: list[ModuleType], tables: sa.MetaData, number: int) -> None:
