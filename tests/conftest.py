@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sa
 from project import ROOT, Project
-from released import FORMAT_1, FORMAT_2, leave_jobs, unpack
+from released import FORMAT_1, FORMAT_2, FORMAT_3, leave_jobs, unpack
 from website import Website
 
 import crawler
@@ -184,7 +184,9 @@ def older(commit):
     return fixture
 
 
-released, second_release = older(FORMAT_1), older(FORMAT_2)
+released = older(FORMAT_1)
+second_release = older(FORMAT_2)
+third_release = older(FORMAT_3)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The releases that wrote formats 1 and 2, taken from git's history, and jobs that they left."""
+"""The releases that wrote formats 1 to 3, taken from git's history, and jobs that they left."""
 
 import compileall
 import shutil
@@ -8,7 +8,9 @@ import sys
 from project import ROOT
 from website import links, reply
 
-FORMAT_1, FORMAT_2 = "a01e747", "6dbb69c"
+FORMAT_1 = "a01e747"
+FORMAT_2 = "6dbb69c"
+FORMAT_3 = "f306dce"
 STAGES = """
 from crawler import Batch, Fail, Task
 import os

@@ -1,11 +1,10 @@
 """Databases of format 2, with a history and unfinished runs, opened by this version."""
 
 import json
-import signal
 
 import pytest
 from nights import BROKEN, WARY, named, page, priced, unordered
-from test_migrations import layout, new_layout, stored_format, upgrade_until_killed  # noqa: F401
+from test_migrations import kill_on_the_way_to_format_3, layout, new_layout  # noqa: F401
 from website import redirect, reply
 
 SKUS = named(24)
@@ -129,7 +128,5 @@ def test_an_unfinished_first_crawl_forgets_only_its_max_drop(project, site, db, 
 
 def test_an_upgrade_killed_after_each_change_is_finished_later(project, db, new_layout, old):  # noqa: F811
     before = json.dumps(reports(old))
-    project.write("kills", "")
-    while code := upgrade_until_killed(db):
-        assert (code, stored_format(db)) == (-signal.SIGKILL, 2)
+    kill_on_the_way_to_format_3(db, found=2)
     assert (layout(db), json.dumps(reports(project))) == (new_layout, before)

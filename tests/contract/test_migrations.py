@@ -13,31 +13,59 @@ import sqlalchemy as sa
 from conftest import new_database, with_driver
 from project import wait_until
 from warcio.archiveiterator import ArchiveIterator
-from website import reply, slowly
+from website import links, redirect, reply, slowly
 
 import crawler
 
+CHANGES = ("ALTER", "CREATE", "DROP", "INSERT", "UPDATE", "DELETE")
 
-def upgrade_until_killed(db):
-    """Dies after the first change that is not in the file `kills`. A fork spares the imports."""
 
-    def die(connection, cursor, statement, *_):
-        seen, line = Path("kills"), " ".join(statement.split()) + "\n"
-        changes = line.startswith(("ALTER", "CREATE", "DROP", "INSERT", "UPDATE", "DELETE"))
-        if changes and line not in seen.read_text():
-            seen.write_text(seen.read_text() + line)
+def kill_after_each_change(db, until=None):
+    """Upgrades `db`, with a kill after each change up to the first that holds the text `until`.
+
+    Returns the changes that it was killed after, and the formats that the kills left.
+    """
+    kills = Path("kills")
+    kills.write_text("")
+    formats = set()
+
+    def die(connection, cursor, statement, values, *_):
+        line = " ".join(statement.split())
+        if "crawler_format" in line:  # only their values tell its marks and stamps apart
+            line += f" {values}"
+        seen = kills.read_text()
+        is_over = until and until in seen
+        if line.startswith(CHANGES) and line not in seen.splitlines() and not is_over:
+            kills.write_text(f"{seen}{line}\n")
             os.kill(os.getpid(), signal.SIGKILL)
 
-    importlib.import_module("crawler.api")
-    importlib.import_module("crawler.store.db.migrations.format_3")
+    while code := upgrade_in_a_fork(db, die):
+        assert code == -signal.SIGKILL
+        formats.add(stored_format(db))
+    return kills.read_text().splitlines(), formats
+
+
+def upgrade_in_a_fork(db, after_statement):
+    """A fork spares the imports."""
+    for module in ("api", *(f"store.db.migrations.format_{n}" for n in (2, 3, 4))):
+        importlib.import_module(f"crawler.{module}")
     if not (child := os.fork()):
         try:
-            sa.event.listen(sa.Engine, "after_cursor_execute", die)
+            sa.event.listen(sa.Engine, "after_cursor_execute", after_statement)
             list(crawler.items("job", db=db))
             os._exit(0)
         finally:
             os._exit(1)
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+def kill_on_the_way_to_format_3(db, found):
+    """The later changes are the same from any format, and `test_format_3` kills after those."""
+    changes, formats = kill_after_each_change(db, until="crawler_work_3")
+    assert {change.split()[0] for change in changes} >= {"ALTER", "CREATE", "INSERT"}
+    # Only MySQL commits as it goes.
+    assert formats == ({found, 3} if db.startswith("mysql") else {found})
+    assert stored_format(db) == 4
 
 
 def engine(db):
@@ -131,13 +159,22 @@ def test_format_1_opens_whole_and_resumes(project, site, db, new_layout, format_
     ]
 
 
+@pytest.mark.xfail(strict=True, reason="a replay with no history takes the URL that was requested")
+def test_a_redirect_of_format_1_is_replayed_where_it_led(project, site, released):
+    """That format stored no response for the page that was redirected."""
+    site.pages = {"/": redirect("/list/"), "/list/": links("one"), "/list/one": "<title>1</title>"}
+    released.spider(site.url())
+    released.crawl()
+    items = released.items("--job", "job")
+    site.log.clear()
+    project.crawl("reparse", "job")
+    assert (project.items(), site.log, project.status()["pending"]) == (items, [], 0)
+
+
 def test_an_upgrade_killed_after_each_change_is_finished_later(project, db, new_layout, format_1):
     items = format_1.items("--job", "job")
-    project.write("kills", "")
-    while code := upgrade_until_killed(db):
-        assert (code, stored_format(db)) == (-signal.SIGKILL, 1)
-    assert {line.split()[0] for line in project.lines("kills")} >= {"ALTER", "CREATE", "INSERT"}
-    assert (stored_format(db), layout(db), project.items()) == (3, new_layout, items)
+    kill_on_the_way_to_format_3(db, found=1)
+    assert (layout(db), project.items()) == (new_layout, items)
 
 
 def test_of_racing_commands_one_upgrades(project, db, new_layout, format_1):

@@ -7,12 +7,14 @@ import pytest
 from conftest import need
 from manual import BLOCK, run_examples
 from project import ROOT
-from released import FORMAT_1, FORMAT_2
+from released import FORMAT_1, FORMAT_2, FORMAT_3
 
 PAGES = {
     FORMAT_1: "batch operating spiders tutorial",
     FORMAT_2: "batch corpus export extraction links monitoring operating pushback rendering "
     "secrets sessions spiders steering tutorial",
+    FORMAT_3: "batch corpus export extraction links many-jobs monitoring operating pushback "
+    "rendering secrets sessions spiders steering tutorial",
 }
 
 
@@ -30,7 +32,7 @@ def git(*words):
 @pytest.mark.parametrize("page", [f"{commit}:{path}" for commit in PAGES for path in paths(commit)])
 def test_its_examples_still_run(project, site, page):
     text = git("show", page)
-    if page.endswith("steering.md"):  # `site` now reads robots.txt as a page too
+    if page == f"{FORMAT_2}:docs/steering.md":  # `site` now reads robots.txt as a page too
         text = text.replace("3 done", "4 done")
     run_examples(project, site, text)
 
