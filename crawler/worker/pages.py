@@ -133,11 +133,11 @@ class Pages:
         if claim.replay:
             page = await self._responses.stored(claim)
             page.history = stored.history if stored else ()
-            if not (page.history or page.rendered):  # another spelling may have won since
+            is_own = stored and stored.work == claim.id
+            if is_own and not (page.history or page.rendered):  # another spelling may have won
                 page.url = request.url
             if ending := await self._responses.ending(claim, started, request, page):
                 return ending
-            is_own = stored and stored.work == claim.id
             final_url = request.url if page.rendered and is_own else page.url
             return await self._parse(claim, started, request, page, final_url, from_store=True)
         # What a script builds may change while its document does not.

@@ -1,5 +1,7 @@
 """Databases of format 3, with ages, rates and runs in every phase, opened by this version."""
 
+import json
+
 import pytest
 from nights import BROKEN, WARY, named, page, priced, unordered
 from released import STAGES
@@ -102,9 +104,10 @@ def reports(project, job):
     named_job = ("--job", job)
     status = project.status(*named_job)
     counts = ("pending", "done", "failed", "skipped", "items", "failures", "dropped")
+    runs = json.loads(project.crawl("runs", "job", "--json", *named_job).stdout)
     return {name: status[name] for name in counts} | {
         "items": project.items("--with-source", *named_job),
-        "runs": project.crawl("runs", "job", "--json", *named_job).stdout,
+        "runs": [{"missing": None} | run for run in runs],  # which format 3 did not count
     }
 
 

@@ -159,7 +159,6 @@ def test_format_1_opens_whole_and_resumes(project, site, db, new_layout, format_
     ]
 
 
-@pytest.mark.xfail(strict=True, reason="a replay with no history takes the URL that was requested")
 def test_a_redirect_of_format_1_is_replayed_where_it_led(project, site, released):
     """That format stored no response for the page that was redirected."""
     site.pages = {"/": redirect("/list/"), "/list/": links("one"), "/list/one": "<title>1</title>"}

@@ -286,3 +286,18 @@ def test_the_summary_counts_what_is_kept_unfound_and_ages_a_task_by_its_page(pro
     assert "may have them: 2 items" in " ".join(told.split())
     first, second = project.runs()
     assert second["oldest"] <= first["ended"] and second["current"] < 1
+
+
+def test_a_budget_that_is_given_in_mid_refresh_spares_the_rest(shop, site):
+    shop.run()
+    shop.refresh(limit=3)
+    assert (shop.refresh(settings={"budget": 10}), site.hits.total(), stale()) == (0, 7, [])
+
+
+def test_a_budget_of_one_gives_the_listing_and_its_pages_turns(shop, site):
+    site.pages["/"] = page(products="ab")
+    shop.run()
+    shop.price = 2
+    for _ in range(8):
+        shop.refresh(settings={"budget": 1})
+    assert prices() == priced("ab", 2)

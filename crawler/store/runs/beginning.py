@@ -22,7 +22,7 @@ from crawler.store.frontier import membership, steering
 from crawler.store.frontier.counts import Counts
 from crawler.store.frontier.intake import CONFLICTS, STRAY_STARTS
 from crawler.store.jobs import find, get, is_empty
-from crawler.store.runs import files, lifecycle, peak, waves
+from crawler.store.runs import files, lifecycle, peak, phases, waves
 from crawler.store.runs.lifecycle import Opening
 from crawler.store.runs.phases import RunRules
 
@@ -91,7 +91,7 @@ def _apply_budget(counts: Counts, job: JobRow, budget: int | None, how: Opening)
     elif how is Opening.NEW_VISIT:
         waves.first(counts, job, budget)
     else:
-        waves.park(counts, job)
+        waves.park(counts, job, renews=lifecycle.is_mid_refresh(phases.latest(counts.tx, job)))
     counts.flush()
 
 

@@ -3,7 +3,8 @@
 A page with a `max_age` rests until its answer is that old. With no budget, every other page is
 requested. With one, `plan` chooses among them:
 
-1. The listings are read together, if they fit in half of the budget.
+1. The listings are read together, if they fit in half of the budget. Failing that, those of them
+   that are start pages are, if they fit.
 2. Each kind of page has a claim on the rest. If the claims are more than there is, the kinds get
    equal shares, so that none starves another.
 3. A kind gives its share first to the pages that would otherwise turn stale, and then to those for
@@ -84,14 +85,18 @@ def plan(pages: Mapping[Page, int], budget: int, *, visit: int, is_first: bool) 
     expects_more = is_first or any(page.kind is Kind.NEW for page in choice.waiting(listings))
 
     room = 0
-    if choice.count(listings) <= choice.half:
-        choice.take(listings, choice.left)
+    together = [page for page in listings if page.kind is Kind.START]
+    if 2 * choice.count(listings) <= budget:
+        together = listings
         if expects_more:
-            room = choice.reserve(choice.half - choice.count(listings))
-        others = [page for page in pages if not page.is_listing]
-        _serve_claims(choice, others, budget - choice.count(listings) - room, visit)
-    else:
-        _serve_claims(choice, [*pages], budget, visit)
+            room = budget // 2 - choice.count(listings)
+    elif 2 * choice.count(together) > budget:
+        together = []
+    choice.take(together, choice.left)
+    room = choice.reserve(room)
+    served = set(together)
+    others = [page for page in pages if page not in served]
+    _serve_claims(choice, others, budget - choice.count(together) - room, visit)
 
     unchosen = choice.count(choice.waiting(pages)) - choice.amounts.total()
     if unchosen <= choice.left or not expects_more:

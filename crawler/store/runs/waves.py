@@ -9,6 +9,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from heapq import nsmallest
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -75,14 +76,20 @@ class _Chosen(NamedTuple):
     walk: int
 
 
-def park(counts: Counts, job: JobRow) -> None:
-    """Pages that an earlier command left pending, or that `retry` put back, wait for a place."""
+def park(counts: Counts, job: JobRow, *, renews: bool) -> None:
+    """Pages that are pending with no ticket, as after `retry`, wait for a place.
+
+    In a run that `renews` its answers, one that has an answer is spared meanwhile.
+    """
     is_unpaid = (work.c.url.is_not(None), work.c.mode == Mode.FETCH, work.c.tried != job.draft)
-    is_queued = work.c.state.in_([int(State.READY), int(State.WAITING)])
-    query = sa.select(work.c.id, work.c.spec).where(in_walk(job.id), is_queued, *is_unpaid)
-    found = counts.tx.stream(query, _BATCH)
-    ids = array("q", (id_ for id_, spec in found if not revisit.is_free(spec)))
-    counts.move_each(ids, (State.READY, State.WAITING), State.DEFERRED)
+    queued = (State.READY, State.WAITING)
+    query = sa.select(work.c.id, work.c.spec, accepted.c.seen).select_from(WITH_PAST)
+    spared, deferred = array("q"), array("q")
+    for id_, spec, seen in counts.tx.stream(query.where(in_walk(job.id, *queued), *is_unpaid)):
+        if not revisit.is_free(spec):
+            (spared if seen and renews else deferred).append(id_)
+    counts.move_each(spared, queued, State.READY, mode=Mode.SPARE)
+    counts.move_each(deferred, queued, State.DEFERRED)
 
 
 def first(counts: Counts, job: JobRow, budget: int) -> None:
@@ -116,7 +123,7 @@ def _release(
     change_job(tx, job, room=plan.room)
     listings, others = array("q"), array("q")
     for page, amount in plan.amounts.items():
-        (listings if page.is_listing else others).extend(sorted(pages[page])[:amount])
+        (listings if page.is_listing else others).extend(nsmallest(amount, pages[page]))
     busy = sa.select(queues.c.id).where(
         queues.c.job == job.id, queues.c.unfinished > queues.c.deferred
     )
@@ -264,6 +271,6 @@ def _refuse_mixing(tx: Transaction, job: JobRow, pages: Candidates, budget: int)
     ]
     sizes = {page: len(ids) for page, ids in pages.items()}
     amounts = planner.plan(sizes, budget, visit=job.visit, is_first=True).amounts
-    chosen = {id_ for page, amount in amounts.items() for id_ in sorted(pages[page])[:amount]}
+    chosen = {id_ for page, amount in amounts.items() for id_ in nsmallest(amount, pages[page])}
     if len(known) > 1 and not chosen.issuperset(known):
         raise UsageError(_MIXED.format(budget=budget, pages=len(known)))
