@@ -79,6 +79,7 @@ class StoredPage(NamedTuple):
     draft: int
     head: str
     body: bytes
+    fetched: float
     source: str | None = None  # the head of the row that redirects to it
 
     @property

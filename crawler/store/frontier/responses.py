@@ -54,14 +54,14 @@ class _Part(NamedTuple):
     body: bytes
 
 
-def store(tx: Transaction, draft: int, pages: dict[int, PackedPage]) -> None:
-    """In place of those that this draft had fetched for the same rows."""
+def store(tx: Transaction, draft: int, pages: dict[int, tuple[PackedPage, float]]) -> None:
+    """In place of those that this draft had for the same rows. Each comes with when it arrived."""
     for chunk in chunks(pages):
         where = f"draft={draft} AND work IN {tx.marks(len(chunk))}"
         tx.sql(f"DELETE FROM {responses.name} WHERE {where}", chunk)
     parts = [
-        _Part(id_, draft, OWN, at // _PART, None if at else head, tx.now, body[at : at + _PART])
-        for id_, (head, body) in pages.items()
+        _Part(id_, draft, OWN, at // _PART, None if at else head, fetched, body[at : at + _PART])
+        for id_, ((head, body), fetched) in pages.items()
         for at in range(0, len(body), _PART)
     ]
     tx.insert(responses, parts)
@@ -72,17 +72,18 @@ def attach(tx: Transaction, claims: list[Claim]) -> list[Claim]:
     needy = (claim for claim in claims if claim.url and (claim.replay or claim.gave is not None))
     ids = [id_ for claim in needy for id_ in (claim.id, claim.target) if id_]
     query = (
-        f"SELECT work, draft, head, CASE WHEN length(body) < {_SMALL} THEN body END, error IS NULL "
+        f"SELECT work, draft, head, CASE WHEN length(body) < {_SMALL} THEN body END, "
+        "fetched, error IS NULL "
         f"FROM {work.name} JOIN {responses.name} ON work=id AND draft=response "
         f"WHERE request={OWN} AND part=0 AND id IN "
     )
     found: dict[int | None, StoredPage] = {}
     sound: set[int | None] = set()
     for chunk in chunks(ids):
-        for id_, draft, head, body, is_sound in tx.sql(
+        for id_, draft, head, body, fetched, is_sound in tx.sql(
             query + tx.marks(len(chunk)), chunk
         ).fetchall():
-            found[id_] = StoredPage(id_, draft, head, body or b"")
+            found[id_] = StoredPage(id_, draft, head, body or b"", fetched)
             if is_sound:
                 sound.add(id_)
 

@@ -256,24 +256,33 @@ class Results:
             kind=ItemKind.ERRBACK if is_errbacks else ItemKind.CALLBACK,
             mode=claim.mode,
             source=claim.id,
+            fetched=self._fetched(outcome),
             response=None if is_errbacks else self._response(outcome, held),
             gives=outcome.gives,
             fingerprint=outcome.fingerprint,
             dropped=outcome.dropped,
         )
 
-    def _responses(self, packed: dict[int, PackedPage]) -> dict[int, PackedPage]:
+    def _fetched(self, outcome: Outcome) -> float:
+        """A replay may store its response anew, which makes it no newer."""
+        claim = outcome.claim
+        return claim.stored.fetched if claim.replay and claim.stored else self._tx.now
+
+    def _responses(self, packed: dict[int, PackedPage]) -> dict[int, tuple[PackedPage, float]]:
         own, given = {}, {}
         for outcome in self._outcomes:
             if not (page := outcome.page):
                 continue
             id_ = outcome.claim.id
-            own[id_] = packed[id_]
+            fetched = self._fetched(outcome)
+            own[id_] = packed[id_], fetched
             if target := self._target_of(outcome):
                 # Many URLs may redirect to one page, so each keeps only its own way there.
-                [own[id_]] = pack([Page.redirects_only(page.history)])
+                [way] = pack([Page.redirects_only(page.history)])
+                own[id_] = way, fetched
                 if target.takes_page:
-                    given[target.id] = packed[id_]._replace(head=replace(page, history=()).head())
+                    landed = packed[id_]._replace(head=replace(page, history=()).head())
+                    given[target.id] = landed, fetched
         return own | given
 
 

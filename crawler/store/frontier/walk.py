@@ -61,6 +61,7 @@ class Answer(NamedTuple):
     kind: ItemKind = ItemKind.CALLBACK
     mode: Mode = Mode.FETCH
     source: int = 0  # the row that was claimed, which is another after a redirect
+    fetched: float | None = None  # when its response arrived
     response: int | None = None
     target: int | None = None
     gives: int = 0

@@ -16,7 +16,7 @@ import sqlalchemy as sa
 from crawler.memory.grouping import chunks
 from crawler.records.work import Census, ItemKind, Mode, State, Tallies
 from crawler.store.db.rows import JobRow
-from crawler.store.db.schema import accepted, answers, items, links, responses, work
+from crawler.store.db.schema import accepted, answers, items, links, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier.counts import ITEMS, Counts
 from crawler.store.frontier.walk import Answer
@@ -141,16 +141,14 @@ class Answers:
         """For each claimed row, when the site gave the response that its answer is made of."""
         tx = self._tx
         now = _Age(0, tx.now, self._job.visit)
-        ages = {one.source: now for one in found.values()}
+        ages = {one.source: now._replace(seen=one.fetched or tx.now) for one in found.values()}
         older = {one.source for one in found.values() if one.mode > Mode.REPLAY}
         replayed = {one.source for one in found.values() if one.mode == Mode.REPLAY}
         ages |= {row.work: row for row in tx.lookup(_Age, accepted.c.work, older)}
-        ages |= {id_: latest[id_] for id_ in replayed & latest.keys()}
-        if unanswered := replayed - latest.keys():
-            is_its = (responses.c.work == work.c.id) & (responses.c.draft == work.c.response)
-            times = sa.select(work.c.id, responses.c.fetched).join(responses, is_its)
-            for id_, fetched in tx.execute(times.where(work.c.id.in_(unanswered))):
-                ages[id_] = now._replace(seen=fetched)
+        # The site may have confirmed a response in this visit that it gave in an earlier one.
+        ages |= {
+            id_: age for id_, age in latest.items() if id_ in replayed and age.visit == now.visit
+        }
         return ages
 
     def _row(self, id_: int, answer: Answer, age: _Age) -> _AnswerRow:
