@@ -1,7 +1,7 @@
 """What a replay, a discarded run or an unrequested page leaves for the answers that follow."""
 
 import pytest
-from nights import Shop, page, sources
+from nights import WARY, Shop, named, page, priced, sources
 from website import redirect
 
 HELD = 4
@@ -42,6 +42,16 @@ def test_a_replay_makes_a_response_no_newer(site, shop):
     spider(shop)
     shop.run(reparse=True)
     assert sources()["new"]["_seen"] <= shop.project.runs()[0]["ended"]
+
+
+def test_a_reparse_is_compared_with_the_refresh_before_it(site, shop):
+    shop.spider(WARY)
+    site.pages["/"] = page(rows=priced(named(20)))
+    shop.run()
+    site.pages["/"] = page(rows=priced(named(30)))
+    shop.refresh()
+    shop.spider(WARY.replace('response.css("li")', 'response.css("li")[:20]'))
+    assert shop.run(reparse=True) == HELD
 
 
 # Errbacks

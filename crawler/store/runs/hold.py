@@ -152,7 +152,9 @@ def _doubled(tx: Transaction, result: Result) -> int:
     """A long pass adds items at their new addresses before it removes those at the old."""
     job = result.job
     last = phases.numbered(tx, job.id, job.accepted)
-    if (growth := ((last and last.total) or 0) - result.fates.evidence.of.items) <= 0:
+    this_pass = result.fates.evidence.of
+    growth = ((last and last.total) or 0) - this_pass.items
+    if growth <= 0 or this_pass.began == this_pass.visit:
         return 0
     was_shown = (in_force(job), items.c.added <= job.accepted, items.c.hidden == 0)
     was_missing = items.c.missing_since + accepted.c.missing_since > 0
