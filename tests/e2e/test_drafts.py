@@ -1,7 +1,7 @@
 """What a replay, a discarded run or an unrequested page leaves for the answers that follow."""
 
 import pytest
-from nights import WARY, Shop, named, page, priced, sources
+from nights import BROKEN, WARY, Shop, named, page, priced, prices, sources, stale
 from website import redirect
 
 HELD = 4
@@ -52,6 +52,45 @@ def test_a_reparse_is_compared_with_the_refresh_before_it(site, shop):
     shop.refresh()
     shop.spider(WARY.replace('response.css("li")', 'response.css("li")[:20]'))
     assert shop.run(reparse=True) == HELD
+
+
+def test_a_kept_page_is_replayed_with_its_accepted_request(site, shop):
+    spider(shop, unlinked="keep")
+    site.pages["/"] = labelled("A", products=["one"])
+    shop.run()
+    site.pages |= {"/": labelled("B", products=["one"]), "/p/one": BROKEN}
+    shop.refresh()
+    site.pages["/"] = labelled("B", products=["two"])
+    shop.refresh()
+    spider(shop, factor=2, unlinked="keep")
+    shop.run(reparse=True)
+    assert (prices()["one"], sources()["one"]["label"]) == (2, "A")
+
+
+def test_a_kept_redirect_is_replayed_again_after_a_reparse_that_was_held(site, shop):
+    site.pages |= {f"/p/old-{sku}": redirect(f"/p/{sku}") for sku in named(6)}
+    site.pages["/"] = labelled("A", products=named(6, "old-n"))
+    spider(shop, unlinked="keep")
+    shop.run()
+    site.pages["/"] = labelled("A", products=["new"])
+    shop.refresh()
+    veto = "\ndef check_run(self, run): raise Fail('not yet')"
+    shop.spider(LABELLED.format(follows=True, factor=2) + veto, {"unlinked": "keep"})
+    assert shop.run(reparse=True) == HELD
+    spider(shop, factor=3, unlinked="keep")
+    shop.run(reparse=True)
+    assert set(prices().values()) == {3}
+
+
+def test_a_page_whose_link_a_reparse_brings_back_needs_no_request(site, shop):
+    site.pages["/"] = labelled("A", products=["one"])
+    spider(shop, unlinked="keep")
+    shop.run()
+    spider(shop, follows=False, unlinked="keep")
+    shop.run(reparse=True)
+    spider(shop, factor=2, unlinked="keep")
+    shop.run(reparse=True)
+    assert (prices(), stale()) == ({"one": 2}, [])
 
 
 # Errbacks

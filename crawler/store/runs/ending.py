@@ -6,7 +6,7 @@ from crawler.memory.grouping import chunks
 from crawler.records.work import Mode, Road, State
 from crawler.store.db.rows import JobRow, KnownRow, by_road
 from crawler.store.db.schema import work
-from crawler.store.frontier import intake, requests
+from crawler.store.frontier import intake
 from crawler.store.frontier.counts import Counts
 from crawler.store.frontier.walk import Step, Walk
 from crawler.store.runs import lifecycle, past, phases
@@ -51,16 +51,22 @@ def _replay_kept(counts: Counts, job: JobRow, walk: Walk) -> bool:
             r for r in tx.lookup(KnownRow, work.c.id, pasts) if _is_old_page(r, pasts[r.id], job)
         ]
         counts.lock(ids={row.queue for row in rows})
-        taken = [(row, intake.as_discovery(counts, row)) for row in rows]
+        taken = [(row, intake.as_discovery(counts, _as_asked(row, pasts[row.id]))) for row in rows]
         steps = [Step(State.READY, Mode.UNLINKED, pasts[row.id].response) for row in rows]
         intake.place(counts, walk, taken, steps)
         has_any |= bool(rows)
     return has_any
 
 
+def _as_asked(row: KnownRow, known: Past) -> KnownRow:
+    """With the request that its accepted answer came from, and not a later one that failed."""
+    return row._replace(url=known.url, step=known.step or row.step, spec=known.spec)
+
+
 def _is_old_page(row: KnownRow, known: Past, job: JobRow) -> bool:
-    """Whether its request and stored response are those that its accepted answer came from."""
+    """A page with a newer reply than its accepted one is left alone, or that would be lost."""
     if row.url is None or row.walk == job.walk or row.road & Road.REDIRECTED:
         return False
-    has_newer = row.walk >= job.first_walk and row.response not in (None, known.response)
-    return known.response is not None and not has_newer and requests.is_same(known, row)
+    is_asked = row.walk >= job.first_walk and row.mode <= Mode.REPLAY and row.state >= State.DONE
+    has_newer = is_asked and (row.state != State.DONE or known.visit != job.visit)
+    return known.response is not None and not has_newer

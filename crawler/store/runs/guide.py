@@ -95,6 +95,7 @@ class RunGuide:
         visit = Visit(
             first_walk=self.job.first_walk,
             draft=walk.draft,
+            number=self.job.visit,
             basis=self.basis,
             has_budget=bool(self.budget),
             offline=walk.offline,

@@ -25,6 +25,7 @@ class Past(NamedTuple):
     response: int | None
     target: int | None
     seen: float | None
+    visit: int | None
     basis: int | None
     gives: int | None
     missing_since: int

@@ -16,6 +16,7 @@ _LEADERS = -(2**44)  # more than there are milliseconds since 1970
 class Visit(NamedTuple):
     first_walk: int
     draft: int
+    number: int = 0
     basis: int | None = None  # of the answers that it makes; None if the code is unknown
     has_budget: bool = False
     offline: bool = False
@@ -34,6 +35,8 @@ def page_step(row: KnownRow, past: Past | None, entry: Entry, visit: Visit) -> S
     past = past if past and past.seen is not None else None
     is_alike = past and (visit.offline or requests.asks_the_same(past, entry))
     response = past.response if past and is_alike else None
+    if past and past.visit == visit.number and row.mode == Mode.UNLINKED and response is not None:
+        return Step(State.READY, Mode.REPLAY, response)  # a reparse had dropped the link to it
     if _is_requested(row, past, entry, visit, has_response=response is not None):
         return Step(State.READY, Mode.FETCH, response, _turn(past))
     if _has_failed(row, past):
