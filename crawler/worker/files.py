@@ -1,5 +1,6 @@
 """Doing one download."""
 
+import shutil
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from crawler.fetch.downloads.saving import FileDownload
 from crawler.records import jsontext
 from crawler.records.files import pending_folder, tag_of
 from crawler.records.page import Page
-from crawler.records.work import Claim, Gave, Item, Outcome
+from crawler.records.work import Claim, Gave, Item, Mode, Outcome
 from crawler.worker.callbacks import Callbacks
 from crawler.worker.outcomes import Outcomes
 from crawler.worker.responses import Responses, head_of, validated
@@ -40,6 +41,8 @@ class Files:
         request, job, folder = fetch.request, self._outcomes.job, self._settings.download_dir
         tag = tag_of(job, request.url, request.session)
         aside = pending_folder(folder, job) / str(claim.id) if self._is_hidden else None
+        if aside and claim.mode is not Mode.REPLAY:  # a run that was discarded may have left a file
+            shutil.rmtree(aside, ignore_errors=True)
         name, max_body = vars(request).get("name"), self._settings.max_body
         fetch.sink = file = FileDownload(Path(folder), tag, name, max_body, aside)
         saved = claim.stored and head_of(claim.stored) if claim.replay else validated(claim)

@@ -1,8 +1,10 @@
 """What a replay, a discarded run or an unrequested page leaves for the answers that follow."""
 
+from pathlib import Path
+
 import pytest
-from nights import BROKEN, WARY, Shop, named, page, priced, prices, sources, stale
-from website import redirect
+from nights import BROKEN, WARY, Shop, named, page, priced, prices, sources, stale, view
+from website import redirect, tagged
 
 HELD = 4
 LABELLED = """
@@ -97,6 +99,23 @@ def test_a_page_whose_link_a_reparse_brings_back_needs_no_request(site, shop):
 
 
 # Discarded runs
+
+
+def test_a_held_run_leaves_no_file_for_a_later_304_to_confirm(site, shop):
+    body = """
+def parse(self, response):
+    yield Download(response.urljoin("/a.txt"))
+
+def check_run(self, run):
+    if any(item["size"] == len("banned") for item in run.items()):
+        raise Fail("a ban notice")
+"""
+    shop.spider(body, item_key=None)
+    site.pages["/"] = "start"
+    for content, code in [("good", 0), ("banned", HELD), ("good", 0)]:
+        site.pages["/a.txt"] = tagged(content)
+        assert shop.refresh() == code
+    assert Path(view()[0]["path"]).read_text() == "good"
 
 
 # Budgets
