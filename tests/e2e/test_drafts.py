@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import pytest
-from nights import BROKEN, WARY, Shop, named, page, priced, prices, sources, stale, view
-from website import redirect, tagged
+from nights import BROKEN, WARY, Shop, named, page, priced, prices, skus, sources, stale, view
+from website import redirect, reply, tagged
 
 HELD = 4
 LABELLED = """
@@ -95,7 +95,28 @@ def test_a_page_whose_link_a_reparse_brings_back_needs_no_request(site, shop):
     assert (prices(), stale()) == ({"one": 2}, [])
 
 
+def test_a_listing_that_a_reparse_left_pending_has_not_failed_yet(site, shop):
+    site.pages |= {"/": page("/more", products=["one"]), "/more": BROKEN}
+    shop.spider(WARY.replace("a.more", "a.none"))
+    shop.run()
+    shop.spider(WARY)
+    shop.run(reparse=True)
+    site.pages["/"] = page("/more")
+    shop.refresh()
+    assert stale() == ["one"]
+
+
 # Errbacks
+
+
+def test_a_missing_page_leads_nowhere_though_its_errback_gives_an_item(site, shop):
+    body = WARY.replace('"a.more")', '"a.more", errback=self.lost)')
+    shop.spider(body + "\ndef lost(self, failure): yield {'sku': 'lost'}", {"unlinked": "keep"})
+    site.pages["/"] = page("/more")
+    for answer in (page(products=["one"]), reply("", 404), BROKEN):
+        site.pages["/more"] = answer
+        shop.refresh()
+    assert (skus(), stale()) == (["lost", "one"], [])
 
 
 # Discarded runs

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from crawler.memory.grouping import chunks
-from crawler.records.work import Mode, State
+from crawler.records.work import NOT_THERE, TEMPORARY_REDIRECTS, Mode, State
 from crawler.store.db.ids import ById
 from crawler.store.db.rows import JobRow, in_walk
-from crawler.store.db.schema import accepted, answers, items, links, work
+from crawler.store.db.schema import accepted, answers, items, links, queues, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.runs import forgetting, past
 from crawler.store.runs.answers import roll_back
@@ -109,8 +109,11 @@ def _missing(fates: Fates) -> dict[str, Any]:
 
 
 def _write_links(tx: Transaction, job: JobRow, fates: Fates) -> None:
+    # A page that is not there leads nowhere, even if its errback gives items.
+    is_missing = (in_walk(job.id, State.HANDLED), work.c.status.in_(NOT_THERE))
+    missing = set(tx.stream(sa.select(work.c.id).where(*is_missing), 2000).scalars())
     staying = fates.of.having(Fate.HANDLED, Fate.BYPASSED, *STAYING)
-    for chunk in chunks(id_ for id_ in staying if not fates.replayed[id_]):
+    for chunk in chunks(id_ for id_ in staying if not fates.replayed[id_] and id_ not in missing):
         roll_back(tx, links, links.c.work.in_(chunk), job.accepted)
     tx.delete(links.c.work, fates.of.having(*_WITHOUT_ANSWER))
     if job.accepted:
@@ -200,11 +203,14 @@ def _write_fates(tx: Transaction, job: JobRow, fates: Fates, *, has_ended: bool)
 
 
 def _note_first_failures(tx: Transaction, job: JobRow, *, has_ended: bool) -> None:
-    """A page that is still pending when the work runs dry has waited for its host in vain."""
-    stranded = (State.READY, State.WAITING) if has_ended else ()
-    failed = sa.select(work.c.id).where(
-        in_walk(job.id, State.FAILED, State.HANDLED, State.SKIPPED, *stranded)
-    )
+    """That includes a page that was diverted, or that waited in vain for a host which is down."""
+    has_failed = in_walk(job.id, State.FAILED, State.HANDLED)
+    has_failed |= in_walk(job.id, State.SKIPPED) & work.c.status.in_(TEMPORARY_REDIRECTS)
+    if has_ended:
+        is_down = (queues.c.job == job.id, queues.c.down_since.is_not(None))
+        down = sa.select(queues.c.id).where(*is_down)
+        has_failed |= in_walk(job.id, State.READY, State.WAITING) & work.c.queue.in_(down)
+    failed = sa.select(work.c.id).where(has_failed)
     is_first = (accepted.c.work.in_(failed), accepted.c.first_failed.is_(None))
     tx.execute(sa.update(accepted).where(*is_first).values(first_failed=job.visit))
     unknown = failed.where(~sa.exists().where(accepted.c.work == work.c.id))
