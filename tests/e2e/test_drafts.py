@@ -146,3 +146,33 @@ def nights(shop, budget, most):
     for _ in range(most):
         shop.refresh(settings={"budget": budget})
         yield
+
+
+def test_a_redirect_renews_a_page_that_the_budget_passes_over(site, shop):
+    site.pages["/"] = page(products=["old", "new", *named(4)])
+    site.pages["/p/old"] = redirect("/p/new")
+    shop.run()
+    for _ in nights(shop, 2, 10):
+        assert not site.hits["/p/new"] or prices()["new"] == shop.price
+        shop.price += 1
+
+
+def test_a_redirect_outdates_the_request_of_a_link_that_is_gone(site, shop):
+    spider(shop)
+    site.pages["/"] = labelled("near", "/far", products=["new"])
+    site.pages["/far"] = labelled("far", products=["old"])
+    site.pages["/p/old"] = redirect("/p/new")
+    shop.run()
+    site.pages["/"] = labelled("near", "/far")
+    assert any(sources()["new"]["label"] == "far" for _ in nights(shop, 2, 8))
+
+
+def test_a_key_outlasts_the_redirect_that_led_to_it_until_a_pass_has_missed_it(site, shop):
+    shelves = [f"/{n}" for n in range(6)]
+    site.pages["/"] = page(*shelves, products=["old"])
+    site.pages |= {shelf: page(rows=priced([shelf])) for shelf in shelves}
+    site.pages["/p/old"] = redirect("/p/moved")
+    shop.run()
+    del site.pages["/p/old"]
+    assert any("old" in skus() for _ in nights(shop, 3, 12))
+    assert "moved" in skus()

@@ -14,10 +14,9 @@ from crawler.store.db.schema import work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import intake, requests
 from crawler.store.frontier.counts import Counts
-from crawler.store.frontier.walk import Asked, Discovery, Step, Walk
+from crawler.store.frontier.walk import FORSAKEN, Asked, Discovery, Step, Walk
 
 _KNOWN = "redirects to a page already crawled"
-_LEFT = "the redirect that led here now leads elsewhere"
 
 
 class Target(NamedTuple):
@@ -41,8 +40,13 @@ def arrive(counts: Counts, walk: Walk, outcome: Outcome, entry: Entry) -> Target
     elif source.mode is Mode.UNLINKED and (row.parent != source.id or walk.has_reached(row)):
         return Target(row.id, row.digest)
     elif walk.has_reached(row):
-        if not _gives_way(row, discovery):
+        # A replay that is under way cannot be given another response.
+        is_overtaken = row.state == State.CLAIMED and _is_news(outcome, row, entry)
+        if not (is_overtaken or _gives_way(counts, walk, row, discovery)):
             counts.tallies["dropped", _KNOWN] += 1
+            if _is_news(outcome, row, entry):  # its own request gets the newer response
+                counts.move([row], State.READY, mode=Mode.REPLAY)
+                return Target(row.id, row.digest, takes_page=True)
             is_unfetched = row.mode == Mode.FETCH and row.state < State.DONE
             return Target(row.id, row.digest, takes_page=is_unfetched or row.response is None)
         road = intake.road_of(entry) | row.road & Road.REDIRECTED
@@ -58,11 +62,21 @@ def arrive(counts: Counts, walk: Walk, outcome: Outcome, entry: Entry) -> Target
     return Target(row.id, row.digest, asked, takes_page=True)
 
 
-def _gives_way(row: KnownRow, discovery: Discovery) -> bool:
+def _gives_way(counts: Counts, walk: Walk, row: KnownRow, discovery: Discovery) -> bool:
     if row.parent == discovery.parent or row.state > State.DONE:
         return True
     is_alike = requests.asks_the_same(row, discovery.entry)
+    if is_alike and row.road & Road.INHERITED:  # the page that gave its request may be gone
+        [weighed] = walk.guide.weigh(counts, walk, [discovery], {row.digest: row})
+        return not weighed.inherited
     return is_alike and requests.outranks(discovery, row, row.parent)
+
+
+def _is_news(outcome: Outcome, row: KnownRow, entry: Entry) -> bool:
+    """Whether a redirect has brought today's response to a page that was not to be requested."""
+    is_unrequested = row.mode > Mode.REPLAY or row.state == State.DEFERRED
+    is_todays = outcome.claim.mode <= Mode.REPLAY and outcome.page is not None
+    return is_unrequested and is_todays and requests.asks_the_same(row, entry)
 
 
 def _find(counts: Counts, source: int, entry: Entry) -> tuple[KnownRow | None, Entry]:
@@ -84,6 +98,6 @@ def row_of(tx: Transaction, job: int, entry: Entry) -> int | None:
 def leave(counts: Counts, source: int, target: int) -> bool:
     """A page that is done again no longer leads to its target. Returns whether that ends it."""
     is_orphan = (work.c.id == target, by_road(Road.REDIRECTED), work.c.parent == source)
-    ending = {"cause": _LEFT, "error": _LEFT}
+    ending = {"cause": FORSAKEN, "error": FORSAKEN}
     has_answer = (work.c.state == State.DONE) | (work.c.mode == Mode.SPARE)
     return bool(counts.move_all(*is_orphan, has_answer, to=State.SKIPPED, **ending))

@@ -16,6 +16,7 @@ from crawler.urls.patterns import Matcher
 from crawler.urls.scope import EXCLUDED, NOT_INCLUDED
 
 BY_HAND = "by `crawl skip`"
+FORSAKEN = "the redirect that led here now leads elsewhere"
 NOT_JSON = "not JSON"
 OUT_OF_SCOPE = (EXCLUDED, NOT_INCLUDED, TOO_DEEP)
 LEFT_OUT = (BY_HAND, *OUT_OF_SCOPE)  # the causes of skips for which no request was sent

@@ -13,7 +13,7 @@ from crawler.store.db.rows import JobRow, RunRow, by_road, in_walk
 from crawler.store.db.schema import accepted, queues, work
 from crawler.store.db.schema import answers as latest
 from crawler.store.db.transaction import Transaction
-from crawler.store.frontier.walk import LEFT_OUT
+from crawler.store.frontier.walk import FORSAKEN, LEFT_OUT
 from crawler.store.runs import answers, keeping, past, phases, planner
 from crawler.store.runs.keeping import Evidence, Fate, Page, Today
 from crawler.store.runs.past import WITH_PAST
@@ -145,6 +145,7 @@ class Fates:
         if unreached_only and job.walk == 1:
             return iter(())
         is_reached = (work.c.walk == job.walk) & (work.c.mode != Mode.UNLINKED)
+        is_reached &= work.c.cause.is_distinct_from(FORSAKEN)  # it has said nothing itself
         has_answered = sa.exists().where(
             source.c.id == work.c.parent,
             source.c.walk == job.walk,
