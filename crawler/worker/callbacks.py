@@ -141,5 +141,8 @@ class Callbacks:
         is_counted_already = claim.replay and claim.attempts and claim.stored
         if not is_counted_already:
             outcome.tallies = tallies
-        yields.seen.update(yields.found)
+        found = yields.found
+        if self._settings.budget:  # its options may lose to those of a page that is read later
+            found = {name: known for name, known in found.items() if not known.options}
+        yields.seen.update(found)
         self._outcomes.warn_of_traps(yields.tallies)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from nights import BROKEN, WARY, Shop, named, page, priced, prices, skus, sources, stale, view
-from website import redirect, reply, tagged
+from website import redirect, reply, slowly, tagged
 
 HELD = 4
 LABELLED = """
@@ -167,6 +167,18 @@ def test_a_redirect_outdates_the_request_of_a_link_that_is_gone(site, shop):
     assert any(sources()["new"]["label"] == "far" for _ in nights(shop, 2, 8))
 
 
+def test_two_listings_with_one_new_request_renew_it_whichever_is_read_first(site, shop):
+    spider(shop)
+    site.pages |= {"/": labelled("", "/1", "/2"), "/2": redirect("/moved")}
+    listing = labelled("A", products=named(9))
+    site.pages |= {"/1": slowly(0.5, listing), "/moved": listing}
+    shop.run()
+    listing = labelled("B", products=named(9))
+    site.pages |= {"/1": listing, "/moved": slowly(0.5, listing)}
+    shop.refresh(settings={"budget": 8})
+    assert {item["label"] for item in view()} == {"B"}
+
+
 def test_a_key_outlasts_the_redirect_that_led_to_it_until_a_pass_has_missed_it(site, shop):
     shelves = [f"/{n}" for n in range(6)]
     site.pages["/"] = page(*shelves, products=["old"])
@@ -176,3 +188,27 @@ def test_a_key_outlasts_the_redirect_that_led_to_it_until_a_pass_has_missed_it(s
     del site.pages["/p/old"]
     assert any("old" in skus() for _ in nights(shop, 3, 12))
     assert "moved" in skus()
+
+
+def test_a_task_takes_the_payload_of_a_page_that_is_replayed_and_then_requested(site, shop):
+    body = """
+stages = ("label",)
+
+def parse(self, response):
+    yield from response.follow_all("a.product", self.product, meta={"label": response.get("h1")})
+
+def product(self, response):
+    yield Task(response.url, response.get("li", attr="price"))
+
+def label(self, task):
+    return {"sku": task.key, "price": task.payload}
+"""
+    shop.spider(body)
+    site.pages["/"] = labelled("0", products=named(6))
+    shop.run()
+    for night in range(1, 5):
+        shop.price += 1
+        site.pages["/"] = labelled(night, products=named(6))
+        shop.refresh(settings={"budget": 3})
+        for path in site.hits.keys() - {"/", "/robots.txt"}:
+            assert prices()[site.url(path)] == shop.price

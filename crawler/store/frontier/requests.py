@@ -35,7 +35,9 @@ def replaces(discovery: Discovery, row: KnownRow, walk: Walk) -> bool:
     if discovery.parent is None and row.parent is None:
         return may_be_corrected(row, walk)
     if row.url is None:
-        return discovery.parent == row.parent and row.state != State.DONE
+        # Under a budget, a page may be replayed first and requested afterwards.
+        may_be_outdated = not (walk.may_fetch or walk.offline)
+        return discovery.parent == row.parent and (row.state != State.DONE or may_be_outdated)
     if discovery.parent == row.parent:
         return entry.depth <= row.depth
     if not walk.keeps_responses and _direct(row) == _direct(entry):
