@@ -1,20 +1,22 @@
 """The model of a job: each command gives the next `Job`, and changes none.
 
-A *visit* is one pass over the live site: the first crawl or a refresh, with the retries, resumes
+A *visit* is one look at the live site: the first crawl or a refresh, with the retries, resumes
 and reparses that follow it. A page's *good answer* is the one in the last accepted run.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
-from model_result import Result
-from model_walk import Undecided, Walk
-from shop_spider import Code, is_absurd
+from model_result import Result, content
+from model_walk import Undecided, Walk, file_of, held_in, valued
+from random_shop import HANG_UP
+from shop_spider import Code, callback_of, is_absurd
 
 
 class Options(NamedTuple):
     key: str | None
     unlinked: str
-    max_drop: float
+    max_drop: float | None
     max_stale: float
 
 
@@ -24,18 +26,26 @@ class Run(NamedTuple):
     rows: list
 
 
+class Pass(NamedTuple):
+    """One reading of every listing. A visit that leaves one pending is continued by the next."""
+
+    number: int = 0
+    began: int = 0  # in this visit
+    items: int = 0  # that readers had then
+    is_over: bool = True
+
+
 class Past(NamedTuple):
     """All that the accepted runs leave behind."""
 
     good: dict = {}
     rows: list = []
-    visits: frozenset = frozenset()
-    answered: frozenset = frozenset()
-    gave_items: frozenset = frozenset()
+    visit: int = 0
+    latest_pass: Pass = Pass()
+    gave: dict = {}  # what each page's callback last gave, if it has ever answered
     linked: frozenset = frozenset()  # when they last answered, and not only redirected to
-    first_failed: dict = {}  # these three give visits
-    last_reached: dict = {}
-    last_found: dict = {}
+    first_failed: dict = {}  # a visit
+    missing_since: dict = {}  # a pass, for each page that is kept though nothing leads to it
 
 
 class Job(NamedTuple):
@@ -46,14 +56,13 @@ class Job(NamedTuple):
     result: Result | None = None  # of the latest run
     visit: int = 1
     fetched: dict = {}  # in this visit
+    done: dict = {}  # the answers of finished tasks, which outlast a run that is discarded
+    files: dict = {}  # in the folder, each with its checksum
     branching: frozenset = frozenset()
     is_hidden: bool = False  # the latest run
-    was_reparsed: bool = False
-    # The rest only tells what the rules leave open.
-    disturbed: frozenset = frozenset()  # fetched or run since their good answer
-    tasks_run: frozenset = frozenset()
-    unsure: frozenset = frozenset()
-    pruned: frozenset = frozenset()
+    # A command that was stopped may have finished these or not.
+    unsure_pages: frozenset = frozenset()
+    unsure_tasks: frozenset = frozenset()
 
     @property
     def state(self):
@@ -65,6 +74,18 @@ class Job(NamedTuple):
         return [run for run in self.runs if run.state != "held"]
 
     @property
+    def has_responses(self):
+        is_stored = any(one.reply != HANG_UP for one in self.fetched.values())
+        return is_stored or any(answer.body for answer in self.past.good.values())
+
+    @property
+    def current_pass(self):
+        past = self.past
+        if past.latest_pass.is_over and self.visit != past.visit:
+            return Pass(past.latest_pass.number + 1, self.visit, len(past.rows))
+        return past.latest_pass
+
+    @property
     def exit_code(self):
         rows = self.runs[-1].rows
         if self.state == "held":
@@ -72,6 +93,36 @@ class Job(NamedTuple):
         if rows and sum(row.stale for row in rows) / len(rows) > self.options.max_stale:
             return 5
         return 3 if self.result.walk.failed else 0
+
+    def is_blank(self, path, final, items, meta):
+        """Whether its items have lost their key, or have lost a value and need no page."""
+        past = self.past
+        had = past.gave.get(path, frozenset()) | past.gave.get(final, frozenset())
+        if not (items and "items" in had):
+            return False
+        if "keys" in had - held_in(self.options.key, items):
+            return True
+        shared = self._shared_by(callback_of(path))
+        values = [(name, item[name]) for item in items for name in valued(item)]
+        if any(value not in meta.values() and shared.get(name) != value for name, value in values):
+            return False
+        addresses = {path, final, past.good[path].moved_to if path in past.good else None}
+        answers = [past.good[one] for one in addresses & past.good.keys()]
+        before = [item for one in answers if not one.by_errback for item in one.items]
+        filled = {name for item in before for name in valued(item)}
+        present = {name for item in items for name in item if item[name] is not None}
+        return bool(filled - present if values else filled)
+
+    def _shared_by(self, callback):
+        """The values that all of its accepted items have, if there are several."""
+        answers = {path: one for path, one in self.past.good.items() if not one.by_errback}
+        found = [(path, item) for path, one in answers.items() for item in one.items]
+        found += [(row.page, row.item) for row in self.past.rows if row.missing_since]
+        items = [item for path, item in found if callback_of(path) == callback]
+        if len(items) < 2:
+            return {}
+        is_shared = lambda name: all(item.get(name) == items[0][name] for item in items)
+        return {name: value for name, value in items[0].items() if is_shared(name)}
 
     def stop_first_crawl(self, site, settled):
         return self._run(Walk(self, site, settled), is_hidden=False, ends=False)
@@ -88,95 +139,129 @@ class Job(NamedTuple):
             or bool(waiting & self.past.good.keys())
             or any(row.stale for row in self.past.rows)
         )
-        return self._run(Walk(self, site), is_hidden)
+        return self._run(Walk(self, site), is_hidden, replayed=self.result.replayed)
 
-    def refresh(self, site, *, was_reparsed=False):
-        job = self.accept() if self.state == "running" else self
-        job = job._replace(visit=job.visit + 1, fetched={}, unsure=frozenset())
-        job = job._replace(was_reparsed=was_reparsed)
+    def refresh(self, site):
+        job = self._as_read()
+        if job.state == "accepted":
+            job = job._forget_gone()
+        job = job._replace(visit=job.visit + 1, fetched={}, unsure_pages=frozenset())
         return job._run(Walk(job, site), is_hidden=True, amends=False)
 
     def reparse(self):
-        if not any(one.reply.body for one in self.fetched.values()):
-            raise Undecided("whether a reparse with nothing to replay is refused")
-        job = self.accept() if self.state == "running" else self
+        job = self._as_read()
         return job._run(Walk(job, {}, settled=()), is_hidden=True, replays=True)
 
     def retry(self):
-        walk = self.result.walk
-        fetched = {path: one for path, one in self.fetched.items() if path not in walk.failed}
-        return self._replace(fetched=fetched, unsure=self.unsure | (fetched.keys() - walk.reached))
+        failed = self.result.walk.failed
+        return self._replace(fetched=_without(self.fetched, failed))
 
     def forsake(self, unfinished):
         """This job, once some of the refresh that would have given `unfinished` was done."""
         if unfinished.branching != self.branching:
-            raise Undecided("whether a callback has yielded requests by now")
-        job = self.accept() if self.state == "running" else self
-        disturbed = self.disturbed | _requested(unfinished.fetched)
-        return job._replace(disturbed=disturbed, tasks_run=unfinished.tasks_run)
+            raise Undecided("whether a callback had yielded requests before it was stopped")
+        started = _started_tasks(unfinished.result.walk)
+        return self._as_read()._replace(unsure_tasks=self.unsure_tasks | started)
 
     def accept(self):
-        past, result, walk, visit = self.past, self.result, self.result.walk, self.visit
-        answered = {path for path, answer in walk.today.items() if not answer.errback}
-        gave_items = past.gave_items | {path for path, one in walk.today.items() if one.items}
-        remembered = walk.reached | result.good.keys() | gave_items  # the others leave no trace
-        failed_before = {path: n for path, n in past.first_failed.items() if path in remembered}
+        result = self.result
+        walk = result.walk
         past = Past(
             good=result.good,
             rows=result.rows,
-            visits=past.visits | {visit},
-            answered=past.answered & remembered | answered,
-            gave_items=gave_items,
-            linked=past.linked - answered | walk.linked,
-            first_failed=dict.fromkeys(walk.failed | walk.handled, visit) | failed_before,
-            last_reached=past.last_reached | dict.fromkeys(walk.reached, visit),
-            last_found=past.last_found | dict.fromkeys(result.found, visit),
+            visit=self.visit,
+            latest_pass=result.latest_pass,
+            gave=self._gave(),
+            linked=self.past.linked - self._answered().keys() | walk.linked,
+            first_failed=dict.fromkeys(walk.failed | walk.handled, self.visit)
+            | self.past.first_failed,
+            missing_since=result.missing_since,
         )
-        dropped = {path for path, one in self.fetched.items() if one.payload} - walk.reached
+        # A task's result that no accepted run has is not worth keeping.
+        lost = {path for path, answer in self.done.items() if result.good.get(path) != answer}
         return self._replace(
             past=past,
-            unsure=self.unsure | dropped,
             runs=(*self.runs[:-1], self.runs[-1]._replace(state="accepted")),
-            disturbed=self.disturbed - answered,
-            pruned=self.pruned - answered,
-            was_reparsed=False,
+            fetched=_without(self.fetched, lost),
+            done=_without(self.done, lost),
+            files=self.files | _files(result.rows),
         )
 
     def prune(self, keep):
-        """The run that readers get always stays."""
-        oldest = min(self.runs[-keep:][0].number, self.readable[-1].number)
-        present = self.result.walk.reached | self.past.good.keys()
+        """The run that readers get always stays. While a later one is held, all else waits."""
+        oldest = min(run.number for run in [self.runs[-keep:][0], *self.readable[-1:]])
+        job = self._replace(runs=tuple(run for run in self.runs if run.number >= oldest))
+        if job.state != "accepted":
+            return job
+        described = _files(row for run in job.runs for row in run.rows)
+        gone = {file_of(path) for path in job.past.gave} - described.keys()
+        return job._replace(files=_without(job.files, gone))._forget_gone(files=True)
+
+    def _as_read(self):
+        """What readers have had of a first crawl counts as a run, however far it got."""
+        return self.accept() if self.state == "running" else self
+
+    def _answered(self):
+        return {path: one for path, one in self.result.walk.today.items() if not one.by_errback}
+
+    def _gave(self):
+        good = self.result.good
+        gave = {
+            path: held if path in good else frozenset() for path, held in self.past.gave.items()
+        }
+        answers = self._answered() | self.result.replayed
+        for path, answer in answers.items():
+            gave[path] = held_in(self.options.key, answers.get(answer.moved_to, answer).items)
+        return gave
+
+    def _forget_gone(self, *, files=False):
+        """A page that is gone is remembered for as long as the history has one of its items."""
+        past = self.past
+        present = self.result.walk.reached | past.good.keys()
+        remembered = set(present)
+        for run, following in pairwise(self.readable):
+            left = {content(row.item) for row in following.rows}
+            remembered |= {row.page for row in run.rows if content(row.item) not in left}
+        known = past.gave.keys() | past.first_failed.keys()
+        forgotten = {
+            path for path in known - remembered if files or callback_of(path) != "download"
+        }
+        past = past._replace(
+            gave=_without(past.gave, forgotten),
+            first_failed=_without(past.first_failed, forgotten),
+        )
         return self._replace(
-            runs=tuple(run for run in self.runs if run.number >= oldest),
-            pruned=self.pruned | (self.past.last_reached.keys() - present),
-            unsure=self.unsure | (self.fetched.keys() - self.result.walk.reached),
+            past=past, fetched=_without(self.fetched, self.fetched.keys() - present)
         )
 
-    def _run(self, walk, is_hidden, *, amends=True, replays=False, ends=True):
-        earlier, number = self.runs, self.runs[-1].number + 1 if self.runs else 1
-        if amends and self.state in ("held", "running"):
-            earlier, number = self.runs[:-1], number - 1
-        result = Result(self, walk, number, replays)
-        may_replay = self.was_reparsed and not replays
-        if may_replay and Result(self, walk, number, replays=True).good != result.good:
-            raise Undecided("which of the pages that are kept now were replayed then")
-        if not is_hidden and is_absurd(row.item for row in result.rows):
-            raise Undecided("whether check_run sees a run that is readable as it goes")
-        is_held = is_hidden and result.is_held()
-        new = {path: one for path, one in walk.fetched.items() if path not in self.fetched}
-        tasks = {(path, one.payload["text"]) for path, one in new.items() if one.payload}
+    def _run(self, walk, is_hidden, *, amends=True, ends=True, replays=False, replayed=None):
+        is_amended = amends and self.state in ("held", "running")
+        earlier = self.runs[:-1] if is_amended else self.runs
+        number = self.runs[-1].number + (not is_amended) if self.runs else 1
+        result = Result(self, walk, number, replays=replays, replayed=replayed or {})
+        is_held = is_absurd(row.item for row in result.rows) or (is_hidden and result.has_dropped())
+        started = _started_tasks(walk)
+        finished = {path: walk.today[path] for path in started & walk.today.keys()}
         job = self._replace(
-            runs=(*earlier, Run(number, "held" if is_held else "running", result.rows)),
+            runs=(*earlier, Run(number, "held" if ends and is_held else "running", result.rows)),
             result=result,
             fetched=walk.fetched,
+            done=_without(self.done, started) | finished,
+            files=self.files if is_hidden else self.files | _files(result.rows),
             branching=self.branching | walk.branching,
             is_hidden=is_hidden,
-            was_reparsed=self.was_reparsed or replays,
-            disturbed=self.disturbed | _requested(new),
-            tasks_run=self.tasks_run | tasks,
+            unsure_tasks=self.unsure_tasks - started,
         )
         return job.accept() if ends and not is_held else job
 
 
-def _requested(fetched):
-    return {hop for one in fetched.values() for hop in one.hops}
+def _started_tasks(walk):
+    return {path for path in walk.reached - walk.spared_tasks if callback_of(path) == "label"}
+
+
+def _files(rows):
+    return {row.item["path"]: row.item["sha256"] for row in rows if "path" in row.item}
+
+
+def _without(mapping, keys):
+    return {key: value for key, value in mapping.items() if key not in keys}

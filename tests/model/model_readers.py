@@ -33,7 +33,8 @@ def plain(record):
 
 
 def check_items(commands, job):
-    rows, got = job.readable[-1].rows, commands.items(with_source=True)
+    rows = job.readable[-1].rows if job.readable else []
+    got = commands.items(with_source=True)
     url = lambda row: None if callback_of(row.page) == "label" else HOST + row.page
     same(
         "the items, with _url and _stale,",
@@ -53,13 +54,20 @@ def check_items(commands, job):
         assert is_right, f"_seen is not when the page answered in visit {row.visit}: {one}"
 
 
+def spell_of(commands, record):
+    """The command during which an item was last seen."""
+    seen = _seconds(record["_seen"])
+    return next(spell for spell in commands.spells if seen <= spell.end + ROUNDING)
+
+
 def _seconds(moment):
     return datetime.fromisoformat(moment).timestamp()
 
 
 def _answered(spell, row):
-    statuses = [status for path, status in spell.log if path == row.page]
-    return row.visit in (None, spell.visit) and (200 in statuses or (row.by_errback and statuses))
+    """An errback may first give its items in a reparse, with no response to date them by."""
+    has_answered = row.by_errback or (row.page, 200) in spell.log
+    return has_answered and row.visit in (None, spell.visit)
 
 
 def check_runs(listed, job):
@@ -71,17 +79,12 @@ def check_runs(listed, job):
 
 
 def check_files(commands, job, landing=None):
-    """A file stays while a version of its item does. Those of `landing` may have arrived."""
-
-    def checksums(job):
-        items = [row.item for run in job.readable for row in run.rows]
-        return {item["path"]: item["sha256"] for item in items if "path" in item}
-
+    """Those of `landing` may have arrived."""
     files = [path for path in Path("downloads").glob("*") if path.is_file()]
     got = [(untagged(str(p)), hashlib.sha256(p.read_bytes()).hexdigest()) for p in files]
-    wanted = checksums(job)
+    wanted = job.files
     if landing:
-        wanted |= dict(checksums(landing).items() & got)
+        wanted |= dict(landing.files.items() & got)
     same("the files", got, wanted.items())
 
 

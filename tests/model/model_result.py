@@ -4,10 +4,13 @@ import json
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from model_walk import Undecided, is_spoiled, valued
-from shop_spider import IGNORED, callback_of, is_absurd, read
+from model_walk import Undecided, valued
+from shop_spider import IGNORED, callback_of, read
 
-MISSES, LEAST_LOSS = 3, 5
+MISSES = 3
+LEAST_LOSS = 5
+MOST_ITEMS = 0.2
+MOST_VALUES = 0.5
 
 
 class Row(NamedTuple):
@@ -16,7 +19,7 @@ class Row(NamedTuple):
     visit: int | None
     by_errback: bool
     stale: bool = False
-    is_orphan: bool = False  # its page has answered without it
+    missing_since: int = 0  # a pass, if its page has answered without it
     since: int = 0  # the first run of this version
 
 
@@ -31,196 +34,254 @@ def by_content(rows):
     return groups
 
 
-class Result:
-    """With `replays`, the pages that are kept but not reached are parsed by today's code."""
+def has_shrunk(before, now):
+    """Whether all the items are lost, or some values of a field that is still there."""
+    filled = lambda items, name: sum(bool(item.get(name)) for item in items)
+    names = {name for item in now for name in item}
+    return bool(before and not now) or any(filled(now, n) < filled(before, n) for n in names)
 
-    def __init__(self, job, walk, number, replays):
-        self._job, self._past, self._key, self.walk = job, job.past, job.options.key, walk
-        self._in_doubt = self._doubt()
+
+class Result:
+    """With `replays`, the pages that are kept but not reached are parsed by today's code.
+
+    `replayed` is what came of that earlier in the same walk.
+    """
+
+    def __init__(self, job, walk, number, *, replays, replayed):
+        self._job = job
+        self._past = job.past
+        self._key = job.options.key
+        self.walk = walk
+        doubters = self._doubters()
+        self._in_doubt = bool(doubters)
+        self.latest_pass = job.current_pass._replace(is_over=not doubters & walk.pending)
         self._moved = set()  # old addresses, whose redirect now leads elsewhere
-        self._kept = self._keep()
+        self._left = set()  # and those that went with the page that redirected to them
+        self._behind = self._behind_failures()
         self._replaced = self._replaced_by_errbacks()
-        self.good = {path: self._past.good[path] for path in self._kept}
-        if replays:
-            self.good |= {path: self._replay(path) for path in self._kept.keys() - walk.reached}
+        self._kept = self._keep()
+        unreached = self._kept.keys() - walk.reached
+        replayed = self._replay_all(unreached) if replays else replayed
+        self.replayed = {path: replayed[path] for path in replayed.keys() & unreached}
+        self.good = {path: self._past.good[path] for path in self._kept} | self.replayed
         for path in self._replaced & self._kept.keys():
             self.good[path] = self.good[path]._replace(items=[], body=None)
         self.good |= walk.today
-        today = self._rows(sorted(walk.today, key=lambda path: (walk.today[path].depth, path)))
-        kept = self._rows(sorted(self._kept, key=self._latest_first))
-        unmissed = today + [row for row in kept if row.page in walk.troubled]
-        self.found = {(row.item.get(self._key), row.page) for row in unmissed}
+        today = self._rows(sorted(walk.today, key=self._nearness))
+        kept = self._rows(sorted(self._kept, key=self._nearness))
         self.rows = self._dated(self._keyed(today, kept) + self._keyless(today, kept), number)
+        for path in self._husks(unreached):
+            del self.good[path]
+        self.missing_since = {path: self._since(path) for path in unreached & self.good.keys()}
 
-    def _doubt(self):
-        past, branching = self._past, self._job.branching | self.walk.branching
-        is_hopeless = lambda path: past.first_failed.get(path, self._job.visit) < self._job.visit
-        doubters = [
-            path
-            for path in self.walk.troubled
-            if callback_of(path) in branching and (path in past.answered or not is_hopeless(path))
-        ]
-        if self.walk.troubled.keys() & self._job.pruned and set(doubters) <= self._job.pruned:
-            raise Undecided("whether prune forgets what a page that was gone once did")
-        return bool(doubters)
+    def _doubters(self):
+        """The listings that failed or are pending."""
+        past = self._past
+        visit = self._job.visit
+        branching = self._job.branching | self.walk.branching
+        is_hopeless = lambda path: (
+            path not in past.gave and past.first_failed.get(path, visit) < visit
+        )
+        listings = {path for path in self.walk.troubled if callback_of(path) in branching}
+        return {path for path in listings if not is_hopeless(path)}
 
-    def _is_spared(self, last_visit):
-        misses = {visit for visit in (*self._past.visits, self._job.visit) if visit > last_visit}
-        return self._in_doubt and len(misses) < MISSES
+    def _since(self, path):
+        """The first pass to miss a page. One that began in an earlier visit may have seen it."""
+        latest = self.latest_pass
+        return self._past.missing_since.get(path, latest.number + (latest.began != self._job.visit))
 
-    def _keep(self):
-        """The pages whose good answers stay, each with whether it is stale."""
-        walk, good = self.walk, self._past.good
+    def _is_spared(self, since):
+        misses = self.latest_pass.number + self.latest_pass.is_over - since
+        return self._in_doubt and misses < MISSES
+
+    def _behind_failures(self):
+        walk = self.walk
+        good = self._past.good
         unreached = good.keys() - walk.reached - walk.gone
-        behind, queue = set(), [*walk.troubled]
+        behind = set()
+        queue = [*walk.troubled]
         while queue:
             path = queue.pop()
             links = {*(good[path].links if path in good else ()), walk.troubled.get(path)}
             queue += (links & unreached) - behind
             behind |= links & unreached
-        kept = dict.fromkeys(behind | (good.keys() & walk.troubled) - walk.today.keys(), True)
-        for path in unreached - behind:
-            is_archived = self._job.options.unlinked == "keep"
-            is_wanted = is_archived or self._is_spared(self._past.last_reached[path])
-            if is_wanted and not self._is_left(path):
+        return behind
+
+    def _keep(self):
+        """The pages whose good answers stay, each with whether it is stale."""
+        walk = self.walk
+        good = self._past.good
+        failed = (good.keys() & walk.troubled) - walk.today.keys()
+        kept = dict.fromkeys(self._behind | failed, True)
+        is_archived = self._job.options.unlinked == "keep"
+        for path in good.keys() - walk.reached - walk.gone - self._behind:
+            source = good[path].via
+            if source in walk.gone and source in walk.reached:
+                self._left.add(path)
+            elif source in walk.today and not walk.today[source].by_errback:
+                self._moved.add(path)
+            elif is_archived or self._is_spared(self._since(path)):
                 kept[path] = not is_archived
         return kept
 
-    def _is_left(self, path):
-        """Whether only redirects led to it, from pages that now answer otherwise or are gone."""
-        good, walk = self._past.good, self.walk
-        sources = {source for source, answer in good.items() if answer.moved_to == path}
-        if not sources & (walk.today.keys() | walk.gone):
-            return False
-        is_linked = path in self._past.linked
-        if any(len(walk.fetched[source].hops) > 1 for source in sources & walk.gone & walk.reached):
-            raise Undecided("whether an old address goes when the new one is missing")
-        if is_linked or not (sources <= walk.gone or sources <= walk.today.keys() - walk.gone):
-            raise Undecided("whether a page with several roads goes with one of them")
-        if not sources & walk.gone:
-            self._moved.add(path)
-        return True
+    def _husks(self, unreached):
+        """While a pass lasts, a missing page goes unless readers get one of its items."""
+        if self.latest_pass.is_over or self._job.options.unlinked == "keep":
+            return set()
+        return unreached - self._behind - self._replaced - {row.page for row in self.rows}
 
     def _replaced_by_errbacks(self):
-        good, walk = self._past.good, self.walk
-        handled = {path for path, answer in walk.today.items() if answer.errback}
-        return handled | {good[path].moved_to for path in handled & good.keys()} - walk.reached
+        good = self._past.good
+        handled = {path for path, answer in self.walk.today.items() if answer.by_errback}
+        targets = {good[path].moved_to for path in handled & good.keys()}
+        return handled | targets - self.walk.reached
+
+    def _replay_all(self, unreached):
+        """A redirect's target goes by its source. A page that has a newer reply is left alone."""
+        good = self._past.good
+        visit = self._job.visit
+        roads = {
+            path for path in unreached if path not in self._job.fetched or good[path].visit == visit
+        }
+        paths = [path for path in unreached if (good[path].via or path) in roads]
+        return {path: answer for path in paths if (answer := self._replay(path))}
 
     def _replay(self, path):
-        before, code = self._past.good[path], self._job.code
-        if before.errback not in (None, code.errback):
-            raise Undecided("whether a kept page's errback runs again")
+        """With its own request. None if its good answer stays."""
+        before = self._past.good[path]
         if before.body is None:
-            return before
-        offers = [offer for other in self._kept for offer in self._past.good[other].requests]
-        roads = {path, *(other for other in self._kept if self._past.good[other].moved_to == path)}
-        if any(link in roads and meta not in (None, before.meta) for link, meta in offers):
-            raise Undecided("with whose meta a kept page is replayed")
+            return None
         try:
-            items, requests = read(code, callback_of(path), before.body, before.meta)
+            items, _ = read(self._job.code, callback_of(path), before.body, before.meta)
         except ZeroDivisionError:
-            items = None
-        if items is None or is_spoiled(self._key, before, items):
-            raise Undecided("whether a kept page whose replay fails counts among the failures")
-        after = before._replace(items=items, requests=requests)
-        if after != before and roads & self._job.disturbed:
-            raise Undecided("whether a kept page still has its good response")
-        return after
+            return None
+        return None if has_shrunk(before.items, items) else before._replace(items=items)
 
-    def _latest_first(self, path):
-        return -(self.good[path].visit or 0), self.good[path].depth, path
+    def _nearness(self, path):
+        return self.good[path].depth, path
 
     def _rows(self, paths):
         return [
-            Row(item, path, answer.visit, bool(answer.errback), self._kept.get(path, False))
+            Row(item, path, answer.visit, answer.by_errback, self._kept.get(path, False))
             for path in paths
             for answer in [self.good[path]]
             for item in answer.items
         ]
 
     def _keyed(self, today, kept):
+        """Today's nearest wins. Failing that, the newest, and then the one that readers have."""
         key = lambda row: row.item.get(self._key)
-        shown = {(key(row), row.page) for row in self._past.rows}
-        orphans = [
-            row._replace(stale=True, is_orphan=True)
-            for row in self._past.rows
-            if key(row) is not None and self._stays_without_its_page(row)
-        ]
-        others = sorted(kept + orphans, key=lambda row: (key(row), row.page) not in shown)
-        winners = {}
+        shown = {key(row): row for row in self._past.rows if key(row) is not None}
+        missing = [self._as_missing(row) for row in shown.values() if self._stays_missing(row)]
+        was_shown = lambda row: key(row) in shown and shown[key(row)].page == row.page
+        others = sorted(kept + missing, key=lambda row: (-(row.visit or 0), not was_shown(row)))
+        rivals = defaultdict(list)
         for row in today + others:
-            winners.setdefault(key(row), row)
-        return [row for value, row in winners.items() if value is not None]
+            rivals[key(row)].append(row)
+        rivals.pop(None, None)
+        return [self._forward(shown.get(value), rows) for value, rows in rivals.items()]
 
-    def _stays_without_its_page(self, row):
-        if row.by_errback or row.page in self.walk.gone or row.page in self._replaced:
+    def _forward(self, shown, rivals):
+        """What readers have is never replaced by a different item from an older visit."""
+        best = rivals[0]
+        if not shown or shown.by_errback or callback_of(shown.page) == "label":
+            return best
+        if shown.visit <= best.visit or shown.item == best.item:
+            return best
+        return self._as_missing(shown)._replace(stale=all(row.stale for row in rivals))
+
+    def _as_missing(self, row):
+        return row._replace(stale=True, missing_since=row.missing_since or self._since(row.page))
+
+    def _stays_missing(self, row):
+        """Whether an item stays that its page no longer gives."""
+        page = row.page
+        if row.by_errback or page in self.walk.gone | self._left | self._replaced:
             return False
-        is_missed = row.is_orphan or row.page in self.walk.today or row.page in self._moved
-        last_found = self._past.last_found.get((row.item[self._key], row.page))
-        return is_missed and self._is_spared(last_found or row.visit or 0)
+        if not row.missing_since:
+            answer = self.walk.today.get(page) or self.replayed.get(page)
+            if not (answer or page in self._moved):
+                return False
+            if answer and answer.visit == row.visit:  # the code has dropped it, and not the site
+                return False
+        return self._is_spared(self._as_missing(row).missing_since)
 
     def _keyless(self, today, kept):
+        """Kept copies of an item never add to the number that readers had."""
         keyless = lambda rows: [row for row in rows if row.item.get(self._key) is None]
-        rows, before = keyless(today), by_content(self._past.rows)
+        rows = keyless(today)
+        before = by_content(self._past.rows)
         found = by_content(rows)
         for text, copies in by_content(keyless(kept)).items():
-            room = len(before[text]) - len(found[text])
-            if not found[text] and not (room and room < len(copies)):
-                rows += copies
-            elif not found[text]:
-                raise Undecided("whether a hidden copy comes back beside a kept one")
-            elif room > 0:
-                if room < len(copies) and len({row.page for row in copies}) > 1:
-                    raise Undecided("which of several kept copies is shown")
-                rows += copies[:room]
+            is_known = before[text] or found[text]
+            room = len(before[text]) - len(found[text]) if is_known else len(copies)
+            for rank in _split(copies, before[text]):
+                if 0 < room < len(rank) and len({row.page for row in rank}) > 1:
+                    raise Undecided("which of several kept copies was stored first")
+                rows += rank[: max(room, 0)]
+                room -= len(rank)
         return rows
 
     def _dated(self, rows, number):
-        dated, before = [], by_content(self._past.rows)
+        dated = []
+        before = by_content(self._past.rows)
         for text, copies in by_content(rows).items():
             runs = [row.since for row in before[text]]
             if len(copies) < len(runs) and len(set(runs)) > 1:
-                raise Undecided("which of several equal items is gone")
+                raise Undecided("which of several equal items was stored first")
             runs += [number] * len(copies)
             dated += [row._replace(since=run) for row, run in zip(copies, runs, strict=False)]
         return dated
 
-    def is_held(self):
-        if is_absurd(row.item for row in self.rows):
-            return True
-        if self._job.options.max_drop == 1:
+    def has_dropped(self):
+        limit = self._job.options.max_drop
+        if limit == 1:
             return False
         total = len(self._past.rows)
-        return self._falls(total - len(self.rows), total) or self._lost_a_field() or self._emptied()
+        if self.latest_pass.began != self._job.visit:  # it may have doubled items for a while
+            total = min(total, self.latest_pass.items or total)
+        has_fallen = _falls(total - len(self.rows), total, limit or MOST_ITEMS)
+        return has_fallen or self._lost_a_field(limit or MOST_VALUES) or self._emptied()
 
-    def _falls(self, loss, total):
-        return loss >= LEAST_LOSS and loss > self._job.options.max_drop * total
-
-    def _lost_a_field(self):
+    def _lost_a_field(self, limit):
         def count(rows):
             pairs = [(callback_of(row.page), name) for row in rows for name in valued(row.item)]
             return Counter(pairs) + Counter(name for _, name in pairs)
 
-        before, now = count(self._past.rows), count(self.rows)
+        before = count(self._past.rows)
+        now = count(self.rows)
         return any(
-            self._falls(min(had - now[callback, name], before[name] - now[name]), had)
+            _falls(min(had - now[callback, name], before[name] - now[name]), had, limit)
             for callback, total in Counter(callback_of(row.page) for row in self._past.rows).items()
             for name in {name for row in self._past.rows for name in row.item}
             if (had := before[callback, name]) > total / 2
         )
 
     def _emptied(self):
-        """A redirect counts once, at its source."""
-        good, walk = self._past.good, self.walk
+        """A redirect counts once, at its source. A file is a page, and a task is none."""
+        walk = self.walk
+        gave = self._past.gave
 
-        def has_items(answers, path):
-            final = answers.get(answers[path].moved_to or path)
-            return bool(final and final.items)
+        def is_empty(path):
+            answer = walk.today[path]
+            return not (answer.items or walk.today[answer.moved_to or path].items)
 
         linked = walk.linked | (self._past.linked - walk.reached)
-        had = {path for path in good.keys() & linked if has_items(good, path)}
-        empty = sum(not has_items(walk.today, path) for path in had & walk.today.keys())
-        pages = [path for path in had if callback_of(path) not in ("download", "label")]
-        if empty >= LEAST_LOSS and len(pages) / 5 < empty <= len(had) / 5:
-            raise Undecided("whether files and tasks count as pages")
-        return empty >= LEAST_LOSS and empty > len(had) / 5
+        pages = {path for path in linked if callback_of(path) != "label"}
+        had = {path for path in pages if "items" in gave.get(path, ())}
+        return _falls(sum(map(is_empty, had & walk.today.keys())), len(had), 0.2)
+
+
+def _falls(loss, total, limit):
+    return loss >= LEAST_LOSS and loss > limit * total
+
+
+def _split(copies, others):
+    """The copies that have a partner on their own page among the others, and the rest."""
+    partners = Counter(row.page for row in others)
+    paired = []
+    single = []
+    for row in copies:
+        (paired if partners[row.page] > 0 else single).append(row)
+        partners[row.page] -= 1
+    return paired, single

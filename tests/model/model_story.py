@@ -1,6 +1,6 @@
 """One seed's days: random commands on a changing shop, each compared with the model.
 
-A turn asks the model before it touches the product. If the rules leave the result open, the model
+A turn asks the model before it touches the product. If timing decides the result, the model
 raises `Undecided`, and another turn is drawn in its place.
 """
 
@@ -10,11 +10,14 @@ import json
 import random
 
 import model_readers as readers
+import pytest
 from model_job import Job, Options
-from model_walk import Undecided, is_spoiled
+from model_walk import Undecided
 from random_shop import BAN_NOTICE, ONE_MOMENT, Reply, Shop
 from shop_commands import Commands, Kill, Server
 from shop_spider import BUGS, ERRBACKS, SECTIONS, Code, callback_of
+
+from crawler import UsageError
 
 TURNS, DRAWS = 8, 30
 ANEW = {"resume_within": 0}
@@ -26,17 +29,13 @@ WEIGHTS = {
 }
 
 
-def files(job):
-    return {row.item.get("path") for run in job.readable for row in run.rows}
-
-
 class Story:
     def __init__(self, seed, db):
         self.seed, self.chance = seed, (chance := random.Random(seed))
         options = Options(
             key=chance.choice(["sku", "sku", "sku", None]),
             unlinked=chance.choice(["gone"] * 6 + ["keep"]),
-            max_drop=chance.choice([0.5, 0.5, 0.3, 1]),
+            max_drop=chance.choice([None, None, 0.5, 0.3, 1]),
             max_stale=chance.choice([0.2, 0.2, 0.05]),
         )
         settings = {"max_attempts": chance.choice([1, 1, 2]), "per_host": chance.choice([1, 4, 16])}
@@ -115,19 +114,18 @@ class Story:
             return before, after, {"refresh": True, "settings": ANEW}
         if what == "change":
             shop, site = self._partly_changed(self._requested(after.visit))
-            after = before.refresh(site, was_reparsed=before.was_reparsed)
+            after = before.refresh(site)
             self._open(shop, site)
         elif what == "reparse":
             status = json.loads(self.commands.manage("status", "--json")[1])
             if not status["pending"] + status["processing"]:
                 raise Undecided("whether the kill came before the walk had ended")
-            code = self._edit(1)._replace(errback=before.code.errback)
-            before = before.forsake(after)._replace(code=code, was_reparsed=True)
-            after = before.refresh(self.server.site, was_reparsed=True)
+            before = before.forsake(after)._replace(code=self._edit(1))
+            after = before.refresh(self.server.site)
             self._crawl(after, reparse=True)
             self._check_unchanged(before, after)
-        if before.was_reparsed:
-            after = after._replace(unsure=self._requested(after.visit) - after.fetched.keys())
+        unlinked = self._requested(after.visit) - after.fetched.keys()
+        after = after._replace(unsure_pages=frozenset(unlinked))
         return before, after, {"refresh": self._sometimes(0.5)}
 
     def resume(self):
@@ -145,7 +143,11 @@ class Story:
 
     def reparse(self):
         before = self.job._replace(code=self._edit(0.85))
-        self._carry_on(before, before.reparse(), reparse=True)
+        if before.has_responses:
+            self._carry_on(before, before.reparse(), reparse=True)
+        else:
+            with pytest.raises(UsageError, match="no stored responses"):
+                self._crawl(before, reparse=True)
 
     def accept(self):
         if self.job.state != "held":
@@ -162,8 +164,6 @@ class Story:
 
     def prune(self):
         keep = self.chance.randint(1, 3)
-        if self.job.state == "held" and files(self.job) != files(self.job.prune(keep)):
-            raise Undecided("whether files are deleted while a run is held")
         if self._sometimes(0.3):
             self._manage("prune", "--keep", str(keep), kill=Kill(0, self.chance.randint(1, 50)))
             readers.check_items(self.commands, self.job)
@@ -207,7 +207,7 @@ class Story:
             if good.body and self._sometimes(share):
                 replies = [ONE_MOMENT] * bool(good.items or good.requests)
                 replies += [Reply(500)] * self.has_attempts
-                if job.options.key and is_spoiled("sku", good, [{"sku": None, "price": 1}]):
+                if "keys" in job.past.gave[path]:
                     replies.append(BAN_NOTICE)
                 if replies and self.server.site.get(path, Reply(404)).status == 200:
                     yield path, self.chance.choice(replies)
@@ -295,10 +295,10 @@ class Story:
         if has_ended and not was_held:
             self.job = after
             if summary:
-                self._check_summary(summary, after)
                 self._check(after)
+                self._check_summary(summary, after)
             else:
-                self._recover(before, after)
+                self._recover(before, after, is_refresh=latest["kind"] == "refresh")
             return True
         if summary and not has_ended:
             assert summary.exit_code == (3 if summary.failed else 0), summary
@@ -309,11 +309,16 @@ class Story:
     def _has_begun(self, after):
         return self.commands.runs()[-1]["run"] == after.runs[-1].number
 
-    def _recover(self, before, after):
+    def _recover(self, before, after, *, is_refresh=False):
         """A kill may come between the acceptance of a run and the moving of its files."""
         readers.check_items(self.commands, after)
         readers.check_files(self.commands, before, landing=after)
-        self._finish(after.resume(self.server.site))
+        is_undelivered = is_refresh and after.state == "accepted" and self.commands.was_killed
+        if is_undelivered and self._sometimes(0.5):
+            self._finish(after, refresh=True)
+            assert not self.commands.spells[-1].log, "a refresh that only delivers made requests"
+        else:
+            self._finish(after.resume(self.server.site))
 
     def _can_recover(self, job):
         with contextlib.suppress(Undecided):
@@ -349,6 +354,8 @@ class Story:
         self._check_items(job)
         if not is_unfinished:
             readers.check_runs(listed, job)
+        if not job.readable:
+            return
         readers.check_history(self.commands, job, listed)
         readers.check_changes(self.commands, job)
         if len(job.readable) > 2 and self._sometimes(0.3):

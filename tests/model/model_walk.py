@@ -1,17 +1,18 @@
 """The model's first half: what happens to each page today."""
 
 import hashlib
+import json
 from collections import defaultdict
 from typing import NamedTuple
 
-from random_shop import HANG_UP, Reply, follow
+from random_shop import Reply, follow
 from shop_spider import HOST, IGNORED, START, callback_of, errback_items, read, task_item
 
 from crawler import Gone
 
 
 class Undecided(Exception):
-    """The rules allow more than one result, so the story must take another turn."""
+    """The result depends on timing, or on where a kill landed, so the story takes another turn."""
 
 
 class Answer(NamedTuple):
@@ -22,7 +23,8 @@ class Answer(NamedTuple):
     meta: dict
     body: str | None = None  # of a page whose callback can be replayed
     moved_to: str | None = None
-    errback: str | None = None  # the kind that gave the items
+    via: str | None = None  # the page that redirects here, if no link leads here
+    by_errback: bool = False
 
     @property
     def links(self):
@@ -32,19 +34,16 @@ class Answer(NamedTuple):
 class Fetched(NamedTuple):
     hops: list
     reply: Reply
-    errback: str | None = None
-    payload: dict | None = None
 
 
 def valued(item):
     return {name for name, value in item.items() if value and name != IGNORED}
 
 
-def is_spoiled(key, before, items):
-    """Its items had their key, or some value, and now none has."""
-    tests = (valued, lambda item: item.get(key) is not None)
-    had = before.items if before else []
-    return bool(items) and any(any(map(test, had)) and not any(map(test, items)) for test in tests)
+def held_in(key, items):
+    """What a page's next answer is compared with."""
+    has_key = any(item.get(key) is not None for item in items)
+    return frozenset(["items"] * bool(items) + ["keys"] * has_key)
 
 
 class Walk:
@@ -55,41 +54,53 @@ class Walk:
     """
 
     def __init__(self, job, site, settled=None):
-        self._job, self._good, self._site, self._settled = job, job.past.good, site, settled
+        self._job = job
+        self._good = job.past.good
+        self._site = site
+        self._settled = settled
         self.fetched = dict(job.fetched)
         self.today = {}  # the answers
         self.troubled = {}  # failed or pending, and not gone; each with where it led
-        self.gone, self.failed, self.pending, self.handled = set(), set(), set(), set()
+        self.gone = set()
+        self.failed = set()
+        self.pending = set()
+        self.handled = set()
         self.branching = set()  # callbacks that yielded requests or several items
-        self.reached, self.spared_tasks = set(), set()
-        offers, depth = [("/", START)], 0
-        self.linked = set()
+        self.reached = set()
+        self.linked = set()  # and not only redirected to
+        self.spared_tasks = set()
+        offers = [("/", START)]
+        depth = 0
         while offers:
             self.linked |= {path for path, _ in offers}
-            offers, depth = self._level(offers, depth), depth + 1
+            offers = self._level(offers, depth)
+            depth += 1
+        for path in self.linked & self.today.keys():
+            self.today[path] = self.today[path]._replace(via=None)
 
     def _level(self, offers, depth):
-        landings, onward = defaultdict(list), []
-        for path, meta in _agreed(offer for offer in offers if offer[0] not in self.reached):
+        landings = defaultdict(list)
+        for path, meta in sorted(offers, key=lambda offer: _spelling(offer[1])):
+            if path in self.reached:
+                continue
             self.reached.add(path)
-            if path in self._job.unsure:
-                raise Undecided("what was fetched for an unlinked page may be forgotten")
+            if path in self._job.unsure_pages:
+                raise Undecided("whether a response was stored before its command was stopped")
             if callback_of(path) == "label":
                 self._task(path, meta, depth)
             elif landing := self._page(path, meta, depth):
                 final, answer = landing
-                landings[final].append((final != path, answer))
+                landings[final].append(answer)
+        onward = []
         for final, answers in landings.items():
             if final in self.troubled or final in self.gone:
-                raise Undecided("a page answered by one road, and not by another")
+                raise Undecided("which came last, of a road that failed and one that answered")
             if final not in self.today:
-                best = [answer for is_redirect, answer in answers if not is_redirect]
-                best = best or [answer for _, answer in answers]
-                _agreed((final, answer.meta) for answer in best)
-                self.today[final] = best[0]
+                best = min(answers, key=lambda one: (bool(one.via), _spelling(one.meta), one.via))
+                self.today[final] = best
                 self.reached.add(final)
-                self.fetched.setdefault(final, Fetched([final], Reply(200, best[0].body)))
-                onward += best[0].requests
+                self.fetched.setdefault(final, Fetched([final], Reply(200, best.body)))
+                onward += best.requests
         return onward
 
     def _must_wait(self, path):
@@ -103,92 +114,78 @@ class Walk:
         """Returns where it answered and how, if its callback ended well."""
         if self._must_wait(path):
             return None
-        code, visit = self._job.code, self._job.visit
+        visit = self._job.visit
         if path not in self.fetched:
-            self.fetched[path] = Fetched(*follow(self._site, path), code.errback)
-        hops, reply, errback, _ = self.fetched[path]
-        final, callback = hops[-1], callback_of(path)
-        if reply == HANG_UP and errback != code.errback and callback != "download":
-            raise Undecided("whether a new errback runs for a page with no response")
+            self.fetched[path] = Fetched(*follow(self._site, path))
+        hops, reply = self.fetched[path]
+        final = hops[-1]
+        callback = callback_of(path)
         if reply.status != 200:
             return self._fail(path, final, depth, is_gone=reply.status in (404, 410))
         if callback == "download":
             return path, Answer([_file_item(path, reply.body)], [], visit, depth, meta)
         try:
-            items, requests = read(code, callback, reply.body, meta)
+            items, requests = read(self._job.code, callback, reply.body, meta)
         except Gone:
             self.gone |= {path, final}
             return None
         except ZeroDivisionError:
             return self._fail(path, final, depth)
-        if self._spoils(path, final, items):
+        if self._job.is_blank(path, final, items, meta):
             return self._fail(path, final, depth)
         if requests or len(items) > 1:
             self.branching.add(callback)
-        if final != path:
-            self.today[path] = Answer([], [], visit, depth, meta, moved_to=final)
-        return final, Answer(items, requests, visit, depth, meta, reply.body)
-
-    def _spoils(self, path, final, items):
-        key, own = self._job.options.key, self._good.get(path)
-        former = self._good.get(own.moved_to) if own and own.moved_to else own
-        spoils = is_spoiled(key, self._good.get(final), items)
-        if spoils and self._good[final].errback:
-            raise Undecided("whether a page is compared with what its errback gave")
-        if is_spoiled(key, former, items) and not spoils:
-            raise Undecided("whether a page that has moved is compared with its old address")
-        return spoils
+        answer = Answer(items, requests, visit, depth, meta, reply.body)
+        if final == path:
+            return final, answer
+        self.today[path] = Answer([], [], visit, depth, meta, moved_to=final)
+        return final, answer._replace(via=path)
 
     def _fail(self, path, final, depth, is_gone=False):
-        code, before = self._job.code, self._good.get(path)
+        job = self._job
         if is_gone:
             self.gone |= {path, final}
         else:
             self.troubled[path] = final
-        if not code.errback or callback_of(path) in ("download", "label"):
-            if is_gone and path in self._job.pruned:
-                raise Undecided("whether prune forgets that a page once answered")
-            if not (is_gone and path in self._job.past.answered):  # then it is only skipped
+        if not job.code.errback or callback_of(path) in ("download", "label"):
+            if not (is_gone and path in job.past.gave):  # then it is only skipped
                 self.failed.add(path)
             return
         self.handled.add(path)
-        if items := errback_items(code, path):
-            links = [(link, None) for link in before.links] if before and not is_gone else []
-            self.today[path] = Answer(items, links, self._job.visit, depth, {}, errback="item")
+        if items := errback_items(job.code, path):
+            answer = Answer(items, [], job.visit, depth, {}, by_errback=True)
+            if (before := self._good.get(path)) and not is_gone:  # it still leads where it did
+                answer = answer._replace(requests=before.requests, moved_to=before.moved_to)
+            self.today[path] = answer
 
     def _task(self, path, payload, depth):
-        job, before = self._job, self._good.get(path)
-        if before and before.meta == payload and path not in job.disturbed:
-            self.today[path] = before
+        job = self._job
+        is_unsure = path in job.unsure_tasks
+        if path in job.done and job.done[path].meta == payload and not is_unsure:
+            self.today[path] = job.done[path]
             self.spared_tasks.add(path)
             return
-        may_be_done = (path, payload["text"]) in job.tasks_run
-        if self._must_wait(path):
-            if any(name == path for name, _ in job.tasks_run):
-                raise Undecided("whether a task that ran before is pending")
-            return
-        if path not in self.fetched:
-            self.fetched[path] = Fetched([path], self._site[path], payload=payload)
-            if may_be_done and self._site[path].status != 200:
-                raise Undecided("whether a task that is not in the last run is still done")
-        if self.fetched[path].payload != payload:
-            raise Undecided("a task has two payloads in one visit")
-        if self.fetched[path].reply.status != 200:
-            self._fail(path, path, depth)
-        else:
-            visit = None if may_be_done else job.visit
+        if not self._must_wait(path) and path not in self.fetched:
+            self.fetched[path] = Fetched([path], self._site[path])
+        works = path in self.fetched and self.fetched[path].reply.status == 200
+        if works:
+            visit = None if is_unsure else job.visit
             self.today[path] = Answer([task_item(path, payload)], [], visit, depth, payload)
+        elif is_unsure:
+            raise Undecided("whether a task had finished before its command was stopped")
+        elif path not in self.pending:
+            self._fail(path, path, depth)
 
 
-def _agreed(offers):
-    chosen = {}
-    for path, meta in offers:
-        if chosen.setdefault(path, meta) != meta:
-            raise Undecided("equally near pages give one request different meta")
-    return chosen.items()
+def _spelling(meta):
+    """Of equally near requests for one page, the one that sorts first wins."""
+    return json.dumps(meta)
+
+
+def file_of(path):
+    return path.replace("/file", "downloads")
 
 
 def _file_item(path, body):
     checksum = hashlib.sha256(body.encode()).hexdigest()
-    name = path.replace("/file", "downloads")
-    return {"url": HOST + path, "path": name, "size": len(body), "sha256": checksum}
+    return {"url": HOST + path, "path": file_of(path), "size": len(body), "sha256": checksum}

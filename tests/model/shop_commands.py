@@ -82,6 +82,7 @@ class Server:
 class Commands:
     def __init__(self, db, options, server, settings):
         self.db, self.server, self.spells = db, server, []
+        self.was_killed = False  # the last command for which a kill was tried
         self._runs = None  # as listed since the last command
         rules = options._asdict()
         self._attributes = {"item_key": rules.pop("key"), "server": server}
@@ -141,6 +142,7 @@ class Commands:
             os.kill(child, signal.SIGKILL)
             raise
         assert code in (0, -signal.SIGKILL), Path("child.log").read_text() if code == 1 else code
+        self.was_killed = code != 0
 
     def _arm(self, kill):
         paths, statements = set(), itertools.count(1)
