@@ -8,7 +8,7 @@ from crawler.errors import CrawlerError
 from crawler.launch.catalog import Entry
 from crawler.report.markup import Html, tag
 from crawler.report.verdict import Command, Finding, advice, findings
-from crawler.store import FOLDER, Overview, SharedStatements, Store, stores_in
+from crawler.store import FOLDER, Overview, Store, stores_in
 from crawler.text.secrets import redact_address
 
 # Worst first. Those that are not in `verdict.py` are of jobs that can have no report.
@@ -48,9 +48,8 @@ def survey(
 ) -> list[Health]:
     """Worst first. Without `db`, of those in `.crawl/`. `write` makes a report, and names it."""
     own, found = {entry.name: entry for entry in entries}, []
-    statements = SharedStatements()
     for where in [db] if db else map(str, sorted(FOLDER.glob("*.db"))):
-        for one in _stored(where, statements, commands, write, is_only=bool(db)):
+        for one in _stored(where, commands, write, is_only=bool(db)):
             is_its_own = db or Path(where).stem == one.job
             found.append(one._replace(entry=own.pop(one.job, None) if is_its_own else None))
     found += [Health(name, _not_run(commands(name, None)), entry) for name, entry in own.items()]
@@ -59,7 +58,6 @@ def survey(
 
 def _stored(
     db: str,
-    statements: SharedStatements,
     commands: Commands,
     write: Callable[[Store, Overview, Command], str] | None,
     *,
@@ -67,7 +65,7 @@ def _stored(
 ) -> Iterator[Health]:
     shown = redact_address(db)
     try:
-        is_outdated, stores = stores_in(db, statements)
+        is_outdated, stores = stores_in(db)
     except CrawlerError as error:
         if is_only:
             raise

@@ -7,7 +7,6 @@ and the connection that a table export shares.
 from crawler.store.db import dialects
 from crawler.store.db.database import Database
 from crawler.store.db.rows import JobRow, RunRow
-from crawler.store.db.statements import SharedStatements
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier.intake import CONFLICTS, STRAY_STARTS
 from crawler.store.frontier.responses import Exchange
@@ -53,7 +52,6 @@ __all__ = [
     "RunRules",
     "Sample",
     "Selection",
-    "SharedStatements",
     "Store",
     "Transaction",
     "Verdict",

@@ -12,7 +12,6 @@ from crawler.records.work import State
 from crawler.store import jobs
 from crawler.store.db.database import Database
 from crawler.store.db.rows import JobRow, RunRow, job_row
-from crawler.store.db.statements import SharedStatements
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import counts, membership, retry, steering
 from crawler.store.queries import blanks, lost, reports, waits
@@ -42,12 +41,11 @@ def locate(name: str, db: str | Path | None) -> str:
     return str(db or default_db() or FOLDER / f"{name}.db")
 
 
-def stores_in(db: str, statements: SharedStatements) -> tuple[bool, list["Store"]]:
+def stores_in(db: str) -> tuple[bool, list["Store"]]:
     """Whether the database has an old format, which this leaves alone, and its jobs."""
     with Database(db) as database:
         if not ((is_outdated := database.is_outdated()) or database.exists()):
             return False, []
-        statements.lend(database.engine)
         return is_outdated, [Store(database, name) for name in database.read(jobs.names)]
 
 

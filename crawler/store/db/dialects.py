@@ -33,6 +33,10 @@ UNHURRIED = {
     "mysql": "SET net_write_timeout=2000000, wait_timeout=2000000",
 }
 
+# A process opens many engines, and compiling its SQL is much of a short command. So they share it.
+_DIALECTS: dict[object, sa.Dialect] = {}
+_COMPILED: Any = sa.util.LRUCache(1000)
+
 
 def parse_url(db: str) -> sa.URL:
     if "://" not in db:
@@ -104,7 +108,10 @@ def create_engine(url: sa.URL, lease: float | None) -> sa.Engine:
         for statement in setup:
             cursor.execute(statement)
         connection.commit()
+        # SQLAlchemy files a statement under its dialect, which is ready once it has connected.
+        engine.dialect = _DIALECTS.setdefault(kind if kind == "sqlite" else url, engine.dialect)
 
+    engine.update_execution_options(compiled_cache=_COMPILED)
     return engine
 
 
