@@ -301,3 +301,12 @@ def test_a_budget_of_one_gives_the_listing_and_its_pages_turns(shop, site):
     for _ in range(8):
         shop.refresh(settings={"budget": 1})
     assert prices() == priced("ab", 2)
+
+
+def test_rows_with_no_key_that_move_to_a_page_beyond_the_budget_hold_the_run(shop, site):
+    shop.spider(item_key=None)
+    site.pages |= {"/": page("/2", rows=priced("abc")), "/2": page(rows=priced("def"))}
+    shop.run()
+    site.pages |= {"/2": page("/3", rows=priced("xde")), "/3": page(rows=priced("f"))}
+    assert (shop.refresh(settings={"budget": 2}), prices()) == (4, priced("abcdef"))
+    assert (shop.refresh(settings={"budget": 3}), prices()) == (0, priced("abcdefx"))

@@ -13,7 +13,7 @@ from crawler.store.db.ids import ById
 from crawler.store.db.rows import RunRow, by_road, in_walk
 from crawler.store.db.schema import accepted, answers, items, work
 from crawler.store.db.transaction import Transaction
-from crawler.store.runs import changes, phases, spending
+from crawler.store.runs import changes, phases, spending, waves
 from crawler.store.runs.past import WITH_PAST
 from crawler.store.runs.phases import FEWEST, MOST_OF_SAMPLE, rules_of
 from crawler.store.runs.result import Result, compared, in_force
@@ -23,6 +23,9 @@ MOST_ITEMS = 0.2  # that may be lost, unless `max_drop` says otherwise
 MOST_VALUES = 0.5  # of one field, likewise
 MOST_EMPTIED = 0.2  # of the pages that had items
 
+_MIXED = (
+    "the budget left new pages unread, to which items may have moved: set item_key, or raise it"
+)
 _EXAMPLES = 3
 _SHOWN = 20
 
@@ -104,6 +107,8 @@ def measure(tx: Transaction, result: Result) -> Measure:
     if run.hidden and rules.max_drop != 1:
         touched = kinds["changed"] + kinds["gone"]
         drops = _judge(tx, result, examples, touched, has_sample=spent is not None)
+    if run.hidden and job.visit > 1 and waves.has_mixed(tx, job):
+        drops.append(Drop(_MIXED))
     stale, since = result.staleness(tx)
     counted = run._replace(
         total=total,

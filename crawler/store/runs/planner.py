@@ -96,7 +96,7 @@ def plan(pages: Mapping[Page, int], budget: int, *, visit: int, is_first: bool) 
     room = choice.reserve(room)
     served = set(together)
     others = [page for page in pages if page not in served]
-    _serve_claims(choice, others, budget - choice.count(together) - room, visit)
+    _serve_claims(choice, others, visit)
 
     unchosen = choice.count(choice.waiting(pages)) - choice.amounts.total()
     if unchosen <= choice.left or not expects_more:
@@ -106,18 +106,18 @@ def plan(pages: Mapping[Page, int], budget: int, *, visit: int, is_first: bool) 
     return Plan(choice.amounts, room)
 
 
-def _serve_claims(choice: "_Choice", pages: list[Page], requests: int, visit: int) -> None:
-    """`requests` are for the whole run, so they include what earlier plans gave these pages."""
+def _serve_claims(choice: "_Choice", pages: list[Page], visit: int) -> None:
+    """What earlier plans of this run gave a kind counts against its claim."""
     by_kind = {kind: [page for page in pages if page.kind is kind] for kind in Kind}
-    claims = {kind: _claim(kind, own, choice) for kind, own in by_kind.items()}
-    shares = _share_out(claims, requests, rotation=visit)
-    unclaimed = requests - sum(shares.values())
+    had = {kind: choice.chosen_before(own) for kind, own in by_kind.items()}
+    claims = {kind: max(0, _claim(kind, own, choice) - had[kind]) for kind, own in by_kind.items()}
+    shares = _share_out(claims, choice.left, rotation=visit)
+    unclaimed = choice.left - sum(shares.values())
     for kind, share in shares.items():
         own = by_kind[kind]
-        left = share - choice.chosen_before(own)
-        overdue = _overdue(kind, own, choice, nightly=max(1, share + unclaimed))
-        left -= choice.take(choice.oldest_first(own), min(left, overdue))
-        choice.take(choice.most_urgent_first(own), left)
+        overdue = _overdue(kind, own, choice, nightly=max(1, had[kind] + share + unclaimed))
+        share -= choice.take(choice.oldest_first(own), min(share, overdue))
+        choice.take(choice.most_urgent_first(own), share)
 
 
 def _claim(kind: Kind, own: list[Page], choice: "_Choice") -> int:

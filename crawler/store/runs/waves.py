@@ -255,11 +255,28 @@ def _kind(facts: _Facts, job: JobRow, listings: frozenset[str]) -> Kind:
     return Kind.LISTING if facts.step in listings else Kind.OTHER
 
 
+def _with_keyless_rows(job: JobRow) -> sa.Select[int]:
+    """The pages that give several items with no key."""
+    keyless = (items.c.job == job.id, items.c.key.is_(None), items.c.removed.is_(None))
+    return (
+        sa.select(items.c.work).where(*keyless).group_by(items.c.work).having(sa.func.count() > 1)
+    )
+
+
+def has_mixed(tx: Transaction, job: JobRow) -> bool:
+    """Whether such pages have grown past the budget in mid-run, too late for a refusal."""
+    waiting = sa.select(work.c.step).where(in_walk(job.id, State.DEFERRED)).distinct()
+    if not (steps := tx.execute(waiting).scalars().all()):
+        return False
+    theirs = sa.select(work.c.id).where(
+        work.c.id.in_(_with_keyless_rows(job)), work.c.step.in_(steps)
+    )
+    return tx.scalar(theirs.limit(1)) is not None
+
+
 def _refuse_mixing(tx: Transaction, job: JobRow, pages: Candidates, budget: int) -> None:
     """Nothing tells an item with no key from its own copy on a page of another age."""
-    keyless = (items.c.job == job.id, items.c.key.is_(None), items.c.removed.is_(None))
-    several = sa.select(items.c.work).where(*keyless).group_by(items.c.work)
-    listed = set(tx.stream(several.having(sa.func.count() > 1), _BATCH).scalars())
+    listed = set(tx.stream(_with_keyless_rows(job), _BATCH).scalars())
     if not listed:
         return
     steps = {page.step for page, ids in pages.items() if not listed.isdisjoint(ids)}
