@@ -280,14 +280,9 @@ def _refuse_mixing(tx: Transaction, job: JobRow, pages: Candidates, budget: int)
     if not listed:
         return
     steps = {page.step for page, ids in pages.items() if not listed.isdisjoint(ids)}
-    known = [
-        id_
-        for page, ids in pages.items()
-        for id_ in ids
-        if id_ in listed or (page.kind is Kind.NEW and page.step in steps)
-    ]
+    theirs = [page for page in pages if page.step in steps and page.kind is not Kind.DEAD]
     sizes = {page: len(ids) for page, ids in pages.items()}
     amounts = planner.plan(sizes, budget, visit=job.visit, is_first=True).amounts
-    chosen = {id_ for page, amount in amounts.items() for id_ in nsmallest(amount, pages[page])}
-    if len(known) > 1 and not chosen.issuperset(known):
-        raise UsageError(_MIXED.format(budget=budget, pages=len(known)))
+    total = sum(sizes[page] for page in theirs)
+    if total > 1 and sum(amounts[page] for page in theirs) < total:
+        raise UsageError(_MIXED.format(budget=budget, pages=total))
