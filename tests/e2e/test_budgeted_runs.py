@@ -310,3 +310,13 @@ def test_rows_with_no_key_that_move_to_a_page_beyond_the_budget_hold_the_run(sho
     site.pages |= {"/2": page("/3", rows=priced("xde")), "/3": page(rows=priced("f"))}
     assert (shop.refresh(settings={"budget": 2}), prices()) == (4, priced("abcdef"))
     assert (shop.refresh(settings={"budget": 3}), prices()) == (0, priced("abcdefx"))
+
+
+def test_nights_on_which_the_start_page_fails_count_no_miss(shop, site):
+    site.pages |= {"/": page("/2", "/3"), "/2": page(products=SKUS), "/3": page(products="a")}
+    shop.run()
+    site.pages |= {"/2": page(products=SKUS[1:]), "/3": reply("", 500)}
+    shop.refresh()
+    site.pages["/"] = reply("", 500)
+    assert [shop.refresh() for _ in range(3)] == [5] * 3
+    assert SKUS[0] in prices()

@@ -20,7 +20,7 @@ from crawler.store.frontier import exchange
 
 PAGES, MOST_GROWTH = 40, 1.05
 COSTS = {
-    "first crawl": {"calls on the loop": 830, "calls on other threads": 999, "statements": 25},
+    "first crawl": {"calls on the loop": 859, "calls on other threads": 1056, "statements": 27},
     "refresh": {"calls on the loop": 877, "calls on other threads": 1001, "statements": 24},
 }
 

@@ -53,8 +53,9 @@ class Result:
         self._key = job.options.key
         self.walk = walk
         doubters = self._doubters()
-        self._in_doubt = bool(doubters)
-        self.latest_pass = job.current_pass._replace(is_over=not doubters & walk.pending)
+        self._in_doubt = bool(doubters or self._unread_new_pages())
+        is_open = doubters & walk.pending or (doubters and not self._has_read_a_listing())
+        self.latest_pass = job.current_pass._replace(is_over=not is_open)
         self._moved = set()  # old addresses, whose redirect now leads elsewhere
         self._left = set()  # and those that went with the page that redirected to them
         self._behind = self._behind_failures()
@@ -84,6 +85,18 @@ class Result:
         )
         listings = {path for path in self.walk.troubled if callback_of(path) in branching}
         return {path for path in listings if not is_hopeless(path)}
+
+    def _unread_new_pages(self):
+        """Any of them may be a missing item's new address."""
+        past = self._past
+        visit = self._job.visit
+        new = {path for path in self.walk.pending if past.first_failed.get(path, visit) == visit}
+        return {path for path in new if path not in past.gave and callback_of(path) != "label"}
+
+    def _has_read_a_listing(self):
+        branching = self._job.branching | self.walk.branching
+        answered = (path for path, answer in self.walk.today.items() if not answer.errback)
+        return any(callback_of(path) in branching for path in answered)
 
     def _since(self, path):
         """The first pass to miss a page. One that began in an earlier visit may have seen it."""

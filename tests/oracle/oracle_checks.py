@@ -111,7 +111,11 @@ def check_requests(visit, budget):
     assert not barred, f"BARRED: {barred} were requested"
     # A retry has the same path, and a hop has one that a redirect named.
     pages = paths - {hit.location for hit in visit.hits}
-    assert not budget or len(pages) <= budget, f"OVER BUDGET: {len(pages)} pages, of {budget}"
+    # When pages give 500, one that worked before is asked for, to learn whether the site is down.
+    probes = any(hit.status == 500 for hit in visit.hits)
+    assert not budget or len(pages) - probes <= budget, (
+        f"OVER BUDGET: {len(pages)} pages, of {budget}"
+    )
 
 
 def _content(row):

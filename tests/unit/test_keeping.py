@@ -61,10 +61,16 @@ def test_what_happened_to_a_page(page, today, casts_doubt):
     )
 
 
-def evidence(troubled=(), oldest_listing=None):
+def evidence(troubled=(), oldest_listing=None, has_read_any=True):
     """Of a pass that began one visit ago."""
     of = Pass(number=4, began=VISIT - 1, visit=VISIT)
-    return keeping.evidence(of, troubled, frozenset({"listing"}), oldest_listing)
+    return keeping.evidence(
+        of,
+        troubled,
+        frozenset({"listing"}),
+        oldest_listing=oldest_listing,
+        has_read_any=has_read_any,
+    )
 
 
 NEW_PAGE = FAILED._replace(step="product", state=State.DEFERRED, gave=None, seen=None)
@@ -90,6 +96,10 @@ NEW_PAGE = FAILED._replace(step="product", state=State.DEFERRED, gave=None, seen
 def test_when_a_pass_is_over_and_when_it_is_clean(troubled, oldest_listing, is_over, is_clean):
     found = evidence(troubled, oldest_listing)
     assert (found.of.is_over, found.is_clean) == (is_over, is_clean)
+
+
+def test_a_night_on_which_no_listing_answered_ends_no_pass():
+    assert not evidence([FAILED], has_read_any=False).of.is_over
 
 
 @pytest.mark.parametrize(("visits_a_pass", "gone_in"), [(1, 3), (2, 6), (3, 9)])

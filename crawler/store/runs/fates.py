@@ -97,6 +97,13 @@ class Fates:
             sa.select(sa.func.min(accepted.c.visit)).select_from(WITH_PAST).where(*unread)
         )
 
+        is_read = (
+            in_walk(job.id, State.DONE),
+            work.c.mode <= Mode.REPLAY,
+            work.c.step.in_(listings),
+        )
+        has_read_any = tx.scalar(sa.select(work.c.id).where(*is_read).limit(1)) is not None
+
         def troubled() -> Iterator[Page]:
             for page in self._pages(tx):
                 self._note(page)
@@ -105,7 +112,9 @@ class Fates:
                 if page.is_reached:
                     yield page
 
-        self.evidence = keeping.evidence(self.evidence.of, troubled(), listings, oldest)
+        self.evidence = keeping.evidence(
+            self.evidence.of, troubled(), listings, oldest_listing=oldest, has_read_any=has_read_any
+        )
 
     def _note(self, page: Page) -> None:
         self._today[page.id] = keeping.today(page).value

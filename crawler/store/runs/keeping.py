@@ -131,11 +131,17 @@ class Evidence(NamedTuple):
 
 
 def evidence(
-    of: Pass, troubled: Iterable[Page], listings: frozenset[str], oldest_listing: int | None
+    of: Pass,
+    troubled: Iterable[Page],
+    listings: frozenset[str],
+    *,
+    oldest_listing: int | None,
+    has_read_any: bool,
 ) -> Evidence:
     """`troubled` are the pages that the walk reached, and that did not answer in it.
 
-    `oldest_listing` is the earliest visit that an unrequested listing's answer is from.
+    `oldest_listing` is the earliest visit that an unrequested listing's answer is from, and
+    `has_read_any` says whether any listing answered in this visit.
     """
     is_over = oldest_listing is None or oldest_listing >= of.began
     has_failure = False
@@ -152,7 +158,9 @@ def evidence(
             is_over &= not (is_new or is_listing)
         elif is_listing and (is_refused or is_diverted or has_failed(page)):
             has_failure = True
-            is_over &= not is_refused  # a site that turns us away has shown nothing
+            is_over &= (
+                has_read_any and not is_refused
+            )  # a site that turns us away has shown nothing
         elif has_never_answered and (is_refused or is_diverted):
             has_failure = True  # it may be a missing item's new address
     is_in_one_visit = oldest_listing is None
