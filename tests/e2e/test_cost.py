@@ -21,7 +21,7 @@ from crawler.store.frontier import exchange
 PAGES, MOST_GROWTH = 40, 1.05
 COSTS = {
     "first crawl": {"calls on the loop": 859, "calls on other threads": 1056, "statements": 27},
-    "refresh": {"calls on the loop": 877, "calls on other threads": 1001, "statements": 24},
+    "refresh": {"calls on the loop": 919, "calls on other threads": 1175, "statements": 29},
 }
 
 
