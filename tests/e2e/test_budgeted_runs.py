@@ -320,3 +320,21 @@ def test_nights_on_which_the_start_page_fails_count_no_miss(shop, site):
     site.pages["/"] = reply("", 500)
     assert [shop.refresh() for _ in range(3)] == [5] * 3
     assert SKUS[0] in prices()
+
+
+def test_a_cursor_that_has_expired_takes_none_of_its_rows(shop, site):
+    def open_on(night):
+        paths = ["/", "/2", *(f"/{night}-{n}" for n in range(6))]
+        site.pages = {}
+        for n, path in enumerate(paths):
+            site.pages[path] = page(*paths[n + 1 : n + 2], rows=priced(SKUS[5 * n : 5 * n + 5]))
+
+    open_on(0)
+    shop.run()
+    expired = 0
+    for night in range(1, 7):
+        open_on(night // 2)
+        assert shop.refresh(settings={"budget": 3, "max_stale": 1, "max_drop": 1}) == 0
+        assert prices() == priced(SKUS)
+        expired += len(site.hits.keys() - site.pages.keys())
+    assert expired

@@ -6,6 +6,8 @@ import pytest
 from nights import BROKEN, WARY, Shop, named, page, priced, prices, skus, sources, stale, view
 from website import redirect, reply, slowly, tagged
 
+from crawler import UsageError
+
 HELD = 4
 LABELLED = """
 def parse(self, response):
@@ -177,6 +179,16 @@ def test_two_listings_with_one_new_request_renew_it_whichever_is_read_first(site
     site.pages |= {"/1": listing, "/moved": slowly(0.5, listing)}
     shop.refresh(settings={"budget": 8})
     assert {item["label"] for item in view()} == {"B"}
+
+
+def test_a_budget_may_not_mix_the_ages_of_keyless_listings_behind_redirects(site, shop):
+    shop.spider(item_key=None)
+    site.pages["/"] = page(*(f"/{n}" for n in range(6)))
+    for n in range(6):
+        site.pages |= {f"/{n}": redirect(f"/{n}/"), f"/{n}/": page(rows=priced(named(2, n)))}
+    shop.run()
+    with pytest.raises(UsageError, match="item_key"):
+        shop.refresh(settings={"budget": 3})
 
 
 def test_a_key_outlasts_the_redirect_that_led_to_it_until_a_pass_has_missed_it(site, shop):

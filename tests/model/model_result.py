@@ -95,7 +95,7 @@ class Result:
 
     def _has_read_a_listing(self):
         branching = self._job.branching | self.walk.branching
-        answered = (path for path, answer in self.walk.today.items() if not answer.errback)
+        answered = self.walk.today.keys() - self.walk.handled
         return any(callback_of(path) in branching for path in answered)
 
     def _since(self, path):

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from crawler.memory.grouping import chunks
-from crawler.records.work import SITEMAP, Gave, Mode, Road, State, stage_queue
+from crawler.records.work import NOT_THERE, SITEMAP, Gave, Mode, Road, State, stage_queue
 from crawler.store.db.ids import ById
 from crawler.store.db.rows import JobRow, RunRow, by_road, in_walk
-from crawler.store.db.schema import accepted, queues, work
+from crawler.store.db.schema import accepted, items, queues, work
 from crawler.store.db.schema import answers as latest
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier.walk import FORSAKEN, LEFT_OUT
@@ -155,6 +155,7 @@ class Fates:
             return iter(())
         is_reached = (work.c.walk == job.walk) & (work.c.mode != Mode.UNLINKED)
         is_reached &= work.c.cause.is_distinct_from(FORSAKEN)  # it has said nothing itself
+        is_reached &= ~_has_expired(job)
         has_answered = sa.exists().where(
             source.c.id == work.c.parent,
             source.c.walk == job.walk,
@@ -189,6 +190,15 @@ class Fates:
         tables = WITH_PAST.outerjoin(latest, latest.c.work == work.c.id)
         query = sa.select(*columns).select_from(tables).where(work.c.job == job.id, is_odd, wanted)
         return map(Page._make, tx.stream(query))
+
+
+def _has_expired(job: JobRow) -> sa.ColumnElement[bool]:
+    """A cursor that only an old link led to, and that gives 404, says nothing of its rows."""
+    is_missing = (work.c.state == State.SKIPPED) & sa.func.coalesce(work.c.status, 0).in_(NOT_THERE)
+    rows = sa.select(sa.func.count()).where(
+        items.c.work == work.c.id, items.c.removed > job.accepted
+    )
+    return is_missing & by_road(Road.INHERITED) & (rows.correlate(work).scalar_subquery() > 1)
 
 
 def _count_pages(tx: Transaction, job: JobRow) -> int:

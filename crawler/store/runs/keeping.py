@@ -2,7 +2,8 @@
 
 An item goes on one of three kinds of evidence, and otherwise stays:
 
-1. Its page says so: it is missing, raises `Gone`, or is skipped.
+1. Its page says so: it is missing, raises `Gone`, or is skipped. A page of several items that only
+   an old link led to may be an expired cursor, and so counts as not reached.
 2. A clean pass missed it. Every listing was read in this one visit, none failed, no new page is
    waiting, and yet nothing leads to its page, or no page gives its key.
 3. Three passes in a row missed it, each of which had a failure or took several visits.

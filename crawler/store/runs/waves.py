@@ -255,31 +255,25 @@ def _kind(facts: _Facts, job: JobRow, listings: frozenset[str]) -> Kind:
     return Kind.LISTING if facts.step in listings else Kind.OTHER
 
 
-def _with_keyless_rows(job: JobRow) -> sa.Select[int]:
-    """The pages that give several items with no key."""
+def _keyless_listings(tx: Transaction, job: JobRow) -> set[str]:
+    """The callbacks that give several items with no key on one page."""
     keyless = (items.c.job == job.id, items.c.key.is_(None), items.c.removed.is_(None))
-    return (
-        sa.select(items.c.work).where(*keyless).group_by(items.c.work).having(sa.func.count() > 1)
-    )
+    several = sa.select(items.c.work).where(*keyless).group_by(items.c.work)
+    steps = sa.select(work.c.step).where(work.c.id.in_(several.having(sa.func.count() > 1)))
+    return set(tx.execute(steps.distinct()).scalars())
 
 
 def has_mixed(tx: Transaction, job: JobRow) -> bool:
     """Whether such pages have grown past the budget in mid-run, too late for a refusal."""
     waiting = sa.select(work.c.step).where(in_walk(job.id, State.DEFERRED)).distinct()
-    if not (steps := tx.execute(waiting).scalars().all()):
-        return False
-    theirs = sa.select(work.c.id).where(
-        work.c.id.in_(_with_keyless_rows(job)), work.c.step.in_(steps)
-    )
-    return tx.scalar(theirs.limit(1)) is not None
+    steps = set(tx.execute(waiting).scalars())
+    return bool(steps and steps & _keyless_listings(tx, job))
 
 
 def _refuse_mixing(tx: Transaction, job: JobRow, pages: Candidates, budget: int) -> None:
     """Nothing tells an item with no key from its own copy on a page of another age."""
-    listed = set(tx.stream(_with_keyless_rows(job), _BATCH).scalars())
-    if not listed:
+    if not (steps := _keyless_listings(tx, job)):
         return
-    steps = {page.step for page, ids in pages.items() if not listed.isdisjoint(ids)}
     theirs = [page for page in pages if page.step in steps and page.kind is not Kind.DEAD]
     sizes = {page: len(ids) for page, ids in pages.items()}
     amounts = planner.plan(sizes, budget, visit=job.visit, is_first=True).amounts
