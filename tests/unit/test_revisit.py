@@ -16,12 +16,14 @@ from crawler.store.runs.revisit import Visit
 
 URL = "http://shop.test/a"
 OLD, NEW = 3, 4  # the drafts of the accepted response, and of today's
-VISIT = Visit(first_walk=5, draft=NEW, basis=1, now=100)
+VISIT = Visit(first_walk=5, draft=NEW, number=2, basis=1, now=100)
 BUDGET = {"has_budget": True}
 ROW = KnownRow(**dict.fromkeys(KnownRow._fields, 0))._replace(
     state=State.DONE, cause=None, key=None, url=URL, step="parse", spec=None, parent=7, depth=2
 )
-PAST = Past(0, URL, "parse", None, None, OLD, None, 90, basis=1, gives=Gave.ITEMS, missing_since=0)
+PAST = Past(
+    0, URL, "parse", None, None, OLD, None, 90, visit=1, basis=1, gives=Gave.ITEMS, missing_since=0
+)
 YESTERDAY = {"walk": 4, "response": OLD}
 TODAY = {"walk": 5, "response": NEW}
 UNANSWERED = {"walk": 5, "response": None}
