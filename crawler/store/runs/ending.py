@@ -68,5 +68,6 @@ def _is_old_page(row: KnownRow, known: Past, job: JobRow) -> bool:
     if row.url is None or row.walk == job.walk or row.road & Road.REDIRECTED:
         return False
     is_asked = row.walk >= job.first_walk and row.mode <= Mode.REPLAY and row.state >= State.DONE
-    has_newer = is_asked and (row.state != State.DONE or known.visit != job.visit)
+    is_accepted = known.visit == job.visit or row.response == known.response
+    has_newer = is_asked and not (row.state == State.DONE and is_accepted)
     return known.response is not None and not has_newer
