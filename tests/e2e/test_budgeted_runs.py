@@ -338,3 +338,39 @@ def test_a_cursor_that_has_expired_takes_none_of_its_rows(shop, site):
         assert prices() == priced(SKUS)
         expired += len(site.hits.keys() - site.pages.keys())
     assert expired
+
+
+LATECOMER = """
+async def until(self, name):
+    while not os.path.exists(name):
+        await asyncio.sleep(0.02)
+
+async def on_open(self):
+    self.is_late = os.path.exists("opened")
+    open("opened", "w").close()
+    if self.is_late:
+        await self.until("checking")
+
+async def start(self):
+    yield self.start_urls[0]
+    if self.is_late:
+        await self.until("accepted")
+
+def parse(self, response):
+    yield {"url": response.url}
+    yield from response.follow_all("a")
+
+async def check_run(self, run):
+    open("checking", "w").close()
+    await asyncio.sleep(2)
+
+def on_close(self):
+    open("accepted", "w").close()
+"""
+
+
+def test_a_worker_that_joins_during_the_check_spends_no_second_budget(project, site):
+    site.pages = {"/": links(*(f"/p/{sku}" for sku in SKUS))} | {f"/p/{sku}": "" for sku in SKUS}
+    project.spider(site.url(), body=LATECOMER, settings={"budget": 5})
+    project.crawl("job", "--workers", 2)
+    assert (len(asked(site)), len(project.runs())) == (4, 1)

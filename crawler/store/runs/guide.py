@@ -154,6 +154,8 @@ class RunGuide:
 
     def _wave(self, counts: Counts, job: JobRow, *, is_dry: bool) -> bool:
         assert self.budget
+        if job.draft != self.job.draft:
+            return False  # the run that this worker joined is over, and its budget with it
         renews = lifecycle.is_mid_refresh(phases.latest(counts.tx, job))
         return waves.further(counts, job, self.budget, is_dry=is_dry, renews=renews)
 
