@@ -19,6 +19,7 @@ from crawler.store.runs.keeping import Evidence, Fate, Page, Today
 from crawler.store.runs.past import WITH_PAST
 from crawler.store.runs.phases import rules_of
 
+IS_LEFT_OUT = (work.c.state == State.SKIPPED) & work.c.cause.in_(LEFT_OUT)
 IS_UNREQUESTED = work.c.mode.in_([int(Mode.RENEW), int(Mode.SPARE)])
 
 
@@ -153,7 +154,7 @@ class Fates:
         job, source = self._job, work.alias()
         if unreached_only and job.walk == 1:
             return iter(())
-        is_reached = (work.c.walk == job.walk) & (work.c.mode != Mode.UNLINKED)
+        is_reached = is_linked(job)
         is_reached &= work.c.cause.is_distinct_from(FORSAKEN)  # it has said nothing itself
         is_reached &= ~_has_expired(job)
         has_answered = sa.exists().where(
@@ -162,11 +163,10 @@ class Fates:
             source.c.mode != Mode.UNLINKED,
             source.c.state == State.DONE,
         )
-        is_left_out = (work.c.state == State.SKIPPED) & work.c.cause.in_(LEFT_OUT)
         has_latest = latest.c.work.is_not(None)
         by_errback = (latest.c.by_errback == 1) & (latest.c.gives.bitwise_and(Gave.ITEMS) != 0)
         derived = {
-            "target": sa.case((is_left_out, None), else_=work.c.target),
+            "target": sa.case((IS_LEFT_OUT, None), else_=work.c.target),
             "is_reached": is_reached,
             "is_task": work.c.url.is_(None),
             "has_errback_items": sa.case(
@@ -190,6 +190,11 @@ class Fates:
         tables = WITH_PAST.outerjoin(latest, latest.c.work == work.c.id)
         query = sa.select(*columns).select_from(tables).where(work.c.job == job.id, is_odd, wanted)
         return map(Page._make, tx.stream(query))
+
+
+def is_linked(job: JobRow) -> sa.ColumnElement[bool]:
+    """Whether something in this walk led to the row."""
+    return (work.c.walk == job.walk) & (work.c.mode != Mode.UNLINKED)
 
 
 def _has_expired(job: JobRow) -> sa.ColumnElement[bool]:

@@ -21,13 +21,13 @@ from crawler.store.db.rows import JobRow, by_road, change_job, in_walk
 from crawler.store.db.schema import accepted, items, queues, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier.counts import Counts
-from crawler.store.frontier.walk import LEFT_OUT
 from crawler.store.runs import past, planner, revisit
+from crawler.store.runs.fates import IS_LEFT_OUT, is_linked
 from crawler.store.runs.past import WITH_PAST
 from crawler.store.runs.planner import Kind, Page, Status
 from crawler.store.runs.rates import Record
 
-IS_UNSENT = (work.c.state == State.SKIPPED) & (work.c.status.is_(None) | work.c.cause.in_(LEFT_OUT))
+IS_UNSENT = IS_LEFT_OUT | ((work.c.state == State.SKIPPED) & work.c.status.is_(None))
 
 Candidates = Mapping[Page, Sequence[int]]  # the ids of the pages that are alike
 
@@ -170,13 +170,13 @@ def _candidates(
 
 
 def _facts(job: JobRow, expects_unreached: bool) -> sa.Select[*tuple[Any, ...]]:
-    is_in_walk = (work.c.walk == job.walk) & (work.c.mode != Mode.UNLINKED)
+    is_in_walk = is_linked(job)
     has_answer = accepted.c.seen.is_not(None)
     derived = {
         "is_in_walk": is_in_walk,
         "is_start": work.c.parent.is_(None) & ~(is_in_walk & by_road(Road.INHERITED)),
         "is_unsent": IS_UNSENT,
-        "is_left_out": (work.c.state == State.SKIPPED) & work.c.cause.in_(LEFT_OUT),
+        "is_left_out": IS_LEFT_OUT,
         "has_response": work.c.response.is_not(None),
         "has_answer": has_answer,
         "was_tried_in_vain": work.c.tried > accepted.c.draft,
