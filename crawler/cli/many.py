@@ -15,6 +15,7 @@ from crawler.cli.wording import spelled, to_run
 from crawler.errors import UsageError
 from crawler.launch.catalog import Entry, jobs_under
 from crawler.launch.children import Child, Stream, wait
+from crawler.process.limits import allow_open_files
 from crawler.process.signals import FINISHING, LAST_RESORT
 from crawler.records.summary import Summary
 from crawler.spider import loader
@@ -22,7 +23,8 @@ from crawler.text.printing import printable
 from crawler.text.units import count, duration
 
 _GRAVEST_FIRST = (2, 1, 4, 5, 3, 0)
-_MAX_PARALLEL = 200  # each takes four of the parent's open files
+_MAX_PARALLEL = 200
+_FILES_PER_JOB = 8  # that the parent keeps open
 _TICK = 0.25
 _RESULTS = {2: "refused", 1: "could not go on", 4: "held", 5: "stale"}
 
@@ -73,6 +75,7 @@ def run_all(options: Namespace) -> int:
         raise UsageError("there are no jobs under ./spiders/; try `crawl new NAME URL`")
     if len(jobs) > 1:
         delivery.check_apart(options)
+    allow_open_files(_FILES_PER_JOB * options.parallel)
     return _Pool(options, jobs).run()
 
 
@@ -111,7 +114,7 @@ class _Pool:
         member = Member(options, job.entry, is_live=self._board.is_live)
         if job.death:
             member = Witness(options, job.entry, job.death, job.is_loaded)
-        job.child = Child(member.serve)
+        job.child = Child(member.serve, captures=True)
         self._running.append(job)
 
     def _stop(self) -> None:

@@ -1,6 +1,7 @@
 """One job of `crawl all`, in its own process, and what it tells the parent."""
 
 import contextlib
+import ctypes
 import signal
 import sys
 from argparse import Namespace
@@ -41,7 +42,7 @@ class Member(Run):
         super().__init__(options)
         self._entry, self._is_live = entry, is_live
 
-    def serve(self, send: Send) -> int:
+    def serve(self, send: Send) -> None:
         self._send, self.stop = send, StopSignal()  # here, since it counts this process's children
         if self._is_live:
             self.draw = lambda text, *_: send(Drawn(text))
@@ -57,7 +58,8 @@ class Member(Run):
         with contextlib.suppress(ValueError):  # the spider closed it
             sys.stdout.flush()
         send(Ended(code))
-        return code
+        # As `crawl JOB` ends. A plain child would flush no open file, and run no `atexit` hook.
+        ctypes.pythonapi.Py_Exit(code)
 
     def _on_signal(self, number: int, _: object) -> None:
         """Before and after the crawl. A signal may come twice: from a terminal, and the parent."""

@@ -49,6 +49,7 @@ class Run:
     def main(self) -> int:
         options, cls = self.options, None
         logs.configure(options.job or options.target, options.log_level, options.log_format)
+        _tune_interpreter()
         try:
             with self._guarding_stdout():
                 cls = self.load()
@@ -79,7 +80,6 @@ class Run:
         options = self.options
         logs.configure(plan.name, options.log_level, options.log_format)
         delivery.check(options, plan.name, exports.View())
-        _tune_interpreter()
         as_json, port = options.log_format == "json", getattr(options, "metrics_port", None)
         progress = Progress(plan.name, plan.settings, as_json, port, self.draw)
         with self._guarding_stdout(), progress:
@@ -130,7 +130,7 @@ class Run:
 
 def _tune_interpreter() -> None:
     """Only the command does this. A program that calls `crawler.run` owns its interpreter."""
-    gc.freeze()
+    gc.freeze()  # before the spider is loaded, or its open files would not be flushed at exit
     gc.set_threshold(50_000, 20, 20)
     _keep_freed_memory()
     sys.setswitchinterval(0.001)  # or a busy callback makes each database call wait 5 ms

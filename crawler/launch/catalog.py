@@ -59,7 +59,9 @@ def _one_of(namesakes: list[Entry]) -> Entry:
 
 def _survey(paths: list[Path]) -> list[Entry]:
     """Takes files from the front of `paths`, up to one that kills the process."""
-    child, found, heard_at = Child(partial(_describe, paths)), [], time.monotonic()
+    child = Child(partial(_describe, paths), captures=True)
+    found = []
+    heard_at = time.monotonic()
     why = None
     while child.code is None:
         wait([child], 0.1)
@@ -79,13 +81,12 @@ def _survey(paths: list[Path]) -> list[Entry]:
     return found
 
 
-def _describe(paths: list[Path], send: Send) -> int:
+def _describe(paths: list[Path], send: Send) -> None:
     for path in paths:
         try:
             send([_entry(path, cls) for cls in loader.jobs_in(path)])
         except UsageError as error:
             send([Entry(str(path), path, error=str(error))])
-    return 0
 
 
 def _entry(path: Path, cls: type[Job]) -> Entry:

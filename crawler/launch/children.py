@@ -1,29 +1,27 @@
-"""A forked process whose output and messages come to its parent, and which dies with it.
+"""A forked process whose messages come to its parent, and which dies with it.
 
-The parent must have no thread and no connection open. The child ends by `SystemExit`, through its
-parent's frames, so that a spider's files are flushed and its `atexit` hooks run. So no `with` or
-`finally` may surround a fork.
+The parent must have no connection open, and no thread that may hold a lock.
 """
 
 import contextlib
 import fcntl
+import multiprocessing
 import os
-import pickle
-import selectors
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
-from typing import Any, NoReturn
+from multiprocessing import connection
+from typing import Any, TextIO
 
-from crawler.errors import Halted
+from crawler.errors import Halted, UsageError
 
 Send = Callable[[Any], None]
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _CHUNK = 2**20  # no pipe holds more, so one read empties it
 
-_parents_ends: set[int] = set()  # of every child's pipes; a sibling must not keep them open
+_lifelines: set[int] = set()  # the parent's ends, which no other process may keep open
 
 
 class Stream(Enum):
@@ -32,65 +30,113 @@ class Stream(Enum):
     MESSAGES = auto()
 
 
-class Child:
-    """Runs `main`, which may send picklable messages, and returns the exit code."""
+def can_fork() -> bool:
+    """A worker of a `multiprocessing.Pool` cannot."""
+    return not multiprocessing.current_process().daemon
 
-    def __init__(self, main: Callable[[Send], int]) -> None:
+
+class Child:
+    """Runs `main`, which may send picklable messages.
+
+    What it prints comes to the parent in whole lines if that `captures` it.
+    """
+
+    def __init__(
+        self, main: Callable[[Send], None], *, captures: bool = False, has_stdin: bool = False
+    ) -> None:
+        if not can_fork():
+            raise UsageError(
+                "a daemon process, such as a worker of a multiprocessing.Pool, "
+                "cannot start processes: use workers=1"
+            )
         self.code: int | None = None  # once it has ended; negative for a signal
-        sys.stdout.flush()
-        sys.stderr.flush()
-        # Until the child has dropped its parent's handlers, a signal would run them.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
-        try:
-            pipes = {stream: os.pipe() for stream in Stream}
-            lifeline, self._lifeline = os.pipe()
-            self._pid = os.fork()
-        except OSError as error:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            raise Halted(f"cannot start a process: {error.strerror}") from None
-        self.ends = {ours: stream for stream, (ours, _) in pipes.items()}
-        theirs = {stream: end for stream, (_, end) in pipes.items()}
-        _parents_ends.update([*self.ends, self._lifeline])
-        if not self._pid:
-            _die_with_parent(lifeline)
-            for number in _SIGNALS:
-                signal.signal(number, signal.SIG_DFL)
-            _serve(main, theirs, mask)
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        for end in (lifeline, *theirs.values()):
-            os.close(end)
-        for end in self.ends:
-            os.set_blocking(end, False)
+        self._main = main
+        self._outputs: dict[int, Stream] = {}
         self._partial = dict.fromkeys(Stream, b"")
+        try:
+            self._start([Stream.STDOUT, Stream.STDERR] if captures else [], has_stdin=has_stdin)
+        except OSError as error:
+            raise Halted(f"cannot start a process: {error.strerror}") from None
+
+    def _start(self, streams: list[Stream], *, has_stdin: bool) -> None:
+        context = multiprocessing.get_context("fork")
+        self._messages, sender = context.Pipe(duplex=False)
+        lifeline, self._lifeline = os.pipe()
+        _lifelines.add(self._lifeline)
+        outputs = [self._capture(stream) for stream in streams]
+        stdin = sys.stdin if has_stdin else None
+        self._process = context.Process(target=self._serve, args=(sender, lifeline, stdin, outputs))
+        with _holding_signals(), _sparing_stdin():
+            self._process.start()
+        self.pid = self._process.pid or 0
+        sender.close()
+        for end in (lifeline, *outputs):
+            os.close(end)
+
+    def _capture(self, stream: Stream) -> int:
+        """Returns the child's end."""
+        ours, theirs = os.pipe()
+        os.set_blocking(ours, False)
+        self._outputs[ours] = stream
+        return theirs
+
+    def _serve(
+        self,
+        sender: "connection.Connection[Any, Any]",
+        lifeline: int,
+        stdin: TextIO | None,
+        outputs: list[int],
+    ) -> None:
+        _die_with_parent(lifeline)
+        sys.stdin = stdin or open(os.devnull)  # noqa: SIM115
+        if not stdin:
+            os.dup2(sys.stdin.fileno(), 0)
+        for number, end in enumerate(outputs, 1):
+            os.dup2(end, number)
+            os.close(end)
+        for number in _SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+        self._main(sender.send)
 
     def signal(self, number: int) -> None:
-        if self.code is None:
+        if self._process.is_alive():
             with contextlib.suppress(ProcessLookupError):
-                os.kill(self._pid, number)
+                os.kill(self.pid, number)
 
     def read(self) -> list[tuple[Stream, Any]]:
         """The whole lines and the messages that have come. It sets `code` with the last of them."""
-        pid, status = os.waitpid(self._pid, os.WNOHANG)
         # Its pipes need not close when it ends, since a process that it started may have them.
-        found = [(self.ends[end], one) for end in [*self.ends] for one in self._read(end, pid > 0)]
-        if pid:
-            self.code = os.waitstatus_to_exitcode(status)
-            for end in (*self.ends, self._lifeline):
-                _parents_ends.discard(end)
+        code = self._process.exitcode
+        has_ended = code is not None
+        found: list[tuple[Stream, Any]] = [(Stream.MESSAGES, one) for one in self._received()]
+        for end, stream in self._outputs.items():
+            found += [(stream, line) for line in self._lines(end, is_last=has_ended)]
+        if has_ended:
+            self.code = code
+            self._messages.close()
+            _lifelines.discard(self._lifeline)
+            for end in (*self._outputs, self._lifeline):
                 os.close(end)
         return found
 
-    def _read(self, end: int, is_last: bool) -> Iterator[Any]:
-        stream, data = self.ends[end], b""
+    def _received(self) -> Iterator[Any]:
+        with contextlib.suppress(EOFError, OSError):  # it has died, perhaps in mid-message
+            while self._messages.poll():
+                yield self._messages.recv()
+
+    def _lines(self, end: int, *, is_last: bool) -> list[bytes]:
+        stream = self._outputs[end]
+        data = self._partial[stream]
         with contextlib.suppress(BlockingIOError):
-            data = os.read(end, _CHUNK)
-        *lines, self._partial[stream] = (self._partial[stream] + data).split(b"\n")
-        if stream is Stream.MESSAGES:
-            yield from (pickle.loads(bytes.fromhex(line.decode())) for line in lines)
-        else:
-            yield from lines
-            if is_last and self._partial[stream]:
-                yield self._partial[stream]
+            data += os.read(end, _CHUNK)
+        *lines, self._partial[stream] = data.split(b"\n")
+        return [*lines, self._partial[stream]] if is_last and self._partial[stream] else lines
+
+    @property
+    def ends(self) -> list[int]:
+        """One of these is readable when there is something to `read`."""
+        return [self._process.sentinel, self._messages.fileno(), *self._outputs]
 
     @property
     def death(self) -> str:
@@ -100,32 +146,47 @@ class Child:
 
 def wait(children: Iterable[Child], seconds: float) -> None:
     """Until one of them has something to read, or has ended."""
-    with selectors.DefaultSelector() as selector:
-        for end in (end for child in children for end in child.ends):
-            selector.register(end, selectors.EVENT_READ)
-        selector.select(seconds)
+    connection.wait([end for child in children for end in child.ends], seconds)
+
+
+@contextlib.contextmanager
+def _holding_signals() -> Iterator[None]:
+    """Until the child has dropped its parent's handlers, a signal would run them."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+@contextlib.contextmanager
+def _sparing_stdin() -> Iterator[None]:
+    """multiprocessing would close it in the child, whose `start()` may be reading it."""
+    stdin = sys.stdin
+    sys.stdin = None
+    try:
+        yield
+    finally:
+        sys.stdin = stdin
 
 
 def _die_with_parent(lifeline: int) -> None:
     """The kernel sends SIGIO when the parent's end closes. A thread would make forking unsafe."""
-    if sys.platform != "linux":  # where SIGIO kills by itself, even in the middle of C code
-        signal.signal(signal.SIGIO, lambda *_: os._exit(1))
+    # On Linux it kills by itself, even in the middle of C code.
+    signal.signal(signal.SIGIO, signal.SIG_DFL if sys.platform == "linux" else _leave)
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-    while _parents_ends:  # only now, so that a parent that has died already is noticed too
-        os.close(_parents_ends.pop())
+    if connection.wait([lifeline], 0):  # the parent has died already
+        _leave()
 
 
-def _serve(main: Callable[[Send], int], ends: dict[Stream, int], mask: Iterable[int]) -> NoReturn:
-    standard = os.open(os.devnull, os.O_RDONLY), ends[Stream.STDOUT], ends[Stream.STDERR]
-    for number, end in enumerate(standard):
-        os.dup2(end, number)
-        os.close(end)
+def _leave(*_: object) -> None:
+    os._exit(1)
 
-    def send(message: Any) -> None:
-        line = pickle.dumps(message).hex().encode() + b"\n"
-        while line:
-            line = line[os.write(ends[Stream.MESSAGES], line) :]
 
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    raise SystemExit(main(send))
+def _drop_lifelines() -> None:
+    while _lifelines:
+        os.close(_lifelines.pop())
+
+
+os.register_at_fork(after_in_child=_drop_lifelines)

@@ -74,7 +74,11 @@ class Launch:
             return True
         # A lock that another thread holds at a fork stays held in the child for ever.
         with self._plan.store(patient=False) as store:
-            return threading.active_count() == 1 and store.most_deaths() >= self._watch_after
+            if threading.active_count() > 1 or store.most_deaths() < self._watch_after:
+                return False
+        from crawler.launch.children import can_fork
+
+        return can_fork()
 
     async def _work(self) -> bool:
         with self._ticking():

@@ -1,7 +1,6 @@
 """From a run's options to its plan, all checked before the stored job is touched."""
 
 import logging
-import resource
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -15,6 +14,7 @@ from crawler.fetch import proxies
 from crawler.launch import overrides
 from crawler.options import arguments
 from crawler.options.settings import Settings, as_list, seconds_in
+from crawler.process.limits import allow_open_files
 from crawler.records.work import DOWNLOAD, SITEMAP
 from crawler.spider import parameters
 from crawler.spider.jobs import Job, Spider, name_of, stages_of
@@ -140,13 +140,8 @@ def _check(cls: type[Job], options: Options, settings: Settings, stages: tuple[s
 
 def _within_open_files(settings: Settings) -> Settings:
     """Raise this process's limit on open files, and lower `concurrency` if that is not enough."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _SPARE_FILES + _FILES_PER_REQUEST * settings.concurrency
-    if soft == resource.RLIM_INFINITY or soft >= wanted:
-        return settings
-    soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-    if soft == wanted:
+    if (soft := allow_open_files(wanted)) == wanted:
         return settings
     most = max(1, (soft - _SPARE_FILES) // _FILES_PER_REQUEST)
     log.warning("the limit of %d open files allows a concurrency of only %d", soft, most)

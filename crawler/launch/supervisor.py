@@ -3,22 +3,17 @@
 The parent has no threads of its own and no connection open when it forks.
 """
 
-import contextlib
 import logging
 import multiprocessing
-import os
 import signal
-import sys
-import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
-from typing import TextIO
+from functools import partial
 
 from crawler.errors import CrawlerError, Halted
 from crawler.launch import eventloop
+from crawler.launch.children import Child, Send, wait
 from crawler.process.signals import GRACE, StopSignal
 from crawler.records.summary import Begun
 from crawler.worker.plan import Plan
@@ -31,10 +26,9 @@ _FUTILE_CRASHES = 12
 
 
 @dataclass
-class _Child:
+class _Worker:
     is_first: bool
-    process: BaseProcess
-    pipe: Connection
+    child: Child
     ending: bool | CrawlerError | None = None  # what `work` returned or raised
     waits: frozenset[str] = frozenset()
 
@@ -50,104 +44,84 @@ class Supervisor:
         self._on_wait = on_wait
         self._plan, self._stop, self._on_begin = plan, stop, on_begin
         self._begun: Begun | None = None
-        self._children: list[_Child] = []
+        self._workers: list[_Worker] = []
         self._error: CrawlerError | None = None
         self._progress = self._futile = 0
 
     def run(self, on_tick: Callable[[], None]) -> bool:
         """Returns whether the job has ended."""
-        stop_by, first = None, self._start(is_first=True)
-        while self._children:
-            wait([part for c in self._children for part in (c.process.sentinel, c.pipe)], _TICK)
+        stop_by = None
+        first = self._start(is_first=True)
+        while self._workers:
+            wait([worker.child for worker in self._workers], _TICK)
             if self._stop.signal or self._error:
                 stop_by = stop_by or time.monotonic() + 3 * GRACE
-                for process in (child.process for child in self._children):
-                    (process.terminate if time.monotonic() < stop_by else process.kill)()
-            for child in [*self._children]:
-                first = child if child.is_first else first
-                self._tend(child)
-            self._on_wait(frozenset(wait for child in self._children for wait in child.waits))
+                number = signal.SIGTERM if time.monotonic() < stop_by else signal.SIGKILL
+                for worker in self._workers:
+                    worker.child.signal(number)
+            for worker in [*self._workers]:
+                first = worker if worker.is_first else first
+                self._tend(worker)
+            self._on_wait(frozenset(what for worker in self._workers for what in worker.waits))
             on_tick()
         if self._error:
             raise self._error
         return first.ending is True and not self._stop.signal
 
-    def _start(self, *, is_first: bool) -> _Child:
-        context = multiprocessing.get_context("fork")
-        ours, theirs = context.Pipe(duplex=False)
-        part = Part(is_first, self._begun, theirs.send, theirs.send)
-        process = context.Process(target=_serve, args=(self._plan, part, theirs, sys.stdin))
-        # multiprocessing would close stdin in the child, and `start()` may be reading it.
-        kept, sys.stdin = sys.stdin, None
-        try:
-            process.start()
-        finally:
-            sys.stdin = kept
-        theirs.close()
-        child = _Child(is_first, process, ours)
-        self._children.append(child)
-        return child
+    def _start(self, *, is_first: bool) -> _Worker:
+        serve = partial(_serve, self._plan, is_first, self._begun)
+        # Two readers of stdin would each get parts of its lines.
+        worker = _Worker(is_first, Child(serve, has_stdin=is_first))
+        self._workers.append(worker)
+        return worker
 
-    def _tend(self, child: _Child) -> None:
-        exited = not child.process.is_alive()
-        with contextlib.suppress(EOFError):
-            while child.pipe.poll():
-                if isinstance(message := child.pipe.recv(), frozenset):
-                    child.waits = message
-                elif not isinstance(message, Begun):
-                    child.ending = message
-                elif not self._begun:  # the others start once the first has begun the run
-                    self._begun = message
-                    self._on_begin(message)
-                    for _ in range(0 if self._stop.signal else self._plan.workers - 1):
-                        self._start(is_first=False)
-        if not exited:
+    def _tend(self, worker: _Worker) -> None:
+        for _, message in worker.child.read():
+            if isinstance(message, frozenset):
+                worker.waits = message
+            elif not isinstance(message, Begun):
+                worker.ending = message
+            elif not self._begun:  # the others start once the first has begun the run
+                self._begun = message
+                self._on_begin(message)
+                for _ in range(0 if self._stop.signal else self._plan.workers - 1):
+                    self._start(is_first=False)
+        if worker.child.code is None:
             return
-        self._children.remove(child)
-        child.pipe.close()
-        if isinstance(child.ending, CrawlerError):
-            self._error = self._error or child.ending
+        self._workers.remove(worker)
+        if isinstance(worker.ending, CrawlerError):
+            self._error = self._error or worker.ending
         elif self._stop.signal or self._error:
             pass
-        elif child.ending is None:
-            self._replace(child)
-        elif not child.ending and not self._plan.limit:  # somebody stopped this one process
-            self._start(is_first=child.is_first)
+        elif worker.ending is None:
+            self._replace(worker)
+        elif not worker.ending and not self._plan.limit:  # somebody stopped this one process
+            self._start(is_first=worker.is_first)
 
-    def _replace(self, child: _Child) -> None:
-        code, progress = child.process.exitcode or 0, 0
-        how = f"exit code {code}" if code >= 0 else signal.strsignal(-code) or f"signal {-code}"
+    def _replace(self, worker: _Worker) -> None:
+        how = worker.child.death
         log.warning("a worker process died (%s); replacing it", how)
+        progress = 0
         if self._begun:
             with self._plan.store() as store:
-                store.report_death(child.process.pid or 0, how)
+                store.report_death(worker.child.pid, how)
                 progress = store.totals().ended
         self._futile = 0 if progress > self._progress else self._futile + 1
         self._progress = progress
         if self._futile >= _FUTILE_CRASHES * self._plan.workers:
             self._error = Halted(f"the worker processes keep dying ({how}) and get nothing done")
-        elif child.is_first and self._plan.seeds_once:
+        elif worker.is_first and self._plan.seeds_once:
             self._error = Halted(f"the worker that was reading the tasks died ({how})")
         else:
-            self._start(is_first=child.is_first)
+            self._start(is_first=worker.is_first)
 
 
-def _serve(plan: Plan, part: Part, pipe: Connection, stdin: TextIO | None) -> None:
-    sys.stdin, stop = stdin, StopSignal()
-    if not part.is_first:  # two readers would each get parts of its lines
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+def _serve(plan: Plan, is_first: bool, begun: Begun | None, send: Send) -> None:
+    stop = StopSignal()
     with stop.on_signals(supervised=True):
         try:
-            pipe.send(eventloop.run(work(plan, part, stop)))
+            send(eventloop.run(work(plan, Part(is_first, begun, send, send), stop)))
         except CrawlerError as error:
-            pipe.send(error)
+            send(error)
         for process in multiprocessing.active_children():  # or this process waits for them
             process.terminate()
-
-
-def _die_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    while parent and os.getppid() == parent.pid:
-        time.sleep(_TICK / 5)
-    os._exit(1)

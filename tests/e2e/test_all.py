@@ -53,7 +53,7 @@ def test_no_jobs_trouble_stops_another_and_the_gravest_code_wins(project, site, 
     write(project, "crashes", "os._exit(0)")
     write(project, "fails", "raise Fail('no luck')")
     hook = "atexit.register(lambda: os.path.exists('fine.calls') and open('hook', 'w'))"
-    write(project, "fine", more=hook)
+    write(project, "fine", "LOG.write('x')", more=f"{hook}\nLOG = open('log', 'a')")
     project.write("spiders/typo.py", "def f(:\n")
     project.write("spiders/abort.py", "import os\n'fine'\nos._exit(0)\n")
     shown = project.crawl("all", "-o", "{job}.jsonl", "--parallel", 1, code=2).stderr
@@ -65,6 +65,7 @@ def test_no_jobs_trouble_stops_another_and_the_gravest_code_wins(project, site, 
         ("fine", "finished"),
     ]
     assert len(project.lines("fine.jsonl")) == 3 and Path("hook").exists()
+    assert project.lines("log") == ["xxx"]
     assert "crawl retry fails" in shown and "To resume: crawl crashes -o '{job}.jsonl'" in shown
     assert 'typo.py", line 1' in shown and "5 jobs in" in shown and "4 with trouble" in shown
     assert sorted(message["title"] for message in webhook.take()) == [
