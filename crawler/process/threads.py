@@ -68,7 +68,7 @@ class Threads:
             if call.thread is None:
                 return
             # Between `lock.acquire()` and its `try`, an exception would leave the lock held.
-            if _is_acquiring(frame_of(call.thread)):
+            if _is_acquiring(stack_of(call.thread)[0]):
                 self._loop.call_later(_NEXT_LOOK, self._end, call)
             else:
                 call.abandoned = True
@@ -137,15 +137,22 @@ def ordinary(error: BaseException) -> Exception:
     return RuntimeError(f"{error!r} was raised").with_traceback(error.__traceback__)
 
 
-def frame_of(thread: int) -> FrameType:
-    """Where a thread is. Python 3.11 deadlocks if it collects garbage while it looks."""
+def stack_of(thread: int) -> list[FrameType]:
+    """Where a thread is, innermost first. Python 3.11 may hang if it collects garbage meanwhile."""
     collects = gc.isenabled()
     gc.disable()
     try:
-        return sys._current_frames()[thread]
+        return frames_from(sys._current_frames()[thread])
     finally:
         if collects:
             gc.enable()
+
+
+def frames_from(innermost: FrameType) -> list[FrameType]:
+    stack = [innermost]
+    while caller := stack[-1].f_back:
+        stack.append(caller)
+    return stack
 
 
 def raise_in(thread: int, error: type[BaseException]) -> None:

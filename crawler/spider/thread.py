@@ -14,7 +14,6 @@ import signal
 import sys
 import threading
 import time
-import traceback
 import weakref
 from collections.abc import Awaitable, Callable, Iterator
 from types import FrameType
@@ -22,7 +21,7 @@ from typing import Any, Self, TypeVar
 
 from crawler.errors import LIBRARIES, CrawlerError, UsageError, explain
 from crawler.process.signals import StopSignal
-from crawler.process.threads import frame_of, ordinary, raise_in
+from crawler.process.threads import frames_from, ordinary, raise_in, stack_of
 
 T = TypeVar("T")
 
@@ -169,7 +168,8 @@ class SpiderThread:
             if (holder := self._holder()) and not self._is_in_debugger():
                 spent = min(now - then, _LONG)  # more, and the whole process was suspended
                 self._held[holder] = self._held.get(holder, 0) + spent
-                if cpu - cpu_then < spent / 8:
+                # A busy machine also leaves us idle, but it delays the watchdog too.
+                if cpu - cpu_then < spent / 8 and spent < 2 * _TICK and self._is_in_spider():
                     idle += spent
                 if self._is_due(holder):
                     self._interrupt()
@@ -181,8 +181,16 @@ class SpiderThread:
     def _is_in_debugger(self) -> bool:
         if "bdb" not in sys.modules:
             return False
-        stack = traceback.walk_stack(frame_of(self._thread.ident or 0))
-        return any(frame.f_globals.get("__name__") == "bdb" for frame, _ in stack)
+        return any(_module(frame) == "bdb" for frame in stack_of(self._thread.ident or 0))
+
+    def _is_in_spider(self) -> bool:
+        """Whether the thread is in the user's code, or in a library that this has called."""
+        for frame in stack_of(self._thread.ident or 0):
+            if _module(frame).startswith("crawler."):
+                return False
+            if not frame.f_code.co_filename.startswith(LIBRARIES):
+                return True
+        return False
 
     def _is_due(self, holder: asyncio.Task[Any]) -> bool:
         is_over = self._held.get(holder, 0) > self._timeout
@@ -205,10 +213,14 @@ class SpiderThread:
             raise _Interrupt
 
 
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", ""))
+
+
 def _is_in_engine(innermost: FrameType) -> bool:
     """Whether the nearest code that is no helper keeps state which an interrupt would tear."""
-    for frame, _ in traceback.walk_stack(innermost):
-        module = frame.f_globals.get("__name__", "")
+    for frame in frames_from(innermost):
+        module = _module(frame)
         if module.startswith(_ENGINE) or module == __name__:
             return module != __name__ or frame is innermost
         if not module.startswith("crawler.") and not frame.f_code.co_filename.startswith(LIBRARIES):
