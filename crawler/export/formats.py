@@ -6,6 +6,9 @@ import gzip
 import io
 import json
 import re
+import tempfile
+import traceback
+import zipfile
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from functools import cache
@@ -84,6 +87,25 @@ def _csv_cell(value: Any) -> str:
 
 
 def write_xlsx(source: Source, file: BinaryIO) -> int:
+    from xlsxwriter.exceptions import FileCreateError
+
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            return _write_workbook(source, file, scratch)
+        except FileCreateError as error:
+            _abandon_archive(error.args[0])
+            raise error.args[0] from None
+
+
+def _abandon_archive(error: OSError) -> None:
+    """XlsxWriter leaves it open, so it would try the full disk again, and print a traceback."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        for value in frame.f_locals.values():
+            if isinstance(value, zipfile.ZipFile):
+                value.fp = None
+
+
+def _write_workbook(source: Source, file: BinaryIO, scratch: str) -> int:
     import xlsxwriter
 
     sizes = {name: size or (0, 1) for name, size in source.columns(_largest).items()}
@@ -95,7 +117,9 @@ def write_xlsx(source: Source, file: BinaryIO) -> int:
         raise UsageError(f"Excel holds {_EXCEL_COLUMNS:,} columns, and these items have more")
     titles = [f"{n} ({at + 1})" if at else n for n, at in columns]
 
-    book = xlsxwriter.Workbook(file, {"constant_memory": True, "use_zip64": True})
+    book = xlsxwriter.Workbook(
+        file, {"constant_memory": True, "use_zip64": True, "tmpdir": scratch}
+    )
     book.set_properties({"created": datetime.datetime(2000, 1, 1)})  # the same bytes each time
     bold, count = book.add_format({"bold": True}), 0
     style = cache(lambda pattern: book.add_format({"num_format": pattern}))
@@ -121,10 +145,7 @@ def write_xlsx(source: Source, file: BinaryIO) -> int:
             elif not _write_typed(sheet, row, column, typed(source.types.get(name), value), style):
                 _write_value(sheet, row, column, value)
             column += cells
-    try:
-        book.close()
-    except xlsxwriter.exceptions.FileCreateError as error:
-        raise error.args[0] from None
+    book.close()
     return count
 
 

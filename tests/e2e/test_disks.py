@@ -84,3 +84,14 @@ def test_format_1_is_refused_with_the_way_out(project, disk, released, how):
     assert "must be upgraded" in project.crawl("export", "job", code=1).stderr
     shutil.copy(disk / "job.db", Path("copy.db"))
     assert len(list(crawler.items("job", db="copy.db"))) == 4
+
+
+@pytest.mark.parametrize("name", ["out.xlsx", "out.csv", "out.jsonl.gz"])
+def test_an_export_to_a_full_disk_gets_one_error(project, disk, name):
+    project.where = []
+    project.run()
+    spoil(disk, "full")
+    command = [*project.command, "export", "job", "-o", disk / name]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1 and "No space left" in result.stderr
+    assert "Traceback" not in result.stderr
