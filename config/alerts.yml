@@ -27,11 +27,17 @@ groups:
         annotations:
           summary: "{{ $labels.crawl }} has had over 50 failures in ten minutes"
 
-      - alert: CrawlStale
-        expr: last_over_time(crawler_stale_items[1h]) > 0.2 * last_over_time(crawler_items[1h])
+      - alert: CrawlHeld
+        expr: last_over_time(crawler_exit_code[1h]) == 4
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.crawl }} has not confirmed over a fifth of its items"
+          summary: "{{ $labels.crawl }} has a run that is held"
+
+      - alert: CrawlStale
+        expr: last_over_time(crawler_exit_code[1h]) == 5
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.crawl }} has data that is not getting current"
 
       - alert: CrawlTimingOut
         expr: >

@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from crawler.errors import CrawlerError, UsageError
+from crawler.records.finding import Gravity
 from crawler.records.summary import Summary
 from crawler.spider.jobs import Batch, Job, name_of
 from crawler.spider.request import Task
+from crawler.text.printing import printable
 
 if TYPE_CHECKING:
     from crawler.launch.planning import Options
+    from crawler.verdict import Advice
     from crawler.worker.plan import Plan
 
 Tasks = Mapping[Any, Any] | Iterable[Task | tuple[Any, Any]]
@@ -25,20 +28,22 @@ def run(job_class: type[Job] | str, /, **options: "Unpack[Options]") -> Summary:
 
     Ctrl-C stops it cleanly, and is then raised as usual.
     """
+    from crawler import notify
     from crawler.launch.launcher import Launch
 
     plan = _plan(job_class, options)
+    advice = _advice(plan.name, options)
+    notify.before_refresh(plan, advice)
     try:
-        summary = Launch(plan).run()
+        summary = Launch(plan, lambda _: advice).run().summary
     except Exception as error:
-        _notify(plan, options, error)
+        notify.after_command(plan, advice, error)
         raise
     if summary.signal == signal.SIGINT:
         raise KeyboardInterrupt
     if summary.signal:
         raise SystemExit(summary.exit_code)
-    _end(plan)
-    _notify(plan, options)
+    _end(plan, summary, advice)
     return summary
 
 
@@ -46,18 +51,18 @@ async def arun(job_class: type[Job] | str, /, **options: "Unpack[Options]") -> S
     """`run`, on the caller's event loop."""
     import asyncio
 
+    from crawler import notify
     from crawler.launch.launcher import Launch
 
-    plan, failure = _plan(job_class, options), None
+    plan = _plan(job_class, options)
+    advice = _advice(plan.name, options)
+    await asyncio.to_thread(notify.before_refresh, plan, advice)
     try:
-        summary = await Launch(plan).arun()
-        await asyncio.to_thread(_end, plan)
+        summary = (await Launch(plan, lambda _: advice).arun()).summary
     except Exception as error:
-        failure = error
-    if plan.settings.notify:
-        await asyncio.to_thread(_notify, plan, options, failure)
-    if failure:
-        raise failure
+        await asyncio.to_thread(notify.after_command, plan, advice, error)
+        raise
+    await asyncio.to_thread(_end, plan, summary, advice)
     return summary
 
 
@@ -118,20 +123,28 @@ def _plan(job_class: type[Job] | str, options: "Options") -> "Plan":
     except CrawlerError as error:
         if isinstance(job_class, type) and issubclass(job_class, Job):
             name = options.get("job") or name_of(job_class)
-            advice = notify.ProgramAdvice(name, options.get("db"))
+            advice = _advice(name, options)
             notify.after_refusal(name, job_class, options.get("settings", {}), advice, error)
         raise
 
 
-def _end(plan: "Plan") -> None:
-    with plan.store() as store:
-        store.end_command()
+def _advice(job: str, options: "Options") -> "Advice":
+    from crawler.verdict import ProgramAdvice
+
+    return ProgramAdvice(job, options.get("db"))
 
 
-def _notify(plan: "Plan", options: "Options", error: Exception | None = None) -> None:
+def _end(plan: "Plan", summary: Summary, advice: "Advice") -> None:
+    import logging
+
     from crawler import notify
 
-    notify.after_command(plan, notify.ProgramAdvice(plan.name, options.get("db")), error)
+    for finding in summary.findings:
+        if finding.gravity >= Gravity.NOTE:
+            logging.getLogger("crawler").warning("%s: %s", plan.name, printable(str(finding)))
+    with plan.store() as store:
+        store.end_command()
+    notify.after_command(plan, advice)
 
 
 def _batch(function: Callable[[Task], Any], tasks: Tasks, options: "Options") -> type[Batch]:

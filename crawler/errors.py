@@ -24,6 +24,7 @@ from types import ModuleType
 from typing import Any
 
 BARRED = "barred by robots.txt"
+CONFLICTS = "task keys came again with another payload; the first was kept"
 
 
 class Setback(Exception):

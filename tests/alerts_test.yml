@@ -41,3 +41,13 @@ tests:
         exp_alerts:
           - exp_labels: { crawl: killed, severity: critical }
             exp_annotations: { summary: killed has stopped answering before its end }
+  - interval: 1m
+    input_series:
+      - { series: 'crawler_exit_code{crawl="dead"}', values: "0x4 5 stale" }
+      - { series: 'crawler_exit_code{crawl="mended"}', values: "5x4 0 stale" }
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: CrawlStale
+        exp_alerts:
+          - exp_labels: { crawl: dead, severity: warning }
+            exp_annotations: { summary: dead has data that is not getting current }

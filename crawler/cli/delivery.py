@@ -1,10 +1,11 @@
 """A command's outputs. One that cannot be written does not keep the others from it."""
 
 import sys
-from argparse import Namespace
+from dataclasses import replace
 from typing import NamedTuple
 
 from crawler import export as exports
+from crawler.cli.invocation import Invocation
 from crawler.cli.wording import Commands
 from crawler.errors import CrawlerError, Halted, UsageError
 from crawler.store import Store
@@ -32,28 +33,28 @@ class Delivered(NamedTuple):
     error: CrawlerError | None  # for all that could not be written
 
 
-def outputs(options: Namespace, job: str) -> list[Output]:
+def outputs(invocation: Invocation, job: str) -> list[Output]:
     """`--table` and `--shared` are for those that are databases."""
-    targets = [*dict.fromkeys(target.replace(JOB, job) for target in options.output if target)]
-    table = options.table and options.table.replace(JOB, job)
-    if not any(map(_is_database, targets)) and (table is not None or options.shared):
+    targets = [*dict.fromkeys(target.replace(JOB, job) for target in invocation.output if target)]
+    table = invocation.table and invocation.table.replace(JOB, job)
+    if not any(map(_is_database, targets)) and (table is not None or invocation.shared):
         flag = "--shared" if table is None else "--table"
         raise UsageError(f"{flag} needs -o with a database URL, such as sqlite:///items.db")
-    return [Output(t, table, options.shared) if _is_database(t) else Output(t) for t in targets]
+    return [Output(t, table, invocation.shared) if _is_database(t) else Output(t) for t in targets]
 
 
 def _is_database(target: str) -> bool:
     return "://" in target
 
 
-def check(options: Namespace, job: str, view: exports.View) -> None:
-    for target, table, shared in outputs(options, job):
+def check(invocation: Invocation, job: str, view: exports.View) -> None:
+    for target, table, shared in outputs(invocation, job):
         exports.check(job, target, view, table, shared=shared)
 
 
-def check_apart(options: Namespace) -> None:
+def check_apart(invocation: Invocation) -> None:
     """Refuse an output in which each of several jobs would replace the one before."""
-    for target, table, shared in outputs(options, JOB):
+    for target, table, shared in outputs(invocation, JOB):
         if JOB in target or target == exports.STDOUT:
             continue
         if not _is_database(target):
@@ -62,15 +63,15 @@ def check_apart(options: Namespace) -> None:
             raise UsageError(f"several jobs can fill the table '{table}' only with --shared")
 
 
-def deliver(store: Store, options: Namespace, view: exports.View) -> Delivered:
+def deliver(store: Store, invocation: Invocation, view: exports.View) -> Delivered:
     written, notes, errors = [], [], []
-    for output in outputs(options, store.name):
+    for output in outputs(invocation, store.name):
         target, table, shared = output
         try:
             total, more = exports.export(store, target, view, table, shared=shared)
         except CrawlerError as error:
             if isinstance(error, Halted):
-                error.add_note(f"To deliver: {Commands(options).delivery(output.words)}")
+                error.add_note(f"To deliver: {Commands(invocation).delivery(output.words)}")
             errors.append(error)
             continue
         if target != exports.STDOUT:
@@ -88,12 +89,12 @@ def _as_one(errors: list[CrawlerError]) -> CrawlerError:
     return gravest
 
 
-def export(store: Store, options: Namespace, view: exports.View, caveats: list[str]) -> None:
+def export(store: Store, invocation: Invocation, view: exports.View, caveats: list[str]) -> None:
     """For a command that does nothing else. A mistake in one output is found before any is made."""
-    options.output = [*filter(None, options.output)] or [exports.STDOUT]
-    if len(options.output) > 1:
-        check(options, store.name, view)
-    written, notes, error = deliver(store, options, view)
+    invocation = replace(invocation, output=[*filter(None, invocation.output)] or [exports.STDOUT])
+    if len(invocation.output) > 1:
+        check(invocation, store.name, view)
+    written, notes, error = deliver(store, invocation, view)
     for line in written + notes + ([] if error and not written else caveats):
         print(printable(line), file=sys.stderr)
     if error:

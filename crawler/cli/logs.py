@@ -1,6 +1,5 @@
 """Log lines on stderr, as text or JSON."""
 
-import dataclasses
 import json
 import logging
 import sys
@@ -59,7 +58,6 @@ def refuse(error: CrawlerError) -> int:
 
 def conclude(lines: list[str], summary: Summary, style: str) -> None:
     text = printable("\n".join(lines))
-    print(
-        as_json("info", text, dataclasses.asdict(summary)) if style == "json" else text,
-        file=sys.stderr,
-    )
+    findings = [finding.as_record() for finding in summary.findings]
+    facts = vars(summary) | {"verdict": summary.verdict, "findings": findings}
+    print(as_json("info", text, facts) if style == "json" else text, file=sys.stderr)

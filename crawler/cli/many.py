@@ -3,30 +3,30 @@
 import signal
 import sys
 import time
-from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from crawler.cli import delivery, display, logs
+from crawler.cli import confirming, delivery, display, logs
 from crawler.cli.board import Board
+from crawler.cli.invocation import Invocation
 from crawler.cli.member import Drawn, Ended, Loaded, Member, Witness
 from crawler.cli.wording import spelled, to_run
 from crawler.errors import UsageError
-from crawler.launch.catalog import Entry, jobs_under
+from crawler.launch.catalog import Entry, jobs_in, jobs_under
 from crawler.launch.children import Child, Stream, wait
 from crawler.process.limits import allow_open_files
 from crawler.process.signals import FINISHING, LAST_RESORT
+from crawler.records.finding import FINE, GRAVEST_FIRST, needs_user
 from crawler.records.summary import Summary
 from crawler.spider import loader
 from crawler.text.printing import printable
 from crawler.text.units import count, duration
 
-_GRAVEST_FIRST = (2, 1, 4, 5, 3, 0)
-_MAX_PARALLEL = 200
 _FILES_PER_JOB = 8  # that the parent keeps open
 _TICK = 0.25
-_RESULTS = {2: "refused", 1: "could not go on", 4: "held", 5: "stale"}
+_RESULTS = {2: "refused", 1: "could not go on"}  # of a job that an error ended
 
 
 @dataclass
@@ -42,11 +42,15 @@ class _Job:
 
     @property
     def is_cut_short(self) -> bool:
-        return self.code not in _GRAVEST_FIRST
+        return self.code not in GRAVEST_FIRST
 
     @property
     def rank(self) -> int:
-        return _GRAVEST_FIRST.index(1 if self.is_cut_short else self.code)
+        return GRAVEST_FIRST.index(1 if self.is_cut_short else self.code)
+
+    @property
+    def has_trouble(self) -> bool:
+        return bool(self.code != 0 or (self.summary and needs_user(self.summary.findings)))
 
     @property
     def result(self) -> str:
@@ -54,35 +58,44 @@ class _Job:
             return "not started"
         if self.death or self.is_cut_short:
             return "crashed" if self.death else "interrupted"
-        if self.code in _RESULTS or not self.summary:
+        if not self.summary or self.code != self.summary.exit_code:
             return _RESULTS.get(self.code or 0, "stopped")
-        if self.code:
-            return "stranded" if self.summary.stranded and not self.summary.failed else "failures"
-        if self.summary.already_finished:
-            return "already finished"
-        return "finished" if self.summary.new is not None else "stopped"
+        if self.summary.verdict != FINE:
+            return self.summary.verdict
+        return "already finished" if self.summary.already_finished else "finished"
 
 
-def run_all(options: Namespace) -> int:
-    if not 1 <= options.parallel <= _MAX_PARALLEL:
-        raise UsageError(f"--parallel must be between 1 and {_MAX_PARALLEL}")
-    if options.job or options.metrics_port:
-        flag = "--job" if options.job else "--metrics-port"
-        raise UsageError(f"{flag} is for one job: use `crawl JOB`")
-    jobs = [_Job(target) for target in dict.fromkeys(options.targets)]
+def run_all(
+    invocation: Invocation, targets: Sequence[str], parallel: int, run_words: list[str]
+) -> int:
+    """`run_words` are the options, as they would be given to one job."""
+    jobs = [_Job(target) for target in dict.fromkeys(targets)]
     jobs = jobs or [_Job(entry.name, entry) for entry in jobs_under(loader.FOLDER)]
     if not jobs:
         raise UsageError("there are no jobs under ./spiders/; try `crawl new NAME URL`")
     if len(jobs) > 1:
-        delivery.check_apart(options)
-    allow_open_files(_FILES_PER_JOB * options.parallel)
-    return _Pool(options, jobs).run()
+        delivery.check_apart(invocation)
+    if invocation.fresh and confirming.is_at_terminal():
+        confirming.confirm_erasing(_names(jobs), invocation.db)
+    allow_open_files(_FILES_PER_JOB * parallel)
+    return _Pool(invocation, jobs, parallel, run_words).run()
+
+
+def _names(jobs: list[_Job]) -> list[str]:
+    paths = [Path(job.target) for job in jobs if loader.is_path(job.target)]
+    in_files = [entry.name for entry in jobs_in(paths) if not entry.error]
+    return [job.target for job in jobs if not loader.is_path(job.target)] + in_files
 
 
 class _Pool:
-    def __init__(self, options: Namespace, jobs: list[_Job]) -> None:
-        self._options, self._jobs = options, jobs
-        self._board = Board(as_json=options.log_format == "json")
+    def __init__(
+        self, invocation: Invocation, jobs: list[_Job], parallel: int, run_words: list[str]
+    ) -> None:
+        self._invocation = invocation
+        self._jobs = jobs
+        self._parallel = parallel
+        self._run_words = run_words
+        self._board = Board(as_json=invocation.log_format == "json")
         self._waiting, self._running = jobs[::-1], list[_Job]()
         self._signals: list[int] = []
         self._started, self._stop_by = time.monotonic(), float("inf")
@@ -93,7 +106,7 @@ class _Pool:
         while self._running or (self._waiting and not self._signals):
             if self._signals:
                 self._stop()
-            elif self._waiting and len(self._running) < self._options.parallel:
+            elif self._waiting and len(self._running) < self._parallel:
                 self._start(self._waiting.pop())
                 continue
             wait([job.child for job in self._running if job.child], _TICK)
@@ -105,15 +118,14 @@ class _Pool:
         self._close()
         if self._signals:
             return 128 + self._signals[0]
-        return _GRAVEST_FIRST[min(job.rank for job in self._jobs)]
+        return GRAVEST_FIRST[min(job.rank for job in self._jobs)]
 
     def _start(self, job: _Job) -> None:
-        words = [*to_run(job.target), *self._options.run_words]
-        own = {"command": "run", "target": job.target, "words": words}
-        options = Namespace(**vars(self._options) | own)
-        member = Member(options, job.entry, is_live=self._board.is_live)
+        words = [*to_run(job.target), *self._run_words]
+        invocation = replace(self._invocation, command="run", target=job.target, words=words)
+        member = Member(invocation, job.entry, is_live=self._board.is_live)
         if job.death:
-            member = Witness(options, job.entry, job.death, job.is_loaded)
+            member = Witness(invocation, job.entry, job.death, job.is_loaded)
         job.child = Child(member.serve, captures=True)
         self._running.append(job)
 
@@ -153,7 +165,7 @@ class _Pool:
             self._start(job)
 
     def _say(self, level: str, text: str, **facts: object) -> None:
-        as_json = self._options.log_format == "json"
+        as_json = self._invocation.log_format == "json"
         self._board.say(logs.as_json(level, printable(text), facts) if as_json else printable(text))
 
     def _close(self) -> None:
@@ -162,7 +174,8 @@ class _Pool:
         results = {job.target: job.result for job in jobs}
         head = ("job", "result", "items", "new", "changed", "gone", "failed", "time")
         rows = [head, *((job.target, results[job.target], *_counts(job.summary)) for job in jobs)]
-        took, troubled = duration(time.monotonic() - self._started), sum(j.code != 0 for j in jobs)
+        took = duration(time.monotonic() - self._started)
+        troubled = sum(job.has_trouble for job in jobs)
         if self._signals:
             ending = [f"Interrupted after {took}.", *self._next_steps()]
         else:
@@ -174,14 +187,14 @@ class _Pool:
         """They name the jobs, since `--refresh` or `--fresh` would begin the others again."""
         begun = [job.target for job in self._jobs if job.child and job.is_cut_short]
         rest = [job.target for job in self._jobs if not job.child]
-        if not self._options.fresh:
+        if not self._invocation.fresh:
             begun, rest = begun + rest, []
-        given = self._options.run_words
+        given = self._run_words
         steps = [
             ("To resume:", begun, [word for word in given if word != "--fresh"]),
             ("To start the rest:", rest, given),
         ]
-        parallel = ["--parallel", str(self._options.parallel)]
+        parallel = ["--parallel", str(self._parallel)]
         return [
             f"{purpose} {spelled(['all', *names, *parallel, *words])}"
             for purpose, names, words in steps

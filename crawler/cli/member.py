@@ -4,16 +4,17 @@ import contextlib
 import ctypes
 import signal
 import sys
-from argparse import Namespace
 from typing import NamedTuple
 
 from crawler.cli import logs
+from crawler.cli.invocation import Invocation
 from crawler.cli.running import Run
 from crawler.cli.wording import Commands
 from crawler.errors import CrawlerError, Halted, UsageError
 from crawler.launch.catalog import Entry
 from crawler.launch.children import Send
 from crawler.process.signals import StopSignal
+from crawler.records.finding import Gravity
 from crawler.records.summary import Summary
 from crawler.spider.jobs import Job
 from crawler.worker.plan import Plan
@@ -38,8 +39,8 @@ class Member(Run):
 
     stop: StopSignal
 
-    def __init__(self, options: Namespace, entry: Entry | None, *, is_live: bool) -> None:
-        super().__init__(options)
+    def __init__(self, invocation: Invocation, entry: Entry | None, *, is_live: bool) -> None:
+        super().__init__(invocation)
         self._entry, self._is_live = entry, is_live
 
     def serve(self, send: Send) -> None:
@@ -81,19 +82,21 @@ class Member(Run):
 
     def conclude(self, lines: list[str], summary: Summary, *, has_notes: bool) -> None:
         """For a job that went well, its row in the closing table says enough."""
-        is_notable = (summary.exit_code and not summary.signal) or summary.stopped is not None
-        has_warning = has_notes or any(line.startswith("Warning") for line in lines)
-        if is_notable or has_warning or self.options.log_format == "json":
+        is_notable = any(finding.gravity >= Gravity.WARNING for finding in summary.findings)
+        has_more = has_notes or summary.stopped is not None or self.invocation.log_format == "json"
+        if (is_notable and not summary.signal) or has_more:
             super().conclude(lines, summary, has_notes=has_notes)
 
 
 class Witness(Member):
     """Reports and notifies for a job whose process died. The job's class may say whom to tell."""
 
-    def __init__(self, options: Namespace, entry: Entry | None, death: str, can_load: bool) -> None:
-        super().__init__(options, entry, is_live=False)
+    def __init__(
+        self, invocation: Invocation, entry: Entry | None, death: str, can_load: bool
+    ) -> None:
+        super().__init__(invocation, entry, is_live=False)
         self._can_load, self._error = can_load, Halted(f"the job's process died ({death})")
-        self._error.add_note(f"What was stored is safe. To resume: {Commands(options).resume}")
+        self._error.add_note(f"What was stored is safe. To resume: {Commands(invocation).repeat}")
 
     def load(self) -> type[Job]:
         if not self._can_load:

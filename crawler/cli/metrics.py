@@ -6,7 +6,6 @@ import os
 import socket
 import time
 from collections.abc import Iterable
-from datetime import datetime
 from http.server import HTTPServer
 from itertools import accumulate
 
@@ -20,9 +19,11 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from crawler.errors import UsageError
-from crawler.records.summary import Totals
+from crawler.records.finding import Finding, exit_code_of
+from crawler.records.totals import Totals
 from crawler.records.work import LATENCY_BUCKETS
 from crawler.store import Store
+from crawler.verdict import ProgramAdvice, findings
 
 log = logging.getLogger("crawler")
 
@@ -62,6 +63,7 @@ class Metrics(Collector):
         self._paused = self._new_failures = 0
         self._is_updated = self._has_ended = False
         self._stale, self._stale_since = 0, 0.0
+        self._findings: list[Finding] = []
         self._last_success = time.monotonic()
         registry = CollectorRegistry()
         registry.register(self)
@@ -91,10 +93,11 @@ class Metrics(Collector):
 
     def update(self, store: Store, totals: Totals, paused: int) -> None:
         self._tallies = {kind: store.tallies(kind) for kind in _KINDS}
-        accepted = store.latest_and_accepted()[1] or {}
-        since = accepted.get("stale_since")
-        self._stale = accepted.get("stale") or 0
-        self._stale_since = datetime.fromisoformat(since).timestamp() if since else 0
+        state = store.state(brief=True)
+        self._findings = findings(state, ProgramAdvice(self._job, None))
+        if state.accepted:
+            self._stale = state.accepted.stale
+            self._stale_since = state.accepted.stale_since or 0
         if totals.done > self._totals.done:
             self._last_success = time.monotonic()
         if self._is_updated:
@@ -115,6 +118,7 @@ class Metrics(Collector):
             (gauge, "paused_hosts", "Hosts that are paused or down.", self._paused),
             (gauge, "last_success_age_seconds", "Time since work last succeeded.", silence),
             (gauge, "ended", "1 once the run has ended as planned.", self._has_ended),
+            (gauge, "exit_code", "The code that the findings give.", exit_code_of(self._findings)),
             (counter, "new_failures", "Failures since this process began.", self._new_failures),
             (counter, "timeouts", "Requests that timed out.", tallies["total"].get("timeouts", 0)),
         ):
@@ -131,6 +135,10 @@ class Metrics(Collector):
             for which, number in values.items():
                 family.add_metric([self._job, which], number)
             yield family
+        found = gauge("crawler_finding", "1 for each finding.", labels=["crawl", "kind", "gravity"])
+        for labels in {(one.kind, one.gravity.name.lower()) for one in self._findings}:
+            found.add_metric([self._job, *labels], 1)
+        yield found
         bounds = [*map(str, LATENCY_BUCKETS), "+Inf"]
         counts = accumulate(tallies["latency"].get(str(index), 0) for index in range(len(bounds)))
         latency = HistogramMetricFamily(

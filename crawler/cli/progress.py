@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from crawler.cli import logs
 from crawler.options.settings import Settings
-from crawler.records.summary import Totals
+from crawler.records.totals import Totals
 from crawler.store import Store
 from crawler.text.units import count, duration
 

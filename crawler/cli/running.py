@@ -4,17 +4,17 @@ import contextlib
 import ctypes
 import gc
 import sys
-from argparse import Namespace
-from typing import Any
+from functools import partial
 
 from crawler import export as exports
 from crawler import notify
-from crawler.cli import delivery, display, logs
+from crawler.cli import confirming, delivery, display, logs
+from crawler.cli.invocation import Invocation
 from crawler.cli.progress import Draw, Progress
 from crawler.cli.wording import Commands
 from crawler.errors import Halted
 from crawler.launch.launcher import WATCH_COMMAND, Launch
-from crawler.launch.planning import Options, make_plan
+from crawler.launch.planning import make_plan
 from crawler.process.signals import StopSignal
 from crawler.records.summary import Summary
 from crawler.spider import loader
@@ -28,27 +28,29 @@ class Run:
     stop: StopSignal | None = None
     draw: Draw | None = None
 
-    def __init__(self, options: Namespace) -> None:
-        self.options = options
+    def __init__(self, invocation: Invocation) -> None:
+        self.invocation = invocation
 
     def load(self) -> type[Job]:
-        return loader.load(self.options.target)
+        return loader.load(self.invocation.target)
 
     def on_crawled(self, summary: Summary) -> None:
         """Only the outputs remain to be written."""
 
     def conclude(self, lines: list[str], summary: Summary, *, has_notes: bool) -> None:
-        logs.conclude(lines, summary, self.options.log_format)
+        logs.conclude(lines, summary, self.invocation.log_format)
 
     def on_refusal(self, cls: type[Job] | None, error: Exception) -> None:
         """The job could not begin. `cls` is None if it could not be loaded."""
-        options = self.options
-        name = options.job or (name_of(cls) if cls else options.target)
-        notify.after_refusal(name, cls, dict(options.settings), Commands(options), error)
+        invocation = self.invocation
+        name = invocation.job or (name_of(cls) if cls else invocation.target)
+        notify.after_refusal(name, cls, dict(invocation.settings), Commands(invocation), error)
 
     def main(self) -> int:
-        options, cls = self.options, None
-        logs.configure(options.job or options.target, options.log_level, options.log_format)
+        invocation, cls = self.invocation, None
+        logs.configure(
+            invocation.job or invocation.target, invocation.log_level, invocation.log_format
+        )
         _tune_interpreter()
         try:
             with self._guarding_stdout():
@@ -61,58 +63,52 @@ class Run:
             return self._crawl(plan).exit_code
         except Exception as error:
             if not isinstance(error, BrokenPipeError):  # `| head`
-                notify.after_command(plan, Commands(options), error)
+                notify.after_command(plan, Commands(invocation), error)
             raise
 
     def plan(self, cls: type[Job]) -> Plan:
-        options = self.options
-        asked: Any = {k: v for k, v in vars(options).items() if k in Options.__annotations__}
-        asked |= {"args": dict(options.args), "settings": dict(options.settings)}
-        asked["reparse"] = options.command == "reparse"
-        return make_plan(cls, asked)
+        plan = make_plan(cls, self.invocation.run_options())
+        if plan.fresh and confirming.is_at_terminal():
+            confirming.confirm_erasing([plan.name], plan.db)
+        return plan
 
     def _guarding_stdout(self) -> contextlib.AbstractContextManager[object]:
         """A spider's prints must not get into the results."""
-        is_taken = exports.STDOUT in self.options.output
+        is_taken = exports.STDOUT in self.invocation.output
         return contextlib.redirect_stdout(sys.stderr if is_taken else sys.stdout)
 
     def _crawl(self, plan: Plan) -> Summary:
-        options = self.options
-        logs.configure(plan.name, options.log_level, options.log_format)
-        delivery.check(options, plan.name, exports.View())
-        as_json, port = options.log_format == "json", getattr(options, "metrics_port", None)
-        progress = Progress(plan.name, plan.settings, as_json, port, self.draw)
+        invocation = self.invocation
+        logs.configure(plan.name, invocation.log_level, invocation.log_format)
+        delivery.check(invocation, plan.name, exports.View())
+        notify.before_refresh(plan, Commands(invocation))
+        as_json = invocation.log_format == "json"
+        progress = Progress(plan.name, plan.settings, as_json, invocation.metrics_port, self.draw)
+        launch = Launch(
+            plan, partial(Commands, invocation), progress.update, WATCH_COMMAND, self.stop
+        )
         with self._guarding_stdout(), progress:
             try:
-                summary = Launch(plan, progress.update, WATCH_COMMAND, self.stop).run()
+                summary, state = launch.run()
             except Halted as error:
-                error.add_note(f"What was stored is safe. To resume: {Commands(options).resume}")
+                error.add_note(f"What was stored is safe. To resume: {Commands(invocation).repeat}")
                 raise
         self.on_crawled(summary)
-        self._finish(plan, summary, progress)
+        if state:
+            self._finish(plan, summary, display.summary(summary, state), progress)
         return summary
 
-    def _finish(self, plan: Plan, summary: Summary, progress: Progress) -> None:
-        options, notes, error = self.options, list[str](), None
+    def _finish(self, plan: Plan, summary: Summary, lines: list[str], progress: Progress) -> None:
+        invocation = self.invocation
+        notes: list[str] = []
+        error = None
+        obstacle = next((finding for finding in summary.findings if finding.withholds), None)
         with plan.store(patient=not summary.signal) as store:
-            if (job := store.find()) is None:
-                return
-            lines = display.summary(
-                summary,
-                store.status(),
-                display.blank_fields(store.blank_fields()),
-                Commands(options, job),
-                edited=job.code != plan.code,
-            )
-            if summary.held or summary.too_stale:
-                from crawler.repair import firsts, suggest
-
-                lines += display.selectors(firsts(suggest(store)))
             try:
-                if options.output and summary.held:
-                    lines.insert(1, "Wrote nothing, since the run is held.")
+                if invocation.output and obstacle:
+                    lines.insert(1, f"Wrote nothing, since the run {obstacle.title}.")
                 else:
-                    written, notes, error = delivery.deliver(store, options, exports.View())
+                    written, notes, error = delivery.deliver(store, invocation, exports.View())
                     lines[1:1] = written + notes
             except BrokenPipeError:  # its reader has had enough
                 store.end_command()
@@ -124,7 +120,7 @@ class Run:
             if error:
                 raise error
             if not summary.signal:  # else the user is waiting, and the next command notifies
-                notify.after_command(plan, Commands(options, job))
+                notify.after_command(plan, Commands(invocation, store.job()))
                 progress.end(store)
 
 

@@ -10,6 +10,8 @@ import httpx
 
 import crawler
 from crawler.errors import Halted, Setback
+from crawler.launch.launcher import Launch
+from crawler.launch.planning import make_plan
 from crawler.text.printing import presentable
 
 
@@ -28,7 +30,9 @@ def interact(url: str, settings: dict[str, Any], *, render: bool) -> None:
                 return
                 yield
 
-        crawler.run(Shell, db=f"{folder}/shell.db", settings=settings)
+        plan = make_plan(Shell, {"db": f"{folder}/shell.db", "settings": settings})
+        if Launch(plan).run().summary.signal:
+            raise KeyboardInterrupt
         response: crawler.Response = names["response"]
         return response
 

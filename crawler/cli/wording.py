@@ -3,11 +3,14 @@
 import json
 import re
 import shlex
-from argparse import Namespace
+from typing import TYPE_CHECKING
 
+from crawler.cli.invocation import Invocation
 from crawler.options import arguments
-from crawler.store import JobRow
 from crawler.text.secrets import FILL_IN, HIDDEN, is_secret, redact, redact_address, redact_value
+
+if TYPE_CHECKING:
+    from crawler.store import JobRow
 
 _PAIR = re.compile(r"(?:-[as]=?)?\s*([\w.-]+)\s*=")
 # Unlike a web address's, the user of a database or broker is no token.
@@ -17,58 +20,64 @@ _BARE_USER = re.compile(r"(?:--\w+=)?(?:postgres|mysql|mariadb|amqp)[\w+]*://[^:
 class Commands:
     """The commands to suggest for the job in hand, with `FILL_IN` in place of each secret."""
 
-    def __init__(self, options: Namespace, job: JobRow | None = None) -> None:
-        self._options, self._job = options, job
+    def __init__(self, invocation: Invocation, job: "JobRow | None" = None) -> None:
+        self._invocation, self._job = invocation, job
+
+    @property
+    def repeat(self) -> str:
+        """This command, which then erases nothing."""
+        return spelled([word for word in self._invocation.words if word != "--fresh"])
 
     @property
     def resume(self) -> str:
-        return spelled([word for word in self._options.words if word != "--fresh"])
-
-    @property
-    def proceed(self) -> str:
-        """What a reparse leaves pending is for a plain run."""
-        return self.of("") if self._options.command == "reparse" else self.resume
+        return self.repeat if self._invocation.command == "run" else self.of("")
 
     @property
     def reparse(self) -> str:
         """It delivers where this run did, or the mended items would not get there."""
-        options = self._options
-        words = [word for target in options.output for word in ("-o", target)]
-        if options.table:
-            words += ["--table", options.table]
-        if options.shared:
+        invocation = self._invocation
+        if not self._is_running:
+            return self.of("reparse")
+        words = [word for target in invocation.output for word in ("-o", target)]
+        if invocation.table:
+            words += ["--table", invocation.table]
+        if invocation.shared:
             words.append("--shared")
         return spelled(self._words("reparse") + words)
 
     def delivery(self, output: list[str]) -> str:
         """It writes the output that these words name, which this command could not."""
-        if self._options.command not in ("run", "reparse"):
-            return self.resume
+        if not self._is_running:
+            return self.repeat
         return spelled(self._words("export") + output)
 
     def of(self, command: str, *more: str) -> str:
         return " ".join([spelled(self._words(command)), *map(shlex.quote, more)])
 
-    def again(self, flag: str) -> str:
-        options = self._options
-        if options.command == "reparse":
+    def again(self, option: str, setting: str | None = None) -> str:
+        invocation = self._invocation
+        if invocation.command != "run":
             words = self._words("")
             given = {(letter, name) for letter, name, v in self._remembered() if HIDDEN in str(v)}
         else:
-            words = [word for word in options.words if word not in ("--fresh", "--refresh")]
-            given = {("-a", name) for name, _ in options.args}
-            given |= {("-s", name.lower()) for name, _ in options.settings}
-        if flag == "--fresh":  # which forgets them
+            words = [word for word in invocation.words if word not in ("--fresh", "--refresh")]
+            given = {("-a", name) for name, _ in invocation.args}
+            given |= {("-s", name.lower()) for name, _ in invocation.settings}
+        if option == "fresh":  # which forgets them
             for letter, name, value in self._remembered():
                 if (letter, name) not in given:
                     words += [letter, arguments.as_word(name, value)]
-        return spelled([*words, flag])
+        return spelled([*words, f"--{option}", *(["-s", setting] if setting else [])])
+
+    @property
+    def _is_running(self) -> bool:
+        return self._invocation.command in ("run", "reparse")
 
     def _words(self, command: str) -> list[str]:
-        options = self._options
-        words = [command, options.target] if command else to_run(options.target)
+        invocation = self._invocation
+        words = [command, invocation.target] if command else to_run(invocation.target)
         for name in ("db", "job"):
-            if value := getattr(options, name):
+            if value := getattr(invocation, name):
                 words += [f"--{name}", value]
         for letter, name, value in () if command else self._remembered():
             if HIDDEN in str(value):

@@ -1,5 +1,6 @@
 """Writing a view of a job to a file, a folder or a table, whole or not at all."""
 
+import filecmp
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -71,9 +72,9 @@ def export(
             with view.open(store) as source:
                 return folder.write(source, Path(target), store.name)
         if target == STDOUT:
-            return _write(store, view, _format(target), sys.stdout.buffer)
+            return _write(store, view, target, sys.stdout.buffer)
         with drafts.replacing(Path(target)) as file:
-            return _write(store, view, _format(target), file)
+            return _write(store, view, target, file)
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -131,11 +132,24 @@ def _check_file(path: Path) -> None:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _write(store: Store, view: View, suffix: str, file: BinaryIO) -> tuple[int, list[str]]:
+def _write(store: Store, view: View, target: str, file: BinaryIO) -> tuple[int, list[str]]:
+    suffix = _format(target)
     if suffix == _WARC:
         from crawler.export.warc import write_warc
 
         with store.outputs() as outputs:
             return write_warc(outputs.exchanges(), file, store.name)
     with view.open(store, as_workbook=suffix == ".xlsx") as source:
-        return _FORMATS[suffix](source, file), []
+        total = _FORMATS[suffix](source, file)
+        is_emptying = not total and target != STDOUT and _has_more(Path(target), file)
+        if is_emptying and (loss := source.check_emptying()):
+            raise UsageError(f"the file {target} {loss}")
+        return total, []
+
+
+def _has_more(path: Path, empty: BinaryIO) -> bool:
+    """Whether a file holds anything but what an export of no records writes."""
+    empty.flush()
+    if not (path.is_file() and path.stat().st_size):
+        return False
+    return not filecmp.cmp(path, empty.name, shallow=False)

@@ -66,6 +66,7 @@ class Source:
     declared: Callable[[], Mapping[str, Shape]] = dict
     keyed: Callable[[], Iterator[tuple[bytes | None, str]]] | None = None
     check_loss: Callable[[int, int], str | None] = lambda *_: None  # see `losses`
+    check_emptying: Callable[[], str | None] = lambda: None
 
     @cached_property
     def types(self) -> dict[str, Shape]:

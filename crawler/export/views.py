@@ -71,7 +71,10 @@ class View:
                 return
             are_items = self.name in ("items", "with_source")
             check_loss = partial(losses.check, outputs, store.name, are_items)
-            source = partial(Source, declared=declared, check_loss=check_loss)
+            check_emptying = partial(losses.check_emptying, outputs, store.name)
+            source = partial(
+                Source, declared=declared, check_loss=check_loss, check_emptying=check_emptying
+            )
             if self.history:
                 yield source(outputs.history, last={"_from": Instant, "_until": Instant})
             elif self.with_input:

@@ -36,8 +36,13 @@ class Entry(NamedTuple):
 
 
 def jobs_under(folder: Path) -> list[Entry]:
+    return jobs_in(loader.files(folder))
+
+
+def jobs_in(files: list[Path]) -> list[Entry]:
     """A class that has no `name`, and that another derives from, is only a base."""
-    found, paths = [], loader.files(folder)
+    found = []
+    paths = [*files]
     while paths:
         found += _survey(paths)
     bases = {base for entry in found for base in entry.lineage[1:]}

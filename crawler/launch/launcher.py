@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterator
 
 from crawler.errors import Halted, Stop, UsageError
 from crawler.launch import eventloop
+from crawler.launch.ending import Advise, Course, Ending, conclude
 from crawler.process.signals import TIME_UP, StopSignal
-from crawler.records.summary import Begun, Summary, Totals
-from crawler.store import Kind, Phase, RunRow, Store, is_too_stale, rules_of
+from crawler.records.totals import Begun
+from crawler.store import Store
+from crawler.verdict import ProgramAdvice
 from crawler.worker.plan import Plan
 from crawler.worker.wiring import Part, work
 
@@ -33,17 +35,19 @@ class Launch:
     def __init__(
         self,
         plan: Plan,
+        advise: Advise | None = None,
         progress: Callable[[Store | None, frozenset[str]], None] | None = None,
         watch_after: int = WATCH_PROGRAM,
         stop: StopSignal | None = None,
     ) -> None:
         self._plan, self._progress, self._watch_after = plan, progress, watch_after
         self._stop, self._has_parent = stop or StopSignal(), stop is not None
+        self._advise = advise or (lambda job: ProgramAdvice(job.name, None))
         self._begun: Begun | None = None
         self._waits: frozenset[str] = frozenset()
         self._started = self._reported = time.monotonic()
 
-    def run(self) -> Summary:
+    def run(self) -> Ending:
         with contextlib.suppress(RuntimeError):
             asyncio.get_running_loop()
             raise UsageError("an event loop is running, as in a notebook: use `await crawler.arun`")
@@ -51,19 +55,19 @@ class Launch:
             try:
                 ended = self._supervise() if self._is_supervised() else eventloop.run(self._work())
             except Stop as reason:
-                return self._summary(False, reason)
-            return self._summary(ended)
+                return self._ending(False, reason)
+            return self._ending(ended)
 
-    async def arun(self) -> Summary:
+    async def arun(self) -> Ending:
         """Cancelling this stops the run as Ctrl-C would."""
         is_parent = self._plan.workers > 1
         task = asyncio.create_task(
             asyncio.to_thread(self._supervise) if is_parent else self._work()
         )
         try:
-            return self._summary(await asyncio.shield(task))
+            return self._ending(await asyncio.shield(task))
         except Stop as reason:
-            return self._summary(False, reason)
+            return self._ending(False, reason)
         except asyncio.CancelledError:
             self._stop.ask()
             await asyncio.wait([task])
@@ -124,40 +128,7 @@ class Launch:
             done.set()
             thread.join(2)
 
-    def _summary(self, ended: bool, stopped: Stop | None = None) -> Summary:
-        plan, signal = self._plan, None if self._stop.signal == TIME_UP else self._stop.signal
-        before = totals = Totals()
-        stranded: list[str] = []
-        item_fault = None
-        run = RunRow(0, 1, Kind.CRAWL, Phase.WALKING, hidden=0, started=0)
-        if self._begun:
-            with plan.store(patient=not signal) as store:
-                if ended and not plan.reparse:
-                    stranded = store.stranded_hosts()
-                before, totals, run = self._begun.totals, store.totals(), store.latest_run()
-                item_fault = rules_of(store.job()).item_fault
-        is_over = run.phase in (Phase.ACCEPTED, Phase.HELD)
-        already_done = min(before.done, totals.done)
-        return Summary(
-            job=plan.name,
-            total=totals.unfinished + totals.ended,
-            already_done=already_done,
-            succeeded=totals.done - already_done,
-            failed=totals.failed,
-            skipped=totals.skipped,
-            pending=totals.unfinished,
-            items=totals.items,
-            seconds=time.monotonic() - self._started,
-            stranded=stranded,
-            already_finished=ended and not totals.unfinished and totals == before and any(totals),
-            signal=signal,
-            stopped=str(stopped) if stopped else None,
-            run=run.run,
-            new=run.new if is_over else None,
-            changed=run.changed if is_over else None,
-            gone=run.gone if is_over else None,
-            held=run.phase == Phase.HELD,
-            stale=(run.stale or 0) if is_over else 0,
-            too_stale=is_too_stale(run),
-            item_fault=item_fault,
-        )
+    def _ending(self, ended: bool, stopped: Stop | None = None) -> Ending:
+        signal = None if self._stop.signal == TIME_UP else self._stop.signal
+        course = Course(self._begun, ended, time.monotonic() - self._started, signal, stopped)
+        return conclude(self._plan, course, self._advise)

@@ -18,7 +18,7 @@ from crawler.process.limits import allow_open_files
 from crawler.records.work import DOWNLOAD, SITEMAP
 from crawler.spider import parameters
 from crawler.spider.jobs import Job, Spider, name_of, stages_of
-from crawler.spider.sources import code_hash
+from crawler.spider.sources import code_hash, methods_hash
 from crawler.store import Store, locate
 from crawler.worker.plan import Plan
 
@@ -87,7 +87,9 @@ def make_plan(cls: type[Job], options: Options, *, amends: bool = True) -> Plan:
     chosen["run_overrides"] = overrides.for_this_run(options.get("settings", {}), settings)
     if options.get("limit"):
         chosen["workers"] = 1  # so that the count is exact
-    chosen |= {"name": name, "spider": name_of(cls), "stages": stages, "code": code_hash(cls)}
+    chosen |= {"name": name, "spider": name_of(cls), "stages": stages}
+    code = code_hash(cls)
+    chosen |= {"code": code or methods_hash(cls), "has_source": code is not None}
     return Plan(cls=cls, has_step=partial(_has_step, cls), largest_value=largest_value, **chosen)
 
 

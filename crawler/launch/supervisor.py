@@ -15,7 +15,7 @@ from crawler.errors import CrawlerError, Halted
 from crawler.launch import eventloop
 from crawler.launch.children import Child, Send, wait
 from crawler.process.signals import GRACE, StopSignal
-from crawler.records.summary import Begun
+from crawler.records.totals import Begun
 from crawler.worker.plan import Plan
 from crawler.worker.wiring import Part, work
 

@@ -67,7 +67,7 @@ def parse(cls: type[Job], url: str, callback: str | None, options: Options) -> R
             plan, cls=trial, db=f"{folder}/trial.db", input=None, reparse=False
         )
         trials.copy_session(plan.db, scratch.db, scratch)
-        if Launch(scratch).run().signal:
+        if Launch(scratch).run().summary.signal:
             raise KeyboardInterrupt
     return Result(step, page is not None, results[0])
 

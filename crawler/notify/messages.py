@@ -5,19 +5,22 @@ The examples come last, since a service with a limit on length cuts the end.
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from crawler.errors import CrawlerError
 from crawler.notify.quoting import inert
-from crawler.store import Change, Notice, Verdict, moment
+from crawler.records.finding import Finding, Gravity
+from crawler.records.state import RunState
+from crawler.store import Change
 from crawler.text.printing import printable
 from crawler.text.units import count, first_few
+from crawler.verdict import Advice
 
-EXAMPLES = 3  # of each kind of change, and of the reasons for a hold
+EXAMPLES = 3  # of each kind of change, and of a finding's details
 
 _FIELDS = 3
 _VALUE, _LINE, _ERROR = 50, 160, 500  # characters
-_TONES = {Verdict.HELD: "failure", Verdict.STALE: "warning", Verdict.CHANGED: "info"}
+_MOST = 1900  # with the title, since a plain webhook may lead to a chat that takes 2,000
 
 
 class Message(NamedTuple):
@@ -26,54 +29,61 @@ class Message(NamedTuple):
     tone: str  # Apprise's `notify_type`
 
 
-class Advice(Protocol):
-    """The commands to suggest, without secrets."""
+class Notice(NamedTuple):
+    """A run, and its job's findings when that was the latest."""
+
+    job: str
+    run: RunState
+    findings: Sequence[Finding]
+    latest: int
 
     @property
-    def resume(self) -> str: ...
+    def is_late(self) -> bool:
+        return self.run.number < self.latest
 
     @property
-    def reparse(self) -> str: ...
+    def alarm(self) -> Finding | None:
+        alarms = (one for one in self.findings if one.gravity is Gravity.ALARM)
+        return next((one for one in alarms if one.run == self.run.number), None)
 
-    def of(self, command: str, *more: str) -> str: ...
+    @property
+    def subject(self) -> str | None:
+        """None if there is nothing to tell."""
+        if self.alarm:
+            return self.alarm.kind
+        return "changed" if self.run.has_changes else None
 
 
-def of_run(
-    job: str,
-    notice: Notice,
-    changes: list[str],
-    advice: Advice,
-    error: Exception | None,
-    *,
-    is_batch: bool,
-) -> Message:
-    run = notice.run
-    lines = [
-        f"{count(run.total or 0, 'item')}: "
-        f"{run.new or 0:,} new, {run.changed or 0:,} changed, {run.gone or 0:,} gone."
-    ]
-    if run.stale and run.stale_since:
-        since = moment(run.stale_since)[:16].replace("T", " ")
-        lines.append(f"Stale: {run.stale:,}, the oldest last seen {since} UTC.")
-    if notice.verdict is Verdict.HELD:
+def of_run(notice: Notice, changes: list[str], advice: Advice, error: Exception | None) -> Message:
+    run, alarm = notice.run, notice.alarm
+    least = Gravity.ALARM if notice.is_late else Gravity.WARNING
+    shown = [finding for finding in notice.findings if finding.gravity >= least]
+    lines = []
+    if run.is_over:
+        counts = f"{run.new or 0:,} new, {run.changed or 0:,} changed, {run.gone or 0:,} gone"
+        lines.append(f"{count(run.items, 'item')}: {counts}.")
+    lines += [inert(f"{finding.label}: {finding.headline}.", _LINE) for finding in shown]
+    if alarm and alarm.withholds:
         lines.append("Nothing of this run was delivered.")
     if error:
         lines += _failure(error, advice)
-    if run.run < notice.latest:
+    if notice.is_late:
         lines.append(f"This comes late. The latest run is {notice.latest}: {advice.of('runs')}")
+    elif alarm:
+        lines += [f"{purpose}: {command}" for purpose, command in alarm.steps]
     else:
-        lines += _steps(notice.verdict, advice, is_batch=is_batch)
-    if notice.verdict is Verdict.HELD:
-        lines += _reasons(json.loads(run.drops or "[]"))
-    headline = {
-        Verdict.HELD: "is held",
-        Verdict.STALE: "is too stale",
-        Verdict.CHANGED: "has changes",
-    }[notice.verdict]
-    title = f"{job}: run {run.run} {headline}"
+        lines.append(f"To see them all: {advice.of('export', '--changes')}")
+    lines += [line for finding in shown for line in _details(finding)]
+    title = f"{notice.job}: run {run.number} {alarm.title if alarm else 'has changes'}"
     if error:
         title += ", and could not go on"
-    return _message(title, lines + changes, "failure" if error else _TONES[notice.verdict])
+    tone = "failure" if error or (alarm and alarm.withholds) else "warning" if alarm else "info"
+    return _message(title, lines + changes, tone)
+
+
+def _details(finding: Finding) -> Iterator[str]:
+    for text, examples in finding.details[:EXAMPLES]:
+        yield " ".join(inert(part, _LINE) for part in [text, *examples[:1]])
 
 
 def of_error(job: str, error: Exception, advice: Advice) -> Message:
@@ -81,7 +91,11 @@ def of_error(job: str, error: Exception, advice: Advice) -> Message:
 
 
 def _message(title: str, lines: list[str], tone: str) -> Message:
-    return Message(printable(title), printable("\n".join(lines)), tone)
+    title = printable(title)
+    body = printable("\n".join(lines))
+    if len(body) > (room := _MOST - len(title)):
+        body = body[:room].rsplit("\n", 1)[0] + "\n…"
+    return Message(title, body, tone)
 
 
 def _failure(error: Exception, advice: Advice) -> list[str]:
@@ -89,24 +103,6 @@ def _failure(error: Exception, advice: Advice) -> list[str]:
     if isinstance(error, CrawlerError):  # its notes are ours, and give the command that goes on
         text, notes = str(error), getattr(error, "__notes__", [])
     return [inert(text, _ERROR), *(notes or [f"Once that is mended: {advice.resume}"])]
-
-
-def _steps(verdict: Verdict, advice: Advice, *, is_batch: bool) -> Iterator[str]:
-    if verdict is Verdict.HELD:
-        if not is_batch:
-            yield f"If you mend the spider: {advice.reparse}"
-        yield f"If the loss is real: {advice.of('accept')}"
-    elif verdict is Verdict.STALE:
-        yield f"To see why: {advice.of('status')}"
-        yield f"Once that is mended: {advice.resume}"
-    else:
-        yield f"To see them all: {advice.of('export', '--changes')}"
-
-
-def _reasons(drops: list[dict[str, Any]]) -> Iterator[str]:
-    for drop in drops[:EXAMPLES]:
-        where = [f", as on {inert(url, _LINE)}" for url in drop.get("examples", [])[:1]]
-        yield "".join(["Why: ", inert(drop["reason"], _LINE), *where])
 
 
 def describe_changes(

@@ -1,16 +1,17 @@
 """The services that `notify` names. Their URLs are secrets, so each is known by its place.
 
 Apprise logs a URL that it cannot read, and urllib3 the path of each request. So their lines are
-dropped while they work for us, and only a status is taken from them.
+dropped while they work for us, and only the kind of failure is taken from them.
 """
 
 import contextlib
 import logging
 import re
 import threading
+import time
 from collections.abc import Collection, Iterator
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 from crawler.errors import UsageError, import_extra
 from crawler.notify.messages import Message
@@ -18,13 +19,16 @@ from crawler.options.settings import Settings
 
 log = logging.getLogger("crawler")
 
-PATIENCE = 30  # seconds for one message to one service
+PATIENCE = 30  # seconds that one service may waste in one command
 
 _TALKERS = ("apprise", "urllib3.connection", "urllib3.connectionpool", "urllib3.poolmanager")
 _overheard: ContextVar[list[str] | None] = ContextVar("overheard", default=None)
 # A comma may also be within a URL, as between the recipients of a mail.
 _BETWEEN_URLS = re.compile(r"[\s,]+(?=[a-zA-Z0-9]+://)")
 _STATUS = re.compile(r"error=([1-5]\d\d)\b")
+_COPY_REFUSED = re.compile("SMTP recipient .* was refused")  # and the mail went to the others
+_SEE_OTHER = "303"  # it has taken the message
+_REPOSTS = ("307", "308")  # any other redirect would be followed with a GET, and no message
 
 
 def check(settings: Settings) -> None:
@@ -39,12 +43,17 @@ def check(settings: Settings) -> None:
                 )
 
 
+class _Result(NamedTuple):
+    is_taken: bool
+    flaw: str | None = None
+
+
 class Services:
-    """One that fails is not tried again by the same command, so its messages keep their order."""
+    """A message that one refuses keeps no later message from it."""
 
     def __init__(self, settings: Settings) -> None:
         self._urls = _urls(settings)
-        self._failed: set[int] = set()
+        self._patience = [float(PATIENCE)] * len(self._urls)
 
     def lacks(self, reached: Collection[int]) -> bool:
         return any(place not in reached for place in range(len(self._urls)))
@@ -53,14 +62,17 @@ class Services:
         """Returns the places of those that took it."""
         reached = []
         for place, url in enumerate(self._urls):
-            if place in besides or place in self._failed:
+            if place in besides or self._patience[place] <= 0:
                 continue
-            if why := _send_in_time(url, message):
-                self._failed.add(place)
-                which = f"URL {place + 1} of {len(self._urls)}"
-                log.warning("notify: %s did not take '%s': %s", which, message.title, why)
-            else:
+            started = time.monotonic()
+            is_taken, flaw = _send_in_time(url, message, self._patience[place])
+            if is_taken:
                 reached.append(place)
+            else:
+                self._patience[place] -= time.monotonic() - started
+            if flaw:
+                which = f"URL {place + 1} of {len(self._urls)}"
+                log.warning("notify: %s did not take '%s': %s", which, message.title, flaw)
         return reached
 
 
@@ -69,43 +81,68 @@ def _urls(settings: Settings) -> list[str]:
     return [url for text in given for url in _BETWEEN_URLS.split(text.strip()) if url]
 
 
-def _notifier(url: str) -> Any:
+def _notifier(url: str, *, follows: bool = False) -> Any:
     """None for a bad URL."""
     apprise = import_extra("apprise", "notify")
     # Its own threads would escape `_overhearing`, and a hung one would keep the process alive.
-    notifier = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False))
+    asset = apprise.AppriseAsset(async_mode=False, service_timeout=0, http_redirects=follows)
+    notifier = apprise.Apprise(asset=asset)
     with contextlib.suppress(Exception):  # whose text may hold the URL
         if notifier.add(url):
+            if "overflow=" not in url.lower():  # by default it sends more than a service takes
+                notifier[0].overflow_mode = apprise.OverflowMode.TRUNCATE
             return notifier
     return None
 
 
-def _send_in_time(url: str, message: Message) -> str | None:
-    """Returns why it failed. Apprise limits each read, but a trickle of bytes can last for ever."""
-    outcome: list[str | None] = []
+def _send_in_time(url: str, message: Message, seconds: float) -> _Result:
+    """Apprise limits each read, but a trickle of bytes can last for ever."""
+    results: list[_Result] = []
     thread = threading.Thread(
-        target=lambda: outcome.append(_send(url, message)), name="notify", daemon=True
+        target=lambda: results.append(_send(url, message)), name="notify", daemon=True
     )
     thread.start()
-    thread.join(PATIENCE)
-    return outcome[0] if outcome else f"it gave no answer in {PATIENCE} s"
+    thread.join(seconds)
+    return results[0] if results else _Result(False, f"it gave no answer in {PATIENCE} s")
 
 
-def _send(url: str, message: Message) -> str | None:
+def _send(url: str, message: Message, *, follows: bool = False) -> _Result:
     with _overhearing() as lines:
         try:
-            if not (notifier := _notifier(url)):
-                return "Apprise cannot use it"
+            if not (notifier := _notifier(url, follows=follows)):
+                return _Result(False, "Apprise cannot use it")
+            recipients = _watch_recipients(notifier[0])
             # Told that the body is text, Apprise escapes it for a service that takes HTML.
             if notifier.notify(message.body, message.title, message.tone, body_format="text"):
-                return None
+                return _Result(True)
         except UsageError as error:
-            return str(error)
+            return _Result(False, str(error))
         except Exception as error:
-            return f"Apprise raised {type(error).__name__}"
-    if status := _STATUS.search("\n".join(lines)):
-        return f"it answered {status[1]}"
-    return "it could not be reached, or refused the message"
+            return _Result(False, f"Apprise raised {type(error).__name__}")
+    # Apprise calls these failures, but those who have it would then get it every night.
+    if recipients or any(map(_COPY_REFUSED.match, lines)):
+        return _Result(True, "some of its recipients were refused, and the others have it")
+    if not (status := _STATUS.search("\n".join(lines))):
+        return _Result(False, "it could not be reached, or refused the message")
+    if status[1] in _REPOSTS and not follows:
+        return _send(url, message, follows=True)
+    if status[1] == _SEE_OTHER:
+        return _Result(True)
+    moved = "; give its new URL" if status[1].startswith("3") else ""
+    return _Result(False, f"it answered {status[1]}{moved}")
+
+
+def _watch_recipients(service: Any) -> list[object]:
+    """It fills with those that take the message. A service reports each to `mark_delivered`."""
+    recipients: list[object] = []
+    mark = service.mark_delivered
+
+    def note(key: object, per_message: bool = False) -> None:
+        recipients.extend([] if per_message else [key])
+        mark(key, per_message)
+
+    service.mark_delivered = note
+    return recipients
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ import dataclasses
 import datetime
 import enum
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from decimal import Decimal
 from pathlib import PurePath
 from typing import Any
@@ -80,3 +80,9 @@ def is_empty(value: Any) -> bool:
 def has_value(value: Any) -> bool:
     """False and zero are no values, since that is what a broken selector often gives."""
     return bool(value.strip() if isinstance(value, str) else value)
+
+
+def canonical(item: str, ignored: Collection[str]) -> str:
+    """Equal for two items that differ only in the order of their fields, or in ignored ones."""
+    fields = {name: value for name, value in json.loads(item).items() if name not in ignored}
+    return json.dumps(fields, sort_keys=True)

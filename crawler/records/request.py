@@ -58,3 +58,25 @@ class Spec(NamedTuple):
 
 
 _PLAIN = Spec()
+
+
+class Extras(NamedTuple):
+    """What a request has that is no part of its identity. Each part is 0 if it is the default."""
+
+    callback: int = 0
+    meta: int = 0
+    headers: int = 0
+
+    @classmethod
+    def of(cls, callback: str, meta: Mapping[str, Any], headers: Mapping[str, str]) -> Self:
+        return cls(
+            callback=hash(callback) if callback != "parse" else 0,
+            meta=hash(str(sorted(map(str, meta.items())))) if meta else 0,
+            headers=hash(frozenset(headers.items())) if headers else 0,
+        )
+
+    def are_lost_to(self, kept: "Extras", *, is_sibling: bool) -> bool:
+        """A bare link loses nothing, unless its own page also asked with other headers."""
+        if is_sibling and self.headers != kept.headers:
+            return True
+        return any(own and own != other for own, other in zip(self, kept, strict=True))

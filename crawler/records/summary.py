@@ -1,34 +1,8 @@
-"""A job as a run finds it, and as it leaves it."""
+"""A job as a command leaves it."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-
-class Totals(NamedTuple):
-    pending: int = 0
-    processing: int = 0
-    done: int = 0
-    failed: int = 0
-    skipped: int = 0
-    items: int = 0
-
-    @property
-    def unfinished(self) -> int:
-        return self.pending + self.processing
-
-    @property
-    def ended(self) -> int:
-        return self.done + self.failed + self.skipped
-
-
-class Begun(NamedTuple):
-    job: int
-    totals: Totals
-    seeded: bool  # `start()` has run to its end before
-    start_sites: frozenset[str]
-    command: int  # how many commands have run this job, with this one
-    accepted: int  # the last run that was, when it began
-    only_delivers: bool = False  # it finishes a command that was killed after its run was accepted
+from crawler.records.finding import Finding, exit_code_of, verdict_of
 
 
 @dataclass(frozen=True)
@@ -59,20 +33,12 @@ class Summary:
     stale: int = 0  # items that the run kept without confirming them
     too_stale: bool = False  # more than `max_stale` allows
     item_fault: str | None = None  # what each item is, if the job's items are faults
+    findings: list[Finding] = field(default_factory=list)  # the gravest first
+
+    @property
+    def verdict(self) -> str:
+        return verdict_of(self.findings)
 
     @property
     def exit_code(self) -> int:
-        if self.signal:
-            return 128 + self.signal
-        if self.checked_nothing:
-            return 1
-        if self.held:
-            return 4
-        if self.too_stale:
-            return 5
-        return 3 if self.failed or self.stranded or (self.item_fault and self.items) else 0
-
-    @property
-    def checked_nothing(self) -> bool:
-        """Finding no faults would then say nothing."""
-        return bool(self.item_fault) and not (self.already_done or self.succeeded)
+        return 128 + self.signal if self.signal else exit_code_of(self.findings)

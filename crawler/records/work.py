@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
 from typing import Final, NamedTuple
 
 from crawler.records.jsontext import has_value
@@ -14,6 +14,11 @@ IN_SESSION = " session="  # joins an identity to the name of its session
 # Steps that the framework supplies. No method can have these names.
 SITEMAP = "<sitemap>"
 DOWNLOAD = "<download>"
+
+# Kinds of tally. Each name is an example, which is credited with the cases that came with it.
+MERGED = "merged"  # requests that lost their callback, `meta` or headers to another for one page
+HIDDEN = "hidden"  # items that another of their own page hid
+HIDDEN_ON_PAGE = "items with the item_key of another on their page"  # a reason for dropping
 
 LAST = -(2**30)  # the priority of a URL whose shape multiplies
 NOT_THERE = (404, 410)
@@ -85,6 +90,16 @@ class Gave:
     LINKS: Final = 8
     COPY: Final = 16  # its page names another as canonical
     COOKIE: Final = 32  # the pages that it leads to are requested with a cookie that it brings
+
+
+class Lack(Enum):
+    """Why a page has no response for another request to reuse."""
+
+    PENDING = auto()
+    NOT_THERE = auto()  # it is missing, skipped, or left for another run
+    FAILED = auto()
+    HANDLED = auto()  # it failed, and its errback ended well
+    UNREQUESTED = auto()
 
 
 def digest(text: str) -> bytes:
@@ -181,6 +196,7 @@ class Claim(NamedTuple):
     found_on: str | None = None  # the URL of the page that led to it
     stored: StoredPage | None = None  # to replay, or for the site to confirm
     gave: int | None = None  # what its accepted answer held, if it ever had one
+    missing_in: int | None = None  # the first accepted draft in which it gave 404 or 410
     census: Census | None = None  # of that answer, if this attempt is on an older response
 
     @property
@@ -211,7 +227,15 @@ class Tallies(dict[tuple[str, str], int]):
 
     def add(self, others: "Tallies") -> None:
         for key, amount in others.items():
-            self[key] += amount
+            if key[0] in (MERGED, HIDDEN):
+                self.count_case(*key, amount)
+            else:
+                self[key] += amount
+
+    def count_case(self, kind: str, example: str, amount: int = 1) -> None:
+        """Only the first example of a kind is kept, so that a million cases make few rows."""
+        first = next((name for other, name in self if other == kind), example)
+        self[kind, first] += amount
 
 
 @dataclass(slots=True)

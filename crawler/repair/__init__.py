@@ -2,11 +2,13 @@
 
 import time
 from collections import defaultdict
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
 from crawler.errors import Fail
 from crawler.records.page import Page
+from crawler.records.state import JobState, Selector
 from crawler.repair import search
 from crawler.repair.pages import ParsedPage
 from crawler.repair.search import Example, Finding
@@ -37,9 +39,10 @@ class Suggestion(NamedTuple):
         return f"agrees on {self.agrees} of {count(self.of, 'page')}"
 
 
-def firsts(suggestions: list[Suggestion]) -> list[Suggestion]:
-    """The best for each field."""
-    return [next(group) for _, group in groupby(suggestions, lambda one: one.field)]
+def with_selectors(state: JobState, store: Store) -> JobState:
+    """The best for each lost field."""
+    best = (next(group) for _, group in groupby(suggest(store), lambda one: one.field))
+    return replace(state, selectors=[Selector(one.field, one.call, one.support) for one in best])
 
 
 def suggest(store: Store) -> list[Suggestion]:

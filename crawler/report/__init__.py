@@ -7,19 +7,18 @@ from pathlib import Path
 from crawler.errors import Halted, UsageError
 from crawler.export import drafts
 from crawler.launch.catalog import Entry
-from crawler.repair import firsts, suggest
-from crawler.report.health import Commands, Health, survey
-from crawler.report.index import index
-from crawler.report.page import page
-from crawler.report.verdict import Command
-from crawler.store import Overview, Store
+from crawler.launch.survey import Advise, Health, survey
+from crawler.repair import with_selectors
+from crawler.report import rendering
+from crawler.store import Store
 from crawler.text.secrets import redact_address
+from crawler.verdict import Advice, findings
 
 _INDEX = "index.html"
 
 
-def write(store: Store, target: str, command: Command) -> None:
-    """Whole or not at all. `command` spells the commands that the page suggests."""
+def write(store: Store, target: str, advice: Advice) -> None:
+    """Whole or not at all."""
     path, refusal = Path(target), f"cannot write {redact_address(target)}"
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"{refusal}: a report's name must end in .html")
@@ -27,12 +26,10 @@ def write(store: Store, target: str, command: Command) -> None:
         raise UsageError(f"{refusal}: its folder does not exist")
     if path.is_dir():
         raise UsageError(f"{refusal}: it is a folder")
-    _save(path, page(store.overview(), command, firsts(suggest(store))))
+    _save(path, _page(store, advice))
 
 
-def write_all(
-    entries: list[Entry], db: str | None, target: str, commands: Commands
-) -> list[Health]:
+def write_all(entries: list[Entry], db: str | None, target: str, advise: Advise) -> list[Health]:
     """A page for each stored job, and last the index, so that its links always lead somewhere."""
     folder, refusal, taken = Path(target), f"cannot write {redact_address(target)}", {_INDEX}
     if not target.endswith("/") or "://" in target:
@@ -42,14 +39,19 @@ def write_all(
     except OSError as error:
         raise UsageError(f"{refusal}: {error.strerror}") from None
 
-    def write_one(store: Store, facts: Overview, command: Command) -> str:
+    def write_one(store: Store, advice: Advice) -> str:
         name = _file_name(store.name, taken)
-        _save(folder / name, page(facts, command, firsts(suggest(store))))
+        _save(folder / name, _page(store, advice))
         return name
 
-    jobs = survey(entries, db, commands, write_one)
-    _save(folder / _INDEX, index(jobs))
+    jobs = survey(entries, db, advise, write_one)
+    _save(folder / _INDEX, rendering.index(jobs))
     return jobs
+
+
+def _page(store: Store, advice: Advice) -> str:
+    facts = store.overview()
+    return rendering.report(facts, findings(with_selectors(facts.state, store), advice))
 
 
 def _file_name(job: str, taken: set[str]) -> str:

@@ -28,6 +28,26 @@ def code_hash(cls: type) -> int | None:
     return number("".join(texts.values()))
 
 
+def methods_hash(cls: type) -> int:
+    """For a class that has no file, as in a notebook: of its methods and its plain attributes."""
+    bases = [
+        base for base in cls.__mro__ if not base.__module__.startswith(("crawler.", "builtins"))
+    ]
+    members = (pair for base in bases for pair in vars(base).items())
+    return number(str([(name, _outline(one)) for name, one in members if name[:2] != "__"]))
+
+
+def _outline(value: object) -> object:
+    """What is the same in every process."""
+    if inspect.isfunction(value):
+        return _outline(value.__code__)
+    if inspect.iscode(value):
+        return value.co_code, value.co_names, _outline(value.co_consts)
+    if isinstance(value, list | tuple):
+        return [*map(_outline, value)]
+    return value if isinstance(value, str | int | float) else None
+
+
 def _file_of(cls: type) -> str:
     """A class whose module was only run, as by `runpy`, is known by its methods."""
     methods = [one for one in vars(cls).values() if inspect.isfunction(one)]

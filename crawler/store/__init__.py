@@ -8,7 +8,7 @@ from crawler.store.db import dialects
 from crawler.store.db.database import Database
 from crawler.store.db.rows import JobRow, RunRow
 from crawler.store.db.transaction import Transaction
-from crawler.store.frontier.intake import CONFLICTS, STRAY_STARTS
+from crawler.store.frontier.intake import STRAY_STARTS
 from crawler.store.frontier.responses import Exchange
 from crawler.store.frontier.retry import Selection
 from crawler.store.queries import trials
@@ -19,33 +19,27 @@ from crawler.store.queries.reports import Record
 from crawler.store.queries.with_input import SAVED
 from crawler.store.runs.beginning import Definition
 from crawler.store.runs.changes import Change
-from crawler.store.runs.hold import Drop
-from crawler.store.runs.notices import Mark, Notice, Verdict, has_changes
-from crawler.store.runs.phases import Kind, Phase, RunRules, is_too_stale, moment, rules_of
+from crawler.store.runs.notices import Mark
+from crawler.store.runs.phases import RunRules, moment, rules_of
 from crawler.store.runs.result import Result
 from crawler.store.store import FOLDER, Store, locate, stores_in
 from crawler.store.worker_store import WorkerStore
 
 __all__ = [
-    "CONFLICTS",
     "FOLDER",
     "SAVED",
     "STRAY_STARTS",
     "Change",
     "Database",
     "Definition",
-    "Drop",
     "Example",
     "Exchange",
     "Fill",
     "JobRow",
-    "Kind",
     "Loss",
     "Mark",
-    "Notice",
     "Outputs",
     "Overview",
-    "Phase",
     "Record",
     "Result",
     "RunRow",
@@ -54,11 +48,8 @@ __all__ = [
     "Selection",
     "Store",
     "Transaction",
-    "Verdict",
     "WorkerStore",
     "dialects",
-    "has_changes",
-    "is_too_stale",
     "locate",
     "moment",
     "rules_of",

@@ -7,21 +7,22 @@ from typing import Self, TypeVar, TypeVarTuple
 
 from crawler.errors import UsageError
 from crawler.options.settings import Settings, default_db
-from crawler.records.summary import Totals
+from crawler.records.state import Drop, JobState, RunState
+from crawler.records.totals import Totals
 from crawler.records.work import State
 from crawler.store import jobs
 from crawler.store.db.database import Database
 from crawler.store.db.rows import JobRow, RunRow, job_row
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import counts, membership, retry, steering
-from crawler.store.queries import blanks, lost, reports, waits
+from crawler.store.queries import lost, reports, state, waits
 from crawler.store.queries.outputs import Outputs
 from crawler.store.queries.overview import Overview, overview
 from crawler.store.queries.reports import Record
 from crawler.store.runs import files, forgetting, hold, lifecycle, notices, peak, phases
 from crawler.store.runs.changes import Change
-from crawler.store.runs.hold import Drop, Measure
-from crawler.store.runs.notices import Mark, Notice
+from crawler.store.runs.hold import Measure
+from crawler.store.runs.notices import Mark
 from crawler.store.runs.phases import Phase
 from crawler.store.runs.result import Result
 from crawler.text.printing import printable
@@ -90,7 +91,7 @@ class Store:
         return self._read(counts.totals)
 
     def tallies(self, kind: str) -> dict[str, int]:
-        return self._read(reports.tally, kind)
+        return self._read(state.tally, kind)
 
     def paused_hosts(self) -> int:
         return self._read(reports.paused_hosts)
@@ -98,27 +99,32 @@ class Store:
     def waits(self, settings: Settings, *, has_room: bool) -> set[str]:
         return self._read(waits.current, settings, has_room)
 
-    def stranded_hosts(self) -> list[str]:
-        return self._read(reports.stranded_hosts)
-
     def most_deaths(self) -> int:
         return self._read(membership.most_deaths) if self.find() else 0
 
-    def status(self) -> Record:
+    def state(self, *, brief: bool = False) -> JobState:
         self.job()
-        return self._db.read(lambda tx: reports.status(self._db, tx, self._now(tx)))
+        return self._db.read(lambda tx: state.job_state(self._db, tx, self._now(tx), brief=brief))
+
+    def status(self) -> tuple[JobState, Record]:
+        def read(tx: Transaction) -> tuple[JobState, Record]:
+            job = self._now(tx)
+            found = state.job_state(self._db, tx, job, brief=False)
+            return found, reports.status(self._db, tx, job, found)
+
+        self.job()
+        return self._db.read(read)
+
+    def size(self) -> int:
+        return self._db.read(lambda tx: reports.size_on_disk(self._db, tx))
 
     def runs(self) -> list[Record]:
         self.job()
         return self._db.read(lambda tx: reports.every_run(tx, self._now(tx)))
 
-    def overview(self, *, brief: bool = False) -> Overview:
+    def overview(self) -> Overview:
         self.job()
-        return self._db.read(lambda tx: overview(self._db, tx, self._now(tx), brief=brief))
-
-    def blank_fields(self) -> dict[str, int]:
-        with self._db.snapshot() as tx:
-            return blanks.blank_fields(tx, self._now(tx))
+        return self._db.read(lambda tx: overview(self._db, tx, self._now(tx)))
 
     def losses(self) -> list[lost.Loss]:
         self.job()
@@ -127,9 +133,9 @@ class Store:
     def latest_run(self) -> RunRow:
         return self._db.read(lambda tx: phases.latest(tx, self._now(tx)))
 
-    def latest_and_accepted(self) -> tuple[Record, Record | None]:
+    def is_abandoned(self, resume_within: float) -> bool:
         self.job()
-        return self._db.read(lambda tx: reports.latest_and_accepted(tx, self._now(tx)))
+        return self._db.read(lambda tx: lifecycle.is_abandoned(tx, self._now(tx), resume_within))
 
     def story(self, key: str) -> Record:
         job = self.job()
@@ -194,13 +200,23 @@ class Store:
         self._publish_files()
         return run
 
-    def owed_notices(self) -> list[Notice]:
-        return self._db.read(lambda tx: notices.owed(tx, self._now(tx))) if self.find() else []
+    def watched_runs(self) -> list[tuple[RunState, RunState | None, Mark]]:
+        """Oldest first, each with the run that readers got when it was the latest."""
 
-    def mark_notice(self, run: RunRow, sent: Mark) -> None:
-        self._db.write(lambda tx: notices.mark(tx, run, sent))
+        def read(tx: Transaction) -> Iterator[tuple[RunState, RunState | None, Mark]]:
+            marks = notices.marks(tx, job := self._now(tx))
+            accepted = None
+            for run in map(state.run_state, phases.every(tx, job.id)):
+                accepted = run if run.phase == "accepted" else accepted
+                if run.number in marks:
+                    yield run, accepted, marks[run.number]
 
-    def example_changes(self, run: RunRow, most: int) -> list[Change]:
+        return self._db.read(lambda tx: [*read(tx)]) if self.find() else []
+
+    def mark_notice(self, run: RunState, sent: Mark) -> None:
+        self._db.write(lambda tx: notices.mark(tx, self._now(tx), run, sent))
+
+    def example_changes(self, run: int, most: int) -> list[Change]:
         with self._db.snapshot() as tx:
             return notices.examples(tx, self._now(tx), run, most)
 

@@ -9,14 +9,14 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from crawler.errors import Halted
 from crawler.records.message import Message, Verdict
 from crawler.records.page import Page, pack
 from crawler.records.rounds import Dismissed, Note, Reply, Round
-from crawler.records.summary import Begun
-from crawler.records.work import Claim, Entry, Trouble, number
+from crawler.records.totals import Begun
+from crawler.records.work import Claim, Entry, Lack, Trouble, number
 from crawler.store.db.database import Database
 from crawler.store.db.rows import job_row
 from crawler.store.db.transaction import Transaction
@@ -87,7 +87,7 @@ class WorkerStore:
 
         return self._writer.call(create_and_begin)
 
-    def join(self, begun: Begun, *, seeding: bool) -> Awaitable[bool]:
+    def join(self, begun: Begun, *, seeding: bool, is_first: bool) -> Awaitable[bool]:
         """Returns whether what this worker does is hidden until its run is accepted."""
         settings, wanted = self._settings, self._wanted
 
@@ -95,21 +95,23 @@ class WorkerStore:
             self.clock.follow(tx)
             job = job_row(tx, begun.job, lock=True)  # no walk begins while a worker lives
             self._member.join(tx, settings.lease, seeding)
-            is_late = (
-                job.accepted != begun.accepted and not self._brokered
-            )  # its peers were quicker
+            # Its peers have finished the run without it.
+            is_late = job.accepted != begun.accepted and not self._brokered
             if is_late or begun.only_delivers:
                 self._member.dismiss(tx)
             self._skips = steering.skips(job)
-            guide = RunGuide(
+            self._guide = guide = RunGuide(
                 job=job,
                 run=job.run if phases.latest(tx, job).phase == Phase.WALKING else None,
                 # A broker's work never ends, so it would never be shown.
                 hidden=lifecycle.hides_work(tx, job, may_end=not self._brokered),
-                basis=wanted.code and number(f"{wanted.code} {job.arguments} {job.scope}"),
+                basis=number(f"{wanted.code} {job.arguments} {job.scope}")
+                if wanted.code and wanted.has_source
+                else None,
                 budget=settings.budget,
                 scope=settings.scope(),
                 overrides=wanted.run_overrides,
+                notifies=bool(settings.notify),
             )
             walk = Walk(
                 number=job.walk,
@@ -118,6 +120,7 @@ class WorkerStore:
                 offline=wanted.reparse,
                 may_fetch=not (settings.budget or wanted.reparse),
                 command=begun.command,
+                repeats_starts=begun.seeded or not is_first,
                 has_input=job.input is not None,
                 depth_matters=settings.max_depth is not None,
                 keeps_responses=settings.keep_responses,
@@ -173,10 +176,10 @@ class WorkerStore:
         packed = await self._read(lambda tx: responses.one(tx, work, draft))
         return packed and Page.unpack(packed)
 
-    async def shared_page(self, digest: bytes) -> Page | Literal[False] | None:
+    async def shared_page(self, digest: bytes) -> Page | Lack:
         walk = self._exchange.walk
         packed = await self._read(lambda tx: responses.shared(tx, self._job, walk, digest))
-        return packed and Page.unpack(packed)
+        return packed if isinstance(packed, Lack) else Page.unpack(packed)
 
     def stored_trouble(self, work: int) -> Awaitable[Trouble | None]:
         return self._read(lambda tx: results.trouble(tx, work))
@@ -200,6 +203,9 @@ class WorkerStore:
             return {name for census in found for name, amount in census.filled.items() if amount}
 
         return self._read(read)
+
+    def has_just_given_items(self, claim: Claim) -> Awaitable[bool]:
+        return self._read(lambda tx: self._guide.has_given_items(tx, self._exchange.walk, claim))
 
     def shared_values(self, step: str) -> Awaitable[dict[str, Any]]:
         return self._read(lambda tx: answers.shared_values(tx, job_row(tx, self._job), step))

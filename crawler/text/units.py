@@ -1,6 +1,7 @@
 """Amounts as reports word them."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 
 def count(number: int, noun: str) -> str:
@@ -18,6 +19,13 @@ def duration(seconds: float) -> str:
         return f"{seconds / 86400:.0f} days"
     hours, minutes = divmod(int(seconds // 60), 60)
     return f"{hours} h {minutes} min" if hours else f"{minutes} min {int(seconds % 60)} s"
+
+
+def minute(moment: float | str | None) -> str:
+    """In UTC, from seconds since the epoch or from ISO 8601."""
+    if isinstance(moment, int | float):
+        moment = datetime.fromtimestamp(moment, UTC).isoformat()
+    return (moment or "")[:16].replace("T", " ")
 
 
 def size(number: float) -> str:

@@ -7,10 +7,11 @@ from functools import partial
 from typing import Any
 
 from crawler.errors import Fail, Halted
+from crawler.records.state import Drop
 from crawler.spider.hooks import Hooks
 from crawler.spider.jobs import hook
 from crawler.spider.thread import outside_loop, stopping_on_error
-from crawler.store import Drop, Outputs, Result, Store
+from crawler.store import Outputs, Result, Store
 from crawler.text.printing import presentable
 from crawler.worker.plan import Plan
 

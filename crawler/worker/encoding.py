@@ -178,9 +178,19 @@ class Encoder:
             )
         return fields, known
 
-    def item(self, fields: dict[str, Any], types: dict[str, str], tallies: Tallies) -> Item:
+    def item(
+        self,
+        fields: dict[str, Any],
+        types: dict[str, str],
+        tallies: Tallies,
+        *,
+        copy_of: str | None = None,
+    ) -> Item:
         data = self._dump(fields, "item")
-        return Item(data, self._key(fields, tallies), fieldtypes.dump(fields, types))
+        key = self._key(fields, tallies)
+        if key and copy_of:
+            key = digest(key.hex() + copy_of)
+        return Item(data, key, fieldtypes.dump(fields, types))
 
     def _key(self, fields: dict[str, Any], tallies: Tallies) -> bytes | None:
         if not self.rules.key_fields:

@@ -61,10 +61,13 @@ class Files:
         else:
             await self._responses.check(page, request)
             await file.publish(page)
-        record = {**request.meta, "url": urls.without_userinfo(request.url)}
-        record |= await file.describe(page)
+        own = {"url": urls.without_userinfo(request.url), **await file.describe(page)}
+        record = request.meta | own
+        # A key from `meta` names what the file belongs to, which may have several.
+        has_lent_key = not (request.meta.keys() - own).isdisjoint(self._hooks.rules.key_fields)
+        copy_of = self._hooks.rules.identity(request) if has_lent_key else None
         yields = self._callbacks.yields(claim, page.url)
-        await self._hooks.thread.call(partial(yields.add, record))
+        await self._hooks.thread.call(partial(yields.add_item, record, copy_of=copy_of))
         outcome = self._outcomes.success(claim, started, page.status)
         outcome.items = [_in_place(item, record["path"], file.path(page)) for item in yields.items]
         outcome.gives = Gave.ITEMS if yields.items else 0

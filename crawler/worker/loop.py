@@ -16,7 +16,7 @@ from crawler.fetch.context import Context
 from crawler.hosts.scheduler import Slot
 from crawler.process.signals import GRACE, StopSignal
 from crawler.records.rounds import Reply, Round
-from crawler.records.summary import Begun
+from crawler.records.totals import Begun
 from crawler.records.work import Claim, Outcome, State
 from crawler.store import WorkerStore
 from crawler.text.printing import presentable

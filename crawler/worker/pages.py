@@ -40,6 +40,7 @@ from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.files import Files
 from crawler.worker.outcomes import Outcomes
 from crawler.worker.plan import Plan
+from crawler.worker.poor_answers import Forgetful
 from crawler.worker.responses import Responses, validated
 
 
@@ -196,7 +197,7 @@ class Pages:
     ) -> Outcome:
         if claim.mode > Mode.REPLAY:
             return self._outcomes.setback(claim, started, Postponed(Wait.OUTGROWN))
-        if claim.replay and not (self._offline or isinstance(error, Skip)):
+        if claim.replay and not (self._offline or isinstance(error, Skip | Forgetful)):
             return self._outcomes.setback(claim, started, Postponed(Wait.REPLAY_FAILED))
         if isinstance(error, Overdue):
             error = BadResult(f"the callback {error}", cause="task_timeout")

@@ -8,6 +8,7 @@ import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+from crawler.errors import BadResult
 from crawler.records.jsontext import has_value, is_empty
 from crawler.records.work import Census, Gave, Item
 
@@ -15,6 +16,14 @@ BLANK = (
     "its items had {lost} in the last accepted run, and now none has. If the page is gone or is a "
     "ban notice, raise Gone or Blocked in check_response; otherwise mend the selectors"
 )
+FORGETFUL = (
+    "its callback gave items, and gave none when it ran again for a nearer link to the page. "
+    "If it skips what it has seen, let it yield every time, and set item_key to remove doubles"
+)
+
+
+class Forgetful(BadResult):
+    """Fetching the page again would only make its empty answer stand."""
 
 
 def has_emptied(before: int, now: int) -> bool:

@@ -20,6 +20,8 @@ from crawler.records.work import (
     NOT_THERE,
     SITEMAP,
     Claim,
+    Gave,
+    Lack,
     Outcome,
     digest,
 )
@@ -28,6 +30,10 @@ from crawler.store import WorkerStore
 from crawler.worker.outcomes import Outcomes
 
 _TURN = 0.5  # seconds before a request looks again for the response that it reuses
+_UNREQUESTED = (
+    "it has reuse=True, but nothing requests its URL plainly. "
+    "Leave out reuse, or also yield a Request for that URL with no key"
+)
 
 
 class Responses:
@@ -54,17 +60,25 @@ class Responses:
         return page
 
     async def shared(self, claim: Claim, request: Request) -> Page | None:
-        """That of the plain request for its URL, or None if that gave no answer."""
+        """That of the plain request for its URL, or None if that page is not there."""
         if not self._keeps:
             raise UsageError("a Request with reuse=True needs keep_responses = true")
         plain = Request(request.url, session=request.session)
         async with self._loading:
             await self._memory.room_for_body(claim.id)
             page = await self._store.shared_page(digest(self._hooks.rules.identity(plain)))
-        if page is False:
+        if isinstance(page, Page):
+            self._memory.hold_body(claim.id, len(page.content))
+            return page
+        self._memory.hold_body(claim.id, 0)
+        if page is Lack.PENDING:
             raise Postponed(Wait.SHARED, self._outcomes.clock() + _TURN)
-        self._memory.hold_body(claim.id, len(page.content) if page else 0)
-        return page
+        if page is Lack.UNREQUESTED:
+            raise Fail(_UNREQUESTED, cause="nothing to reuse")
+        had_items = (claim.gave or 0) & Gave.ITEMS
+        if page is Lack.FAILED or (page is Lack.HANDLED and had_items):
+            raise Fail(cause="the page whose response it reuses failed")
+        return None
 
     async def fetch(self, fetch: Fetch) -> Page:
         try:
@@ -95,10 +109,20 @@ class Responses:
             return None
         await self.check(page, request)
         error: Setback = Fail(cause=f"HTTP {status}", status=status)
-        if status in NOT_THERE and claim.gave is not None and not request.errback:
-            error = Skip(f"gone (HTTP {status})", page.url)
+        if status in NOT_THERE and not request.errback:
+            if claim.gave is not None:
+                error = Skip(f"gone (HTTP {status})", page.url)
+            elif _was_missing_before(claim):
+                error = Skip(f"dead link (HTTP {status})", page.url)
         error.page = page
         return self._outcomes.setback(claim, started, error, status=status)
+
+
+def _was_missing_before(claim: Claim) -> bool:
+    """A replay of the response that first said so is no second time."""
+    if claim.missing_in is None:
+        return False
+    return not (claim.replay and claim.stored and claim.stored.draft <= claim.missing_in)
 
 
 def head_of(stored: StoredPage) -> Page | None:

@@ -20,7 +20,7 @@ from crawler.fetch.refusals import Refusals
 from crawler.hosts.scheduler import Scheduler
 from crawler.process.signals import GRACE, StopSignal
 from crawler.records.rounds import PROXIES, Evicted
-from crawler.records.summary import Begun
+from crawler.records.totals import Begun
 from crawler.spider.hooks import Hooks
 from crawler.spider.jobs import instantiate
 from crawler.spider.request import Request
@@ -116,7 +116,7 @@ async def _run(plan: Plan, part: Part, stop: StopSignal, hooks: Hooks) -> bool:
             signs_in=hooks.signs_in,
         )
         part.begun = begun = part.begun or await store.begin(seeder.sites, declared)
-        is_hidden = await store.join(begun, seeding=not seeder.finished)
+        is_hidden = await store.join(begun, seeding=not seeder.finished, is_first=part.is_first)
         part.on_begin(begun)
 
         clock, call_later = store.clock, asyncio.get_running_loop().call_later

@@ -9,9 +9,23 @@ from typing import Any, NamedTuple
 
 from crawler import urls
 from crawler.errors import BadResult
-from crawler.records.work import LAST, SITEMAP, Entry, Gave, Item, Tallies, lasting_key
+from crawler.records import jsontext
+from crawler.records.request import Extras
+from crawler.records.work import (
+    HIDDEN,
+    HIDDEN_ON_PAGE,
+    LAST,
+    MERGED,
+    SITEMAP,
+    Entry,
+    Gave,
+    Item,
+    Tallies,
+    lasting_key,
+)
 from crawler.spider.request import Download, Request, Task
 from crawler.spider.response import Failure, Response
+from crawler.text.secrets import redact
 from crawler.worker.encoding import Encoder, is_item
 from crawler.worker.traps import Traps
 
@@ -20,12 +34,14 @@ _SEEN_BYTES = 10 * 2**20
 _ENTRY_BYTES = 200
 _BARE = frozenset({"url", "confined"})  # the fields of a link that was given no options
 _PLAIN = _BARE | {"lastmod"}
+_NO_EXTRAS = Extras()
 
 
 class Known(NamedTuple):
     depth: int
     digest: bytes
     options: int  # a hash of what the request has besides its identity
+    extras: Extras
 
 
 class Seen:
@@ -63,6 +79,14 @@ def _options(request: Request, name: str) -> int:
     return hash(f"{request.url} {methods} {asked} {reading}")
 
 
+def _extras(request: Request) -> Extras:
+    fields = vars(request)
+    if fields.keys() <= _PLAIN:
+        return _NO_EXTRAS
+    callback = getattr(request.callback, "__name__", request.callback) or "parse"
+    return Extras.of(str(callback), fields.get("meta", {}), fields.get("headers", {}))
+
+
 class Yields:
     """`depth`, `local` and `session` are those of the requests found."""
 
@@ -83,6 +107,7 @@ class Yields:
         self._depth, self._session = depth, session
         self._source: Response | None = None
         self.meta: dict[str, Any] = {}  # as the callback was given it
+        self._keyed: dict[bytes, str] = {}  # the first item of each key
         self._of_items = 0  # bits of `Gave`
         self._said = 0  # a checksum of its requests' `meta` and `lastmod`, and its tasks' payloads
 
@@ -157,8 +182,7 @@ class Yields:
             self.links[entry.digest] = None
             self._said += (entry.checksum or 0) % 2**32
         elif is_item(value):
-            if (fields := self._encoder.fields(value, self.tallies)) is not None:
-                self._add_item(*fields)
+            self.add_item(value)
         elif isinstance(value, list) and all(isinstance(one, Request) for one in value):
             self.add_all(value)  # `yield follow_all(...)`: async generators have no `yield from`
         elif value is not None:
@@ -167,11 +191,23 @@ class Yields:
             raise BadResult(reason, cause="not an item")
         return self._check_size()
 
-    def _add_item(self, fields: dict[str, Any], types: dict[str, str]) -> None:
-        item = self._encoder.item(fields, types, self.tallies)
+    def add_item(self, value: Any, *, copy_of: str | None = None) -> None:
+        """Items with one key are rivals only if they are also a `copy_of` the same."""
+        if (processed := self._encoder.fields(value, self.tallies)) is None:
+            return
+        fields, types = processed
+        item = self._encoder.item(fields, types, self.tallies, copy_of=copy_of)
         self.items.append(item)
-        if lasting_key(item.key):
+        if key := lasting_key(item.key):
             self._of_items |= Gave.KEYS
+            if (first := self._keyed.setdefault(key, item.data)) != item.data:
+                self._note_hidden(first, item.data)
+
+    def _note_hidden(self, first: str, later: str) -> None:
+        ignored = self._encoder.rules.ignore_fields
+        if jsontext.canonical(first, ignored) != jsontext.canonical(later, ignored):
+            self.tallies["dropped", HIDDEN_ON_PAGE] += 1
+            self.tallies.count_case(HIDDEN, redact(self._source.url) if self._source else "")
 
     def _add_request(self, request: Request) -> None:
         if not (flaw := request.flaw):
@@ -185,7 +221,7 @@ class Yields:
                 known.depth < self._depth
                 or (known.depth == self._depth and known.options == _options(request, name))
             ):
-                self.links[known.digest] = None
+                self._merge(request, known)
                 return
             if not (flaw := self._bar(request)):
                 entry = self._encode(request)
@@ -193,10 +229,23 @@ class Yields:
                     self.entries.append(self._demoted(entry))
                     self.links[entry.digest] = None
                     if len(self.found) < _SEEN_BYTES // _ENTRY_BYTES:
-                        self.found[name] = Known(self._depth, entry.digest, _options(request, name))
+                        options = _options(request, name)
+                        extras = _extras(request)
+                        self.found[name] = Known(self._depth, entry.digest, options, extras)
                     self._check_size()
+                elif known:
+                    self._merge(request, known)
                 return
         self.tallies["dropped", flaw] += 1
+
+    def _merge(self, request: Request, known: Known) -> None:
+        """The store never hears of it, so what it loses is counted here."""
+        extras = _extras(request)
+        if extras != known.extras:
+            is_sibling = known.digest in self.links and known.depth == self._depth
+            if extras.are_lost_to(known.extras, is_sibling=is_sibling):
+                self.tallies.count_case(MERGED, redact(request.url))
+        self.links[known.digest] = None
 
     def _encode(self, request: Request) -> Entry:
         if vars(request).get("meta"):

@@ -45,7 +45,7 @@ def test_a_ban_pauses_the_host_across_restarts_and_loses_no_page(project, site, 
     project.spider(site.url(), settings=settings)
     for _ in range(2):
         site.log.clear()
-        assert "banned" in project.crawl(code=3).stderr
+        assert "banned" in project.crawl(code=3 if after else 5).stderr
         status = project.status()
         assert (status["failed"], status["hosts"][0]["state"]) == (0, "banned")
         assert status["pending"] and site.hits.total() < after + 30
@@ -152,7 +152,7 @@ def test_with_its_only_proxy_down_nothing_goes_direct_and_all_comes_back(project
     proxy.default = ""
     proxy.stop()
     project.spider(*urls, settings={"proxy": proxy.url(""), "max_attempts": 1})
-    summary = project.run(code=3, settings={"outage_patience": 0.3})
+    summary = project.run(code=5, settings={"outage_patience": 0.3})
     assert (summary.failed, summary.pending) == (0, 31)
     threading.Timer(0.5, proxy.start).start()
     assert project.run(settings={"outage_patience": 60}).succeeded == 31

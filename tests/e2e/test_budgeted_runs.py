@@ -59,7 +59,10 @@ def test_a_budget_delivers_each_night_where_a_limit_says_that_it_does_not(projec
 def test_new_pages_that_do_not_fit_wait_for_the_next_run(project, shop, site):
     shop.spider(settings={"budget": 16})
     told = project.crawl("job", "--workers", 2).stderr
-    assert told.startswith("job finished") and "left for the next run: 25 pages" in told
+    assert (
+        told.startswith("job finished")
+        and "25 pages over the budget, and left for the next run" in told
+    )
     assert (len(view()), site.hits.total()) == (15, 16)
     assert (shop.refresh(), len(view()), site.hits.total()) == (0, 30, 16)
     assert (shop.run(), len(view()), site.hits.total()) == (0, 40, 10)
@@ -283,7 +286,7 @@ def test_the_summary_counts_what_is_kept_unfound_and_ages_a_task_by_its_page(pro
     project.crawl()
     site.pages["/"] = page(products=SKUS[2:])
     told = project.crawl("job", "--refresh", "-s", "budget=5").stderr
-    assert "may have them: 2 items" in " ".join(told.split())
+    assert "2 items not found, but kept" in " ".join(told.split())
     first, second = project.runs()
     assert second["oldest"] <= first["ended"] and second["current"] < 1
 

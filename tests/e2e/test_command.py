@@ -57,7 +57,7 @@ def test_bad_input_gets_one_line_and_leaves_the_crawl_untouched(project, site, w
 
 def test_other_peoples_files_and_newer_formats_are_refused(project, site):
     project.spider(site.url())
-    project.crawl("job", "--db", "newer.db", code=3)
+    project.crawl("job", "--db", "newer.db", code=5)
     for name, statement in (
         ("newer", "UPDATE crawler_format SET version = 99"),
         ("other", "CREATE TABLE t (x)"),
@@ -268,3 +268,40 @@ def test_an_edited_spider_is_noticed_until_it_is_reparsed(project, site):
     assert "crawl reparse job" in project.crawl().stderr
     project.crawl("reparse", "job")
     assert "has changed" not in project.crawl().stderr
+
+
+@pytest.mark.parametrize("flag", ["--help", "--db", "--output", "--history"])
+def test_a_misspelt_option_is_named(project, flag):
+    assert f"did you mean {flag}?" in project.refusal("export", "job", f"{flag}x")
+
+
+@pytest.mark.parametrize("words", [["-o", "-"], ["-o-"], ["-o=-"], ["--output=-"]])
+def test_an_option_may_be_written_in_any_usual_way(project, words):
+    project.batch(
+        "n = 0\ndef start(self): yield Task('a')\ndef process(self, t): return {'n': self.n}"
+    )
+    assert project.crawl("--db", "a.db", "job", "-an=1=2", *words).stdout == '{"n":"1=2"}\n'
+
+
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [
+        ("crawl j", ["job"]),
+        ("crawl st", ["status"]),
+        ("crawl status j", ["job"]),
+        ("crawl job --re", ["--refresh"]),
+        ("crawl job -s bud", ["budget="]),
+    ],
+)
+def test_a_shell_completes_commands_jobs_options_and_settings(project, line, offered):
+    project.batch("raise SystemExit")  # which no completion may import
+    script = f"""
+    eval "$(_CRAWL_COMPLETE=bash_source crawl)"
+    COMP_WORDS=({line}); COMP_CWORD={line.count(" ")}
+    _crawl_completion crawl
+    echo "${{COMPREPLY[@]}}"
+    """
+    path = {"PATH": f"{os.path.dirname(project.command[0])}:{os.environ['PATH']}"}
+    bash = need(shutil.which("bash"), "bash")
+    result = subprocess.run([bash, "-c", script], env=path, capture_output=True, text=True)
+    assert result.stdout.split() == offered, result.stderr

@@ -2,12 +2,12 @@
 
 import json
 import shlex
-from argparse import Namespace
 
 import pytest
 from project import wait_until
 from website import links, redirect, reply
 
+from crawler.cli.invocation import Invocation
 from crawler.cli.wording import Commands
 
 
@@ -145,4 +145,4 @@ def test_parse_uses_the_stored_page_or_else_the_live_one(project, site):
     ],
 )
 def test_a_suggested_command_hides_only_secrets(word, shown):
-    assert shlex.split(Commands(Namespace(words=[word])).resume) == ["crawl", shown]
+    assert shlex.split(Commands(Invocation(words=[word])).repeat) == ["crawl", shown]

@@ -47,8 +47,8 @@ def test_the_worst_jobs_come_first(project):
     project.write(".crawl/junk.db", "not a database, by any means")
     jobs = listed(project)
     assert [(one["job"], one["verdict"]) for one in jobs] == [
-        ("spiders/typo.py", "broken"),
         ("junk", "unreadable"),
+        ("spiders/typo.py", "broken"),
         ("held", "held"),
         (MARKUP, "failures"),
         ("stopped", "stopped"),

@@ -2,15 +2,20 @@
 
 import asyncio
 import html
+import json
 import logging
+import re
+import socketserver
+import subprocess
 import sys
+import threading
 import time
 
 import pytest
 from conftest import Follow
 from nights import BROKEN, Shop, named, page
 from webhook import TOKEN, Webhook
-from website import Raw, reply, slowly
+from website import Raw, redirect, reply, slowly
 
 import crawler
 from crawler.errors import Halted, UsageError
@@ -59,7 +64,8 @@ def test_trouble_is_told_once_and_nothing_else_is(hook, shop):
     assert shop.refresh() == 5
     [message] = hook.take()
     assert message["title"] == "job: run 4 is too stale"
-    assert "Stale: 8, the oldest last seen 20" in message["message"]
+    assert "Stale: 8 of 8 items not confirmed" in message["message"]
+    assert "The oldest was last seen on 20" in message["message"]
     assert (shop.run(), hook.take()) == (5, [])
 
 
@@ -111,7 +117,7 @@ def test_only_the_service_that_failed_gets_it_again(hook, shop, new_site, monkey
         assert (shop.refresh(), shop.refresh()) == (4, 4)
     assert "URL 1 of 2 did not take 'job: run 2 is held': it answered 500" in caplog.text
     assert TOKEN not in caplog.text
-    assert flaky.titles() == ["job: run 2 is held"] * 2
+    assert flaky.titles() == ["job: run 2 is held", "job: run 2 is held", "job: run 3 is held"]
     assert hook.titles() == ["job: run 2 is held", "job: run 3 is held"]
 
     flaky.answer = "ok"
@@ -132,6 +138,81 @@ def test_a_service_that_trickles_is_left_behind(hook, shop, monkeypatch, caplog)
     assert shop.refresh() == 4
     assert time.monotonic() - started < 20
     assert "it gave no answer in 0.3 s" in caplog.text
+
+
+def test_a_service_that_trickles_does_not_keep_the_command_alive(hook, project, shop):
+    hook.answer = Raw([b"HTTP/1.1 200 OK\r\n", *[1, b"x: y\r\n"] * 100])
+    stock(shop, SKUS[:1])
+    code = "from crawler.notify import services; services.PATIENCE = 0.3; import crawler.__main__"
+    command = [sys.executable, "-c", code, "job", "--refresh"]
+    assert subprocess.run(command, capture_output=True, timeout=40).returncode == 4
+
+
+@pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
+def test_a_redirected_message_is_delivered_or_reported(hook, shop, caplog, status):
+    hook.answer = lambda hit: "ok" if hit.path == "/new" else redirect("/new", status)
+    stock(shop, SKUS[:1])
+    shop.refresh()
+    arrived = [hit.method for hit in hook.site.log if hit.path == "/new"]
+    assert arrived == (["POST"] if status > 303 else [])
+    assert (f"it answered {status}; give its new URL" in caplog.text) == (status < 303)
+    hook.site.log.clear()
+    shop.run()
+    assert bool(hook.site.log) == (status < 303)
+
+
+@pytest.mark.parametrize("most", [2000, 512])
+def test_a_long_message_is_cut_to_fit(hook, project, site, monkeypatch, most):
+    if most < 2000:  # as if Apprise knew that of the service
+        monkeypatch.setattr("apprise.plugins.custom_json.NotifyJSON.body_maxlen", most)
+    monkeypatch.setenv("CRAWL_NOTIFY_ON", "changes")
+    body = "def parse(self, response): yield from response.json()"
+    project.spider(site.url(), body=body, item_key="k")
+    for night in range(2):
+        keys = range(3 * night, 30 + 3 * night)
+        fields = {name * 60: str(night) * 60 for name in "abcd"}
+        site.pages["/"] = json.dumps([{"k": f"{key:060}", **fields} for key in keys])
+        project.run(refresh=True)
+    [message] = hook.take()
+    assert most / 2 < len(message["message"]) <= most
+    assert "crawl export job --changes" in message["message"]
+
+
+def test_a_newer_message_passes_one_that_keeps_failing(hook, shop, monkeypatch):
+    monkeypatch.setenv("CRAWL_NOTIFY_ON", "both")
+    hook.answer = lambda hit: reply("", 400) if b"has changes" in hit.body else "ok"
+    stock(shop, n000=2)
+    shop.refresh()
+    stock(shop, SKUS[:1])
+    shop.refresh()
+    assert hook.titles()[-1] == "job: run 3 is held"
+
+
+def test_a_refused_recipient_does_not_make_the_others_get_it_again(hook, shop, monkeypatch, caplog):
+    delivered = []
+
+    class Session(socketserver.StreamRequestHandler):
+        def handle(self):
+            self.wfile.write(b"220 ready\r\n")
+            for line in self.rfile:
+                if line.upper().startswith(b"DATA"):
+                    self.wfile.write(b"354 go on\r\n")
+                    delivered.append(b"".join(iter(self.rfile.readline, b".\r\n")))
+                self.wfile.write(b"550 unknown\r\n" if b"left@" in line else b"250 ok\r\n")
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Session) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        query = "from=crawl@shop.example&to=left@shop.example,ann@shop.example"
+        monkeypatch.setenv("CRAWL_NOTIFY", f"mailto://127.0.0.1:{server.server_address[1]}?{query}")
+        stock(shop, SKUS[:1])
+        codes = shop.refresh(), shop.run(), shop.refresh()
+        server.shutdown()
+    assert codes == (4, 4, 4)
+    assert [re.search(rb"Subject: job: (.*)\r", mail)[1] for mail in delivered] == [
+        b"run 2 is held",
+        b"run 3 is held",
+    ]
+    assert "some of its recipients were refused" in caplog.text
 
 
 def test_a_kill_before_the_answer_loses_no_message(db, project, site, new_site):

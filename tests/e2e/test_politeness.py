@@ -27,7 +27,7 @@ def mocked(files):
 def test_robots_with_a_bom_bars_everything_and_the_summary_says_so(project, site):
     site.pages = {"/robots.txt": "\ufeffUser-agent: *\r\nDisallow: /", "/": "x"}
     project.spider(site.url())
-    assert "1  barred by robots.txt" in project.crawl().stderr
+    assert "1  barred by robots.txt" in project.crawl(code=5).stderr
     assert (site.hits, project.status()["skipped"]) == ({}, 1)
     project.crawl("retry", "job", "--skipped")
     project.crawl("job", "-s", "robots=false")
@@ -82,7 +82,7 @@ def test_crawl_delay_is_kept_and_robots_is_stored_for_a_day(project, site):
 def test_pages_wait_while_robots_gives_503(project, site):
     site.pages = {"/robots.txt": reply("", 503), "/": "x"}
     project.spider(site.url(), settings={"outage_patience": 1})
-    assert "outage_patience" in project.crawl(code=3).stderr
+    assert "outage_patience" in project.crawl(code=5).stderr
     assert (site.hits, project.status()["pending"]) == ({}, 1)
     site.pages["/robots.txt"] = reply("", 403)
     project.crawl("job", "-s", "outage_patience=30")

@@ -62,7 +62,7 @@ def test_stale_items_are_counted_and_dated(project, site):
     page = report(project)
     assert verdicts(page) == ["Stale: 5 of 10 items not confirmed", "Failures: 1 of 6 pages"]
     day = project.runs()[0]["started"][:10]
-    assert f"last seen on {day}" in texts(page.css(".verdict p"))[0]
+    assert f"last seen on {day}" in texts(page.css(".verdict li"))[0]
     assert "Stale: 5 of 10 items" in project.crawl("export", "job").stderr
 
 
@@ -99,7 +99,7 @@ def test_many_items_are_sampled_evenly_and_the_page_says_so(project, site, db):
     project.run()
     page = report(project)
     assert rows(page, "Fields") == ["no 0%", "odd 50%"]
-    assert texts(page.css(".verdict p")) == ["Never seen filled: no"]
+    assert texts(page.css(".remark p"))[0].startswith("Warning: 'no' is empty in all of the last")
     [read] = page.re(r"20,000 items, judged by a sample of ([\d,]+)")
     assert int(read.replace(",", "")) == pytest.approx(10_000, rel=0.02)
 
@@ -113,8 +113,8 @@ def test_a_running_job_and_then_its_stranded_host(project, site):
     process.kill()
     process.wait()
     site.stop()
-    project.run(code=3)
-    assert verdicts(report(project)) == ["Stranded: 1 host down or paused"]
+    project.run(code=5)
+    assert verdicts(report(project))[1:] == ["Stranded: 1 host down or paused"]
 
 
 def test_a_batch_job_has_stages_and_a_bad_target_replaces_nothing(project):

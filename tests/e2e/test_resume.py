@@ -220,7 +220,7 @@ def test_backoff_and_attempts_survive_a_restart(project, site):
     site.pages["/"] = reply("", 500)
     project.spider(site.url(), settings={"backoff_base": 4, "max_attempts": 2})
     project.kill_when(lambda: site.hits and project.status("--key", site.url())["attempts"])
-    project.crawl(code=3)
+    project.crawl(code=5)
     first, second = site.times("/")
     assert second - first >= 4
 

@@ -324,7 +324,10 @@ def test_a_ban_is_held_until_it_is_accepted(project, shop, banned):
     assert (unordered(view()), unordered(view(history=True))) == (items, history)
     assert "changed" not in dict(changes()).values()
     assert states(project) == ["accepted", "held"]
-    assert "Run 2 is held" in project.crawl("export", "job", "--changes").stderr
+    assert (
+        "Held: readers still get run 1, not run 2"
+        in project.crawl("export", "job", "--changes").stderr
+    )
     assert "crawl export job" in project.crawl("accept", "job").stdout
     assert not project.crawl("export", "job", "--changes").stderr
     assert sum(not item["name"] for item in view()) == 18

@@ -246,7 +246,7 @@ def test_no_worker_is_forked_beside_a_thread(project, site):
     def parse(self, response): os._exit(1)
     """
     project.spider(site.url(), body=body)
-    project.crawl("job", "--workers", 2, "--metrics-port", f"127.0.0.9:{site.port}", code=3)
+    project.crawl("job", "--workers", 2, "--metrics-port", f"127.0.0.9:{site.port}", code=5)
     assert len(project.lines("forks")) > 2
     assert set(project.lines("forks")) == {"1"}
 

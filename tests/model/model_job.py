@@ -45,6 +45,7 @@ class Past(NamedTuple):
     gave: dict = {}  # what each page's callback last gave, if it has ever answered
     linked: frozenset = frozenset()  # when they last answered, and not only redirected to
     first_failed: dict = {}  # a visit
+    first_missing: dict = {}  # the reply in which an accepted run first had 404 or 410
     missing_since: dict = {}  # a pass, for each page that is kept though nothing leads to it
 
 
@@ -92,7 +93,11 @@ class Job(NamedTuple):
             return 4
         if rows and sum(row.stale for row in rows) / len(rows) > self.options.max_stale:
             return 5
-        return 3 if self.result.walk.failed else 0
+        walk = self.result.walk
+        is_served = any(one.reply.status == 200 for one in walk.fetched.values())
+        if not (rows or is_served):
+            return 5
+        return 3 if walk.failed else 0
 
     def is_blank(self, path, final, items, meta):
         """Whether its items have lost their key, or have lost a value and need no page."""
@@ -175,6 +180,7 @@ class Job(NamedTuple):
             linked=self.past.linked - self._answered().keys() | walk.linked,
             first_failed=dict.fromkeys(walk.failed | walk.handled, self.visit)
             | self.past.first_failed,
+            first_missing=walk.missing | self.past.first_missing,
             missing_since=result.missing_since,
         )
         # A task's result that no accepted run has is not worth keeping.
@@ -229,6 +235,7 @@ class Job(NamedTuple):
         past = past._replace(
             gave=_without(past.gave, forgotten),
             first_failed=_without(past.first_failed, forgotten),
+            first_missing=_without(past.first_missing, forgotten),
         )
         return self._replace(
             past=past, fetched=_without(self.fetched, self.fetched.keys() - present)

@@ -301,7 +301,9 @@ class Story:
                 self._recover(before, after, is_refresh=latest["kind"] == "refresh")
             return True
         if summary and not has_ended:
-            assert summary.exit_code == (3 if summary.failed else 0), summary
+            # The model has no unfinished runs, so it cannot tell whether this one is an alarm.
+            alarms = {one.kind for one in summary.findings} & {"stale", "abandoned", "unanswered"}
+            assert summary.exit_code == (5 if alarms else 3 if summary.failed else 0), summary
         if after.is_hidden:
             self._check_unchanged(before, after)
         return False

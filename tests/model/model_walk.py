@@ -63,6 +63,7 @@ class Walk:
         self.troubled = {}  # failed or pending, and not gone; each with where it led
         self.gone = set()
         self.failed = set()
+        self.missing = {}  # those of the failed and the handled that gave 404 or 410
         self.pending = set()
         self.handled = set()
         self.branching = set()  # callbacks that yielded requests or several items
@@ -147,9 +148,15 @@ class Walk:
             self.gone |= {path, final}
         else:
             self.troubled[path] = final
-        if not job.code.errback or callback_of(path) in ("download", "label"):
-            if not (is_gone and path in job.past.gave):  # then it is only skipped
-                self.failed.add(path)
+        has_errback = job.code.errback and callback_of(path) not in ("download", "label")
+        fetched = self.fetched.get(path)
+        was_missing = job.past.first_missing.get(path, fetched) is not fetched
+        if is_gone and not has_errback and (path in job.past.gave or was_missing):
+            return  # it is only skipped
+        if is_gone:
+            self.missing[path] = fetched
+        if not has_errback:
+            self.failed.add(path)
             return
         self.handled.add(path)
         if items := errback_items(job.code, path):

@@ -69,11 +69,16 @@ class User:
         self._plan = plan
         self._site = site
         self._clock = clock
+        self.webhook = None
 
-    def crawl(self, *, refresh, budget, kill=None):
+    def crawl(self, *, refresh, budget, kill=None, limit=None):
         """Returns the summary, or None if the command was killed."""
         spider = self._spider()
         settings = QUICK | ({"budget": budget} if budget else {})
+        if self.webhook:
+            settings["notify"] = self.webhook.url
+        if limit:  # however short this clock's nights, cron does not resume last night's refresh
+            settings["resume_within"] = 0.001
 
         def command():
             handle = _armed(self._site.handle, kill) if kill else self._site.handle
@@ -82,6 +87,7 @@ class User:
                 db=self._db,
                 refresh=refresh,
                 settings=settings,
+                limit=limit,
                 workers=self._plan.workers,
                 transport=httpx.MockTransport(handle),
             )

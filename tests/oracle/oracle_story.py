@@ -1,4 +1,5 @@
-"""One seed's story: a first crawl, busy nights, and quiet ones until the data is right."""
+"""One seed's story: a first crawl, busy nights, quiet ones until the data is right, and a
+trouble that lasts."""
 
 import math
 import random
@@ -7,7 +8,7 @@ from oracle_checks import Judge, check_requests
 from oracle_commands import Kill, RealClock, ShiftedClock, User
 from oracle_excuses import Visit
 from oracle_plan import draw_plan
-from oracle_site import Site, draw_fault
+from oracle_site import Fault, Site, draw_fault
 from oracle_stock import Stock
 
 from crawler import UsageError
@@ -18,7 +19,8 @@ class Refused(Exception):
 
 
 class Story:
-    def __init__(self, seed, db, monkeypatch):
+    def __init__(self, seed, db, monkeypatch, webhook=None):
+        self._webhook = webhook
         self._chance = random.Random(seed)
         self._plan = draw_plan(self._chance)
         self.lines = [f"seed {seed}: {self._plan}"]
@@ -38,6 +40,7 @@ class Story:
             self._night(["the first crawl"], may_kill=True)
             self._busy_nights()
             self._quiet_nights()
+            self._lasting_trouble()
         except Refused as refusal:
             self.lines.append(f"  refused: {refusal}")
 
@@ -63,6 +66,25 @@ class Story:
             was_right = is_right
         if not was_right:
             self._check_it_says_so(summary, nights)
+
+    def _lasting_trouble(self):
+        """From now on the data can only get more wrong, so every night must be heard of.
+
+        The first nights are forgiven: one may be chance, and `max_age` lets pages rest.
+        """
+        trouble = self._chance.choice(["error", "waiting room", "notice", "too little time"])
+        limit = 1 if trouble == "too little time" else None
+        if not limit:
+            self._site.fault = Fault(trouble, share=1, places=range(99), salt=0)
+        self._user.webhook = self._webhook
+        for night in range(3 + self._max_age):
+            self._pass_night()
+            self.lines.append(f"night {self._stock.night}: {trouble}, {self._stock.change()}")
+            summary = self._crawl(None, limit)
+            titles = self._webhook.titles() if self._webhook else None
+            if night > self._max_age and not self._judge.is_right():
+                assert summary.exit_code in (4, 5), f"UNHEARD: {summary}"
+                assert titles is None or len(titles) == 1, f"UNTOLD: {titles}, {summary}"
 
     def _patience(self):
         """Nights enough to go round the whole shop many times."""
@@ -117,12 +139,12 @@ class Story:
             for _ in range(self._chance.choice([0, 1, 1, 2]))
         ]
 
-    def _crawl(self, kill):
+    def _crawl(self, kill, limit=None):
         is_first = self._stock.night == 0
         has_budget = self._plan.first_crawl_has_budget or not is_first
         budget = self._plan.budget if has_budget else None
         try:
-            summary = self._user.crawl(refresh=not is_first, budget=budget, kill=kill)
+            summary = self._user.crawl(refresh=not is_first, budget=budget, kill=kill, limit=limit)
         except UsageError as error:
             is_keyless = self._plan.source == "listing" and not self._plan.item_key
             if not (budget and is_keyless and "item_key" in str(error)):

@@ -7,9 +7,11 @@ For a longer search: TEST_SEEDS=0-500 pytest tests/oracle -k sqlite
 """
 
 import os
+from importlib.util import find_spec
 
 import pytest
 from oracle_story import Story
+from webhook import Webhook
 
 DEFAULT_SEEDS = {"sqlite": "0-7", "postgres": "2", "mysql": "4"}
 
@@ -22,8 +24,9 @@ def cases():
 
 
 @pytest.mark.parametrize(("db", "seed"), list(cases()), indirect=["db"])
-def test_the_data_follows_the_stock(db, seed, monkeypatch):
-    story = Story(seed, db, monkeypatch)
+def test_the_data_follows_the_stock(db, seed, monkeypatch, new_site):
+    webhook = Webhook(new_site()) if find_spec("apprise") else None
+    story = Story(seed, db, monkeypatch, webhook)
     try:
         story.play()
     finally:

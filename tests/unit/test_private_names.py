@@ -14,7 +14,6 @@ import uvloop
 from conftest import need
 from project import ROOT, wait_until
 
-from crawler.cli.main import main
 from crawler.process.threads import Threads
 from crawler.spider.thread import outside_loop
 
@@ -113,10 +112,3 @@ def test_pamqp_needs_our_patch_and_takes_it(flag, value):
     patched = read_after("crawler.brokers.rabbitmq")
     assert patched.stdout == "5\n", patched.stderr
     assert read_after("aio_pika").returncode, "pamqp reads this itself: drop brokers/decoding.py"
-
-
-@pytest.mark.parametrize("flag", ["--help", "--db", "--output", "--history"])
-def test_argparse_shows_us_every_flag(flag, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["crawl", "export", "job", f"{flag}x"])
-    assert main() == 2
-    assert f"did you mean {flag}?" in capsys.readouterr().err

@@ -46,7 +46,9 @@ class Worker:
 
         async def join():
             self.store = WorkerStore("job.db", wanted, brokered=False)
-            await self.store.join(await self.store.begin(frozenset(), RunRules()), seeding=True)
+            await self.store.join(
+                await self.store.begin(frozenset(), RunRules()), seeding=True, is_first=True
+            )
 
         self.wait, self.claims = loop.run_until_complete, {}
         self.wait(join())

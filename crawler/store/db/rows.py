@@ -64,6 +64,8 @@ class RunRow(NamedTuple):
     passing: str | None = None
     delivering: int = 0
     drops: str | None = None
+    remarks: str | None = None
+    abandoned: int = 0
 
 
 class TallyRow(NamedTuple):

@@ -83,9 +83,9 @@ runs = _table(
     sa.Column("ended", Time),  # when its walk last ran dry
     sa.Column("overrides", Text),  # JSON: the limits that `-s` gave for this run alone
     *(sa.Column(name, sa.BigInteger) for name in ("total", "new", "changed", "gone", "stale")),
-    sa.Column(
-        "missing", sa.BigInteger
-    ),  # items that it did not find, and kept for lack of evidence
+    sa.Column("missing", sa.BigInteger),  # items that it did not find, and kept all the same
+    sa.Column("remarks", Text),  # JSON: its `Remarks`
+    zero("abandoned", sa.Integer),  # the unfinished refreshes in a row whose place it took
     sa.Column("stale_since", Time),
     sa.Column("max_stale", sa.Double),
     # These are null unless it left some pages unrequested.
@@ -235,6 +235,7 @@ accepted = _table(
     zero("stale", sa.SmallInteger),
     zero("missing_since", sa.Integer),  # the first pass that counts as missing it; 0 if linked
     sa.Column("first_failed", sa.Integer),  # that visit
+    sa.Column("missing_in", sa.Integer),  # the first draft in which it gave 404 or 410
 )
 
 # Every attempt at a stage, and every attempt at a page that did not succeed.

@@ -16,7 +16,7 @@ from crawler.hosts.health import is_stranded
 from crawler.memory.grouping import chunks
 from crawler.options.settings import Settings
 from crawler.records.rounds import Health
-from crawler.records.summary import Totals
+from crawler.records.totals import Totals
 from crawler.records.work import Mode, State, Tallies, number, stage_of
 from crawler.store.db import rows
 from crawler.store.db.columns import NAME_LENGTH

@@ -9,17 +9,18 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from crawler.records.work import DOWNLOAD, Entry, Mode, Road, State, digest
+from crawler.errors import CONFLICTS
+from crawler.records.work import DOWNLOAD, MERGED, Entry, Mode, Road, State, digest
 from crawler.store.db.database import Raced
 from crawler.store.db.rows import KnownRow, select
 from crawler.store.db.schema import attempts, discoveries, links, work
 from crawler.store.frontier import requests
 from crawler.store.frontier.counts import Counts
 from crawler.store.frontier.walk import BY_HAND, NOT_JSON, Discovery, Step, Walk
+from crawler.text.secrets import redact
 from crawler.urls import TOO_DEEP
 
 STRAY_STARTS = "start URLs outside allowed_domains"
-CONFLICTS = "task keys came again with another payload; the first was kept"
 
 _BATCH = 2000
 
@@ -128,7 +129,8 @@ def add(counts: Counts, walk: Walk, found: list[Discovery], *, insist: bool = Fa
             del existing[entry.digest]
             row = None
         if first := taken.get(entry.digest):
-            taken[entry.digest] = _better(counts, first, discovery)
+            taken[entry.digest] = better = _better(counts, first, discovery)
+            _note_merge(counts, walk, first if better is discovery else discovery, better)
         elif row is None:
             taken[entry.digest] = discovery
         elif not walk.has_reached(row):
@@ -141,8 +143,12 @@ def add(counts: Counts, walk: Walk, found: list[Discovery], *, insist: bool = Fa
             _note_conflict(counts, row, entry)  # this command has already given it
         elif requests.replaces(discovery, row, walk):
             taken[entry.digest] = discovery
+            if row.parent != discovery.parent and not row.road & Road.INHERITED:
+                _note_merge(counts, walk, as_discovery(counts, row), discovery)
         elif not discovery.inherited:
             _note_conflict(counts, row, entry)
+            if row.spec != entry.spec or row.step != entry.step:
+                _note_merge(counts, walk, discovery, as_discovery(counts, row))
             if news := _learn(learnt.get(row.id), row, discovery, walk):
                 learnt[row.id] = news
     new = [discovery for key, discovery in taken.items() if key not in existing]
@@ -214,6 +220,13 @@ def _note_conflict(counts: Counts, held: KnownRow | Entry, entry: Entry) -> None
     if held.url is None and held.checksum != entry.checksum:
         counts.tallies["warning", CONFLICTS] += 1
         counts.conflicts.append(entry.key or "")
+
+
+def _note_merge(counts: Counts, walk: Walk, loser: Discovery, winner: Discovery) -> None:
+    is_repeat = loser.inherited or (loser.parent is None and walk.repeats_starts)
+    is_sibling = loser.parent == winner.parent
+    if not is_repeat and requests.is_lost(loser.entry, winner.entry, is_sibling=is_sibling):
+        counts.tallies.count_case(MERGED, redact(loser.entry.url or ""))
 
 
 def _learn(so_far: _Learnt | None, row: KnownRow, found: Discovery, walk: Walk) -> _Learnt | None:

@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol
 
-from crawler.records.request import Spec
+from crawler.records.request import Extras, Spec
 from crawler.records.work import Entry, Road, State
 from crawler.store.db.rows import KnownRow
 from crawler.store.frontier.walk import NOT_JSON, Discovery, Walk
@@ -77,6 +77,18 @@ def asks_the_same(old: Request, new: Keyed) -> bool:
     if new.key is not None and old.url != new.url:
         return False
     return old.spec == new.spec or _sent(old) == _sent(new)
+
+
+def is_lost(loser: Request, winner: Request, *, is_sibling: bool) -> bool:
+    """Whether a page's callback never gets something that the losing request had for it."""
+    if loser.url is None or (loser.step, loser.spec) == (winner.step, winner.spec):
+        return False
+    return _extras(loser).are_lost_to(_extras(winner), is_sibling=is_sibling)
+
+
+def _extras(request: Request) -> Extras:
+    spec = Spec.unpack(request.spec)
+    return Extras.of(request.step or "", spec.meta, spec.headers)
 
 
 def _asked(request: Request) -> Spec:

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from crawler.memory.grouping import chunks
 from crawler.records.page import PackedPage, Page, StoredPage, is_redirects_only
 from crawler.records.request import Spec
-from crawler.records.work import DOWNLOAD, Claim, State
-from crawler.store.db.schema import responses, work
+from crawler.records.work import DOWNLOAD, NOT_THERE, Claim, Lack, State
+from crawler.store.db.rows import in_walk
+from crawler.store.db.schema import responses, work, workers
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier.walk import Walk
 
@@ -41,6 +42,7 @@ class _Source(NamedTuple):
     id: int
     walk: int
     state: int
+    status: int | None
     target: int | None
 
 
@@ -109,16 +111,27 @@ def one(tx: Transaction, row: int, draft: int | None = None) -> PackedPage | Non
     return PackedPage(parts[0].head, b"".join(part.body for part in parts))
 
 
-def shared(
-    tx: Transaction, job: int, walk: Walk, digest: bytes
-) -> PackedPage | Literal[False] | None:
-    """The response that gave this page its answer. False if that is yet to come."""
-    for row in tx.lookup(_Source, work.c.digest, [digest], job=job):
-        if row.walk == walk.number and row.state == State.DONE:
-            return one(tx, row.id) or one(tx, row.target or 0)
-        if row.walk == walk.number and row.state < State.DEFERRED:
-            return False
-    return None
+def shared(tx: Transaction, job: int, walk: Walk, digest: bytes) -> PackedPage | Lack:
+    """The response that gave this page its answer."""
+    found = tx.lookup(_Source, work.c.digest, [digest], job=job)
+    row = next((row for row in found if row.walk == walk.number), None)
+    if row is None:
+        return Lack.PENDING if _may_find_more(tx, job) else Lack.UNREQUESTED
+    if row.state < State.DEFERRED:
+        return Lack.PENDING
+    if row.state == State.DONE:
+        return one(tx, row.id) or one(tx, row.target or 0) or Lack.NOT_THERE
+    if row.state in (State.DEFERRED, State.SKIPPED) or row.status in NOT_THERE:
+        return Lack.NOT_THERE
+    return Lack.HANDLED if row.state == State.HANDLED else Lack.FAILED
+
+
+def _may_find_more(tx: Transaction, job: int) -> bool:
+    """Whether `start()` or other work is under way, not counting what also waits for a response."""
+    is_plain = work.c.spec.is_(None) | ~work.c.spec.contains('"reuse":true')
+    is_pending = in_walk(job, State.READY, State.WAITING, State.CLAIMED)
+    is_seeding = sa.exists().where(workers.c.job == job, workers.c.seeding == 1)
+    return bool(tx.scalar(sa.select(sa.exists().where(is_pending, is_plain) | is_seeding)))
 
 
 def every(

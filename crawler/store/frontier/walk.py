@@ -77,6 +77,7 @@ class Walk(NamedTuple):
     offline: bool = False
     may_fetch: bool = True  # whether a spared page may be requested with no word from the guide
     command: int = 0  # 0 for tasks that another program sends
+    repeats_starts: bool = False  # an earlier command or another worker gives them too
     has_input: bool = False
     depth_matters: bool = False
     keeps_responses: bool = True

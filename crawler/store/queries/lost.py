@@ -9,13 +9,13 @@ import sqlalchemy as sa
 
 from crawler.records import jsontext
 from crawler.records.page import PackedPage
+from crawler.records.state import Drop
 from crawler.records.work import DOWNLOAD, ItemKind, State
 from crawler.store.db.rows import JobRow, in_walk
 from crawler.store.db.schema import items, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import responses
 from crawler.store.runs import phases
-from crawler.store.runs.hold import Drop
 from crawler.store.runs.phases import Phase
 
 MOST_ITEMS = 300  # of one page

@@ -15,7 +15,7 @@ from crawler.store.db.ids import ById
 from crawler.store.db.rows import JobRow, in_walk
 from crawler.store.db.schema import accepted, answers, items, work
 from crawler.store.db.transaction import Transaction
-from crawler.store.frontier import responses
+from crawler.store.frontier import counts, responses
 from crawler.store.queries import link_graph, with_input
 from crawler.store.runs import changes, hold, peak, phases
 from crawler.store.runs.past import WITH_PAST
@@ -116,6 +116,13 @@ class Outputs:
 
     def earlier_peak(self) -> int:
         return peak.earlier(self._tx, self._job, self.run)
+
+    def has_had_items(self) -> bool:
+        return bool(self.earlier_peak() or counts.totals(self._tx, self._job.id).items)
+
+    def are_faults(self) -> bool:
+        """Then having none is good news."""
+        return phases.rules_of(self._job).item_fault is not None
 
     def max_drop(self) -> float:
         given = phases.rules_of(self._job, self._latest).max_drop

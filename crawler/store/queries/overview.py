@@ -7,6 +7,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from crawler.records import jsontext
+from crawler.records.state import JobState
 from crawler.records.work import State
 from crawler.store.db.database import Database
 from crawler.store.db.rows import JobRow, in_walk
@@ -16,6 +17,7 @@ from crawler.store.frontier import steering
 from crawler.store.queries import reports
 from crawler.store.queries.outputs import Outputs
 from crawler.store.queries.reports import Record
+from crawler.store.queries.state import job_state, tally
 from crawler.store.runs import phases
 from crawler.store.runs.phases import Phase
 from crawler.store.runs.result import Result
@@ -49,39 +51,36 @@ class Failure(NamedTuple):
 
 
 class Overview(NamedTuple):
-    moment: str
+    state: JobState
     status: Record
     runs: list[Record]
     accepted: Fill
     held: Fill | None
     failures: list[Failure]
-    waiting_for: list[str]  # hosts that have work, and are down or paused
     latency: dict[str, int]
     pending: list[Record]
 
 
-def overview(db: Database, tx: Transaction, job: JobRow, *, brief: bool = False) -> Overview:
-    """A `brief` one has only what decides the verdict, and reads no item."""
-    status = reports.status(db, tx, job)
+def overview(db: Database, tx: Transaction, job: JobRow) -> Overview:
+    state = job_state(db, tx, job, brief=False)
     latest = phases.latest(tx, job)
     held = Outputs(tx, job, Result(tx, job, latest)) if latest.phase == Phase.HELD else None
     return Overview(
-        moment=phases.moment(tx.now),
-        status=status,
-        runs=[] if brief else reports.every_run(tx, job),
-        accepted=_fill(Outputs(tx, job), status["items"], brief),
-        held=_fill(held, status["run"]["items"], brief) if held else None,
-        failures=_failures(tx, job.id) if status["failed"] else [],
-        waiting_for=reports.stranded_hosts(tx, job.id),
-        latency={} if brief else reports.tally(tx, job.id, "latency"),
-        pending=[] if brief else steering.pending(tx, job.id),
+        state=state,
+        status=reports.status(db, tx, job, state),
+        runs=reports.every_run(tx, job),
+        accepted=_fill(Outputs(tx, job), state.totals.items),
+        held=_fill(held, state.run.items) if held else None,
+        failures=_failures(tx, job.id) if state.totals.failed else [],
+        latency=tally(tx, job.id, "latency"),
+        pending=steering.pending(tx, job.id),
     )
 
 
-def _fill(outputs: Outputs, total: int, brief: bool) -> Fill:
+def _fill(outputs: Outputs, total: int) -> Fill:
     is_sample, read, filled = total > _SAMPLE, 0, Counter[str]()
     is_picked = items.c.id * _GOLDEN % _PRIME < _PRIME * _SAMPLE // max(total, _SAMPLE)
-    for row in () if brief else outputs.rows(items.c.data, only=is_picked):
+    for row in outputs.rows(items.c.data, only=is_picked):
         read += 1
         for name, value in json.loads(row.data).items():
             if name in filled or len(filled) < _FIELDS:

@@ -7,78 +7,53 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from crawler.records.rounds import PROXIES
-from crawler.records.work import WHEN_IDLE, ItemKind, State, stage_of, stage_queue
+from crawler.records.state import JobState
+from crawler.records.work import WHEN_IDLE, ItemKind, State, stage_of
 from crawler.store import jobs
 from crawler.store.db.database import Database
 from crawler.store.db.rows import JobRow, RunRow, in_walk
-from crawler.store.db.schema import attempts, items, queues, tallies, work
+from crawler.store.db.schema import attempts, items, queues, work
 from crawler.store.db.transaction import Transaction
-from crawler.store.frontier import membership, sessions, steering
+from crawler.store.frontier import membership
 from crawler.store.frontier.counts import claimed_by, totals
-from crawler.store.runs import changes, past, phases, spending
+from crawler.store.queries.state import IS_STAGE, run_state, tally
+from crawler.store.runs import changes, past, phases
 from crawler.store.runs.phases import Phase, moment
 from crawler.text.secrets import redact
+from crawler.verdict import is_too_stale
 
 Record = dict[str, Any]
 
 _TOP = 10
-_IS_STAGE = queues.c.name.startswith(stage_queue(""))
-
-
-def deferred(tx: Transaction, job: int) -> int:
-    return int(tx.scalar(sa.select(sa.func.sum(queues.c.deferred)).where(queues.c.job == job)) or 0)
-
-
-def tally(tx: Transaction, job: int, kind: str, most: int = 100) -> dict[str, int]:
-    query = sa.select(tallies.c.name, tallies.c.amount).order_by(tallies.c.amount.desc())
-    query = query.where(tallies.c.job == job, tallies.c.kind == kind, tallies.c.amount > 0)
-    return {name: amount for name, amount in tx.execute(query.limit(most))}  # noqa: C416
-
-
-def _dropped(tx: Transaction, job: int) -> dict[str, int]:
-    amounts = Counter(tally(tx, job, "dropped")) + Counter(tally(tx, job, spending.DROPPED))
-    return dict(amounts.most_common())
-
-
-def _is_paused(now: float) -> sa.ColumnElement[bool]:
-    return sa.or_(queues.c.paused_until > now, queues.c.down_since.is_not(None))
 
 
 def paused_hosts(tx: Transaction, job: int) -> int:
-    which = (queues.c.job == job, queues.c.unfinished > 0, _is_paused(tx.now))
+    is_paused = (queues.c.paused_until > tx.now) | queues.c.down_since.is_not(None)
+    which = (queues.c.job == job, queues.c.unfinished > 0, is_paused)
     return tx.scalar(sa.select(sa.func.count()).where(*which)) or 0
 
 
-def stranded_hosts(tx: Transaction, job: int) -> list[str]:
-    """For when no worker is left. A pause that was too long to wait for may be nearly over."""
-    which = (queues.c.job == job, queues.c.unfinished > queues.c.deferred, _is_paused(tx.now))
-    return [*tx.execute(sa.select(queues.c.name).where(*which)).scalars()]
-
-
-def status(db: Database, tx: Transaction, job: JobRow) -> Record:
-    alive = [
-        member for member in membership.members(tx, job.id) if membership.is_alive(db, tx, member)
-    ]
-    counts, held = totals(tx, job.id)._asdict(), claimed_by(tx, job.id, work.c.worker)
+def status(db: Database, tx: Transaction, job: JobRow, state: JobState) -> Record:
+    """What `crawl status --json` gives, but for the findings."""
+    members = membership.members(tx, job.id)
+    alive = [member for member in members if membership.is_alive(db, tx, member)]
+    held = claimed_by(tx, job.id, work.c.worker)
     claimed = claimed_by(tx, job.id) if alive else {}
-    if not alive:  # what a killed run held is only waiting for the next
-        counts |= {"pending": counts["pending"] + counts["processing"], "processing": 0}
     mine = sa.select(queues).where(queues.c.job == job.id)
     size = queues.c.unfinished + queues.c.done + queues.c.failed + queues.c.skipped
-    largest = mine.where(~_IS_STAGE, size > 0).order_by(queues.c.unfinished.desc(), size.desc())
-    by_stage = {stage_of(row.name): row for row in tx.execute(mine.where(_IS_STAGE))}
-    hosts = sa.select(sa.func.count()).where(queues.c.job == job.id, ~_IS_STAGE, size > 0)
-    latest, accepted = latest_and_accepted(tx, job)
+    largest = mine.where(~IS_STAGE, size > 0).order_by(queues.c.unfinished.desc(), size.desc())
+    by_stage = {stage_of(row.name): row for row in tx.execute(mine.where(IS_STAGE))}
+    hosts = sa.select(sa.func.count()).where(queues.c.job == job.id, ~IS_STAGE, size > 0)
+    accepted = phases.numbered(tx, job.id, job.accepted)
     return {
         "job": job.name,
-        **counts,
-        "deferred": deferred(tx, job.id),
-        "item_fault": phases.rules_of(job).item_fault,
-        "seeded": bool(job.seeded),
-        "run": latest,
-        "accepted": accepted,
-        "bytes": _size(db, tx),
+        **state.totals._asdict(),
+        "deferred": state.deferred,
+        "item_fault": state.item_fault,
+        "seeded": state.is_seeded,
+        "run": describe_run(tx, phases.latest(tx, job)),
+        "accepted": accepted and describe_run(tx, accepted),
+        "bytes": size_on_disk(db, tx),
         "workers": [
             {"name": member.name, "processing": held.get(member.id, 0), "since": member.started}
             for member in alive
@@ -88,15 +63,15 @@ def status(db: Database, tx: Transaction, job: JobRow) -> Record:
             {"host": row.name, **_counts(row, claimed), "state": _condition(row, tx.now)}
             for row in tx.execute(largest.limit(_TOP))
         ],
-        "proxies": _proxies(tx, job.id),
+        "proxies": [proxy._asdict() for proxy in state.proxies],
         "stages": _stages(tx, job, by_stage, claimed),
-        "failures": tally(tx, job.id, "failed", _TOP),
-        "skips": tally(tx, job.id, "skipped", _TOP),
-        "dropped": _dropped(tx, job.id),
-        "postponed": tally(tx, job.id, "postponed"),
-        "traps": tally(tx, job.id, "trap", _TOP),
-        "skip_patterns": steering.skips(job),
-        "warnings": tally(tx, job.id, "warning"),
+        "failures": state.failures,
+        "skips": state.skips,
+        "dropped": state.dropped,
+        "postponed": state.postponed,
+        "traps": state.traps,
+        "skip_patterns": state.skip_patterns,
+        "warnings": state.warnings,
     }
 
 
@@ -112,13 +87,8 @@ def every_run(tx: Transaction, job: JobRow) -> list[Record]:
     return described
 
 
-def latest_and_accepted(tx: Transaction, job: JobRow) -> tuple[Record, Record | None]:
-    accepted = phases.numbered(tx, job.id, job.accepted)
-    return describe_run(tx, phases.latest(tx, job)), accepted and describe_run(tx, accepted)
-
-
 def describe_run(tx: Transaction, run: RunRow) -> Record:
-    is_over = run.phase in (Phase.ACCEPTED, Phase.HELD)
+    is_over = phases.is_over(run)
     counts = {"items": run.total, "new": run.new, "changed": run.changed, "gone": run.gone}
     counts = counts | {"stale": run.stale} if is_over else dict.fromkeys([*counts, "stale"])
     if phases.is_readable_as_it_goes(run):
@@ -139,21 +109,9 @@ def describe_run(tx: Transaction, run: RunRow) -> Record:
         "replayed": run.replayed,
         "oldest": run.oldest and moment(run.oldest),
         "current": run.current and round(run.current, 4),
-        "too_stale": phases.is_too_stale(run),
+        "too_stale": is_too_stale(run_state(run)),
         "drops": json.loads(run.drops or "[]") if is_over else [],
     }
-
-
-def _proxies(tx: Transaction, job: int) -> list[Record]:
-    found = []
-    for note in sorted(sessions.load(tx, job, PROXIES)):
-        if health := json.loads(note.value or "null"):
-            state = "ok" if not health["strikes"] else "banned" if health["host"] else "down"
-            host = health["host"] if state == "banned" else None
-            found.append(
-                {"proxy": note.name, "state": state, "host": host, "cause": health["cause"]}
-            )
-    return found
 
 
 def _stages(
@@ -187,7 +145,7 @@ def _condition(queue: Any, now: float) -> str:
     return "ok" if queue.answered else "no answer yet"
 
 
-def _size(db: Database, tx: Transaction) -> int:
+def size_on_disk(db: Database, tx: Transaction) -> int:
     """Of the whole database, which other jobs may share."""
     if db.path:
         files = (db.path, db.path.with_name(f"{db.path.name}-wal"))

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from crawler.memory.grouping import chunks
-from crawler.records.work import NOT_THERE, TEMPORARY_REDIRECTS, Mode, State
+from crawler.records.work import NOT_THERE, TEMPORARY_REDIRECTS, State
 from crawler.store.db.ids import ById
 from crawler.store.db.rows import JobRow, in_walk
 from crawler.store.db.schema import accepted, answers, items, links, queues, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.runs import forgetting, past
 from crawler.store.runs.answers import roll_back
-from crawler.store.runs.fates import Fates
+from crawler.store.runs.fates import Fates, is_linked
 from crawler.store.runs.hold import Measure
 from crawler.store.runs.keeping import STAYING, Fate, Standing, StoredItem
 from crawler.store.runs.rates import FADING
@@ -183,9 +183,7 @@ def _is_still_hinted() -> sa.ColumnElement[int]:
 
 def _write_fates(tx: Transaction, job: JobRow, fates: Fates, *, has_ended: bool) -> None:
     mine = accepted.c.job == job.id
-    is_reached = sa.exists().where(
-        work.c.id == accepted.c.work, work.c.walk == job.walk, work.c.mode != Mode.UNLINKED
-    )
+    is_reached = sa.exists().where(work.c.id == accepted.c.work, is_linked(job))
     if job.accepted:
         tx.execute(sa.update(accepted).where(mine, accepted.c.stale == 1).values(stale=0))
         is_found = (mine, accepted.c.missing_since > 0, is_reached)
@@ -216,3 +214,6 @@ def _note_first_failures(tx: Transaction, job: JobRow, *, has_ended: bool) -> No
     unknown = failed.where(~sa.exists().where(accepted.c.work == work.c.id))
     rows = unknown.add_columns(work.c.job, sa.literal(job.visit))
     tx.execute(sa.insert(accepted).from_select(["work", "job", "first_failed"], rows))
+    missing = failed.where(work.c.status.in_(NOT_THERE))
+    is_first = (accepted.c.work.in_(missing), accepted.c.missing_in.is_(None))
+    tx.execute(sa.update(accepted).where(*is_first).values(missing_in=job.draft))

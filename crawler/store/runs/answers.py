@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import sqlalchemy as sa
 
 from crawler.memory.grouping import chunks
-from crawler.records.work import Census, ItemKind, Mode, State, Tallies
+from crawler.records.work import Census, Claim, Gave, ItemKind, Mode, State, Tallies
 from crawler.store.db.rows import JobRow
 from crawler.store.db.schema import accepted, answers, items, links, work
 from crawler.store.db.transaction import Transaction
@@ -262,6 +262,17 @@ def withdraw(tx: Transaction, pages: Sequence[int], run: int) -> None:
 def roll_back(tx: Transaction, table: sa.Table, which: sa.ColumnElement[bool], run: int) -> None:
     tx.execute(sa.delete(table).where(which, table.c.added > run))
     tx.execute(sa.update(table).where(which, table.c.removed > run).values(removed=None))
+
+
+def has_items(tx: Transaction, claim: Claim, *, draft: int, basis: int | None) -> bool:
+    query = sa.select(answers.c.gives).where(
+        answers.c.work == claim.id,
+        answers.c.step == claim.step,
+        answers.c.draft == draft,
+        answers.c.basis.is_not_distinct_from(basis),
+        answers.c.by_errback == 0,
+    )
+    return bool((tx.scalar(query) or 0) & Gave.ITEMS)
 
 
 def latest_links(tx: Transaction, pages: Iterable[int], run: int) -> set[bytes]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from crawler.errors import UsageError
+from crawler.errors import CONFLICTS, UsageError
 from crawler.options import arguments
 from crawler.options.arguments import START_OVER
 from crawler.options.settings import Settings
@@ -20,9 +20,9 @@ from crawler.store.db.schema import jobs, logins, metadata, queues, tallies, wor
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import membership, steering
 from crawler.store.frontier.counts import Counts
-from crawler.store.frontier.intake import CONFLICTS, STRAY_STARTS
+from crawler.store.frontier.intake import STRAY_STARTS
 from crawler.store.jobs import find, get, is_empty
-from crawler.store.runs import files, lifecycle, peak, phases, waves
+from crawler.store.runs import files, lifecycle, notices, peak, phases, waves
 from crawler.store.runs.lifecycle import Opening
 from crawler.store.runs.phases import RunRules
 
@@ -40,7 +40,8 @@ class Definition:
     overrides: Mapping[str, Any]  # the settings to remember, with secrets hidden
     run_overrides: Mapping[str, Any]  # those for this run alone
     input: Path | None
-    code: int | None  # a hash of the spider's own files, if it has any
+    code: int | None  # a hash of the spider's own code
+    has_source: bool = True  # else that may miss an edit, as in another cell of a notebook
     fresh: bool = False
     refresh: bool = False
     reparse: bool = False
@@ -75,9 +76,10 @@ def begin(
         budget=settings.budget,
         max_stale=settings.max_stale,
         download_dir=str(Path(settings.download_dir).absolute()),
-        notifies=bool(settings.notify),
     )
     job = rows.change_job(tx, job_row(tx, job.id), rules=json.dumps(rules._asdict()))
+    if settings.notify and not phases.is_over(run := phases.latest(tx, job)):
+        notices.watch(tx, run)
     steering.apply_scope(tx, job, settings)
     if not (is_running or wanted.reparse or how is Opening.DELIVER):
         _apply_budget(Counts(tx, job.id), job, settings.budget, how)

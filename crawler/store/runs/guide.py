@@ -14,7 +14,17 @@ from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import intake, steering
 from crawler.store.frontier.counts import Counts
 from crawler.store.frontier.walk import BY_HAND, Answer, Discovery, Step, Walk
-from crawler.store.runs import answers, ending, lifecycle, past, phases, revisit, sparing, waves
+from crawler.store.runs import (
+    answers,
+    ending,
+    lifecycle,
+    notices,
+    past,
+    phases,
+    revisit,
+    sparing,
+    waves,
+)
 from crawler.store.runs.answers import Answers
 from crawler.store.runs.past import Past
 from crawler.store.runs.revisit import Visit
@@ -42,6 +52,7 @@ class RunGuide:
     budget: int | None
     scope: Scope
     overrides: Mapping[str, Any]  # for a run that this worker begins
+    notifies: bool
     pace: _Pace = field(default_factory=_Pace)
 
     def open(self, tx: Transaction, walk: Walk) -> Walk:
@@ -49,6 +60,8 @@ class RunGuide:
             return walk
         job = job_row(tx, self.job.id, lock=True)
         run = lifecycle.reopen(tx, job, self.hidden, self.overrides)
+        if self.notifies:
+            notices.watch(tx, run)
         guide = replace(self, job=job, run=run.run, hidden=bool(run.hidden))
         return walk._replace(guide=guide, draft=job.draft)
 
@@ -166,11 +179,21 @@ class RunGuide:
         older = {c.id: c.target or c.id for c in claims if c.mode in (Mode.RENEW, Mode.UNLINKED)}
         censuses = answers.accepted_census(tx, older.values(), self.job.accepted)
         return [
-            claim._replace(gave=known.gives, census=censuses.get(older.get(claim.id, 0)))
+            claim._replace(
+                gave=known.gives,
+                missing_in=known.missing_in,
+                census=censuses.get(older.get(claim.id, 0)),
+            )
             if (known := pasts.get(claim.id))
             else claim
             for claim in claims
         ]
+
+    def has_given_items(self, tx: Transaction, walk: Walk, claim: Claim) -> bool:
+        """Whether the same code and callback gave items for this page earlier in this draft."""
+        if walk.offline and self.basis is None:  # nothing tells whether it is the same code
+            return False
+        return answers.has_items(tx, claim, draft=walk.draft, basis=self.basis)
 
     def record(self, counts: Counts, walk: Walk, found: Mapping[int, Answer]) -> None:
         assert self.run

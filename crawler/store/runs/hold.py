@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from crawler.records import jsontext
+from crawler.records.state import FEWEST, MOST_OF_SAMPLE, Drop
 from crawler.records.work import Gave, Mode, Road, State
 from crawler.store.db.ids import ById
 from crawler.store.db.rows import RunRow, by_road, in_walk
 from crawler.store.db.schema import accepted, answers, items, work
 from crawler.store.db.transaction import Transaction
-from crawler.store.runs import changes, phases, spending, waves
+from crawler.store.runs import changes, phases, remarks, spending, waves
 from crawler.store.runs.past import WITH_PAST
-from crawler.store.runs.phases import FEWEST, MOST_OF_SAMPLE, rules_of
+from crawler.store.runs.phases import rules_of
 from crawler.store.runs.result import Result, compared, in_force
 from crawler.text.secrets import redact
 
@@ -32,16 +33,6 @@ _SHOWN = 20
 Pages = sa.ColumnElement[bool]
 Examples = dict[str | None, set[int]]  # for each field, some pages that lost it
 Census = Counter[tuple[str, str | None]]  # items by callback and filled field; None counts them all
-
-
-class Drop(NamedTuple):
-    """One reason for a hold."""
-
-    reason: str
-    field: str | None = None
-    before: int | None = None
-    after: int | None = None
-    examples: Collection[str] = ()
 
 
 class Measure(NamedTuple):
@@ -116,6 +107,7 @@ def measure(tx: Transaction, result: Result) -> Measure:
         changed=kinds["changed"],
         gone=kinds["gone"],
         missing=result.missing(tx),
+        remarks=remarks.of(tx, result).pack(),
         stale=stale,
         stale_since=since,
         max_stale=rules.max_stale,

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from crawler.errors import UsageError
-from crawler.records.work import DOWNLOAD, PENDING
+from crawler.records.state import Drop
+from crawler.records.work import DOWNLOAD, HIDDEN, MERGED, PENDING
 from crawler.store.db.rows import JobRow, RunRow, TallyRow, change_job, in_walk
 from crawler.store.db.schema import (
     accepted,
@@ -31,12 +32,22 @@ from crawler.store.db.schema import (
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import sessions
 from crawler.store.frontier.counts import ITEMS, Counts
-from crawler.store.runs import acceptance, forgetting, hold, notices, phases, spending
-from crawler.store.runs.hold import Drop, Measure
+from crawler.store.runs import acceptance, forgetting, hold, phases, spending
+from crawler.store.runs.hold import Measure
 from crawler.store.runs.phases import Kind, Phase
 from crawler.store.runs.result import Result
 
-_RECOUNTED = ("failed", "skipped", "dropped", "postponed", "warning", "trap", spending.DROPPED)
+_RECOUNTED = (
+    "failed",
+    "skipped",
+    "dropped",
+    "postponed",
+    "warning",
+    "trap",
+    spending.DROPPED,
+    MERGED,
+    HIDDEN,
+)
 
 
 class Command(NamedTuple):
@@ -96,6 +107,12 @@ def begin(tx: Transaction, job: JobRow, command: Command, *, is_running: bool) -
     return how
 
 
+def is_abandoned(tx: Transaction, job: JobRow, resume_within: float) -> bool:
+    """Whether the latest run is unfinished, and too old for a refresh to resume."""
+    run = phases.latest(tx, job)
+    return not phases.is_over(run) and _idle_for(tx, job, run) >= resume_within
+
+
 def _idle_for(tx: Transaction, job: JobRow, run: RunRow) -> float:
     if run.phase == Phase.ACCEPTED:
         return abs(tx.now - (run.ended or 0))
@@ -133,7 +150,8 @@ def _run_for_walk(
         _change(tx, run, phase=Phase.HELD.value)
         return _add(tx, job, kind, True, {})
     tx.execute(sa.delete(runs).where(runs.c.job == job.id, runs.c.run == run.run))
-    return _add(tx, job._replace(run=job.run - 1), kind, True, {})
+    job, new = _add(tx, job._replace(run=job.run - 1), kind, True, {})
+    return job, _change(tx, new, abandoned=run.abandoned + 1 if run.kind == Kind.REFRESH else 0)
 
 
 def _begin_walk(tx: Transaction, job: JobRow, run: RunRow, command: Command, how: Opening) -> None:
@@ -211,7 +229,6 @@ def conclude(tx: Transaction, job: JobRow, measure: Measure, drops: list[Drop]) 
         return True
     reasons = json.dumps([drop._asdict() for drop in drops])
     _change(tx, run, **measured._replace(phase=Phase.HELD.value, hidden=1, drops=reasons)._asdict())
-    notices.watch(tx, job)
     before = phases.numbered(tx, job.id, job.accepted)
     _count_items(tx, job, (before and before.total) or 0)
     return True
@@ -235,7 +252,6 @@ def accept_held(tx: Transaction, job: JobRow) -> RunRow:
 def accept(tx: Transaction, measure: Measure) -> tuple[JobRow, RunRow]:
     job, run = measure.result.job, measure.run
     acceptance.write(tx, measure)
-    notices.watch(tx, job)
     done = run._replace(phase=Phase.ACCEPTED.value, hidden=0, ended=run.ended or tx.now)
     _count_items(tx, job, run.total or 0)
     job = change_job(tx, job, accepted=run.run, draft=job.draft + 1, room=0)

@@ -29,6 +29,7 @@ class Past(NamedTuple):
     basis: int | None
     gives: int | None
     missing_since: int
+    missing_in: int | None = None
 
 
 def of(tx: Transaction, rows: Iterable[int]) -> dict[int, Past]:

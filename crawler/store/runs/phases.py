@@ -5,16 +5,12 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from typing import NamedTuple
 
+from crawler.records.state import RunPhase
 from crawler.store.db import rows
 from crawler.store.db.rows import JobRow, RunRow
 from crawler.store.db.schema import runs
 from crawler.store.db.transaction import Transaction
 from crawler.store.runs.keeping import Pass
-
-FEWEST = 5  # smaller losses are ignored
-MOST_OF_SAMPLE = (
-    0.5  # the share of a budget's few pages that tells of a bad night, and not of chance
-)
 
 
 class Phase(StrEnum):
@@ -24,8 +20,8 @@ class Phase(StrEnum):
     ACCEPTED = "accepted"
 
     @property
-    def label(self) -> str:
-        return "running" if self in (Phase.WALKING, Phase.CHECKING) else self.value
+    def label(self) -> RunPhase:
+        return "held" if self is Phase.HELD else "accepted" if self is Phase.ACCEPTED else "running"
 
 
 class Kind(StrEnum):
@@ -44,7 +40,6 @@ class RunRules(NamedTuple):
     budget: int | None = None
     max_stale: float = 0.2
     download_dir: str | None = None  # absolute
-    notifies: bool = False
     key_column: str | None = None
     item_fault: str | None = None
     signs_in: bool = False
@@ -70,6 +65,10 @@ def latest(tx: Transaction, job: JobRow) -> RunRow:
     return run
 
 
+def is_over(run: RunRow) -> bool:
+    return run.phase in (Phase.ACCEPTED, Phase.HELD)
+
+
 def is_readable_as_it_goes(run: RunRow) -> bool:
     return run.phase != Phase.ACCEPTED and not run.hidden
 
@@ -79,15 +78,6 @@ def current_pass(tx: Transaction, job: JobRow) -> Pass:
     last = numbered(tx, job.id, job.accepted)
     before = Pass(*json.loads(last.passing)) if last and last.passing else Pass()
     return before.continued(job.visit, (last and last.total) or 0)
-
-
-def is_too_stale(run: RunRow) -> bool:
-    """Of all its items, or of those that it set out to confirm. The second share is of a sample."""
-    if run.phase != Phase.ACCEPTED or run.max_stale is None:
-        return False
-    unconfirmed, share = run.unconfirmed or 0, max(run.max_stale, MOST_OF_SAMPLE)
-    is_refused = unconfirmed >= FEWEST and unconfirmed > share * (run.sampled or 0)
-    return is_refused or (run.stale or 0) > run.max_stale * (run.total or 0)
 
 
 def moment(seconds: float) -> str:

@@ -4,7 +4,6 @@ They are derived from each page's answers and from what happened to it in this w
 written, so a result cannot depend on which commands came before.
 """
 
-import json
 import zlib
 from collections.abc import Collection, Iterator
 from functools import cache
@@ -14,6 +13,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from crawler.memory.grouping import chunks, grouped
+from crawler.records import jsontext
+from crawler.records.state import Cases
 from crawler.records.work import Gave, ItemKind, digest, lasting_key
 from crawler.store.db.ids import ById
 from crawler.store.db.rows import JobRow, RunRow
@@ -24,6 +25,7 @@ from crawler.store.runs.fates import Fates, shortest_depths
 from crawler.store.runs.keeping import Fate, Standing, StoredItem
 from crawler.store.runs.phases import rules_of
 from crawler.store.runs.rivals import Rival
+from crawler.text.secrets import redact
 
 WITH_ANSWERS = (
     items.join(work, work.c.id == items.c.work)
@@ -47,8 +49,7 @@ def compared(item: dict[str, Any], ignored: Collection[str]) -> dict[str, Any]:
 
 
 def content_of(data: str, ignored: Collection[str]) -> bytes:
-    """Equal for two items that differ only in the order of their fields, or in ignored ones."""
-    return digest(json.dumps(compared(json.loads(data), ignored), sort_keys=True))
+    return digest(jsontext.canonical(data, ignored))
 
 
 class Result:
@@ -57,9 +58,12 @@ class Result:
     def __init__(self, tx: Transaction, job: JobRow, run: RunRow) -> None:
         self.job = job
         self.run = run
+        self._ignored = rules_of(job).ignore_fields
         self.fates = fates = Fates(tx, job, run)
         self.standings = ById()
         self.stale = ById()  # of the items that are missing; any other is as stale as its page
+        self.hidden = Cases()  # items behind a different one with their key
+        self.copies = 0  # items behind an equal one
         self._shown = ById()
         keeps_keyless = False
         for item in self.stored_items(tx):
@@ -157,10 +161,25 @@ class Result:
             winner = rivals.winner([rival for _, rival in group], shortest)
             for _, rival in group:
                 self._shown[rival.id] = rival is winner
+            if winner:
+                self._count_hidden(
+                    winner, [rival for _, rival in group], is_keyed=bool(lasting_key(group[0][0]))
+                )
             if winner and not winner.standing:  # it waits for the older page to be read again
                 self.standings[winner.id] = Standing.MISSING
                 others = (rival for _, rival in group if rival.standing)
                 self.stale[winner.id] = all(self.is_stale(one.id, one.page) for one in others)
+
+    def _count_hidden(self, winner: Rival, rivals: list[Rival], *, is_keyed: bool) -> None:
+        """One from an older visit is only out of date."""
+        for rival in rivals:
+            if rival is winner or rival.standing != Standing.GIVEN or rival.visit != winner.visit:
+                continue
+            if is_keyed and rival.essence != winner.essence:
+                example = f"{redact(rival.name)} behind {redact(winner.name)}"
+                self.hidden = Cases(self.hidden.amount + 1, self.hidden.example or example)
+            else:
+                self.copies += 1
 
     def _may_outlast(self, row: Any) -> bool:
         """Whether an item that is out still keeps an older one from taking its place."""
@@ -179,15 +198,15 @@ class Result:
             name=row.name,
             is_copy=bool(row.gives & Gave.COPY),
             content=zlib.crc32(row.data.encode(errors="surrogatepass")),
+            essence=hash(jsontext.canonical(row.data, self._ignored)),
         )
 
     def _hide_doubles(self, tx: Transaction) -> None:
-        ignored = rules_of(self.job).ignore_fields
         query = sa.select(*items.c["id", "work", "data", "added", "hidden"])
         keyless = (in_force(self.job), items.c.key.is_(None), items.c.kind != ItemKind.INPUT)
         found = (
             (
-                content_of(row.data, ignored),
+                content_of(row.data, self._ignored),
                 self._rival(row)._replace(was_shown=self.was_shown(row)),
             )
             for row in tx.stream(query.where(*keyless))
@@ -195,6 +214,7 @@ class Result:
         for group in grouped(found, lambda pair: pair[0]):
             for double in rivals.doubles([rival for _, rival in group]):
                 self._shown[double.id] = False
+                self.copies += 1
 
     def _rival(self, row: Any) -> Rival:
         """An item that a reparse made of an old page takes the place of the one it had."""

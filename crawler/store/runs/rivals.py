@@ -17,6 +17,7 @@ class Rival(NamedTuple):
     name: str = ""  # its page's URL, or its task's key
     is_copy: bool = False  # its page names another as canonical
     content: int = 0  # a hash
+    essence: int = 0  # the same, without its ignored fields
 
 
 def winner(rivals: Sequence[Rival], shortest: Callable[[Rival], int]) -> Rival | None:

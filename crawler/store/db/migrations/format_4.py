@@ -388,9 +388,14 @@ def _rewrite_runs(tx: Transaction) -> None:
 def _rewrite_jobs(tx: Transaction) -> None:
     query = sa.select(_job.c.id, _VISIT, _DRAFT, _job.c.rules, _job.c.spent).where(_job.c.run > 0)
     for job, visit, draft, rules, spent in tx.execute(query).all():
-        values = {"visit": visit, "draft": draft}
+        given = json.loads(rules or "{}")
+        if given.pop("notifies", False):  # now a run is watched from its beginning
+            is_open = runs.c.phase.in_(["walking", "checking"])
+            unwatched = sa.update(runs).where(runs.c.job == job, is_open, runs.c.notice.is_(None))
+            tx.execute(unwatched.values(notice="[]"))
         # `accept` now needs the budget, to tell which pages have waited too long. Format 3 stored
         # only what had been spent of it, which will do until the next crawl gives its own rules.
         if spent:
-            values["rules"] = json.dumps(json.loads(rules) | {"budget": spent})
+            given["budget"] = spent
+        values = {"visit": visit, "draft": draft, "rules": json.dumps(given)}
         tx.execute(sa.update(jobs).where(jobs.c.id == job).values(values))

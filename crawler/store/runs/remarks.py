@@ -1,0 +1,45 @@
+"""Counting what a run hid or kept, so that its user hears of it."""
+
+import sqlalchemy as sa
+
+from crawler.records.state import Remarks
+from crawler.records.work import State, stage_queue
+from crawler.store.db.rows import JobRow, RunRow, in_walk
+from crawler.store.db.schema import queues, work
+from crawler.store.db.transaction import Transaction
+from crawler.store.runs.keeping import Fate
+from crawler.store.runs.phases import Kind
+from crawler.store.runs.result import Result
+
+
+def of(tx: Transaction, result: Result) -> Remarks:
+    return Remarks(
+        is_unanswered=is_unanswered(tx, result.job),
+        hidden=result.hidden,
+        copies=result.copies,
+        kept_tasks=_kept_tasks(tx, result.job, result.run),
+        archived=sum(1 for _ in result.fates.of.having(Fate.ARCHIVED)),
+    )
+
+
+def is_unanswered(tx: Transaction, job: JobRow) -> bool:
+    """Whether some pages have ended or are stranded, and none has answered.
+
+    A page that the site served has answered, even if its callback then failed.
+    """
+    is_done = in_walk(job.id, State.DONE) & work.c.url.is_not(None)
+    was_served = in_walk(job.id) & work.c.url.is_not(None) & work.c.status.between(200, 299)
+    if any(tx.scalar(sa.select(sa.exists().where(which))) for which in (is_done, was_served)):
+        return False
+    is_host = (queues.c.job == job.id, ~queues.c.name.startswith(stage_queue("")))
+    is_down = queues.c.down_since.is_not(None) | (queues.c.paused_until > tx.now)
+    has_ended = queues.c.done + queues.c.failed + queues.c.skipped > 0
+    was_tried = has_ended | (is_down & (queues.c.unfinished > 0))
+    return bool(tx.scalar(sa.select(sa.exists().where(*is_host, was_tried))))
+
+
+def _kept_tasks(tx: Transaction, job: JobRow, run: RunRow) -> int:
+    if run.kind != Kind.REFRESH or job.stages == "[]":
+        return 0
+    is_kept = (in_walk(job.id, State.DONE), work.c.url.is_(None), work.c.updated < run.started)
+    return tx.scalar(sa.select(sa.func.count()).where(*is_kept)) or 0
