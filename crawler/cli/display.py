@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from crawler.cli.wording import Commands
 from crawler.records.finding import Finding, Gravity, verdict_of
-from crawler.records.state import JobState
 from crawler.records.summary import Summary
 from crawler.text.printing import presentable
 from crawler.text.units import count, duration, minute, size
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # `--help` imports this file
+    from crawler.records.state import JobState
     from crawler.repair import Suggestion
 
 Facts = dict[str, Any]
@@ -33,7 +33,7 @@ def table(rows: Sequence[Sequence[Any]], indent: str = "  ") -> list[str]:
     ]
 
 
-def summary(result: Summary, state: JobState) -> list[str]:
+def summary(result: Summary, state: "JobState") -> list[str]:
     """The first line is the headline."""
     if result.already_finished:
         ending = "is already finished"
@@ -52,7 +52,7 @@ def summary(result: Summary, state: JobState) -> list[str]:
     return lines + _account(state, [f for f in result.findings if f.gravity >= Gravity.NOTE])
 
 
-def _account(state: JobState, findings: list[Finding]) -> list[str]:
+def _account(state: "JobState", findings: list[Finding]) -> list[str]:
     """What the run did, the findings, the amounts by cause, and last what to do."""
     lines = [*_run(state), *(line for finding in findings for line in finding.lines())]
     for title, amounts in {
@@ -71,7 +71,7 @@ def _account(state: JobState, findings: list[Finding]) -> list[str]:
     return lines + (table(steps, indent="") if steps else [])
 
 
-def _run(state: JobState) -> Iterator[str]:
+def _run(state: "JobState") -> Iterator[str]:
     run = state.run
     if run.number > 1 and run.new is not None:
         yield f"Run {run.number}: {run.new:,} new, {run.changed:,} changed, {run.gone:,} gone."
@@ -113,7 +113,7 @@ def pending(groups: list[Facts], commands: Commands) -> list[str]:
     return lines
 
 
-def status(state: JobState, findings: list[Finding], facts: Facts) -> list[str]:
+def status(state: "JobState", findings: list[Finding], facts: Facts) -> list[str]:
     on_disk = size(facts["bytes"])
     lines = [f"{state.name}: {verdict_of(findings)}, {state.yield_in_words}, {on_disk} on disk"]
     rows: list[Sequence[Any]] = [("", *_STATES, ""), ("all", *(facts[s] for s in _STATES), "")]

@@ -15,7 +15,7 @@ from crawler.launch.survey import Health, survey
 from crawler.options.settings import default_db
 from crawler.records.finding import needs_user, verdict_of
 from crawler.spider import loader
-from crawler.store import moment
+from crawler.store import JobRow, moment
 from crawler.text.printing import presentable, printable
 from crawler.text.units import count, minute
 
@@ -77,5 +77,5 @@ def report_all(invocation: Invocation) -> None:
         print(printable(f"Wrote {folder}index.html: {counts}."), file=sys.stderr)
 
 
-def _advice(invocation: Invocation, job: str, db: str | None) -> Commands:
-    return Commands(Invocation(target=job, db=db or invocation.db))
+def _advice(invocation: Invocation, job: str, db: str | None, row: JobRow | None) -> Commands:
+    return Commands(Invocation(target=job, db=db or invocation.db), row)

@@ -85,7 +85,8 @@ def _invoke(words: list[str]) -> int:
     try:
         with crawl.make_context("crawl", asked, obj=words) as context:
             return crawl.invoke(context) or 0
-    except click.exceptions.Exit as done:
+    except click.exceptions.Exit as done:  # as after `--help`
+        gc.freeze()  # or exiting would search all that was imported
         return done.exit_code
     except click.UsageError as error:
         where = error.ctx.command_path if error.ctx else "crawl"

@@ -75,10 +75,13 @@ class Commands:
 
     def _words(self, command: str) -> list[str]:
         invocation = self._invocation
-        words = [command, invocation.target] if command else to_run(invocation.target)
-        for name in ("db", "job"):
-            if value := getattr(invocation, name):
-                words += [f"--{name}", value]
+        target, instance = invocation.target, invocation.job
+        loads_spider = command in ("", "reparse")
+        if loads_spider and self._job and not instance and self._job.spider != self._job.name:
+            target, instance = self._job.spider, self._job.name  # it was named by its --job
+        words = [command, target] if command else to_run(target)
+        for option, given in (("--db", invocation.db), ("--job", instance)):
+            words += [option, given] if given else []
         for letter, name, value in () if command else self._remembered():
             if HIDDEN in str(value):
                 words += [letter, arguments.as_word(name, value)]

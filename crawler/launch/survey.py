@@ -8,11 +8,12 @@ from crawler.errors import CrawlerError
 from crawler.launch.catalog import Entry
 from crawler.records.finding import Finding
 from crawler.records.state import JobState
-from crawler.store import FOLDER, Store, stores_in
+from crawler.store import FOLDER, JobRow, Store, stores_in
 from crawler.text.secrets import redact_address
 from crawler.verdict import Advice, findings, stateless, worst_first
 
-Advise = Callable[[str, str | None], Advice]  # for a job, in a database that is not its default
+# From a job's name, its database unless that is its default, and its row if that can be read.
+Advise = Callable[[str, str | None, JobRow | None], Advice]
 Write = Callable[[Store, Advice], str]  # makes a report, and names its file
 
 
@@ -36,7 +37,7 @@ def survey(
             is_its_own = db or Path(where).stem == one.job
             found.append(one._replace(entry=own.pop(one.job, None) if is_its_own else None))
     for name, entry in own.items():
-        found.append(Health(name, [stateless.not_run(advise(name, None))], entry))
+        found.append(Health(name, [stateless.not_run(advise(name, None, None))], entry))
     return sorted(map(_unless_broken, found), key=lambda one: (worst_first(one.findings), one.job))
 
 
@@ -50,15 +51,18 @@ def _stored(db: str, advise: Advise, write: Write | None, *, is_only: bool) -> I
         yield Health(Path(db).stem, [stateless.unreadable(str(error))], db=shown)
         return
     for store in stores:
-        advice = advise(store.name, None if is_only or Path(db).stem == store.name else db)
+        named = None if is_only or Path(db).stem == store.name else db
         if is_outdated:
-            yield Health(store.name, [stateless.old_format(advice)], db=shown)
+            yield Health(
+                store.name, [stateless.old_format(advise(store.name, named, None))], db=shown
+            )
             continue
         try:
             state = store.state(brief=True)
         except CrawlerError as error:
             yield Health(store.name, [stateless.unreadable(str(error))], db=shown)
         else:
+            advice = advise(store.name, named, store.job())
             page = write(store, advice) if write else None
             yield Health(store.name, findings(state, advice), db=shown, state=state, page=page)
     if stores:

@@ -60,7 +60,7 @@ class Callbacks:
             now = Census.of([item.data for item in yields.items], len(yields.links))
             if poor_answers.has_shrunk(claim.census, now, is_linked=claim.mode is Mode.RENEW):
                 raise Postponed(Wait.OUTGROWN)
-        is_empty_replay = claim.mode is Mode.REPLAY and not yields.items
+        is_empty_replay = claim.mode is Mode.REPLAY and claim.attempts and not yields.items
         if is_empty_replay and await self._store.has_just_given_items(claim):
             raise poor_answers.Forgetful(poor_answers.FORGETFUL, cause="no items the second time")
         if before.gave:

@@ -91,3 +91,13 @@ def test_the_default_database_comes_from_the_environment_or_the_file(project, mo
     assert [one["job"] for one in listed(project)] == ["b"]
     assert len(project.crawl("export", "b").stdout.splitlines()) == 2
     assert len([*crawler.items("a", db="file.db")]) == 1 and not Path(".crawl").exists()
+
+
+def test_the_advice_for_a_second_job_of_one_spider_can_be_pasted(project, site):
+    site.tree(3)
+    project.spider(site.url("/0"))
+    project.crawl("job", "--job", "second", "--limit", 1)
+    project.crawl("report", "--all", "-o", "health/")
+    [resume] = Selector(Path("health/index.html").read_text()).css(".command::text").getall()
+    assert resume in project.crawl("status", "second").stdout
+    assert "second finished" in project.crawl(*resume.split()[1:]).stderr

@@ -191,8 +191,6 @@ class RunGuide:
 
     def has_given_items(self, tx: Transaction, walk: Walk, claim: Claim) -> bool:
         """Whether the same code and callback gave items for this page earlier in this draft."""
-        if walk.offline and self.basis is None:  # nothing tells whether it is the same code
-            return False
         return answers.has_items(tx, claim, draft=walk.draft, basis=self.basis)
 
     def record(self, counts: Counts, walk: Walk, found: Mapping[int, Answer]) -> None:
