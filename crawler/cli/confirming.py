@@ -12,7 +12,7 @@ from crawler.text.units import count, minute
 
 
 def is_at_terminal() -> bool:
-    return bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
+    return bool(sys.stdin) and sys.stdin.isatty() and (sys.stderr.isatty() or sys.stdout.isatty())
 
 
 def confirm_erasing(jobs: Iterable[str], db: str | None) -> None:
@@ -25,5 +25,6 @@ def confirm_erasing(jobs: Iterable[str], db: str | None) -> None:
             since = minute(runs[0]["started"])
             losses.append(f"{name} has {count(len(runs), 'run')}, since {since} UTC.")
     question = "--fresh erases that history, and --refresh keeps it. Erase it?"
-    if losses and not click.confirm(printable("\n".join([*losses, question])), err=True):
+    text = printable("\n".join([*losses, question]))
+    if losses and not click.confirm(text, err=sys.stderr.isatty()):
         raise UsageError("nothing was erased")

@@ -59,6 +59,8 @@ class Run:
         except Exception as error:
             self.on_refusal(cls, error)
             raise
+        if plan.fresh and confirming.is_at_terminal():
+            confirming.confirm_erasing([plan.name], plan.db)
         try:
             return self._crawl(plan).exit_code
         except Exception as error:
@@ -67,10 +69,7 @@ class Run:
             raise
 
     def plan(self, cls: type[Job]) -> Plan:
-        plan = make_plan(cls, self.invocation.run_options())
-        if plan.fresh and confirming.is_at_terminal():
-            confirming.confirm_erasing([plan.name], plan.db)
-        return plan
+        return make_plan(cls, self.invocation.run_options())
 
     def _guarding_stdout(self) -> contextlib.AbstractContextManager[object]:
         """A spider's prints must not get into the results."""

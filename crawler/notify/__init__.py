@@ -86,7 +86,9 @@ def _owed(store: Store, advice: Advice) -> Iterator[tuple[Notice, tuple[int, ...
         then = job
         if run.number != job.run.number:  # its own row is all that is left of it
             totals = Totals(items=accepted.items if accepted else 0)
-            then = JobState(name=job.name, run=run, accepted=accepted, totals=totals)
+            then = JobState(
+                name=job.name, stages=job.stages, run=run, accepted=accepted, totals=totals
+            )
         notice = Notice(job.name, then.run, findings(then, advice), latest=job.run.number)
         known = mark if mark.subject == notice.subject else Mark()
         if notice.subject and not known.is_settled:

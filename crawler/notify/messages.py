@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from crawler.errors import CrawlerError
+from crawler.errors import CrawlerError, UsageError
 from crawler.notify.quoting import inert
 from crawler.records.finding import Finding, Gravity
 from crawler.records.state import RunState
@@ -102,7 +102,9 @@ def _failure(error: Exception, advice: Advice) -> list[str]:
     text, notes = f"{type(error).__name__}: {error}", list[str]()
     if isinstance(error, CrawlerError):  # its notes are ours, and give the command that goes on
         text, notes = str(error), getattr(error, "__notes__", [])
-    return [inert(text, _ERROR), *(notes or [f"Once that is mended: {advice.resume}"])]
+    if not (notes or isinstance(error, UsageError)):  # whose text says what to do
+        notes = [f"Once that is mended: {advice.resume}"]
+    return [inert(text, _ERROR), *notes]
 
 
 def describe_changes(

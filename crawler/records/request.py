@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
 from crawler.records import jsontext
+from crawler.records.work import MERGED, Tallies
+from crawler.text.secrets import redact
 
 
 class Spec(NamedTuple):
@@ -61,22 +63,34 @@ _PLAIN = Spec()
 
 
 class Extras(NamedTuple):
-    """What a request has that is no part of its identity. Each part is 0 if it is the default."""
+    """Hashes of what a request has that is no part of its identity. Each is 0 for the default."""
 
     callback: int = 0
     meta: int = 0
     headers: int = 0
+    keyed_url: int = 0  # its URL, if a key stands in for that
 
     @classmethod
-    def of(cls, callback: str, meta: Mapping[str, Any], headers: Mapping[str, str]) -> Self:
+    def of(
+        cls,
+        callback: str,
+        meta: Mapping[str, Any],
+        headers: Mapping[str, str],
+        keyed_url: str | None,
+    ) -> Self:
+        # A request is the same from whichever page it comes.
+        chosen = frozenset(pair for pair in headers.items() if pair[0] != "Referer")
         return cls(
             callback=hash(callback) if callback != "parse" else 0,
             meta=hash(str(sorted(map(str, meta.items())))) if meta else 0,
-            headers=hash(frozenset(headers.items())) if headers else 0,
+            headers=hash(chosen) if chosen else 0,
+            keyed_url=hash(keyed_url) if keyed_url else 0,
         )
 
-    def are_lost_to(self, kept: "Extras", *, is_sibling: bool) -> bool:
+    def count_loss(self, kept: "Extras", url: str, tallies: Tallies, *, is_sibling: bool) -> None:
         """A bare link loses nothing, unless its own page also asked with other headers."""
-        if is_sibling and self.headers != kept.headers:
-            return True
-        return any(own and own != other for own, other in zip(self, kept, strict=True))
+        has_lost = any(own and own != other for own, other in zip(self[:3], kept[:3], strict=True))
+        if has_lost or (is_sibling and self.headers != kept.headers):
+            tallies.count_case(MERGED, redact(url))
+        elif self.keyed_url and kept.keyed_url not in (0, self.keyed_url):
+            tallies["dropped", "requests with the key of another URL"] += 1

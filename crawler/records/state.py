@@ -35,6 +35,7 @@ class Remarks(NamedTuple):
     """What a run hid or kept, which its other counts do not show."""
 
     is_unanswered: bool = False  # some pages have ended or are stranded, and none has answered
+    merged: Cases = Cases()  # requests that lost something to another for the same page
     hidden: Cases = Cases()  # items behind a different one with their key
     copies: int = 0  # items behind an equal one
     kept_tasks: int = 0  # that had finished before this refresh, and did not run
@@ -46,7 +47,7 @@ class Remarks(NamedTuple):
     @classmethod
     def unpack(cls, packed: str | None) -> Self:
         remarks = cls(**json.loads(packed or "{}"))
-        return remarks._replace(hidden=Cases(*remarks.hidden))
+        return remarks._replace(merged=Cases(*remarks.merged), hidden=Cases(*remarks.hidden))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,8 +119,6 @@ class JobState:
     stranded: Sequence[str] = ()  # hosts and stages that have work, and stayed down or paused
     proxies: Sequence[Proxy] = ()
     failure_example: str = ""  # of the commonest cause
-    merged: Cases = field(default_factory=Cases)  # requests that lost something to another
-    hidden_on_page: Cases = field(default_factory=Cases)  # items behind one of their own page
     blank_fields: Mapping[str, int] = field(default_factory=dict)  # with the items that were read
     # Amounts by cause, the largest first.
     failures: Mapping[str, int] = field(default_factory=dict)

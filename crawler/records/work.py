@@ -18,7 +18,6 @@ DOWNLOAD = "<download>"
 # Kinds of tally. Each name is an example, which is credited with the cases that came with it.
 MERGED = "merged"  # requests that lost their callback, `meta` or headers to another for one page
 HIDDEN = "hidden"  # items that another of their own page hid
-HIDDEN_ON_PAGE = "items with the item_key of another on their page"  # a reason for dropping
 
 LAST = -(2**30)  # the priority of a URL whose shape multiplies
 NOT_THERE = (404, 410)

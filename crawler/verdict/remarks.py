@@ -71,7 +71,7 @@ def edited(job: JobState, advice: Advice) -> Iterator[Finding]:
 
 
 def merged(job: JobState, _: Advice) -> Iterator[Finding]:
-    amount, example = job.merged
+    amount, example = job.run.remarks.merged
     if amount:
         details = [
             Detail(
@@ -86,24 +86,24 @@ def merged(job: JobState, _: Advice) -> Iterator[Finding]:
 
 
 def hidden(job: JobState, _: Advice) -> Iterator[Finding]:
-    cases = (job.run.remarks.hidden, job.hidden_on_page)
-    if amount := sum(one.amount for one in cases):
+    amount, example = job.run.remarks.hidden
+    if amount:
         details = [
-            Detail(
-                "Readers get one item for each key, as on", [c.example for c in cases if c.example]
-            ),
+            Detail("Readers get one item for each key, as on", [example]),
             Detail("If they are different things, add a field to item_key that tells them apart."),
         ]
         headline = f"{count(amount, 'item')} hidden by a different one with the same item_key"
         yield _warning("hidden", headline, details)
     if copies := job.run.remarks.copies:
-        headline = f"{count(copies, 'item')} hidden by an equal one"
+        headline = f"{count(copies, 'item')} hidden as a copy of another"
         yield _note("copies", headline, gravity=Gravity.DETAIL)
 
 
 def warnings(job: JobState, advice: Advice) -> Iterator[Finding]:
     for what, amount in job.warnings.items():
-        steps = [Step("To redo changed tasks", advice.again("refresh"))] * (what == CONFLICTS)
+        steps = []
+        if what == CONFLICTS and not job.run.is_refresh:
+            steps = [Step("If the payloads changed between commands", advice.again("refresh"))]
         yield _warning("warning", f"{amount:,} {what}", steps=steps)
 
 

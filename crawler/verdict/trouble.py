@@ -76,6 +76,8 @@ def abandoned(job: JobState, advice: Advice) -> Iterator[Finding]:
     run = job.run
     if not (run.abandoned and job.is_withheld) or job.workers:
         return
+    fits = max(1, job.totals.ended * 3 // 4)  # it must also be checked and delivered
+    budgeting = Step("To deliver each time", advice.again("refresh", f"budget={fits}"))
     since = job.accepted and job.accepted.ended
     details = [Detail(f"Readers still get the items of {minute(since)} UTC.")] if since else []
     yield Finding(
@@ -85,7 +87,7 @@ def abandoned(job: JobState, advice: Advice) -> Iterator[Finding]:
         label="Abandoned",
         headline=f"{run.abandoned + 1:,} refreshes in a row have not finished",
         details=[*details, Detail("Give it more time, or a budget that fits in the time.")],
-        steps=[Step("To deliver each time", advice.again("refresh", "budget=N"))] * job.has_pages,
+        steps=[budgeting if job.has_pages else Step("To resume", advice.resume)],
         run=run.number,
         title="did not finish, again",
     )

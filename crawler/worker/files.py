@@ -22,6 +22,8 @@ from crawler.worker.callbacks import Callbacks
 from crawler.worker.outcomes import Outcomes
 from crawler.worker.responses import Responses, head_of, validated
 
+_OVERWRITTEN = "downloads lost a field of meta that is named url, path, size or sha256"
+
 
 class Files:
     """The files of a hidden run wait aside until it is accepted."""
@@ -70,6 +72,9 @@ class Files:
         await self._hooks.thread.call(partial(yields.add_item, record, copy_of=copy_of))
         outcome = self._outcomes.success(claim, started, page.status)
         outcome.items = [_in_place(item, record["path"], file.path(page)) for item in yields.items]
+        if any(request.meta.get(name, value) != value for name, value in own.items()):
+            yields.tallies["warning", _OVERWRITTEN] += 1
+        outcome.tallies = yields.tallies
         outcome.gives = Gave.ITEMS if yields.items else 0
         outcome.fingerprint = int(record["sha256"][:12], 16)
         outcome.fetched, outcome.from_store = not claim.replay, is_saved

@@ -13,9 +13,7 @@ from crawler.records import jsontext
 from crawler.records.request import Extras
 from crawler.records.work import (
     HIDDEN,
-    HIDDEN_ON_PAGE,
     LAST,
-    MERGED,
     SITEMAP,
     Entry,
     Gave,
@@ -84,7 +82,8 @@ def _extras(request: Request) -> Extras:
     if fields.keys() <= _PLAIN:
         return _NO_EXTRAS
     callback = getattr(request.callback, "__name__", request.callback) or "parse"
-    return Extras.of(str(callback), fields.get("meta", {}), fields.get("headers", {}))
+    keyed_url = request.url if request.key else None
+    return Extras.of(str(callback), fields.get("meta", {}), fields.get("headers", {}), keyed_url)
 
 
 class Yields:
@@ -206,7 +205,6 @@ class Yields:
     def _note_hidden(self, first: str, later: str) -> None:
         ignored = self._encoder.rules.ignore_fields
         if jsontext.canonical(first, ignored) != jsontext.canonical(later, ignored):
-            self.tallies["dropped", HIDDEN_ON_PAGE] += 1
             self.tallies.count_case(HIDDEN, redact(self._source.url) if self._source else "")
 
     def _add_request(self, request: Request) -> None:
@@ -243,8 +241,7 @@ class Yields:
         extras = _extras(request)
         if extras != known.extras:
             is_sibling = known.digest in self.links and known.depth == self._depth
-            if extras.are_lost_to(known.extras, is_sibling=is_sibling):
-                self.tallies.count_case(MERGED, redact(request.url))
+            extras.count_loss(known.extras, request.url, self.tallies, is_sibling=is_sibling)
         self.links[known.digest] = None
 
     def _encode(self, request: Request) -> Entry:

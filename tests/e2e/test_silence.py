@@ -13,7 +13,7 @@ import pytest
 from nights import BROKEN, NOTICE, Shop, named, page
 from project import wait_until
 from webhook import Webhook
-from website import links, reply, slowly
+from website import links, redirect, reply, slowly
 
 SKUS = named(20)
 YESTERDAY = "sku,price\n" + "".join(f"{sku},1\n" for sku in named(50))
@@ -96,7 +96,7 @@ def test_a_time_limit_that_is_too_short_every_night_is_told(hook, project, shop,
     shop.later(24).crawl(*night)
     assert hook.take() == []
     for hours in (48, 72):
-        assert "-s budget=N" in said(shop.later(hours).crawl(*night, code=5))
+        assert "-s budget=" in said(shop.later(hours).crawl(*night, code=5))
         assert hook.titles() == ["job: run 2 did not finish, again"]
     site.default = answer
     shop.later(96).crawl("job", "--refresh")
@@ -204,11 +204,46 @@ def test_so_are_those_of_one_page_or_of_the_start(project, site, method, order):
     assert "1 request merged" in said(project.crawl())
 
 
+def test_the_counts_outlast_a_budget_and_a_reparse_but_not_a_mended_spider(project, sellers):
+    sellers("meta={'sku': sku}")
+    project.crawl()
+    assert "18 requests merged" in said(project.crawl("reparse", "job"))
+    for _ in range(2):
+        assert "18 requests merged" in said(project.crawl("job", "--refresh", "-s", "budget=3"))
+    sellers("meta={'sku': sku}, key=sku")
+    assert "merged" not in said(project.crawl("job", "--refresh", code=None))
+
+
+@pytest.mark.parametrize(
+    ("options", "word"),
+    [
+        ("f'/old/{n}', meta={'n': n}", "8 requests merged"),
+        ("f'/new/{n}', key=n % 2", "8 requests with the key of another URL"),
+    ],
+)
+def test_a_redirect_or_a_key_merges_in_no_silence(project, site, options, word):
+    site.default = ""
+    site.pages = {f"/old/{n}": redirect(f"/new/{n % 2}", 301) for n in range(10)}
+    body = f"""
+    def parse(self, response):
+        yield from (response.follow({options}, callback=self.page) for n in range(10))
+    def page(self, response): yield {{"url": response.url}}
+    """
+    project.spider(site.url(), body=body)
+    assert word in said(project.crawl())
+
+
+def test_a_job_that_never_finishes_its_first_refresh_is_told_too(shop):
+    shop.later(0).crawl("job", "--refresh", "--limit", 3)
+    shop.later(24).crawl("job", "--refresh", "--limit", 3, code=5)
+
+
 def test_a_bare_link_or_an_equal_request_loses_nothing(project, site):
     site.pages = {path: links("/", "/a", "/b") for path in ("/", "/a", "/b")}
     body = """
     def parse(self, response):
-        yield from response.follow_all(callback=self.parse, meta={"shop": 1})
+        headers = {"Referer": response.url}
+        yield from response.follow_all(callback=self.parse, meta={"shop": 1}, headers=headers)
         yield from response.follow_all()
         yield {"url": response.url}
     def start(self): yield Request(self.start_urls[0], meta={"shop": 1})
@@ -259,7 +294,7 @@ def test_an_equal_item_is_counted_only_where_one_asks(project, site):
     body = "def parse(self, response): yield from ({'n': 1, 'at': time.time()} for _ in 'ab')"
     project.spider(*map(site.url, site.pages), body=body, item_key="n", ignore_fields="at")
     assert len(project.crawl().stderr.splitlines()) == 1
-    assert "1 item hidden by an equal one" in project.crawl("status", "job").stdout
+    assert "1 item hidden as a copy" in project.crawl("status", "job").stdout
 
 
 def test_each_download_has_a_row_whatever_key_its_meta_has(project, site):
@@ -296,6 +331,24 @@ def test_a_callback_that_skips_what_it_has_seen_loses_nothing_in_silence(project
         result = project.crawl("job", *night, code=None)
         assert len(project.items()) == 20
         assert result.returncode == 0 or "item_key" in project.failed()[0]["error"]
+
+
+def test_a_downloads_meta_that_gives_way_is_counted(project, site):
+    site.default = "a file"
+    project.spider(body=f"def start(self): yield Download({site.url()!r}, meta={{'size': 'XL'}})")
+    assert "1 downloads lost a field of meta" in said(project.crawl())
+
+
+def test_earlier_runs_that_kept_results_hinder_no_message(hook, project):
+    project.batch("def start(self): return map(Task, 'abc')\ndef process(self, task): return 1")
+    for _ in range(3):
+        project.crawl("job", "--refresh")
+    project.batch("""
+    def process(self, task): pass
+    def check_run(self, run): raise Fail("no good")
+    """)
+    project.crawl("job", "--refresh", code=4)
+    assert hook.titles() == ["job: run 4 is held"]
 
 
 def test_a_refresh_counts_the_results_that_it_keeps(project):

@@ -52,7 +52,7 @@ def test_the_first_finding_has_the_gravest_code_and_every_alarm_can_be_told(seed
             is_hidden=bool(some()),
             abandoned=some(),
             drops=[Drop("fell")],
-            remarks=Remarks(is_unanswered=bool(some())),
+            remarks=Remarks(is_unanswered=bool(some()), merged=Cases(some(), "/")),
         )
         every = found(
             run,
@@ -61,7 +61,6 @@ def test_the_first_finding_has_the_gravest_code_and_every_alarm_can_be_told(seed
             item_fault=chance.choice([None, "flaw"]),
             workers=some(),
             stranded=["host"] * some(),
-            merged=Cases(some(), "/"),
         )
         codes = [0, *(finding.exit_code for finding in every)]
         assert exit_code_of(every) == min(codes, key=GRAVEST_FIRST.index)

@@ -8,7 +8,6 @@ import click
 from crawler.cli import grammar
 from crawler.cli.grammar import command, flag
 from crawler.cli.invocation import Invocation
-from crawler.records.work import HIDDEN, MERGED
 from crawler.spider import loader
 from crawler.text.printing import presentable
 from crawler.text.units import count
@@ -46,9 +45,7 @@ def parse(invocation: Invocation, url: str, callback: str | None) -> None:
     for item in yields.items:
         print(item.data)
     lines = [f"{entry.url or entry.key} -> {entry.step}" for entry in yields.entries]
-    for (kind, why), amount in yields.tallies.items():
-        if amount and kind != HIDDEN:  # those are also among the dropped
-            lines.append(f"{kind} {amount:,}{', as for' if kind == MERGED else ':'} {why}")
+    lines += [f"{kind} {n:,}: {why}" for (kind, why), n in yields.tallies.items() if n]
     lines.append(
         f"{result.callback}() gave {count(len(yields.items), 'item')} and "
         f"{count(len(yields.entries), 'request')} from the "

@@ -10,14 +10,13 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from crawler.errors import CONFLICTS
-from crawler.records.work import DOWNLOAD, MERGED, Entry, Mode, Road, State, digest
+from crawler.records.work import DOWNLOAD, Entry, Mode, Road, State, digest
 from crawler.store.db.database import Raced
 from crawler.store.db.rows import KnownRow, select
 from crawler.store.db.schema import attempts, discoveries, links, work
 from crawler.store.frontier import requests
 from crawler.store.frontier.counts import Counts
 from crawler.store.frontier.walk import BY_HAND, NOT_JSON, Discovery, Step, Walk
-from crawler.text.secrets import redact
 from crawler.urls import TOO_DEEP
 
 STRAY_STARTS = "start URLs outside allowed_domains"
@@ -122,7 +121,11 @@ def add(counts: Counts, walk: Walk, found: list[Discovery], *, insist: bool = Fa
     taken: dict[bytes, Discovery] = {}
     learnt: dict[int, _Learnt] = {}
     waiting = []
-    for discovery in walk.guide.weigh(counts, walk, found, existing):
+    for given, discovery in zip(
+        found, walk.guide.weigh(counts, walk, found, existing), strict=True
+    ):
+        if discovery.inherited:
+            note_merge(counts, walk, given, discovery)
         entry = discovery.entry
         row = existing.get(entry.digest)
         if row and _makes_way(counts, walk, row, discovery):
@@ -130,7 +133,7 @@ def add(counts: Counts, walk: Walk, found: list[Discovery], *, insist: bool = Fa
             row = None
         if first := taken.get(entry.digest):
             taken[entry.digest] = better = _better(counts, first, discovery)
-            _note_merge(counts, walk, first if better is discovery else discovery, better)
+            note_merge(counts, walk, first if better is discovery else discovery, better)
         elif row is None:
             taken[entry.digest] = discovery
         elif not walk.has_reached(row):
@@ -144,11 +147,11 @@ def add(counts: Counts, walk: Walk, found: list[Discovery], *, insist: bool = Fa
         elif requests.replaces(discovery, row, walk):
             taken[entry.digest] = discovery
             if row.parent != discovery.parent and not row.road & Road.INHERITED:
-                _note_merge(counts, walk, as_discovery(counts, row), discovery)
+                note_merge(counts, walk, as_discovery(counts, row), discovery)
         elif not discovery.inherited:
             _note_conflict(counts, row, entry)
-            if row.spec != entry.spec or row.step != entry.step:
-                _note_merge(counts, walk, discovery, as_discovery(counts, row))
+            if (row.url, row.step, row.spec) != (entry.url, entry.step, entry.spec):
+                note_merge(counts, walk, discovery, as_discovery(counts, row))
             if news := _learn(learnt.get(row.id), row, discovery, walk):
                 learnt[row.id] = news
     new = [discovery for key, discovery in taken.items() if key not in existing]
@@ -222,11 +225,16 @@ def _note_conflict(counts: Counts, held: KnownRow | Entry, entry: Entry) -> None
         counts.conflicts.append(entry.key or "")
 
 
-def _note_merge(counts: Counts, walk: Walk, loser: Discovery, winner: Discovery) -> None:
+def note_merge(counts: Counts, walk: Walk, loser: Discovery, winner: Discovery) -> None:
+    lost, kept = loser.entry, winner.entry
     is_repeat = loser.inherited or (loser.parent is None and walk.repeats_starts)
-    is_sibling = loser.parent == winner.parent
-    if not is_repeat and requests.is_lost(loser.entry, winner.entry, is_sibling=is_sibling):
-        counts.tallies.count_case(MERGED, redact(loser.entry.url or ""))
+    if lost.url and not (is_repeat or requests.is_same(lost, kept)):
+        requests.extras(lost).count_loss(
+            requests.extras(kept),
+            lost.url,
+            counts.tallies,
+            is_sibling=loser.parent == winner.parent,
+        )
 
 
 def _learn(so_far: _Learnt | None, row: KnownRow, found: Discovery, walk: Walk) -> _Learnt | None:

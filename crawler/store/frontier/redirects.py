@@ -44,11 +44,14 @@ def arrive(counts: Counts, walk: Walk, outcome: Outcome, entry: Entry) -> Target
         is_overtaken = row.state == State.CLAIMED and _is_news(outcome, row, entry)
         if not (is_overtaken or _gives_way(counts, walk, row, discovery)):
             counts.tallies["dropped", _KNOWN] += 1
+            intake.note_merge(counts, walk, discovery, intake.as_discovery(counts, row))
             if _is_news(outcome, row, entry):  # its own request gets the newer response
                 counts.move([row], State.READY, mode=Mode.REPLAY)
                 return Target(row.id, row.digest, takes_page=True)
             is_unfetched = row.mode == Mode.FETCH and row.state < State.DONE
             return Target(row.id, row.digest, takes_page=is_unfetched or row.response is None)
+        if row.parent != source.id and not row.road & Road.INHERITED:
+            intake.note_merge(counts, walk, intake.as_discovery(counts, row), discovery)
         road = intake.road_of(entry) | row.road & Road.REDIRECTED
     if row.walk == walk.number:
         counts.uncount(row)

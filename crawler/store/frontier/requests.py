@@ -79,16 +79,11 @@ def asks_the_same(old: Request, new: Keyed) -> bool:
     return old.spec == new.spec or _sent(old) == _sent(new)
 
 
-def is_lost(loser: Request, winner: Request, *, is_sibling: bool) -> bool:
-    """Whether a page's callback never gets something that the losing request had for it."""
-    if loser.url is None or (loser.step, loser.spec) == (winner.step, winner.spec):
-        return False
-    return _extras(loser).are_lost_to(_extras(winner), is_sibling=is_sibling)
-
-
-def _extras(request: Request) -> Extras:
+def extras(request: Keyed) -> Extras:
     spec = Spec.unpack(request.spec)
-    return Extras.of(request.step or "", spec.meta, spec.headers)
+    has_own_key = spec.key if spec.session else request.key
+    keyed_url = request.url if has_own_key else None
+    return Extras.of(request.step or "", spec.meta, spec.headers, keyed_url)
 
 
 def _asked(request: Request) -> Spec:

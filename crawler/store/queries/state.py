@@ -7,8 +7,8 @@ from dataclasses import replace
 import sqlalchemy as sa
 
 from crawler.records.rounds import PROXIES
-from crawler.records.state import Cases, Drop, JobState, Proxy, Remarks, RunState
-from crawler.records.work import HIDDEN, HIDDEN_ON_PAGE, MERGED, State, stage_queue
+from crawler.records.state import Drop, JobState, Proxy, Remarks, RunState
+from crawler.records.work import State, stage_queue
 from crawler.store.db.database import Database
 from crawler.store.db.rows import JobRow, RunRow, in_walk
 from crawler.store.db.schema import queues, tallies, work
@@ -36,6 +36,9 @@ def job_state(db: Database, tx: Transaction, job: JobRow, *, brief: bool) -> Job
     accepted = phases.numbered(tx, job.id, job.accepted)
     run = run_state(latest)
     said = run.remarks._replace(is_unanswered=remarks.is_unanswered(tx, job))
+    if not run.is_over:
+        merged, hidden = remarks.so_far(tx, job)
+        said = said._replace(merged=merged, hidden=hidden)
     failures = tally(tx, job.id, "failed", _TOP)
     dropped = Counter(tally(tx, job.id, "dropped")) + Counter(tally(tx, job.id, spending.DROPPED))
     mine = queues.c.job == job.id
@@ -45,7 +48,7 @@ def job_state(db: Database, tx: Transaction, job: JobRow, *, brief: bool) -> Job
         run=replace(run, remarks=said),
         accepted=accepted and run_state(accepted),
         now=tx.now,
-        has_pages=not stages or bool(tx.scalar(sa.select(sa.exists().where(mine, ~IS_STAGE)))),
+        has_pages=not stages or any(step not in stages for step in tally(tx, job.id, "step")),
         stages=stages,
         item_fault=phases.rules_of(job).item_fault,
         totals=counts,
@@ -56,8 +59,6 @@ def job_state(db: Database, tx: Transaction, job: JobRow, *, brief: bool) -> Job
         stranded=_stranded(tx, job, latest),
         proxies=_proxies(tx, job.id),
         failure_example=_failure_example(tx, job.id, next(iter(failures))) if failures else "",
-        merged=_cases(tx, job.id, MERGED),
-        hidden_on_page=_cases(tx, job.id, HIDDEN)._replace(amount=dropped.pop(HIDDEN_ON_PAGE, 0)),
         blank_fields={} if brief else blanks.blank_fields(tx, job),
         failures=failures,
         skips=tally(tx, job.id, "skipped", _TOP),
@@ -106,12 +107,6 @@ def tally(tx: Transaction, job: int, kind: str, most: int = 100) -> dict[str, in
     query = query.where(tallies.c.job == job, tallies.c.kind == kind, tallies.c.amount > 0)
     query = query.order_by(tallies.c.amount.desc(), tallies.c.name)
     return {name: amount for name, amount in tx.execute(query.limit(most))}  # noqa: C416
-
-
-def _cases(tx: Transaction, job: int, kind: str) -> Cases:
-    query = sa.select(sa.func.sum(tallies.c.amount), sa.func.min(tallies.c.name))
-    amount, example = tx.execute(query.where(tallies.c.job == job, tallies.c.kind == kind)).one()
-    return Cases(int(amount or 0), example or "")
 
 
 def _failure_example(tx: Transaction, job: int, cause: str) -> str:

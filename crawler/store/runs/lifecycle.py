@@ -135,13 +135,15 @@ def _run_for_walk(
     tx: Transaction, job: JobRow, run: RunRow, command: Command, how: Opening
 ) -> tuple[JobRow, RunRow]:
     kind = Kind.REPARSE if command.reparse else Kind.REFRESH
+    abandons = how is Opening.NEW_VISIT and is_mid_refresh(run)
+    abandoned = run.abandoned + 1 if abandons else 0
     if phases.is_readable_as_it_goes(run):  # readers have it, however far it got
         job, run = accept(tx, hold.measure(tx, Result(tx, job, run)))
     if run.phase == Phase.ACCEPTED:
         if how is Opening.NEW_VISIT:
             forgetting.forget_answers(tx, job)
             forgetting.forget_gone(tx, job)
-        return _add(tx, job, kind, True, {})
+        return _add(tx, job, kind, True, {}, abandoned)
     if how is Opening.NEW_WALK:
         return job, _change(tx, run, phase=Phase.WALKING.value)
     forgetting.discard_draft(tx, job)
@@ -150,8 +152,7 @@ def _run_for_walk(
         _change(tx, run, phase=Phase.HELD.value)
         return _add(tx, job, kind, True, {})
     tx.execute(sa.delete(runs).where(runs.c.job == job.id, runs.c.run == run.run))
-    job, new = _add(tx, job._replace(run=job.run - 1), kind, True, {})
-    return job, _change(tx, new, abandoned=run.abandoned + 1 if run.kind == Kind.REFRESH else 0)
+    return _add(tx, job._replace(run=job.run - 1), kind, True, {}, abandoned)
 
 
 def _begin_walk(tx: Transaction, job: JobRow, run: RunRow, command: Command, how: Opening) -> None:
@@ -259,10 +260,15 @@ def accept(tx: Transaction, measure: Measure) -> tuple[JobRow, RunRow]:
 
 
 def _add(
-    tx: Transaction, job: JobRow, kind: Kind, hidden: bool, overrides: Mapping[str, Any]
+    tx: Transaction,
+    job: JobRow,
+    kind: Kind,
+    hidden: bool,
+    overrides: Mapping[str, Any],
+    abandoned: int = 0,
 ) -> tuple[JobRow, RunRow]:
     run = RunRow(job.id, job.run + 1, kind.value, Phase.WALKING.value, int(hidden), tx.now)
-    run = run._replace(overrides=_merged(None, overrides))
+    run = run._replace(overrides=_merged(None, overrides), abandoned=abandoned)
     tx.insert(runs, [run])
     return change_job(tx, job, run=run.run), run
 

@@ -2,24 +2,47 @@
 
 import sqlalchemy as sa
 
-from crawler.records.state import Remarks
-from crawler.records.work import State, stage_queue
+from crawler.records.state import Cases, Remarks
+from crawler.records.work import HIDDEN, MERGED, Mode, State, stage_queue
 from crawler.store.db.rows import JobRow, RunRow, in_walk
-from crawler.store.db.schema import queues, work
+from crawler.store.db.schema import queues, tallies, work
 from crawler.store.db.transaction import Transaction
+from crawler.store.runs import phases
 from crawler.store.runs.keeping import Fate
 from crawler.store.runs.phases import Kind
 from crawler.store.runs.result import Result
 
 
 def of(tx: Transaction, result: Result) -> Remarks:
+    job = result.job
+    merged, on_page = so_far(tx, job)
+    hidden = Cases(on_page.amount + result.hidden.amount, result.hidden.example or on_page.example)
+    has_spared = sa.exists().where(in_walk(job.id, State.DONE), work.c.mode == Mode.SPARE)
+    if (last := phases.numbered(tx, job.id, job.accepted)) and tx.scalar(sa.select(has_spared)):
+        # What the unread pages lose is still lost, though no callback has counted it tonight.
+        before = Remarks.unpack(last.remarks)
+        merged = max(merged, before.merged)
+        hidden = max(hidden, before.hidden)
     return Remarks(
-        is_unanswered=is_unanswered(tx, result.job),
-        hidden=result.hidden,
+        is_unanswered=is_unanswered(tx, job),
+        merged=merged,
+        hidden=hidden,
         copies=result.copies,
-        kept_tasks=_kept_tasks(tx, result.job, result.run),
+        kept_tasks=_kept_tasks(tx, job, result.run),
         archived=sum(1 for _ in result.fates.of.having(Fate.ARCHIVED)),
     )
+
+
+def so_far(tx: Transaction, job: JobRow) -> tuple[Cases, Cases]:
+    """The requests that were merged, and the items that another of their own page hid."""
+
+    def cases(kind: str) -> Cases:
+        query = sa.select(sa.func.sum(tallies.c.amount), sa.func.min(tallies.c.name))
+        query = query.where(tallies.c.job == job.id, tallies.c.kind == kind)
+        amount, example = tx.execute(query).one()
+        return Cases(int(amount or 0), example or "")
+
+    return cases(MERGED), cases(HIDDEN)
 
 
 def is_unanswered(tx: Transaction, job: JobRow) -> bool:
