@@ -27,4 +27,5 @@ class Begun(NamedTuple):
     start_sites: frozenset[str]
     command: int  # how many commands have run this job, with this one
     accepted: int  # the last run that was, when it began
+    ended: float | None  # when the latest run's walk had last run dry by then
     only_delivers: bool = False  # it finishes a command that was killed after its run was accepted

@@ -76,6 +76,7 @@ class WorkerStore:
                 start_sites=sites,
                 command=job.commands,
                 accepted=job.accepted,
+                ended=phases.latest(tx, job).ended,
                 only_delivers=how is Opening.DELIVER,
             )
 
@@ -95,14 +96,16 @@ class WorkerStore:
             self.clock.follow(tx)
             job = job_row(tx, begun.job, lock=True)  # no walk begins while a worker lives
             self._member.join(tx, settings.lease, seeding)
-            # Its peers have finished the run without it.
-            is_late = job.accepted != begun.accepted and not self._brokered
+            # If its peers have ended the walk without it, it must not end that a second time.
+            run = phases.latest(tx, job)
+            has_ended = run.phase != Phase.WALKING and run.ended != begun.ended
+            is_late = (has_ended or job.accepted != begun.accepted) and not self._brokered
             if is_late or begun.only_delivers:
                 self._member.dismiss(tx)
             self._skips = steering.skips(job)
             self._guide = guide = RunGuide(
                 job=job,
-                run=job.run if phases.latest(tx, job).phase == Phase.WALKING else None,
+                run=job.run if run.phase == Phase.WALKING else None,
                 # A broker's work never ends, so it would never be shown.
                 hidden=lifecycle.hides_work(tx, job, may_end=not self._brokered),
                 basis=number(f"{wanted.code} {job.arguments} {job.scope}")

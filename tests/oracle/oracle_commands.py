@@ -122,6 +122,7 @@ class User:
         thresholds = gc.get_threshold()  # which `main` changes
         with (
             mock.patch.object(sys, "argv", ["crawl", command, "job", "--db", self._db, *words]),
+            mock.patch.object(gc, "freeze"),  # or each night's garbage stays
             contextlib.redirect_stdout(io.StringIO()) as output,
             contextlib.redirect_stderr(io.StringIO()) as errors,
         ):

@@ -70,30 +70,39 @@ class Story:
     def _lasting_trouble(self):
         """From now on the data can only get more wrong, so every night must be heard of.
 
-        The first nights are forgiven: one may be chance, and `max_age` lets pages rest.
+        The first nights are forgiven: one may be chance, and `max_age` lets pages rest. A budget's
+        few failures may pass for chance for one turn more, but must still show in the exit code.
         """
         trouble = self._chance.choice(["error", "waiting room", "notice", "too little time"])
         limit = 1 if trouble == "too little time" else None
         if not limit:
             self._site.fault = Fault(trouble, share=1, places=range(99), salt=0)
         self._user.webhook = self._webhook
-        for night in range(3 + self._max_age):
+        forgiven = 1 + self._max_age
+        for night in range(forgiven + 2 + self._turn()):
             self._pass_night()
             self.lines.append(f"night {self._stock.night}: {trouble}, {self._stock.change()}")
             summary = self._crawl(None, limit)
-            titles = self._webhook.titles() if self._webhook else None
-            if night > self._max_age and not self._judge.is_right():
-                assert summary.exit_code in (4, 5), f"UNHEARD: {summary}"
-                assert titles is None or len(titles) == 1, f"UNTOLD: {titles}, {summary}"
+            is_alarm = summary.exit_code in (4, 5)
+            if self._webhook:
+                titles = self._webhook.titles()
+                assert len(titles) == is_alarm, f"UNTOLD: {titles}, {summary}"
+            if night >= forgiven and not self._judge.is_right():
+                may_be_chance = summary.exit_code == 3 and night < forgiven + self._turn()
+                assert is_alarm or may_be_chance, f"UNHEARD: {summary}"
+            if night > forgiven and is_alarm:
+                return
 
-    def _patience(self):
-        """Nights enough to go round the whole shop many times."""
+    def _turn(self):
+        """The nights that the budget takes to go round the whole shop."""
         pages = math.ceil(len(self._stock.products) / self._plan.per_listing) + 1
         pages += self._plan.dead_links
         if self._plan.source != "listing":
             pages += len(self._stock.products)
-        turn = math.ceil(pages / self._plan.budget) if self._plan.budget else 0
-        return 5 + 10 * turn + 4 * self._max_age
+        return math.ceil(pages / self._plan.budget) if self._plan.budget else 0
+
+    def _patience(self):
+        return 5 + 10 * self._turn() + 4 * self._max_age
 
     def _check_it_says_so(self, summary, nights):
         wrong = self._judge.wrong_rows()

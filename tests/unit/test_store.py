@@ -29,7 +29,7 @@ def entry(path, depth=0, **spec):
 class Worker:
     """Holds its claims by path."""
 
-    def __init__(self, loop, settings=None, code=1, **command):
+    def __init__(self, loop, settings=None, code=1, begun=None, **command):
         wanted = Definition(
             name="job",
             spider="job",
@@ -46,9 +46,8 @@ class Worker:
 
         async def join():
             self.store = WorkerStore("job.db", wanted, brokered=False)
-            await self.store.join(
-                await self.store.begin(frozenset(), RunRules()), seeding=True, is_first=True
-            )
+            self.begun = begun or await self.store.begin(frozenset(), RunRules())
+            await self.store.join(self.begun, seeding=True, is_first=not begun)
 
         self.wait, self.claims = loop.run_until_complete, {}
         self.wait(join())
@@ -214,6 +213,20 @@ def test_a_worker_writes_nothing_to_a_walk_that_another_has_ended(join):
     second.leave()
     with Store("job.db", "job") as store:
         assert store.totals().pending == 0
+
+
+def test_a_worker_that_comes_after_the_hold_does_not_undo_it(join):
+    worker = join()
+    worker.answer("/", items="abcdef")
+    worker.end()
+    worker = join(refresh=True)
+    worker.answer("/", items="a")
+    worker.end()
+    late = join(begun=worker.begun)
+    assert late.round().ended
+    late.leave()
+    with Store("job.db", "job") as store:
+        assert store.state().run.phase == "held"
 
 
 def test_no_table_is_too_wide_to_read():
