@@ -578,3 +578,10 @@ def test_a_quiet_site_ends_as_a_fresh_crawl_although_two_of_its_pages_disagree(s
     assert prices() == priced(["lamp", *stock], 2)
     # For a whole turn, so that it does not just happen to be the nearer page's night.
     assert found[-4:] == [prices()] * 4
+
+
+def test_a_notice_takes_none_of_the_few_items_that_a_budget_has_bought(shop, site):
+    site.pages["/"] = page(products=named(20))
+    shop.run(settings={"budget": 4})
+    site.pages["/"] = NOTICE
+    assert (shop.refresh(), len(skus())) == (HELD, 3)

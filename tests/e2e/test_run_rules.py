@@ -424,7 +424,7 @@ def test_what_was_missed_goes_as_soon_as_the_doubt_does(site, shop, listed, answ
     assert ("x" in skus(), stale()) == (False, [])
 
 
-def test_a_listing_that_has_never_answered_casts_doubt_on_its_first_night_alone(
+def test_a_listing_that_has_never_answered_casts_doubt_only_while_items_are_missing(
     project, site, shop
 ):
     site.pages["/"] = page(products=[*named(10), "x"])

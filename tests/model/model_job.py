@@ -47,6 +47,7 @@ class Past(NamedTuple):
     first_failed: dict = {}  # a visit
     first_missing: dict = {}  # the reply in which an accepted run first had 404 or 410
     missing_since: dict = {}  # a pass, for each page that is kept though nothing leads to it
+    unexplained: frozenset = frozenset()  # those of them that no failure or setting keeps
 
 
 class Job(NamedTuple):
@@ -182,6 +183,7 @@ class Job(NamedTuple):
             | self.past.first_failed,
             first_missing=walk.missing | self.past.first_missing,
             missing_since=result.missing_since,
+            unexplained=result.unexplained,
         )
         # A task's result that no accepted run has is not worth keeping.
         lost = {path for path, answer in self.done.items() if result.good.get(path) != answer}

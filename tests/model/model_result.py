@@ -53,7 +53,8 @@ class Result:
         self._key = job.options.key
         self.walk = walk
         doubters = self._doubters()
-        self._in_doubt = bool(doubters or self._unread_new_pages())
+        is_still_missing = self._had_missing() and self._troubled_listings()
+        self._in_doubt = bool(doubters or self._unread_new_pages() or is_still_missing)
         is_open = doubters & walk.pending or (doubters and not self._has_read_a_listing())
         self.latest_pass = job.current_pass._replace(is_over=not is_open)
         self._moved = set()  # old addresses, whose redirect now leads elsewhere
@@ -73,18 +74,26 @@ class Result:
         self.rows = self._dated(self._keyed(today, kept) + self._keyless(today, kept), number)
         for path in self._husks(unreached):
             del self.good[path]
+        is_archived = job.options.unlinked == "keep"
+        self.unexplained = set() if is_archived else unreached - self._behind - self._replaced
         self.missing_since = {path: self._since(path) for path in unreached & self.good.keys()}
 
     def _doubters(self):
         """The listings that failed or are pending."""
         past = self._past
         visit = self._job.visit
-        branching = self._job.branching | self.walk.branching
         is_hopeless = lambda path: (
             path not in past.gave and past.first_failed.get(path, visit) < visit
         )
-        listings = {path for path in self.walk.troubled if callback_of(path) in branching}
-        return {path for path in listings if not is_hopeless(path)}
+        return {path for path in self._troubled_listings() if not is_hopeless(path)}
+
+    def _troubled_listings(self):
+        branching = self._job.branching | self.walk.branching
+        return {path for path in self.walk.troubled if callback_of(path) in branching}
+
+    def _had_missing(self):
+        past = self._past
+        return any(row.missing_since or row.page in past.unexplained for row in past.rows)
 
     def _unread_new_pages(self):
         """Any of them may be a missing item's new address."""

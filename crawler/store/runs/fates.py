@@ -113,8 +113,14 @@ class Fates:
                 if page.is_reached:
                     yield page
 
+        last = phases.numbered(tx, job.id, job.accepted)
         self.evidence = keeping.evidence(
-            self.evidence.of, troubled(), listings, oldest_listing=oldest, has_read_any=has_read_any
+            self.evidence.of,
+            troubled(),
+            listings,
+            oldest_listing=oldest,
+            has_read_any=has_read_any,
+            had_missing=bool(last and last.missing),
         )
 
     def _note(self, page: Page) -> None:

@@ -133,7 +133,7 @@ def _judge(
     rules = rules_of(result.job, result.run)
     limits = Limits() if rules.max_drop is None else Limits(rules.max_drop, rules.max_drop)
     whole = drops(sa.true(), limits._replace(doubled=_doubled(tx, result) if touched else 0))
-    if whole or not has_sample:
+    if whole or not (has_sample or rules.budget):
         return whole
     # The pages that were not requested would hide any loss among the others.
     requested = spending.is_requested(result.job)
@@ -141,8 +141,11 @@ def _judge(
     of_sample = Limits(
         max(limits.items, MOST_OF_SAMPLE), limits.values, FEWEST if has_enough else 1
     )
-    found = drops(requested, of_sample)
-    return [drop._replace(reason=f"of the requested pages, {drop.reason}") for drop in found]
+    if has_sample and (found := drops(requested, of_sample)):
+        return [drop._replace(reason=f"of the requested pages, {drop.reason}") for drop in found]
+    # A budget may have bought only a few items so far, and a night may request none of them.
+    is_small = not has_enough and result.total() < FEWEST
+    return drops(sa.true(), of_sample) if is_small else []
 
 
 def _doubled(tx: Transaction, result: Result) -> int:

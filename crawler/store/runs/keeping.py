@@ -138,20 +138,25 @@ def evidence(
     *,
     oldest_listing: int | None,
     has_read_any: bool,
+    had_missing: bool = False,
 ) -> Evidence:
     """`troubled` are the pages that the walk reached, and that did not answer in it.
 
     `oldest_listing` is the earliest visit that an unrequested listing's answer is from, and
-    `has_read_any` says whether any listing answered in this visit.
+    `has_read_any` says whether any listing answered in this visit. `had_missing` says whether the
+    last accepted run kept items that it did not find.
     """
     is_over = oldest_listing is None or oldest_listing >= of.began
     has_failure = False
     for page in troubled:
         has_never_answered = page.gave is None
-        # A link that has never worked must not keep old items for ever.
-        if page.is_task or (has_never_answered and page.first_failed not in (None, of.visit)):
-            continue
         is_listing = page.step in listings
+        if page.is_task:
+            continue
+        if has_never_answered and page.first_failed not in (None, of.visit):
+            # A link that has never worked hides nothing, unless it is a new cursor to those items.
+            has_failure |= is_listing and had_missing and has_failed(page)
+            continue
         is_refused = page.state < State.DONE or page.status == _TOO_MANY_REQUESTS
         is_diverted = page.status in TEMPORARY_REDIRECTS
         if page.state == State.DEFERRED:
