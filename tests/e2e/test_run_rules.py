@@ -430,8 +430,9 @@ def test_a_listing_that_has_never_answered_casts_doubt_only_while_items_are_miss
     site.pages["/"] = page(products=[*named(10), "x"])
     project.run()
     site.pages = {"/": page("/new", products=named(10)), "/new": BROKEN}
-    assert (shop.refresh(), "x" in skus()) == (3, True)
-    assert (shop.refresh(), "x" in skus()) == (3, False)
+    assert [(shop.refresh(), "x" in skus())[1] for _ in range(3)] == [True, True, False]
+    site.pages["/"] = page("/new", products=named(9))
+    assert (shop.refresh(), skus()) == (3, named(9))
 
 
 # An accepted run never changes
