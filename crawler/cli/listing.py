@@ -1,5 +1,6 @@
 """`crawl list` and `crawl report --all`: the verdict on every job."""
 
+import gc
 import json
 import sys
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from crawler.cli import display
 from crawler.cli.invocation import Invocation
 from crawler.cli.wording import Commands
 from crawler.errors import UsageError
-from crawler.launch.catalog import jobs_under
+from crawler.launch.catalog import Entry, jobs_under
 from crawler.launch.survey import Health, survey
 from crawler.options.settings import default_db
 from crawler.records.finding import needs_user, verdict_of
@@ -21,7 +22,7 @@ from crawler.text.units import count, minute
 
 
 def list_jobs(invocation: Invocation, *, as_json: bool) -> None:
-    own = jobs_under(loader.FOLDER)
+    own = _own_jobs()
     jobs = survey(own, invocation.db or default_db(), partial(_advice, invocation))
     for entry in own:
         if entry.error:
@@ -44,6 +45,11 @@ def list_jobs(invocation: Invocation, *, as_json: bool) -> None:
         print(
             "No jobs under ./spiders/. Try `crawl new NAME URL` or `crawl demo`.", file=sys.stderr
         )
+
+
+def _own_jobs() -> list[Entry]:
+    gc.freeze()  # or exiting would search all that was imported
+    return jobs_under(loader.FOLDER)
 
 
 def _record(one: Health) -> dict[str, Any]:
@@ -69,7 +75,7 @@ def report_all(invocation: Invocation) -> None:
 
     if invocation.target or invocation.job:
         raise UsageError("--all reports on every job: name none")
-    own = jobs_under(loader.FOLDER)
+    own = _own_jobs()
     for folder in invocation.output:
         jobs = write_all(own, invocation.db or default_db(), folder, partial(_advice, invocation))
         troubled = sum(needs_user(one.findings) for one in jobs)

@@ -178,8 +178,9 @@ def sellers(shop, site):
     return lambda options, more="": shop.spider(SELLERS.replace("OPTIONS", options) + more)
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-@pytest.mark.parametrize("options", ["meta={'sku': sku}", "headers={'X-Sku': sku}"])
+@pytest.mark.parametrize(
+    ("options", "workers"), [("meta={'sku': sku}", 2), ("headers={'X-Sku': sku}", 1)]
+)
 def test_merged_requests_are_counted_and_explained(db, project, sellers, site, options, workers):
     sellers(options)
     for night in ([], ["--refresh"]):

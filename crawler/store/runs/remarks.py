@@ -50,15 +50,17 @@ def is_unanswered(tx: Transaction, job: JobRow) -> bool:
 
     A page that the site served has answered, even if its callback then failed.
     """
-    is_done = in_walk(job.id, State.DONE) & work.c.url.is_not(None)
-    was_served = in_walk(job.id) & work.c.url.is_not(None) & work.c.status.between(200, 299)
-    if any(tx.scalar(sa.select(sa.exists().where(which))) for which in (is_done, was_served)):
-        return False
     is_host = (queues.c.job == job.id, ~queues.c.name.startswith(stage_queue("")))
     is_down = queues.c.down_since.is_not(None) | (queues.c.paused_until > tx.now)
     has_ended = queues.c.done + queues.c.failed + queues.c.skipped > 0
     was_tried = has_ended | (is_down & (queues.c.unfinished > 0))
-    return bool(tx.scalar(sa.select(sa.exists().where(*is_host, was_tried))))
+    is_done = (in_walk(job.id, State.DONE), work.c.url.is_not(None))
+    was_served = (in_walk(job.id), work.c.url.is_not(None), work.c.status.between(200, 299))
+
+    def exists(*which: sa.ColumnElement[bool]) -> bool:
+        return bool(tx.scalar(sa.select(sa.exists().where(*which))))
+
+    return exists(*is_host, was_tried) and not (exists(*is_done) or exists(*was_served))
 
 
 def _kept_tasks(tx: Transaction, job: JobRow, run: RunRow) -> int:
