@@ -106,6 +106,15 @@ def site(new_site):
     return new_site()
 
 
+@pytest.fixture
+def hook(new_site, monkeypatch):
+    from webhook import Webhook  # which imports this file
+
+    webhook = Webhook(new_site())
+    monkeypatch.setenv("CRAWL_NOTIFY", webhook.url)
+    return webhook
+
+
 class Follow(crawler.Spider):
     name = "job"
     settings = {"delay": 0, "backoff_base": 0.02}

@@ -6,7 +6,7 @@ and the connection that a table export shares.
 
 from crawler.store.db import dialects
 from crawler.store.db.database import Database
-from crawler.store.db.rows import JobRow, RunRow
+from crawler.store.db.rows import JobRow
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier.intake import STRAY_STARTS
 from crawler.store.frontier.responses import Exchange
@@ -42,7 +42,6 @@ __all__ = [
     "Overview",
     "Record",
     "Result",
-    "RunRow",
     "RunRules",
     "Sample",
     "Selection",

@@ -27,13 +27,6 @@ SKUS = named(8)
 
 
 @pytest.fixture
-def hook(new_site, monkeypatch):
-    webhook = Webhook(new_site())
-    monkeypatch.setenv("CRAWL_NOTIFY", webhook.url)
-    return webhook
-
-
-@pytest.fixture
 def shop(project, site):
     """After its first crawl."""
     shop = Shop(project, site)

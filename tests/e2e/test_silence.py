@@ -20,13 +20,6 @@ YESTERDAY = "sku,price\n" + "".join(f"{sku},1\n" for sku in named(50))
 
 
 @pytest.fixture
-def hook(new_site, monkeypatch):
-    webhook = Webhook(new_site())
-    monkeypatch.setenv("CRAWL_NOTIFY", webhook.url)
-    return webhook
-
-
-@pytest.fixture
 def shop(project, site):
     site.pages["/"] = page(products=SKUS)
     return Shop(project, site)

@@ -17,7 +17,7 @@ from crawler.memory.grouping import chunks
 from crawler.options.settings import Settings
 from crawler.records.rounds import Health
 from crawler.records.totals import Totals
-from crawler.records.work import Mode, State, Tallies, number, stage_of
+from crawler.records.work import Mode, State, Tallies, number, stage_of, stage_queue
 from crawler.store.db import rows
 from crawler.store.db.columns import NAME_LENGTH
 from crawler.store.db.rows import KnownRow, QueueRow, TallyRow, WorkRow, in_walk
@@ -26,6 +26,7 @@ from crawler.store.db.transaction import Transaction
 from crawler.text.printing import printable
 
 ITEMS = ("total", "items")  # the tally of those that readers get
+IS_STAGE = queues.c.name.startswith(stage_queue(""))
 
 _BATCH = 2000
 
@@ -105,10 +106,14 @@ class Queue:
         )
 
 
+def is_paused(now: float) -> sa.ColumnElement[bool]:
+    """The queues that are down, or are sitting out a pause."""
+    return queues.c.down_since.is_not(None) | (queues.c.paused_until > now)
+
+
 def stranded(tx: Transaction, job: int, settings: Settings) -> list[int]:
     """The queues that a run does not wait for."""
-    is_troubled = queues.c.down_since.is_not(None) | (queues.c.paused_until > tx.now)
-    query = rows.select(QueueRow, queues).where(queues.c.job == job, is_troubled)
+    query = rows.select(QueueRow, queues).where(queues.c.job == job, is_paused(tx.now))
     found = map(Queue.from_row, tx.rows(QueueRow, query.where(queues.c.unfinished > 0)))
     return [queue.id for queue in found if is_stranded(queue.health, tx.now, settings)]
 

@@ -15,8 +15,8 @@ from crawler.store.db.rows import JobRow, RunRow, in_walk
 from crawler.store.db.schema import attempts, items, queues, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import membership
-from crawler.store.frontier.counts import claimed_by, totals
-from crawler.store.queries.state import IS_STAGE, run_state, tally
+from crawler.store.frontier.counts import IS_STAGE, claimed_by, is_paused, totals
+from crawler.store.queries.state import run_state, tally
 from crawler.store.runs import changes, past, phases
 from crawler.store.runs.phases import Phase, moment
 from crawler.text.secrets import redact
@@ -28,8 +28,7 @@ _TOP = 10
 
 
 def paused_hosts(tx: Transaction, job: int) -> int:
-    is_paused = (queues.c.paused_until > tx.now) | queues.c.down_since.is_not(None)
-    which = (queues.c.job == job, queues.c.unfinished > 0, is_paused)
+    which = (queues.c.job == job, queues.c.unfinished > 0, is_paused(tx.now))
     return tx.scalar(sa.select(sa.func.count()).where(*which)) or 0
 
 

@@ -8,19 +8,17 @@ import sqlalchemy as sa
 
 from crawler.records.rounds import PROXIES
 from crawler.records.state import Drop, JobState, Proxy, Remarks, RunState
-from crawler.records.work import State, stage_queue
+from crawler.records.work import State
 from crawler.store.db.database import Database
 from crawler.store.db.rows import JobRow, RunRow, in_walk
 from crawler.store.db.schema import queues, tallies, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import membership, sessions, steering
-from crawler.store.frontier.counts import totals
+from crawler.store.frontier.counts import is_paused, totals
 from crawler.store.queries import blanks
 from crawler.store.runs import phases, remarks, spending
 from crawler.store.runs.phases import Kind, Phase
 from crawler.text.secrets import redact
-
-IS_STAGE = queues.c.name.startswith(stage_queue(""))
 
 _TOP = 10
 
@@ -117,9 +115,7 @@ def _failure_example(tx: Transaction, job: int, cause: str) -> str:
 
 def _stranded(tx: Transaction, job: JobRow, run: RunRow) -> list[str]:
     """A pause counts only if the run ended without waiting for it."""
-    is_stuck: sa.ColumnElement[bool] = queues.c.down_since.is_not(None)
-    if phases.is_over(run):
-        is_stuck |= queues.c.paused_until > tx.now
+    is_stuck = is_paused(tx.now) if phases.is_over(run) else queues.c.down_since.is_not(None)
     which = (queues.c.job == job.id, queues.c.unfinished > queues.c.deferred, is_stuck)
     return [*tx.execute(sa.select(queues.c.name).where(*which).order_by(queues.c.name)).scalars()]
 

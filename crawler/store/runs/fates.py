@@ -7,12 +7,13 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from crawler.memory.grouping import chunks
-from crawler.records.work import NOT_THERE, SITEMAP, Gave, Mode, Road, State, stage_queue
+from crawler.records.work import NOT_THERE, SITEMAP, Gave, Mode, Road, State
 from crawler.store.db.ids import ById
 from crawler.store.db.rows import JobRow, RunRow, by_road, in_walk
 from crawler.store.db.schema import accepted, items, queues, work
 from crawler.store.db.schema import answers as latest
 from crawler.store.db.transaction import Transaction
+from crawler.store.frontier.counts import IS_STAGE
 from crawler.store.frontier.walk import FORSAKEN, LEFT_OUT
 from crawler.store.runs import answers, keeping, past, phases, planner
 from crawler.store.runs.keeping import Evidence, Fate, Page, Today
@@ -215,7 +216,7 @@ def _has_expired(job: JobRow) -> sa.ColumnElement[bool]:
 def _count_pages(tx: Transaction, job: JobRow) -> int:
     """Those of the walk."""
     size = queues.c.unfinished + queues.c.done + queues.c.failed + queues.c.skipped
-    hosts = (queues.c.job == job.id, ~queues.c.name.startswith(stage_queue("")))
+    hosts = (queues.c.job == job.id, ~IS_STAGE)
     return int(tx.scalar(sa.select(sa.func.sum(size)).where(*hosts)) or 0)
 
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from crawler.records.work import LAST, Claim, Mode, Road, State, stage_queue
+from crawler.records.work import LAST, Claim, Mode, Road, State
 from crawler.store.db.rows import JobRow, KnownRow, change_job, job_row
 from crawler.store.db.schema import queues, workers
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import intake, steering
-from crawler.store.frontier.counts import Counts
+from crawler.store.frontier.counts import IS_STAGE, Counts
 from crawler.store.frontier.walk import BY_HAND, Answer, Discovery, Step, Walk
 from crawler.store.runs import (
     answers,
@@ -153,7 +153,7 @@ class RunGuide:
         counts.flush()
         is_busy = queues.c.unfinished > queues.c.deferred
         mine = queues.c.job == counts.job
-        is_idle_host = (mine, ~is_busy, ~queues.c.name.startswith(stage_queue("")))
+        is_idle_host = (mine, ~is_busy, ~IS_STAGE)
         sizes = sa.select(sa.func.count(), sa.func.sum(queues.c.deferred)).where(*is_idle_host)
         idle = tuple(tx.execute(sizes).one())
         is_seeding = sa.exists().where(workers.c.job == counts.job, workers.c.seeding == 1)

@@ -164,9 +164,8 @@ def evidence(
             is_over &= not (is_new or is_listing)
         elif is_listing and (is_refused or is_diverted or has_failed(page)):
             has_failure = True
-            is_over &= (
-                has_read_any and not is_refused
-            )  # a site that turns us away has shown nothing
+            # A site that turns us away has shown nothing.
+            is_over &= has_read_any and not is_refused
         elif has_never_answered and (is_refused or is_diverted):
             has_failure = True  # it may be a missing item's new address
     is_in_one_visit = oldest_listing is None

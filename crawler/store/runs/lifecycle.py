@@ -224,7 +224,7 @@ def conclude(tx: Transaction, job: JobRow, measure: Measure, drops: list[Drop]) 
     """
     run, measured = phases.latest(tx, job), measure.run
     if (run.run, run.phase, run.ended) != (measured.run, Phase.CHECKING, measured.ended):
-        return run.run != measured.run or run.phase in (Phase.HELD, Phase.ACCEPTED)
+        return run.run != measured.run or phases.is_over(run)
     if not drops:
         _change(tx, accept(tx, measure)[1], delivering=1)
         return True

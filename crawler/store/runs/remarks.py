@@ -3,10 +3,11 @@
 import sqlalchemy as sa
 
 from crawler.records.state import Cases, Remarks
-from crawler.records.work import HIDDEN, MERGED, Mode, State, stage_queue
+from crawler.records.work import HIDDEN, MERGED, Mode, State
 from crawler.store.db.rows import JobRow, RunRow, in_walk
 from crawler.store.db.schema import queues, tallies, work
 from crawler.store.db.transaction import Transaction
+from crawler.store.frontier.counts import IS_STAGE, is_paused
 from crawler.store.runs import phases
 from crawler.store.runs.keeping import Fate
 from crawler.store.runs.phases import Kind
@@ -50,10 +51,9 @@ def is_unanswered(tx: Transaction, job: JobRow) -> bool:
 
     A page that the site served has answered, even if its callback then failed.
     """
-    is_host = (queues.c.job == job.id, ~queues.c.name.startswith(stage_queue("")))
-    is_down = queues.c.down_since.is_not(None) | (queues.c.paused_until > tx.now)
+    is_host = (queues.c.job == job.id, ~IS_STAGE)
     has_ended = queues.c.done + queues.c.failed + queues.c.skipped > 0
-    was_tried = has_ended | (is_down & (queues.c.unfinished > 0))
+    was_tried = has_ended | (is_paused(tx.now) & (queues.c.unfinished > 0))
     is_done = (in_walk(job.id, State.DONE), work.c.url.is_not(None))
     was_served = (in_walk(job.id), work.c.url.is_not(None), work.c.status.between(200, 299))
 
