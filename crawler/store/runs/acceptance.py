@@ -127,10 +127,11 @@ def _drop_answers(tx: Transaction, job: JobRow, fates: Fates) -> None:
     is_new = sa.exists().select_from(answers.outerjoin(accepted, is_taken))
     is_new = is_new.where(answers.c.work == work.c.id, accepted.c.work.is_(None))
     is_lost_task = (work.c.url.is_(None), work.c.walk != job.walk)
+    is_loser, is_gone = (work.c.id.in_(sa.bindparam(name)) for name in ("losers", "gone"))
+    forget = sa.update(work).where(is_loser, *is_lost_task, is_new | is_gone).values(checksum=None)
     for chunk in chunks((id_ for id_ in losers if not fates.replayed[id_]), 2000):
         gone = [id_ for id_ in chunk if fates.of[id_] in _WITHOUT_ANSWER]
-        which = (work.c.id.in_(chunk), *is_lost_task, is_new | work.c.id.in_(gone))
-        tx.execute(sa.update(work).where(*which).values(checksum=None))
+        tx.execute(forget, {"losers": chunk, "gone": gone})
         tx.delete(answers.c.work, chunk)
 
 
