@@ -213,3 +213,12 @@ def test_a_workbooks_own_cells_come_back_as_they_were(project):
     *own, seen, _state, _error = row("out.xlsx")
     assert (own, seen[0]) == (row("in.xlsx"), "1.5")
     assert next(iter(crawler.items("job", with_input=True)))["B"] == "2024-01-31"
+
+
+def test_a_workbooks_escapes_are_read_as_excel_reads_them(project):
+    keys = ["two\r\nlines", "only looks so: _x000D_", "x005F_"]
+    with xlsxwriter.Workbook("in.xlsx") as book:
+        book.add_worksheet().write_column(0, 0, ["key", *keys, "last\r"])
+    project.batch("def process(self, task): return {'key': task.key}")
+    project.crawl("job", "--input", "in.xlsx")
+    assert {item["key"] for item in project.items()} == {*keys, "last"}

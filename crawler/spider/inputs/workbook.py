@@ -9,11 +9,13 @@ from typing import IO, Any
 from zipfile import BadZipFile, ZipFile
 
 from lxml import etree
+from openpyxl.cell.text import Text
 from openpyxl.packaging.relationship import get_dependents, get_rels_path
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils import range_boundaries
 from openpyxl.utils.datetime import to_excel
-from openpyxl.xml.constants import REL_NS
+from openpyxl.utils.escape import unescape
+from openpyxl.xml.constants import REL_NS, SHARED_STRINGS
 
 from crawler.spider.inputs.header import Record, table_rows
 from crawler.spider.inputs.rows import BadInput, Cell, Row, log
@@ -26,13 +28,25 @@ _DAMAGE = (BadZipFile, zlib.error, EOFError, LookupError, SyntaxError, TypeError
 warnings.filterwarnings("ignore", module="openpyxl")
 
 
+class _Reader(ExcelReader):
+    def read_strings(self) -> None:
+        """As they are written. openpyxl's own way confuses an escape with text that looks so."""
+        if not (part := self.package.find(SHARED_STRINGS)):  # type: ignore[no-untyped-call]
+            return
+        with self.archive.open(part.PartName[1:]) as strings:
+            for _, element in etree.iterparse(strings, tag="{*}si", resolve_entities=False):
+                text: Any = Text.from_tree(element)
+                self.shared_strings.append(text.content)
+                element.clear()
+
+
 def workbook_rows(file: IO[bytes], keys: tuple[str, ...]) -> Iterator[Row]:
     try:
         archive = ZipFile(file)
         if sum(part.file_size for part in archive.infolist()) > _MAX_UNZIPPED:
             raise BadInput(f"it is over {_MAX_UNZIPPED:,} bytes unzipped; save it as .csv")
         # Unlike `load_workbook`, the reader tells where in the archive each sheet is.
-        reader = ExcelReader(file, read_only=True, data_only=True, keep_links=False)
+        reader = _Reader(file, read_only=True, data_only=True, keep_links=False)
         reader.read()
         paths = {sheet.name: part.target for sheet, part in reader.parser.find_sheets()}
         sheets = [sheet for sheet in reader.wb.worksheets if sheet.sheet_state == "visible"]
@@ -95,7 +109,7 @@ def _text(cell: Any) -> str:
             return value.date().isoformat()
         case datetime() | date() | time():
             return str(value)
-    return str(value).strip()
+    return unescape(str(value)).strip()  # Excel writes a carriage return as _x000D_
 
 
 def _links(archive: ZipFile, path: str, title: str) -> dict[tuple[int, int], str]:
