@@ -108,7 +108,7 @@ class Request:
             raise UsageError(f"priority must be a 32-bit integer, not {priority!r}")
         self.callback, self.errback = callback, errback
         self.method = method.upper()
-        self.headers = {name.title(): str(value) for name, value in (headers or {}).items()}
+        self.headers = {name.title(): str(value) for name, value in _given(headers or {})}
         self.body = self._encode_body(data, json)
         self.meta = dict(meta or {})
         self.priority = int(priority)
@@ -153,7 +153,13 @@ class Request:
         if isinstance(data, str):
             return data.encode()
         self.headers.setdefault("Content-Type", "application/x-www-form-urlencoded")
-        return urlencode(data, doseq=True).encode()
+        fields = [
+            (name, [one for one in value if one is not None])
+            if isinstance(value, list | tuple)
+            else (name, value)
+            for name, value in _given(data)
+        ]
+        return urlencode(fields, doseq=True).encode()
 
     @property
     def identity(self) -> str:
@@ -203,6 +209,12 @@ class Request:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.method} {redact(self.url)}>"
+
+
+def _given(fields: FormData) -> list[tuple[str, Any]]:
+    """Without those that are None, which would be sent as that word."""
+    pairs = fields.items() if isinstance(fields, Mapping) else fields
+    return [(name, value) for name, value in pairs if value is not None]
 
 
 def _seconds(age: Age) -> float | None:

@@ -150,3 +150,19 @@ def test_submit_sends_what_chromium_sends(site):
             ours[html] = comparable(request.method, request.url, kind, request.body or b"")
     wrong = [f"{h!r}\n{ours[h]}\n{theirs[h]}" for h in ours if ours[h] != theirs[h]]
     assert not wrong, "\n\n".join(wrong)
+
+
+def test_none_is_left_out_of_a_form_and_of_headers(project, site):
+    site.pages["/"] = "ok"
+    body = """
+    def start(self):
+        data = {"cursor": None, "tag": ["a", None], "page": 0, "q": ""}
+        yield Request(self.start_urls[0], method="POST", data=data, headers={"X-Token": None})
+
+    def parse(self, response):
+        pass
+    """
+    project.spider(site.url(), body=body)
+    project.crawl()
+    hit = site.last("/")
+    assert (hit.body, hit.headers["x-token"]) == (b"tag=a&page=0&q=", None)
