@@ -12,6 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from crawler.process import disk
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
@@ -19,7 +21,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     with draft_of(path) as file:
         yield file
         file.flush()
-        os.fsync(file.fileno())
+        disk.sync(file.fileno())
         if path.exists():
             os.fchmod(file.fileno(), path.stat().st_mode)
         os.replace(file.name, path)

@@ -17,6 +17,7 @@ from pathlib import Path
 from crawler.errors import Halted, UsageError
 from crawler.export import front_matter, paths
 from crawler.export.source import Source
+from crawler.process import disk
 
 _STATE = ".crawl-export"
 _LOCK, _MANIFEST, _DRAFT = "lock", "manifest.db", "draft"
@@ -167,7 +168,7 @@ class _Export:
         with draft.open("xb") as opened:
             opened.write(content)
             opened.flush()
-            os.fsync(opened.fileno())
+            disk.sync(opened.fileno())
         draft.replace(file)
 
     def _sweep(self) -> None:

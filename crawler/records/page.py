@@ -115,6 +115,11 @@ class Page:
         return None
 
     @property
+    def media_type(self) -> str:
+        """Its Content-Type in lower case, without parameters."""
+        return (self.header("content-type") or "").partition(";")[0].strip().lower()
+
+    @property
     def is_redirect(self) -> bool:
         return self.status in (301, 302, 303, 307, 308) and self.header("location") is not None
 

@@ -88,8 +88,7 @@ class Transfer:
     def begin(self, head: Page) -> None:
         self.head = head
         if self.request.body_types is not None:
-            media_type = (head.header("content-type") or "").partition(";")[0]
-            self.is_wanted = media_type.strip().lower() in self.request.body_types
+            self.is_wanted = head.media_type in self.request.body_types
             head.is_truncated = not self.is_wanted
         if self.request.sink and 200 <= head.status < 300:
             self.sink = self.request.sink

@@ -1,7 +1,6 @@
 """What a tab shows, as HTML and as a picture."""
 
 import asyncio
-import os
 import re
 import uuid
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from crawler.errors import Halted
 from crawler.extract.document import Document
+from crawler.process import disk
 from crawler.records.page import Page
 
 if TYPE_CHECKING:
@@ -35,8 +35,7 @@ _FLAT_HTML = """() => {
 
 def is_web_page(page: Page) -> bool:
     """Chromium wraps anything else in a viewer's HTML, or saves it and shows nothing."""
-    media = (page.header("content-type") or "").partition(";")[0].strip().lower()
-    is_markup = media in ("", "text/html") or media.endswith("xml")
+    is_markup = page.media_type in ("", "text/html") or page.media_type.endswith("xml")
     is_attached = (page.header("content-disposition") or "").lower().startswith("attachment")
     has_body = page.status not in (204, 205) and not page.is_truncated
     return is_markup and has_body and not is_attached and Document(page, None).kind == "html"
@@ -65,5 +64,5 @@ def _write_whole(content: bytes, path: Path) -> None:
     with part.open("wb") as file:
         file.write(content)
         file.flush()
-        os.fsync(file.fileno())
+        disk.sync(file.fileno())
     part.replace(path)
