@@ -10,6 +10,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 from itertools import count
 from typing import NamedTuple
@@ -56,6 +57,8 @@ class Proxies:
         self.misses = Counter[str]()  # doubtful results in a row
         self._rests: Recent[tuple[str, str], _Rest] = Recent(50_000)
         self._chosen: dict[str, str] = {}  # by session
+        self.settled: set[str | None] = set()  # the sessions that their proxy has served
+        self._failed_logins = Counter[tuple[str, str | None]]()  # by session and proxy
         self._turns = count()
 
     def recall(self, notes: Iterable[Note]) -> None:
@@ -101,14 +104,21 @@ class Proxies:
         if session is None:
             proxy = usable[next(self._turns) % len(usable)]
         elif (proxy := self._chosen.get(session, "")) not in usable or self.strikes(proxy, host):
-            # By a hash, so that every worker and every restart chooses alike.
-            rank = {one: (self.strikes(one, host), number(f"{session} {one}")) for one in usable}
-            proxy = self._chosen[session] = min(usable, key=rank.__getitem__)
+            proxy = self._chosen[session] = min(usable, key=partial(self._rank, session, host))
         for where in (host, ANY_HOST):
             if (rest := self._rest(proxy, where)).strikes and len(choices) > 1:
                 trial = now + self._settings.connect_timeout  # one request tries it for the others
                 self._rests.put((proxy, where), rest._replace(until=trial))
         return proxy
+
+    def _rank(self, session: str, host: str, proxy: str) -> tuple[int, int, int]:
+        """A tie goes by a hash, so that every worker and every restart chooses alike."""
+        failures = self._failed_logins[session, proxy]
+        return self.strikes(proxy, host), failures, number(f"{session} {proxy}")
+
+    def login_failed(self, session: str) -> None:
+        """A ban may look like anything, so the next try takes another proxy."""
+        self._failed_logins[session, self._chosen.pop(session, None)] += 1
 
     def rest(self, proxy: str, host: str, cause: str, sent_at: float) -> None:
         before, now = self._rest(proxy, host), self._clock()

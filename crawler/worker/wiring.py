@@ -125,12 +125,19 @@ async def _run(plan: Plan, part: Part, stop: StopSignal, hooks: Hooks) -> bool:
         )
         parts.callback(asyncio.create_task(_report_waits(scheduler, part)).cancel)
         notes, has_cookies = Notes(store.notes), await store.has_cookies()
-        sessions = Sessions(
-            settings, store, notes, hooks, clock, has_cookies=has_cookies, offline=plan.reparse
-        )
-        parts.callback(sessions.close)
         proxies = Proxies(settings, clock, notes.save)
         proxies.recall(await notes.load(PROXIES))
+        sessions = Sessions(
+            settings,
+            store,
+            notes,
+            hooks,
+            proxies,
+            clock,
+            has_cookies=has_cookies,
+            offline=plan.reparse,
+        )
+        parts.callback(sessions.close)
 
         async def good_requests(host: str) -> list[Request]:
             return [decode_request(row, hooks.job) for row in await store.good_pages(host)]

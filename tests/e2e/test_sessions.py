@@ -180,3 +180,28 @@ def test_submit_takes_the_form_with_the_fields_and_never_signs_out_by_mistake():
     for page in (SIGN_OUT, "<form action=/bye><input type=submit value='Log out'></form>"):
         with pytest.raises(ValueError, match="signs out"):
             response_to(page).submit("form", fields)
+
+
+MEMBERS = """
+def start(self):
+    return [Request(self.home + "/account", session=name) for name in "abcdef"]
+
+async def login(self, session):
+    page = await self.fetch(self.home + "/signin")
+    await self.fetch(page.raise_for_status().submit())
+
+def parse(self, response):
+    yield {"session": response.request.session, "text": response.text}
+"""
+
+
+@pytest.mark.parametrize("ban", [reply("banned", 403), "<p>Are you human?"], ids=["403", "captcha"])
+def test_a_session_whose_proxy_is_banned_signs_in_through_another(project, site, new_site, ban):
+    proxies = [new_site() for _ in range(3)]
+    for proxy in proxies:
+        proxy.default = lambda hit: "<form method=post></form>" if "signin" in hit.path else "mine"
+    proxies[0].default = proxies[1].default = ban
+    settings = {"proxy": [proxy.url("") for proxy in proxies]}
+    project.spider(body=MEMBERS, home=site.url(""), settings=settings)
+    project.crawl()
+    assert [item["text"] for item in project.items()] == ["mine"] * 6

@@ -11,6 +11,7 @@ from crawler.errors import Fail, Halted, explain
 from crawler.fetch.backends import network_error_in
 from crawler.fetch.cookies.jars import Cookies, Jars
 from crawler.fetch.notes import Notes
+from crawler.fetch.proxies import Proxies
 from crawler.hosts.retries import backoff
 from crawler.memory.cache import Recent
 from crawler.options.settings import Settings
@@ -40,12 +41,14 @@ class Sessions:
         store: SessionStore,
         notes: Notes,
         hooks: Hooks,
+        proxies: Proxies,
         clock: Callable[[], float],
         *,
         has_cookies: bool,
         offline: bool,
     ) -> None:
         self.settings, self.store, self.notes, self.hooks = settings, store, notes, hooks
+        self.proxies = proxies
         self.jars = Jars(notes, clock, has_cookies=has_cookies)
         self.signs_in = hooks.signs_in and not offline
         self._live = WeakValueDictionary[str, Session]()  # also those in use, however many
@@ -88,6 +91,7 @@ class Session:
         self.label = f" as {name!r}" if name else ""
         self._settings, self._store, self._hooks = shared.settings, shared.store, shared.hooks
         self._notes, self._jars = shared.notes, shared.jars
+        self._proxies = shared.proxies
         self._renewal: asyncio.Task[None] | None = None
         self._signed_in = not shared.signs_in
 
@@ -151,6 +155,7 @@ class Session:
 
     async def _sign_in(self) -> None:
         for attempt in range(1, max(_TRIES, self._settings.max_attempts) + 1):
+            self._proxies.settled.discard(self.name)  # it has nothing to lose by moving
             try:
                 log.info("signing in%s", self.label)
                 return await self._hooks.login(self.name or None)
@@ -158,6 +163,7 @@ class Session:
                 raise
             except Exception as error:
                 reason, is_lost = explain(error)[1], network_error_in(error)
+                self._proxies.login_failed(self.name)
                 if not is_lost:  # a site that still knows us may not show its sign-in form
                     self._forget_cookies()
                     await self._store.clear_cookies(self.name)

@@ -46,6 +46,8 @@ class Proxying:
                 proxies.works(proxy, ANY_HOST, fetch.sent_at)
             if not (failure := _ambiguous_failure(answer)):
                 proxies.misses[proxy] = 0
+                if request.session and fetch.purpose is not Purpose.ROBOTS:
+                    proxies.settled.add(request.session)
                 for suspect, cause, sent_at in suspects:
                     proxies.rest(suspect, host, cause, sent_at)
                 break
@@ -75,8 +77,9 @@ class Proxying:
         was_unsent = isinstance(answer, NetworkError) and answer.kind in _UNSENT
         if not (fetch.request.method in ("GET", "HEAD") or is_refusal or was_unsent):
             return False  # the site may have acted on it
-        if fetch.request.session is not None and (misses < _SESSION_MISSES or is_refusal):
-            return False
+        is_settled = fetch.request.session in self._proxies.settled
+        if is_settled and (misses < _SESSION_MISSES or is_refusal):
+            return False  # a site may end a session whose address changes
         is_confirmed = is_page and suspects > 1 and misses == 1  # by one that was doing well
         return suspects < _MOST_SUSPECTS and not is_confirmed
 
