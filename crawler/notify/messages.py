@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from crawler.errors import CrawlerError, UsageError
 from crawler.notify.quoting import inert
+from crawler.records import jsontext
 from crawler.records.finding import Finding, Gravity
 from crawler.records.state import RunState
 from crawler.store import Change
@@ -117,7 +118,7 @@ def describe_changes(
         naming = [name for name in key if name in item] or [*item][:1]
         label = ", ".join(_shown(item[name]) for name in naming)
         if change.kind == "changed":
-            differing = [n for n in old | new if n not in ignored and old.get(n) != new.get(n)]
+            differing = jsontext.differing(old, new, ignored)
             parts = [
                 f"{inert(name, _VALUE)} {_shown(old.get(name))} → {_shown(new.get(name))}"
                 for name in differing

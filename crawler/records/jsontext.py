@@ -6,6 +6,7 @@ import enum
 import json
 from collections.abc import Collection, Mapping
 from decimal import Decimal
+from fnmatch import fnmatchcase
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
@@ -82,7 +83,35 @@ def has_value(value: Any) -> bool:
     return bool(value.strip() if isinstance(value, str) else value)
 
 
+def compared(item: dict[str, Any], ignored: Collection[str]) -> dict[str, Any]:
+    """Without the ignored fields. `field.pattern` names keys at any depth within a field."""
+    if not ignored:
+        return item
+    fields = {name: value for name, value in item.items() if name not in ignored}
+    for name, _, pattern in (one.partition(".") for one in ignored):
+        if pattern and name in fields:
+            fields[name] = _without(fields[name], pattern)
+    return fields
+
+
+def _without(value: Any, pattern: str) -> Any:
+    if isinstance(value, list):
+        return [_without(one, pattern) for one in value]
+    if isinstance(value, dict):
+        kept = (key for key in value if not fnmatchcase(key, pattern))
+        return {key: _without(value[key], pattern) for key in kept}
+    return value
+
+
 def canonical(item: str, ignored: Collection[str]) -> str:
     """Equal for two items that differ only in the order of their fields, or in ignored ones."""
-    fields = {name: value for name, value in json.loads(item).items() if name not in ignored}
-    return json.dumps(fields, sort_keys=True)
+    return json.dumps(compared(json.loads(item), ignored), sort_keys=True)
+
+
+def differing(old: dict[str, Any], new: dict[str, Any], ignored: Collection[str]) -> list[str]:
+    """The names of the fields that make two items unequal."""
+    before, after = (
+        {name: json.dumps(value, sort_keys=True) for name, value in compared(item, ignored).items()}
+        for item in (old, new)
+    )
+    return [name for name in before | after if before.get(name) != after.get(name)]

@@ -20,7 +20,7 @@ from crawler.store.queries import link_graph, with_input
 from crawler.store.runs import changes, hold, peak, phases
 from crawler.store.runs.past import WITH_PAST
 from crawler.store.runs.phases import Phase, moment
-from crawler.store.runs.result import LAST_SEEN, WITH_ANSWERS, Result, compared, in_force
+from crawler.store.runs.result import LAST_SEEN, WITH_ANSWERS, Result, in_force
 from crawler.text.secrets import redact
 
 
@@ -215,10 +215,5 @@ def _described(change: changes.Change, ignored: tuple[str, ...]) -> str:
     if change.kind != "changed":
         return _marked(old | new, _change=change.kind)
 
-    def text(item: dict[str, Any], name: str) -> str | None:
-        return json.dumps(item[name], sort_keys=True) if name in item else None
-
-    differing = [
-        name for name in compared(old | new, ignored) if text(old, name) != text(new, name)
-    ]
+    differing = jsontext.differing(old, new, ignored)
     return _marked(new, _change=change.kind, _before={name: old.get(name) for name in differing})

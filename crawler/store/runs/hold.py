@@ -17,7 +17,7 @@ from crawler.store.db.transaction import Transaction
 from crawler.store.runs import changes, phases, remarks, spending, waves
 from crawler.store.runs.past import WITH_PAST
 from crawler.store.runs.phases import rules_of
-from crawler.store.runs.result import Result, compared, in_force
+from crawler.store.runs.result import Result, in_force
 from crawler.text.secrets import redact
 
 MOST_ITEMS = 0.2  # that may be lost, unless `max_drop` says otherwise
@@ -163,7 +163,7 @@ def _doubled(tx: Transaction, result: Result) -> int:
 
 
 def _filled(item: dict[str, Any], ignored: Collection[str]) -> set[str | None]:
-    fields = compared(item, ignored)
+    fields = jsontext.compared(item, ignored)
     return {None, *(name for name, value in fields.items() if jsontext.has_value(value))}
 
 

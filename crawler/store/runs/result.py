@@ -44,10 +44,6 @@ def in_force(job: JobRow, table: sa.FromClause = items) -> sa.ColumnElement[bool
     return sa.and_(table.c.job == job.id, is_left)
 
 
-def compared(item: dict[str, Any], ignored: Collection[str]) -> dict[str, Any]:
-    return {name: value for name, value in item.items() if name not in ignored} if ignored else item
-
-
 def content_of(data: str, ignored: Collection[str]) -> bytes:
     return digest(jsontext.canonical(data, ignored))
 
