@@ -8,7 +8,7 @@ from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNod
 from w3lib.encoding import html_encoding, to_unicode
 
 from crawler.errors import Fail
-from crawler.extract import links, veils
+from crawler.extract import head_links, links, veils
 from crawler.memory.cache import lazy
 from crawler.records.page import Page
 
@@ -21,7 +21,7 @@ MAX_DEPTH = 10_000
 
 _HARMLESS_SIZE = 2**16  # bytes that parse in a second or two, however they nest
 _BROWSER_DEPTH = 512  # past which browsers, and turbohtml, make elements siblings
-_XML = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:\?xml\s|rss[\s>]|feed[\s>])")
+_XML = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:\?xml\s|(?:rss|feed|rdf:RDF)[\s>])")
 _JSON = re.compile(rb'\s*(?:[\[{]\s*)++"')
 _TEXT_FILE = re.compile(r"(?i)[^?]*\.(?:txt|md|markdown)(?:\?|$)")
 _HTML = re.compile(rb"(?i)<(?:!doctype\s+)?html[\s>]")
@@ -38,7 +38,7 @@ class Document:
     @lazy
     def kind(self) -> str:
         """html, xml, json, pdf or text."""
-        media, content = self._content_type.partition(";")[0].strip().lower(), self.content
+        media, content = self._page.media_type, self.content
         if self._page.rendered:
             return "html"
         if content.startswith(b"%PDF-"):
@@ -76,6 +76,18 @@ class Document:
     def markup(self) -> str:
         """The text to parse as HTML."""
         return veils.lifted(self.text) if self._is_veiled else self.text
+
+    @lazy
+    def settled(self) -> "Document | None":
+        """The page once its streamed parts are in their places, if it has any."""
+        if self.kind != "html" or self._page.rendered or b"$R" not in self.content:
+            return None
+        from crawler.extract import streams
+
+        if not (html := streams.settled(self.markup)):
+            return None
+        content = html.encode(errors="replace")
+        return Document(Page(self._page.url, self._page.status, [], content, rendered=True), None)
 
     @lazy
     def tree(self) -> LexborHTMLParser:
@@ -135,8 +147,19 @@ class Document:
         return parsel.Selector(root=root, type="xml" if self.kind == "xml" else "html")
 
     @lazy
+    def header_tree(self) -> LexborHTMLParser | None:
+        """What its headers say of where to go next."""
+        if not (self._page.header("link") or self._page.header("refresh")):
+            return None
+        base = links.Base(self._page.url, "utf-8")
+        return LexborHTMLParser(head_links.markup(self._page.headers, base))
+
+    @lazy
     def outline(self) -> links.Outline:
-        return links.outline(self.tree)
+        found = links.outline(self.tree)
+        if self._page.header("refresh") and self.header_tree:
+            found.targets.extend(links.outline(self.header_tree).targets)
+        return found
 
     @lazy
     def link_policies(self) -> dict[str, str]:

@@ -55,9 +55,11 @@ class Searchable:
     def get_all(self, query: str, *, attr: str | None = None) -> list[str]:
         return [*self._values(query, attr)]
 
-    def _values(self, query: str, attr: str | None) -> Iterator[str]:
+    def _values(
+        self, query: str, attr: str | None, scope: selectors.Scope | None = None
+    ) -> Iterator[str]:
         find = selectors.values if selectors.wants_values(query) else selectors.matches
-        for found in find(self._node or self._document.tree, query):
+        for found in find(scope or self._node or self._document.tree, query):
             if (value := self._read(found, attr)) is not None:
                 yield value
 
@@ -77,31 +79,41 @@ class Searchable:
             reason = str(error).removeprefix("XPath error: ").removesuffix(f" in {local}")
             raise UsageError(f"{query!r} is not a valid XPath: {reason}") from None
 
-    def markdown(self, css: str | None = None) -> str:
-        """The matches of `css`; or else the element, or the main content of the page."""
-        return self._markdown(css, None)
+    def markdown(self, css: str | None = None, *, without: str | None = None) -> str:
+        """The matches of `css`; or else the element, or the main content of the page.
 
-    def _markdown(self, css: str | None, marked: "list[Heading] | None") -> str:
+        The elements that match `without` are left out.
+        """
+        return self._markdown(css, without, None)
+
+    def _markdown(
+        self, css: str | None, without: str | None, marked: "list[Heading] | None"
+    ) -> str:
         from crawler.extract.markdown import conversion
 
-        document = self._document
-        if css is not None or self._node:
-            nodes = _outermost(self._matches(":scope" if css is None else css))
-            return conversion.of_fragments(
-                [self._markup(node) for node in nodes], document.base, marked
-            )
-        if document.kind == "pdf":
+        document, base = self._document, self._document.base
+        is_whole = css is None and not self._node
+        if is_whole and document.kind == "pdf":
             from crawler.extract import pdf
 
             return pdf.text_of(document.content)
-        if document.kind in ("text", "json"):
+        if is_whole and document.kind in ("text", "json"):
             return document.text
-        markup = self._markup(document.tree.root) if document.kind == "xml" else document.markup
-        return conversion.of_page(markup, document.base, marked)
+        if not self._node:
+            document = document.settled or document
+        if is_whole and not without and document.kind == "html":
+            return conversion.of_page(document.markup, base, marked)
+        tree = document.tree
+        unwanted = {node.mem_id for node in selectors.matches(tree, without)} if without else set()
+        nodes = selectors.matches(self._node or tree, ":scope" if css is None else css)
+        parts = [self._markup(_pruned(node, unwanted)) for node in _outermost(nodes)]
+        if is_whole:
+            return conversion.of_page("".join(parts), base, marked)
+        return conversion.of_fragments([*filter(None, parts)], base, marked)
 
-    def _markup(self, node: Any) -> str:
-        if self._document.kind != "xml":
-            return str(node.html)
+    def _markup(self, node: LexborNode | None) -> str:
+        if node is None or self._document.kind != "xml":
+            return (node and node.html) or ""
         # A feed's text is HTML.
         texts = (one.text_content for one in node.traverse(include_text=True) if one.is_text_node)
         return "".join(f"<div>{text}</div>" for text in texts)
@@ -141,3 +153,16 @@ def _outermost(nodes: list[LexborNode]) -> Iterator[LexborNode]:
         if node.mem_id not in covered:
             yield node
             covered = {one.mem_id for one in node.traverse()} if len(nodes) > 1 else covered
+
+
+def _pruned(node: LexborNode, unwanted: set[int]) -> LexborNode | None:
+    """A copy, since later searches must still find what it lacks."""
+    if not unwanted:
+        return node
+    if node.mem_id in unwanted:
+        return None
+    copy = node.clone()
+    pairs = zip(node.traverse(), copy.traverse(), strict=True)
+    for twin in reversed([twin for original, twin in pairs if original.mem_id in unwanted]):
+        twin.decompose()
+    return copy

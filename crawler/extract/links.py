@@ -39,6 +39,8 @@ class Base:
     """The URL against which a page's links resolve."""
 
     def __init__(self, url: str, encoding: str) -> None:
+        self._with_userinfo = url
+        url = urls.without_userinfo(url)  # or a password would end up in Markdown
         self._url, self._encoding = url, encoding
         self._folder = url[: url.partition("?")[0].rfind("/") + 1]
         self._root = url[: url.index("/", 8) + 1]
@@ -52,6 +54,13 @@ class Base:
         if "#" in href and href[0] > " " and " #" not in href:
             href = href.partition("#")[0]
         return (_cached if len(href) + len(base) < 500 else _resolve)(href, base, self._encoding)
+
+    def join(self, href: str) -> str:
+        """By the URL standard alone, and so with any user name and password."""
+        link = self.link(href)
+        if link.site and ("@" in href or "@" in self._with_userinfo):
+            return urls.resolve(href, self._with_userinfo, self._encoding)
+        return link.url
 
     def within(self, declared: Sequence[str]) -> "Base":
         """The base inside elements that have these `xml:base`, the innermost first."""
@@ -83,6 +92,7 @@ def _resolve(href: str, base: str, encoding: str) -> Link:
         return Link(href, "", urls.INVALID, False)
     if flaw := urls.flaw(url):
         return Link(url, "", flaw, False)
+    url = urls.as_linked(base, url)
     return Link(url, urls.site(url), urls.trap(url), urls.is_media(url), signs_out(url))
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from selectolax.lexbor import LexborNode
@@ -18,6 +19,8 @@ from crawler.urls.scope import Scope
 
 if TYPE_CHECKING:
     import httpx
+
+_CANONICAL = "link[rel~=canonical i]"
 
 
 class Redirect(NamedTuple):
@@ -64,10 +67,16 @@ class Reading(Searchable):
 
     @lazy
     def canonical_url(self) -> str | None:
-        """What the page names as its own address, with `<link rel=canonical>`."""
-        href = self.get("link[rel~=canonical i]", attr="href") if self.kind == "html" else None
+        """What the page names as its own address, with `<link rel=canonical>` or in a header."""
+        href = self.get(_CANONICAL, attr="href") if self.kind == "html" else None
+        href = href or next(self._in_headers(_CANONICAL), None)
         link = self._document.base.link(href) if href else None
         return urls.without_userinfo(link.url) if link and link.site else None
+
+    def _in_headers(self, css: str) -> Iterator[str]:
+        """The targets of the headers whose HTML forms match. A bare `link` may be a feed's."""
+        tree = self._document.header_tree if "rel" in css else None
+        return self._values(css, "href", tree) if tree else iter(())
 
     @property
     def _is_copy(self) -> bool:
@@ -125,8 +134,10 @@ class Reading(Searchable):
         """The page's JSON-LD objects. A block that cannot be parsed is left out."""
         return [*json_ld.objects(self.get_all("script[type^='application/ld+json' i]"))]
 
-    def chunks(self, size: int = 2000, css: str | None = None) -> list[dict[str, Any]]:
-        """`markdown(css)`, cut at headings, and between blocks where a part passes `size`.
+    def chunks(
+        self, size: int = 2000, css: str | None = None, *, without: str | None = None
+    ) -> list[dict[str, Any]]:
+        """`markdown(css, without=...)`, cut at headings, and between blocks past `size`.
 
         Each has an `id` that no edit elsewhere changes, its `url`, `headings` and `text`.
         """
@@ -135,11 +146,19 @@ class Reading(Searchable):
         if not isinstance(size, int) or size < 1:
             raise UsageError(f"a chunk's size is a number of characters above 0, not {size!r}")
         marked: list[chunks.Heading] = []
-        markdown, url = self._markdown(css, marked), self.stable_url
+        markdown, url = self._markdown(css, without, marked), self.stable_url
         # The views of an application all name one page as canonical.
         page = (url if "#" in url else self.canonical_url or url).removesuffix("index.html")
         return [*chunks.cut(markdown, marked, size, url=url, page=page)]
 
     def urljoin(self, href: str) -> str:
         """The absolute URL, without a fragment, that a browser would request for this link."""
-        return self._document.base.link(href).url
+        url = self._document.base.join(href)
+        if "@" in url:
+            self._joined[url] = self._document.base.link(href).url
+        return url
+
+    @lazy
+    def _joined(self) -> dict[str, str]:
+        """What `follow` would have requested in place of `urljoin`'s URLs with a user name."""
+        return {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from selectolax.lexbor import LexborNode
@@ -116,9 +117,10 @@ class Response(Reading):
         return is_one(self.url, self.content)
 
     def _hrefs(self, css: str) -> Iterable[str]:
-        if self.kind != "xml" or wants_values(css):
-            return self._values(css, "href")
-        return filter(None, map(self._href_of, self._matches(css)))
+        found: Iterable[str] = self._values(css, "href")
+        if self.kind == "xml" and not wants_values(css):
+            found = filter(None, map(self._href_of, self._matches(css)))
+        return chain(found, self._in_headers(css))
 
     def _href_of(self, node: LexborNode) -> str | None:
         href = node.attrs.get("href")
@@ -136,6 +138,8 @@ class Response(Reading):
         """The page chose where it goes, so the user's headers may not be meant for there."""
         if request.headers and not request.flaw and urls.leaves_site(self.url, request.url):
             request.headers = harmless(request.headers)
+        if not request.flaw:  # it may go to `self.fetch` in `login`, which has no page
+            request.url = urls.lend_userinfo(self._page.url, request.url)
         return request
 
     @lazy

@@ -150,6 +150,26 @@ def without_userinfo(url: str) -> str:
     return f"{origin(url)}/{url.split('/', 3)[3]}" if "@" in url else url
 
 
+def as_linked(source: str, target: str) -> str:
+    """A user name in a link is mostly a mistyped mail address, and would double every page."""
+    if "@" not in target:
+        return target
+    has_password = ":" in userinfo(target)
+    return target if has_password and site(target) != site(source) else without_userinfo(target)
+
+
+def lend_userinfo(source: str, target: str) -> str:
+    """A password serves its whole origin."""
+    lent = userinfo(source) if "@" in source else ""
+    if not lent or flaw(target) or userinfo(target) or origin(target) != origin(source):
+        return target
+    return target.replace("://", f"://{lent}@", 1)
+
+
+def userinfo(url: str) -> str:
+    return url.split("/", 3)[2].rpartition("@")[0]
+
+
 def is_private(address: str) -> bool:
     """Whether this is an IP address outside the public internet."""
     try:

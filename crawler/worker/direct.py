@@ -54,7 +54,7 @@ class DirectFetch:
         return self._hooks.respond(await self._page(request, current_work.get()), request)
 
     async def _page(self, request: Request, work: Claim | None) -> Page:
-        sent = request.at(request.url)
+        sent = self._hooks.rules.authorised(request.at(request.url), (work and work.url) or "")
         sent.session = request.session or None
         # A page's trouble is judged by the layers, and a task's by its stage.
         caller, stage = (work, None) if work and work.url else (None, work and work.step)

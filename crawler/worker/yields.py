@@ -105,6 +105,7 @@ class Yields:
         self._encoder, self.seen, self._local = encoder, seen, local
         self._depth, self._session = depth, session
         self._source: Response | None = None
+        self._source_url = ""  # with any password
         self.meta: dict[str, Any] = {}  # as the callback was given it
         self._keyed: dict[bytes, str] = {}  # the first item of each key
         self._of_items = 0  # bits of `Gave`
@@ -124,7 +125,7 @@ class Yields:
         ignored, value = self._encoder.rules.ignore_fields, self._said
         for data, _, _ in self.items:
             if ignored:
-                data = str([pair for pair in json.loads(data).items() if pair[0] not in ignored])
+                data = str([*jsontext.compared(json.loads(data), ignored).items()])
             value += zlib.crc32(data.encode(errors="surrogatepass"))
         return value + sum(map(zlib.crc32, self.links))
 
@@ -133,6 +134,7 @@ class Yields:
     ) -> Coroutine[Any, Any, None] | None:
         """Run a callback of any kind. If it is `async`, the rest is for the caller to await."""
         self._source = argument if isinstance(argument, Response) else argument.response
+        self._source_url = self._source._page.url if self._source else argument.request.url
         self.meta = argument.request.meta.copy()
         result = callback(argument)
         if inspect.iscoroutine(result) or inspect.isasyncgen(result):
@@ -164,8 +166,9 @@ class Yields:
     def _add_each(self, values: Iterable[Any]) -> None:
         """Most of what pages yield is bare links to known pages, and each costs one lookup."""
         newer, depth, links = self.seen.newer, self._depth, self.links
+        is_anonymous = not (self._session or "@" in self._source_url)
         for value in values:
-            if type(value) is Request and value.__dict__.keys() <= _BARE and not self._session:
+            if type(value) is Request and value.__dict__.keys() <= _BARE and is_anonymous:
                 known = newer.get(value.url)
                 if known and (known.depth < depth or (known.depth == depth and not known.options)):
                     links[known.digest] = None
@@ -174,7 +177,10 @@ class Yields:
 
     def add(self, value: Any) -> None:
         if isinstance(value, Request):
-            return self._add_request(value.inheriting(self._session))
+            if "@" in value.url and self._source and value.url in self._source._joined:
+                value = value.at(self._source._joined[value.url], value.flaw)
+            request = self._encoder.rules.authorised(value, self._source_url)
+            return self._add_request(request.inheriting(self._session))
         if isinstance(value, Task):
             entry = self._encoder.task(value)
             self.entries.append(entry)

@@ -59,7 +59,8 @@ class Redirects:
             been.add((fetch.request.method, fetch.request.url, cookies))
             cookies |= {value for name, value in page.headers if name == "set-cookie"}
             first.redirects.append(page.as_hop())
-            fetch = _follow(fetch, page)
+            source, fetch = fetch.request.url, _follow(fetch, page)
+            fetch.request = self._rules.authorised(fetch.request, source)
             url = first.final_url = fetch.request.url
             if (fetch.request.method, url, cookies) in been:
                 raise Fail(f"redirect loop at {url}", cause="redirect loop", status=page.status)
@@ -104,7 +105,7 @@ def _follow(fetch: Fetch, page: Page) -> Fetch:
         raise Fail(reason, cause="bad redirect", status=page.status) from None
     if flaw := urls.flaw(url):
         raise Skip(f"redirect: {flaw}", url[:200])
-    request = before.at(url)
+    request = before.at(urls.as_linked(before.url, url))
     if turns_to_get(before.method, page.status):
         request.method, request.body = "GET", b""
         request.headers = {n: v for n, v in before.headers.items() if not n.startswith("Content-")}
