@@ -18,6 +18,7 @@ from crawler.records import jsontext
 from crawler.records.files import pending_folder, tag_of
 from crawler.records.page import Page
 from crawler.records.work import Claim, Gave, Item, Mode, Outcome
+from crawler.spider.request import Request
 from crawler.worker.callbacks import Callbacks
 from crawler.worker.outcomes import Outcomes
 from crawler.worker.responses import Responses, head_of, validated
@@ -61,8 +62,7 @@ class Files:
         elif ending := await self._responses.ending(claim, started, request, page):
             return ending
         else:
-            await self._responses.check(page, request)
-            await file.publish(page)
+            await self._save(claim, request, page, file, saved)
         own = {"url": urls.without_userinfo(request.url), **await file.describe(page)}
         record = request.meta | own
         # A key from `meta` names what the file belongs to, which may have several.
@@ -80,6 +80,18 @@ class Files:
         outcome.fetched, outcome.from_store = not claim.replay, is_saved
         outcome.page = page
         return outcome
+
+    async def _save(
+        self, claim: Claim, request: Request, page: Page, file: FileDownload, saved: Page | None
+    ) -> None:
+        try:
+            await self._responses.check(page, request)
+            file.check_kind(page, saved, has_been_saved=bool(claim.gave))
+        except Exception:
+            file.discard()
+            raise
+        await file.publish(page)
+        page.content = b""  # the file has it
 
     async def _transfer(self, fetch: Fetch, file: FileDownload) -> Page:
         try:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from email.message import Message
 from email.utils import collapse_rfc2231_value
+from functools import cache
 from urllib.parse import unquote, unquote_to_bytes
 
 from pathvalidate import sanitize_filename
@@ -60,8 +61,20 @@ def _mended(suffix: str, page: Page) -> str:
     kind = _head(page).get_content_type()
     if (suffix and suffix.lower() not in _SCRIPTS) or kind in _VAGUE:
         return suffix
-    # Python's own table, which unlike the system's is the same on every machine.
-    return _SUFFIXES.get(kind) or mimetypes.MimeTypes().guess_extension(kind) or suffix
+    return _SUFFIXES.get(kind) or _known_types().guess_extension(kind) or suffix
+
+
+def media_type(name: str) -> str | None:
+    """That which its suffix stands for."""
+    suffix = os.path.splitext(name)[1].lower()
+    ours = (kind for kind, known in _SUFFIXES.items() if known == suffix)
+    return next(ours, None) or _known_types().types_map[True].get(suffix)
+
+
+@cache
+def _known_types() -> mimetypes.MimeTypes:
+    """Python's own table, which unlike the system's is the same on every machine."""
+    return mimetypes.MimeTypes()
 
 
 def _head(page: Page) -> Message:

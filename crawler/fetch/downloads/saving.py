@@ -11,7 +11,7 @@ import hashlib
 import os
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -20,12 +20,14 @@ import msgspec
 from crawler.errors import Fail, Halted, Postponed, Retry, Wait
 from crawler.fetch import bodies
 from crawler.fetch.backends.base import Fault, NetworkError
-from crawler.fetch.downloads import file_names
+from crawler.fetch.downloads import file_names, kinds
 from crawler.fetch.downloads.ranges import Span, Version
+from crawler.process import disk
 from crawler.records.page import Page, SavedFile
 
 # Against bombs: past this many bytes, a file may be only so many times what was sent.
 _FREELY_DECODED, _MAX_RATIO = 2**30, 100
+_SHOWN = 2**20  # bytes of a file that hooks get
 _GZIP = (".gz", ".tgz", ".svgz")
 _SUFFIXES_OF = {"gzip": _GZIP, "x-gzip": _GZIP, "br": (".br",), "zstd": (".zst", ".tzst")}
 
@@ -134,7 +136,7 @@ class FileDownload:
         file.truncate(start)
         file.seek(start)
         if not resumed:
-            os.fsync(file.fileno())  # old bytes must be gone before a new note vouches
+            disk.sync(file.fileno())  # old bytes must be gone before a new note vouches
             self._vouch(None if self._decoder else Version.of(self._url, head, span))
         elif span and span.total and not resumed.total:
             self._vouch(msgspec.structs.replace(resumed, total=span.total))
@@ -157,6 +159,28 @@ class FileDownload:
 
     def _vouch(self, version: Version | None) -> None:
         self._note.write_bytes(msgspec.json.encode(version))
+
+    def start(self) -> bytes:
+        """Of the file that has just arrived."""
+        with self._writing(), self._part.open("rb") as file:
+            return file.read(_SHOWN)
+
+    def check_kind(self, page: Page, saved: Page | None, *, has_been_saved: bool) -> None:
+        """`page` holds the new file's start. `saved` is the old one's head, if that is stored."""
+        path = self.location(saved or page)
+        name = path.name
+        if has_been_saved and not (path.exists() or kinds.Sample.of(page.content, page).is_binary):
+            # The server may have named it otherwise. Only text is worth a search.
+            path = next(self._folder.glob(f"*-{self._tag}*"), path)
+        old = None
+        with self._writing(), suppress(FileNotFoundError), path.open("rb") as file:
+            old = kinds.Sample.of(file.read(kinds.SNIFFED), saved)
+        if why := kinds.objection(page, name, old):
+            refusal = Fail(
+                f"{why}: {path}" if old else why, cause="not the file", status=page.status
+            )
+            refusal.page = page
+            raise refusal
 
     def path(self, page: Page) -> Path:
         """A file that is already saved keeps its name."""
@@ -197,7 +221,7 @@ class FileDownload:
 def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        disk.sync(descriptor)
     finally:
         os.close(descriptor)
 

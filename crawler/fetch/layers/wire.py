@@ -1,8 +1,6 @@
 """The last layer: a request's headers and address guard, as the backend takes them."""
 
 import base64
-from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from urllib.parse import unquote_to_bytes
 
@@ -13,7 +11,6 @@ from crawler.fetch.base import Fetch, Purpose
 from crawler.fetch.context import Context
 from crawler.options.settings import as_list
 from crawler.records.page import Page
-from crawler.spider.hooks import Hooks
 from crawler.text.secrets import harmless
 
 
@@ -30,7 +27,7 @@ class Wire:
             **{name.title(): value for name, value in settings.headers.items()},
         }
         self._public_headers = harmless(self._headers)
-        starts = [*_start_urls(hooks)]
+        starts = hooks.rules.start_urls
         self._secure = {urls.hostname(url) for url in starts if urls.scheme(url) == "https"}
         self._plain = {urls.site(url) for url in starts if urls.scheme(url) == "http"}
 
@@ -81,6 +78,8 @@ class Wire:
             on_new_connection=fetch.purpose is Purpose.PROBE,
         )
         page = await self._backend.send(outgoing)
+        if fetch.sink and 200 <= page.status < 300:
+            page.content = fetch.sink.start()  # for hooks to judge
         if fetch.claim:
             self._memory.hold_body(fetch.claim.id, len(page.content))
         if page.status == 407 and fetch.proxy:
@@ -109,20 +108,12 @@ class Wire:
         return is_direct or urls.site(fetch.request.url) in self._start_sites
 
 
-def _start_urls(hooks: Hooks) -> Iterator[str]:
-    listed = vars(hooks.job).get("start_urls", getattr(type(hooks.job), "start_urls", ()))
-    for written in listed if isinstance(listed, list | tuple) else [listed]:
-        with suppress(ValueError):  # seeding refuses it
-            if not urls.flaw(url := urls.resolve(str(written))):
-                yield url
-
-
 def _headers(fetch: Fetch, defaults: dict[str, str]) -> dict[str, str]:
     url = fetch.request.url
     headers = defaults | fetch.request.headers
     if fetch.sink:
         headers |= fetch.sink.headers(url)
-    if "@" in url and (userinfo := url.split("/", 3)[2].rpartition("@")[0]):
+    if "@" in url and (userinfo := urls.userinfo(url)):
         name, _, password = userinfo.partition(":")
         basic = base64.b64encode(unquote_to_bytes(f"{name}:{password}")).decode()
         headers.setdefault("Authorization", f"Basic {basic}")
