@@ -18,7 +18,16 @@ ENCODINGS = "gzip, deflate, br, zstd"
 _STEP = 2**20
 _MAX_LAYERS = 5  # as in curl
 # What a further member opens with, where one may follow the first.
-_MAGIC = {"gzip": b"\x1f\x8b", "x-gzip": b"\x1f\x8b", "zstd": b"\x28\xb5\x2f\xfd"}
+_SKIPPABLE = tuple(bytes([first]) + b"\x2a\x4d\x18" for first in range(0x50, 0x60))  # RFC 8878
+_MAGIC = {
+    "gzip": (b"\x1f\x8b",),
+    "x-gzip": (b"\x1f\x8b",),
+    "zstd": (b"\x28\xb5\x2f\xfd", *_SKIPPABLE),
+    "deflate": (),
+    "br": (),
+}
+_LONGEST_MAGIC = 4
+_MOST_AFTER_BROTLI = 1024  # bytes
 
 
 def too_large(limit: int) -> Fail:
@@ -26,8 +35,15 @@ def too_large(limit: int) -> Fail:
 
 
 def decode(head: Page, body: bytes, limit: int) -> bytes:
-    if not (head.header("content-encoding") and (decoder := Decoder(head)).layers):
+    if not (head.header("content-encoding") and (decoder := Decoder(head, is_hasty=True)).layers):
         return body
+    try:
+        return _decode(decoder, body, limit)
+    except NetworkError:
+        return _decode(Decoder(head), body, limit)
+
+
+def _decode(decoder: "Decoder", body: bytes, limit: int) -> bytes:
     decoded = bytearray()
     for piece in decoder.feed(body):
         if len(decoded) + len(piece) > limit:
@@ -38,12 +54,15 @@ def decode(head: Page, body: bytes, limit: int) -> bytes:
 
 
 class Decoder:
-    """An unknown encoding is taken for a mislabelled plain body, as browsers take it."""
+    """As in browsers, an unknown encoding means none, and what follows the end is ignored.
 
-    def __init__(self, head: Page) -> None:
+    One that `is_hasty` takes anything after a brotli stream for damage.
+    """
+
+    def __init__(self, head: Page, *, is_hasty: bool = False) -> None:
         listed = ",".join(value for name, value in head.headers if name == "content-encoding")
         names = [name.strip() for name in reversed(listed.lower().split(","))]
-        self.layers = [_Layer(name) for name in names if name in (*_MAGIC, "deflate", "br")]
+        self.layers = [_Layer(name, is_hasty=is_hasty) for name in names if name in _MAGIC]
         if len(self.layers) > _MAX_LAYERS:
             raise Fail(f"the body is compressed over {_MAX_LAYERS} times", cause="bad encoding")
 
@@ -54,38 +73,44 @@ class Decoder:
         return pieces
 
     def finish(self) -> None:
-        if any(layer.stream for layer in self.layers):
+        if any(layer.is_open for layer in self.layers):
             raise NetworkError(Fault.BROKEN, "the compressed body is cut short")
 
 
 class _Layer:
-    def __init__(self, encoding: str) -> None:
-        self.stream: Any = None  # of the member that is open
-        self._encoding = encoding
+    def __init__(self, encoding: str, *, is_hasty: bool) -> None:
+        self._encoding, self._magic = encoding, _MAGIC[encoding]
+        self._creeps = encoding == "br" and not is_hasty
+        self._stream: Any = None  # of the member that is open
         self._after: bytes | None = None  # the first bytes after the last member
+
+    @property
+    def is_open(self) -> bool:
+        after = self._after
+        return bool(self._stream or (after and any(one.startswith(after) for one in self._magic)))
 
     def feed(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         try:
-            for chunk in chunks:
+            for chunk in _with_ends_by_byte(chunks) if self._creeps else chunks:
                 yield from self._inflate(chunk)
         except (zlib.error, zstd.ZstdError, brotli.error) as error:
             why = f"the {self._encoding} body is corrupt: {error}"
             raise NetworkError(Fault.BROKEN, why) from None
 
     def _inflate(self, data: bytes) -> Iterator[bytes]:
-        while data or self.stream:
-            if not self.stream:
+        while data or self._stream:
+            if not self._stream:
                 if self._after is not None:
-                    data, magic = self._after + data, _MAGIC.get(self._encoding, b"")
-                    if not (magic and data.startswith(magic)):
-                        self._after = data[: len(magic)]
+                    data = self._after + data
+                    if not data.startswith(self._magic):
+                        self._after = data[:_LONGEST_MAGIC]
                         return
-                self.stream = self._open(data[0])
-            piece = self.stream.decompress(data, _STEP)
-            data = getattr(self.stream, "unconsumed_tail", b"")
+                self._stream = self._open(data[0])
+            piece = self._stream.decompress(data, _STEP)
+            data = getattr(self._stream, "unconsumed_tail", b"")
             yield piece
-            if self.stream.eof:
-                data, self.stream, self._after = self.stream.unused_data, None, b""
+            if self._stream.eof:
+                data, self._stream, self._after = self._stream.unused_data, None, b""
             elif not (piece or data):
                 return
 
@@ -98,6 +123,13 @@ class _Layer:
             case "br":
                 return _Unbrotli()
         return zlib.decompressobj(31)
+
+
+def _with_ends_by_byte(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """brotli loses a whole chunk that runs past the end of its stream."""
+    for chunk in chunks:
+        yield chunk[:-_MOST_AFTER_BROTLI]
+        yield from (bytes([byte]) for byte in chunk[-_MOST_AFTER_BROTLI:])
 
 
 class _Unbrotli:

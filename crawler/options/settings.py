@@ -71,6 +71,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     headers: dict[Line, Line] = {}
     proxy: str | list[str] | dict[str, str | list[str]] = []
     ca_file: str | None = None
+    unverified_hosts: str | list[str] = []
     private_hosts: str | list[str] = []
     download_dir: str = "downloads"
     browser_pages: Count = 4

@@ -77,3 +77,10 @@ class NetworkError(Exception):
             Fault.BROKEN: httpx.RemoteProtocolError,
             Fault.UNSENDABLE: httpx.LocalProtocolError,
         }.get(self.kind, httpx.ConnectError)(str(self))
+
+
+class Doubt(NetworkError):
+    """Only a second response can show whether this one was whole."""
+
+    def __init__(self) -> None:
+        super().__init__(Fault.BROKEN, "the body has no stated length, and may have been cut off")

@@ -1,26 +1,21 @@
 """The default backend: libcurl, driven by the event loop."""
 
-import os
 import re
 import socket
-import ssl
-import tempfile
 from collections.abc import Callable
 from errno import ECONNREFUSED
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
-import certifi
 import pycurl
 
 from crawler import urls
-from crawler.errors import UsageError
 from crawler.fetch.backends.base import Fault, NetworkError, Outgoing
 from crawler.fetch.backends.multi import Multi
 from crawler.fetch.backends.names import Resolver
 from crawler.fetch.backends.transfer import Transfer, Transfers, header_lines
-from crawler.fetch.backends.unframed import UnframedBodies
+from crawler.fetch.backends.trust import Trust
+from crawler.fetch.backends.unframed import UnframedBodies, is_framed
 from crawler.options.settings import Settings
 from crawler.records.page import Page
 
@@ -32,6 +27,8 @@ _OPTIONS: dict[int, Any] = {
     pycurl.CONNECTTIMEOUT: 2_000_000,  # never: its timers run on while a callback blocks
     pycurl.DNS_CACHE_TIMEOUT: 5,  # it walks this cache after each transfer, and we have our own
     pycurl.BUFFERSIZE: 2**17,
+    pycurl.CAPATH: None,
+    pycurl.PROXY_CAPATH: None,
 }
 # A name with no value stops libcurl from adding that header.
 _UNASKED = [b"Accept:", b"Content-Type:", b"Expect:", b"Proxy-Connection:", b"User-Agent:"]
@@ -53,6 +50,12 @@ _ADD_ISSUER = (
     "; the server omits its intermediate certificate, or its authority is a private one. Save the "
     "issuer's certificate as PEM, and give -s ca_file=FILE (see docs/secrets.md)"
 )
+_ACCEPT_IT = "; to go on without checking it, give -s unverified_hosts={host} (see docs/secrets.md)"
+_NOT_HTTP1 = re.compile(r"no application protocol|HTTP/0\.9")
+_TRY_HTTP2 = (
+    "; if the server speaks only HTTP/2, have the spider's transport() return "
+    "httpx.AsyncHTTPTransport(http2=True) (see docs/operating.md)"
+)
 _OLD_RENEGOTIATION = "unsafe legacy renegotiation"
 _ALLOW_IT = (
     "the server lacks secure renegotiation (RFC 5746). To accept that risk, give "
@@ -66,11 +69,11 @@ _is_private = lru_cache(maxsize=4096)(urls.is_private)
 
 class CurlBackend:
     def __init__(self, settings: Settings, clock: Callable[[], float]) -> None:
-        self._authorities = _Authorities(settings.ca_file)
+        self._trust = Trust(settings)
         self._transfers, self._resolver = Transfers(settings, clock), Resolver()
         # A proxy is told this agent when it is asked for a tunnel.
         agent = {pycurl.USERAGENT: settings.user_agent.encode()}
-        self._options = _OPTIONS | self._authorities.options | agent
+        self._options = _OPTIONS | agent
         self._multi = Multi(2 * settings.concurrency)
         self._idle: list[_Handle] = []
         self._unframed = UnframedBodies()
@@ -83,7 +86,7 @@ class CurlBackend:
         self._transfers.close()
         self._multi.close()
         self._idle.clear()
-        self._authorities.close()
+        self._trust.close()
 
     async def _exchange(self, transfer: "_CurlTransfer") -> None:
         request = transfer.request
@@ -94,12 +97,17 @@ class CurlBackend:
         plain = request.method == "GET" and not (request.body or request.on_new_connection)
         handle = self._idle.pop() if plain and self._idle else _Handle(self._options)
         handle.prepare(transfer, addresses)
+        is_secure = urls.scheme(request.url) == "https"
+        if is_secure or request.proxy:
+            handle.believe(self._trust.bundle, verifies=self._trust.verifies(request.url))
         if error := await self._multi.perform(handle.curl):
             transfer.judge(*error)
-            self._unframed.check(transfer)
         if plain:
             self._idle.append(handle)
-        transfer.read_head()
+        head = transfer.read_head()
+        has_said_goodbye = is_secure and not error
+        if not (has_said_goodbye or is_framed(head)):
+            self._unframed.check(transfer)
 
     async def _addresses(self, url: str, host: re.Match[str]) -> str:
         """An entry for libcurl's DNS cache."""
@@ -114,8 +122,18 @@ class _Handle:
     def __init__(self, options: dict[int, Any]) -> None:
         self.curl = pycurl.Curl()
         self._asked: object = None
+        self._verifies: bool | None = None
         for option, value in options.items():
             self.curl.setopt(option, value)
+
+    def believe(self, bundle: bytes, *, verifies: bool) -> None:
+        """A proxy's certificate is checked in any case."""
+        if verifies is not self._verifies:
+            self._verifies = verifies
+            self.curl.setopt(pycurl.CAINFO, bundle)
+            self.curl.setopt(pycurl.PROXY_CAINFO, bundle)
+            self.curl.setopt(pycurl.SSL_VERIFYPEER, verifies)
+            self.curl.setopt(pycurl.SSL_VERIFYHOST, 2 if verifies else 0)
 
     def prepare(self, transfer: "_CurlTransfer", addresses: str | None) -> None:
         request, setopt = transfer.request, self.curl.setopt
@@ -171,10 +189,11 @@ class _CurlTransfer(Transfer):
         sent = self._curl and self._curl.getinfo(pycurl.SIZE_UPLOAD_T)
         return self.connected, sent, len(self._lines), self.size
 
-    def read_head(self) -> None:
+    def read_head(self) -> Page:
         """Begin with the first head that is not 1xx. What follows it is trailers."""
-        if not (self.head or self._parse_head()):
-            raise NetworkError(Fault.BROKEN, "the response ended within its headers")
+        if head := self.head or self._parse_head():
+            return head
+        raise NetworkError(Fault.BROKEN, "the response ended within its headers")
 
     def _parse_head(self) -> Page | None:
         page = None
@@ -202,8 +221,7 @@ class _CurlTransfer(Transfer):
         proxy = self.request.proxy or ""
         if self.connected and self._lines:
             head = self.head or self._parse_head()
-            framed = not head or head.header("content-length") or head.header("transfer-encoding")
-            if _NO_GOODBYE.search(detail) and not framed:
+            if _NO_GOODBYE.search(detail) and head and not is_framed(head):
                 return
         elif self._lines and b" 200" not in self._lines[0]:  # the answer to CONNECT
             kind = Fault.PROXY_DOWN if b" 407" in self._lines[0] else Fault.PROXY
@@ -214,18 +232,28 @@ class _CurlTransfer(Transfer):
             kind, detail = Fault.PROXY_DOWN, f"its certificate is bad: {detail}"
         elif _OLD_RENEGOTIATION in detail:
             kind, detail = Fault.OBSOLETE_TLS, _ALLOW_IT
+        elif self._may_want_http2(kind, detail):
+            detail += _TRY_HTTP2
         if _NO_ISSUER in detail:
             detail += _ADD_ISSUER
+        elif kind is Fault.CERTIFICATE:
+            detail += _ACCEPT_IT.format(host=urls.hostname(self.request.url))
         error = NetworkError(kind, detail or _UNWORDED.get(code, f"libcurl's error {code}"))
         error.was_refused = bool(self._curl and self._curl.getinfo(pycurl.OS_ERRNO) == ECONNREFUSED)
         raise error from None
+
+    def _may_want_http2(self, kind: Fault, detail: str) -> bool:
+        """Such a server refuses the handshake, answers in its own frames, or just hangs up."""
+        is_new = bool(self._curl and self._curl.getinfo(pycurl.NUM_CONNECTS))
+        has_hung_up = kind is Fault.LOST and is_new and urls.scheme(self.request.url) == "https"
+        return has_hung_up or _NOT_HTTP1.search(detail) is not None
 
     def _open_socket(self, _purpose: int, address: Any) -> object:
         """The guard sits here, where the address is the very one that will be connected to."""
         barred = self._guarded and _is_private(address.addr[0])
         self._barred.add(barred)
         try:
-            return pycurl.SOCKET_BAD if barred else socket.socket(*address[:3])
+            return pycurl.SOCKET_BAD if barred else _LentSocket(*address[:3])
         except OSError:  # no IPv6, or no descriptors left
             return pycurl.SOCKET_BAD
 
@@ -249,28 +277,8 @@ class _CurlTransfer(Transfer):
         return None
 
 
-class _Authorities:
-    """Those that httpx trusts, and `ca_file`. In one file, since libcurl caches no other form."""
+class _LentSocket(socket.socket):
+    """pycurl takes a copy of its descriptor, and drops it without closing it."""
 
-    def __init__(self, ca_file: str | None) -> None:
-        file = os.environ.get("SSL_CERT_FILE") or None
-        folder = None if file else os.environ.get("SSL_CERT_DIR") or None
-        if not (file or folder):
-            file = certifi.where()
-        self._joined = None
-        if ca_file:
-            try:
-                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(ca_file)
-                parts = [Path(part).read_bytes() for part in (file, ca_file) if part]
-            except OSError as error:
-                raise UsageError(f"cannot load ca_file {ca_file}: {error}") from None
-            self._joined = tempfile.NamedTemporaryFile(suffix=".pem")  # noqa: SIM115
-            file = self._joined.name
-            Path(file).write_bytes(b"\n".join(parts))
-        bundle, hashed = (path and os.fsencode(path) for path in (file, folder))
-        self.options = {pycurl.CAINFO: bundle, pycurl.PROXY_CAINFO: bundle}
-        self.options |= {pycurl.CAPATH: hashed, pycurl.PROXY_CAPATH: hashed}
-
-    def close(self) -> None:
-        if self._joined:
-            self._joined.close()
+    def __del__(self) -> None:
+        self.close()

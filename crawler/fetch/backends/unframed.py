@@ -1,16 +1,24 @@
-"""Bodies that have no stated length, and whose TLS connection ends with no goodbye.
+"""Bodies that have no stated length, and whose connection ends with no TLS goodbye.
 
-That is how a cut looks (RFC 9112, 9.8), but also how many small servers end every response. Such a
-body counts as whole if it ends as its format must, or if another request has ended at the same
-byte.
+That is how a cut looks (RFC 9112, 8 and 9.8), but also how many small servers end every response.
+Such a body counts as whole if it ends as its format must, or if another request has ended at the
+same byte.
 """
 
 import json
+import re
 
 from crawler.fetch import bodies
-from crawler.fetch.backends.base import Fault, NetworkError
+from crawler.fetch.backends.base import Doubt
 from crawler.fetch.backends.transfer import Transfer
 from crawler.memory.cache import Recent
+from crawler.records.page import Page
+
+_HAS_AN_END = re.compile(rb'(?is)\s*(?:[\[{]\s*)++"|.{0,1000}<html[\s>]')
+
+
+def is_framed(head: Page) -> bool:
+    return bool(head.header("content-length") or head.header("transfer-encoding"))
 
 
 class UnframedBodies:
@@ -19,21 +27,28 @@ class UnframedBodies:
 
     def check(self, transfer: Transfer) -> None:
         ending = transfer.request.url, transfer.size
-        if not (_is_closed(transfer) or self._endings.get(ending)):
+        if _may_be_cut(transfer) and not self._endings.get(ending):
             self._endings.put(ending, True)
-            reason = "the body has no stated length, and the connection broke off"
-            raise NetworkError(Fault.BROKEN, reason)
+            raise Doubt
 
 
-def _is_closed(transfer: Transfer) -> bool:
+def _may_be_cut(transfer: Transfer) -> bool:
     head = transfer.head
-    if not head or not transfer.is_wanted or not 200 <= head.status < 300:
-        return True  # its status says all that is needed
+    if not (head and transfer.is_wanted and 200 <= head.status < 300) or head.status in (204, 205):
+        return False  # its status says all that is needed
     if transfer.sink:
-        return False
+        return head.status != 206  # a range says how long it is
+    if bodies.Decoder(head).layers:
+        return False  # decoding finds a compressed body that is cut
     body = transfer.body()
-    if bodies.Decoder(head).layers or b"</html>" in body[-1000:].lower():
-        return True  # decoding finds a compressed body that is cut
+    if transfer.request.method != "GET" and not _HAS_AN_END.match(body):
+        return False  # the server may have acted, so a mere doubt is no reason to ask again
+    return not _is_closed(body)
+
+
+def _is_closed(body: bytes) -> bool:
+    if b"</html>" in body[-1000:].lower():
+        return True
     try:
         return isinstance(json.loads(body), dict | list)
     except (ValueError, RecursionError):

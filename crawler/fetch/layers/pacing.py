@@ -5,6 +5,7 @@ from bisect import bisect_left
 
 from crawler import urls
 from crawler.errors import DeadHost
+from crawler.fetch.backends.base import Doubt
 from crawler.fetch.base import Fetch, Purpose, Send
 from crawler.fetch.caching import moment
 from crawler.fetch.context import Context
@@ -24,7 +25,7 @@ class Pacing:
         self._below, self._settings, self._tallies = below, context.settings, context.tallies
         self._scheduler, self._clock = context.scheduler, context.scheduler.clock
 
-    async def send(self, fetch: Fetch) -> Page:
+    async def send(self, fetch: Fetch, *, is_repeat: bool = False) -> Page:
         host, purpose = urls.site(fetch.request.url), fetch.purpose
         health = self._scheduler.queue(host).health
         if purpose is not Purpose.DIRECT and is_dead(health, self._clock(), self._settings):
@@ -38,9 +39,15 @@ class Pacing:
             fetch.sent_at = self._clock()
             page = await self._below(fetch)
             self._report(host, fetch, page)
+            return page
+        except Doubt:
+            if is_repeat or fetch.request.method != "GET":
+                raise
+            if fetch.sink:
+                fetch.sink.discard()  # the lengths to compare are of whole bodies
         finally:
             fetch.slot.release()
-        return page
+        return await self.send(fetch, is_repeat=True)  # nothing has failed, so it uses no attempt
 
     def _report(self, host: str, fetch: Fetch, page: Page) -> None:
         now, health = self._clock(), self._scheduler.queue(host).health
