@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+from crawler import urls
 from crawler.extract.markdown.headings import MARK
 from crawler.extract.markdown.headings import Heading as Heading
 from crawler.records.work import digest
@@ -20,6 +21,7 @@ _HEADING = re.compile(r"(#{1,6}) +(.*)")
 _FENCE = re.compile(r"(?:[ >]|[-*+] |\d+\. )*+(`{3,}+(?=[^`]*$)|~{3,})")
 _ITEM = re.compile(r" *(?:[-*+]|\d+\.) ")
 _LINK_TARGET = re.compile(r"\]\([^\s()]*\)|<?https?://[^\s>]*>?")
+_PORT = re.compile(r":\d+$")
 _OPENING = 24  # characters of a block that decide whether a cut goes before it
 
 
@@ -48,9 +50,14 @@ def cut(
 ) -> Iterator[dict[str, Any]]:
     """`page` is the same for copies of one page, and so are their ids."""
     repeats: Counter[str] = Counter()
+    origin = urls.origin(url)
+    # The cuts are chosen with its port blanked out, at the greatest width that one can have.
+    blanked = _PORT.sub(":00000", origin)
+    markdown = re.sub(rf"{re.escape(origin)}(?!\d)", blanked, markdown)
     for section in _sections(markdown, marked):
         anchor = next((one.anchor for one in reversed(section.path) if one.anchor), None)
-        for text in _pieces(section, size):
+        for piece in _pieces(section, size):
+            text = piece.replace(blanked, origin)
             words = _LINK_TARGET.sub("", text)
             repeats[words] += 1
             yield {

@@ -11,12 +11,20 @@ import turbohtml
 from turbohtml import Element, Markdown, Text
 
 from crawler.extract.links import Base
-from crawler.extract.markdown import code_blocks, content, formulas, grids, headings, widgets
+from crawler.extract.markdown import (
+    code_blocks,
+    content,
+    formulas,
+    grids,
+    headings,
+    styles,
+    widgets,
+)
 from crawler.extract.markdown.headings import HEADINGS, Heading
 from crawler.extract.markdown.nodes import VERBATIM, verbatim
 
 _STYLE = Markdown(
-    inline=Markdown.Inline(sup="^"),  # or 10<sup>2</sup> would read 102
+    inline=Markdown.Inline(sub="~", sup="^"),  # or 10<sup>2</sup> would read 102
     tables=Markdown.Tables(header="detect", cell_blocks="text"),
     converters={VERBATIM: lambda element, _: element.text},
 )
@@ -29,6 +37,10 @@ _IN_A_ROW = (
     ":is(span, a, time, s, del)[class] + :is(span, a, time, s, del)[class]"
     ":not(:is(pre, code, p, dt, li, td, h1, h2, h3, h4) *)"
 )
+_CAPTIONED = "figure:has(figcaption), .figure:has(.caption), .wp-caption"
+_LARGE = 200  # pixels
+_PIXELS = re.compile(r"\s*(\d{1,5})(?:px)?\s*")
+_STYLED_SIZE = re.compile(r"(?i)(?<![\w-])(?:width|height)\s*:\s*(\d{1,5})(?:\.\d+)?px")
 _SCHEMES = ("http:", "https:", "ftp:", "mailto:", "tel:")
 _PERMALINK_SIGN = re.compile(r"[\s¶#§🔗\u200b\ue000-\uf8ff]*")  # the range is for icon fonts
 _DECIMAL = re.compile(r"(\s*)(\d+\.\d+)")
@@ -84,6 +96,7 @@ def _convert(chosen: Element, base: Base, marked: list[Heading] | None) -> str:
         _plain_spaces(text)
         formulas.from_text(_after_number(text))
     _space_controls(root)
+    styles.as_elements(root)
     _resolve_images(root, base)
     _resolve_links(root, base)
     _move_links_into_cards(root)
@@ -142,10 +155,21 @@ def _resolve_images(root: Element, base: Base) -> None:
         alt = image.attr("alt")
         # An image that loads lazily has a placeholder for its `src`.
         url = _target(image.attr("data-src") or image.attr("src") or None, base)
-        if url and alt != "":  # an empty `alt` declares a decoration
+        if url and (alt != "" or _is_picture(image)):
             image.replace_with(Element("img", {"src": url, "alt": " ".join((alt or "").split())}))
         else:
             image.replace_with(Text(f" {alt} " if alt else ""))
+
+
+def _is_picture(image: Element) -> bool:
+    """An empty `alt` declares a decoration, but many editors leave it empty on every picture."""
+    if image.matches("[role=presentation], [role=none], [aria-hidden=true]"):
+        return False
+    stated = (image.attr(side) or "" for side in ("width", "height"))
+    sizes = [*map(_PIXELS.fullmatch, stated), *_STYLED_SIZE.finditer(image.attr("style") or "")]
+    sides = [int(size[1]) for size in sizes if size]
+    is_large = bool(sides) and max(sides) >= _LARGE and min(sides) >= _LARGE / 2
+    return is_large or image.closest(_CAPTIONED) is not None
 
 
 def _resolve_links(root: Element, base: Base) -> None:
