@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urljoin, urlsplit
 
 from selectolax.lexbor import LexborHTMLParser
 
@@ -27,7 +27,7 @@ MEDIA_METAS = (
 )
 # The attributes that hold one URL, each with the elements on which it does.
 ATTRIBUTES = {
-    "href": "[href]:not(base, [rel~=preconnect i], [rel~=dns-prefetch i], [rel~=pingback i])",
+    "href": "[href]:not(base, link)",
     "src": "[src]",
     "xlink:href": "image, use",
     "data-src": "img, source, iframe, video",
@@ -35,8 +35,11 @@ ATTRIBUTES = {
     "data": "object",
     "cite": "blockquote, q, ins, del",
     "background": "body, table, td, th",
-    "content": MEDIA_METAS,
 }
+NOT_LOADED = re.compile(r"(?i)preconnect|dns-prefetch|pingback")
+NAMES_PAGE = re.compile(r"(?i)canonical|alternate|preview")
+LINK_HEADER = re.compile(r"<([^<>]*)>([^<]*)")
+DEFAULT_FILE = re.compile(r"/?(?:index)?(?:\.html?)?$")
 SETS = ("srcset", "imagesrcset", "data-srcset")
 # A URL in a srcset may have commas within it, but not at its end.
 CANDIDATE = re.compile(r"([^\s,](?:\S*[^\s,])?)(?:,+|\s[^,]*|$)")
@@ -53,6 +56,7 @@ class Links(Spider):
     name = "links"
     url = ""
     accept = ""  # statuses that count as sound on other sites, such as 403,999
+    alias = ""  # the site's public address, if `url` is a preview of it
     item_key = "url"
     item_fault = "broken link"
     ignore_fields = "found_on"  # of several pages with one link, any may be the first
@@ -63,6 +67,8 @@ class Links(Spider):
         if not all(map(str.isdecimal, statuses)):
             raise UsageError(f"-a accept must list statuses, as in 403,999, not {self.accept!r}")
         self._accepted = {*map(int, statuses)}
+        if self.alias and (not re.match("(?i)https?://", self.alias) or Request(self.alias).flaw):
+            raise UsageError(f"-a alias must be an http or https URL, not {self.alias!r}")
 
     def start(self) -> Iterator[Request]:
         if not self.url:
@@ -74,6 +80,8 @@ class Links(Spider):
             yield from self._check(response)
             return
         listed = [*response.follow_sitemap(self.parse, errback=self.broken, body_types=PARSED)]
+        if self.alias:
+            listed += self._listed_under_alias(response)
         if not (listed or response.request.referrer):
             raise Fail(cause="the sitemap lists no URL of its own site")
         yield from listed
@@ -98,8 +106,29 @@ class Links(Spider):
         if failure.status not in self._accepted or request.site == site_of_referrer(request):
             yield row(failure.url, failure.status, failure.cause, found_on(request))
 
+    def _listed_under_alias(self, sitemap: Response) -> Iterator[Request]:
+        for css, callback in ("url > loc", self.parse), ("sitemap > loc", self.begin):
+            for href in sitemap.get_all(css):
+                if (url := self._unaliased(sitemap, href)) != href:
+                    yield sitemap.follow(url, callback, errback=self.broken)
+
+    def _unaliased(self, page: Response, href: str) -> str:
+        """A link to the public address, as one to the site that is being walked."""
+        if not self.alias or (link := page.follow(href)).site != Request(self.alias).site:
+            return href
+        public = urlsplit(Request(self.alias).url).path.rstrip("/")
+        target = urlsplit(link.url)
+        if not f"{target.path}/".startswith(f"{public}/"):
+            return href
+        start = Request(self.url).url
+        is_same_folder = f"{urlsplit(start).path}/".startswith(f"{public}/")
+        root = urljoin(start, f"{public}/" if is_same_folder else ".")
+        path = target.path.removeprefix(public).removeprefix("/")
+        query, fragment = link.url.partition("?")[1:], href.strip().partition("#")[1:]
+        return USER.sub("", root) + path + "".join(query + fragment)
+
     def _check(self, page: Response) -> Iterator[Row | Request]:
-        for href in dict.fromkeys(references(page)):
+        for href in dict.fromkeys(self._unaliased(page, one) for one in references(page)):
             link = page.follow(href, errback=self.broken, ignore_include=True)
             if link.flaw == INVALID:
                 yield row(href, None, INVALID, page.url)
@@ -107,7 +136,8 @@ class Links(Spider):
             is_own = link.site == page.site
             link.callback, link.body_types = (self.parse, PARSED) if is_own else (self.outside, [])
             yield link
-        for href in dict.fromkeys(values(page, HYPERLINKS, "href") if is_html(page) else ()):
+        hyperlinks = values(page, HYPERLINKS, "href") if is_html(page) else ()
+        for href in dict.fromkeys(self._unaliased(page, one) for one in hyperlinks):
             link, name = page.follow(href), href.strip().partition("#")[2]
             if not name or link.site != page.site:
                 continue
@@ -152,6 +182,10 @@ def references(response: Response) -> Iterator[str]:
     """What a page or a stylesheet links to or loads, as written."""
     if response.headers.get("content-type", "").lower().startswith("text/css"):
         yield from in_style(response.text)
+    for href, relation in relations(response):
+        is_future = NAMES_PAGE.search(relation) and is_own_path_elsewhere(response, href)
+        if not (is_future or NOT_LOADED.search(relation)):
+            yield href
     if not is_html(response):
         return
     for name, css in ATTRIBUTES.items():
@@ -159,12 +193,31 @@ def references(response: Response) -> Iterator[str]:
     for name in SETS:
         for candidates in values(response, f"[{name}]", name):
             yield from CANDIDATE.findall(candidates)
-    for content in values(response, "meta[http-equiv=refresh i]", "content"):
-        yield from REFRESH.findall(content)[:1]
     for style in values(response, "[style]", "style"):
         yield from in_style(style)
     for sheet in response.css("style"):
         yield from in_style(sheet.text())
+
+
+def relations(page: Response) -> Iterator[tuple[str, str]]:
+    """The URLs in its headers and its head, each with what it is to the page."""
+    yield from LINK_HEADER.findall(page.headers.get("link", ""))
+    refreshes = page.headers.get_list("refresh")
+    if is_html(page):
+        refreshes += values(page, "meta[http-equiv=refresh i]", "content")
+        yield from ((url, "preview") for url in values(page, MEDIA_METAS, "content"))
+        for link in page.css("link[href]:not([href=''])"):
+            yield link.attrs.sget("href"), link.attrs.sget("rel")
+    yield from ((found[1], "refresh") for found in map(REFRESH.search, refreshes) if found)
+
+
+def is_own_path_elsewhere(page: Response, href: str) -> bool:
+    """Whether it names this very page on another site, where it may not be published yet."""
+    link = page.follow(href)
+    if link.site in ("", page.site):
+        return False
+    ours, theirs = (DEFAULT_FILE.sub("", urlsplit(url).path, 1) for url in (page.url, link.url))
+    return theirs.endswith(ours) if ours else not theirs
 
 
 def values(response: Response, css: str, attribute: str) -> Iterator[str]:

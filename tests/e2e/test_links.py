@@ -234,3 +234,36 @@ def test_body_types_hold_for_a_transport_too():
 
     crawler.run(Job, transport=httpx.MockTransport(answer), settings={"robots": False})
     assert {i["url"][-3:]: i["size"] for i in crawler.items("job")} == {"tml": 100_000, "csv": 0}
+
+
+def test_a_page_may_name_its_future_address(project, site, new_site):
+    public = new_site("127.0.0.2")
+    head = "<link rel=canonical href={0}><meta property=og:url content={0}>"
+    site.pages = {
+        "/": head.format(public.url()) + links("/new/index.html", "/old"),
+        "/new/index.html": head.format(public.url("/project/new/")),
+        "/old": head.format(public.url("/elsewhere")),
+    }
+    assert check(project, site).keys() == {public.url("/elsewhere")}
+
+
+@pytest.mark.parametrize(("folder", "local"), [("", ""), ("/docs", ""), ("/docs", "/docs")])
+@pytest.mark.parametrize("start", ["/", "/sitemap.xml"])
+def test_links_to_an_alias_are_checked_here(project, site, new_site, folder, local, start):
+    public = new_site("127.0.0.2")
+    there = lambda path: public.url(folder + path)
+    site.pages = {
+        f"{local}/": links(there("/new?a=1#part"), there("/new?a=1#no"), there("")),
+        f"{local}/new?a=1": f"<p id=part><img src={there('/no.png')}>",
+        f"{local}/sitemap.xml": reply(
+            f"<urlset><url><loc>{there('/')}</loc></url></urlset>", content_type="text/xml"
+        ),
+    }
+    rows = check(project, site, "-a", f"alias={there('/')}", start=local + start)
+    assert rows.keys() == {site.url(f"{local}/new?a=1#no"), site.url(f"{local}/no.png")}
+    assert not public.log
+
+
+def test_an_alias_must_be_a_url(project, site):
+    said = project.refusal("links", "-a", f"url={site.url()}", "-a", "alias=example.com")
+    assert "'example.com'" in said
