@@ -39,14 +39,15 @@ SYNTAX = re.compile(
 def corpus(_: argparse.Namespace) -> None:
     for name in GENERATORS:
         _generated(name)
+    _streamed()
     for name, (folder, main) in MANUALS.items():
         _manual(name, DOCS / folder, main)
     _edited()
 
 
-def _pages(url: str, folder: Path, *words: str) -> list[dict]:
+def _pages(url: str, folder: Path, *words: str, render: str = "never") -> list[dict]:
     """Debian's manuals have some dead links, and so exit with 3."""
-    command = crawl("site", f"-aurl={url}", "-sdelay=0", "-arender=never", "-o", "-", *words)
+    command = crawl("site", f"-aurl={url}", "-sdelay=0", f"-arender={render}", "-o", "-", *words)
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     expect(done.returncode in (0, 3), True, done.stderr)
     return [*map(json.loads, done.stdout.splitlines())]
@@ -93,6 +94,23 @@ def _generated(name: str) -> None:
             expect([one for one in labels if f"**{one}**" in text], labels, f"{name}'s tabs")
             formulas, tabs = formulas + len(in_source), tabs + len(labels)
     print(f"{name}: {kept / total:.1%} of {total} words, all {formulas} formulas and {tabs} tabs")
+
+
+def _streamed() -> None:
+    """React's page is read with no browser, and Solid's needs one."""
+    tutorial = LexborHTMLParser((DOCS / "python3.11/html/tutorial/classes.html").read_text())
+    paragraphs = [" ".join(one.text().split()) for one in tutorial.css("[role=main] p")][:61]
+    with scratch() as folder:
+        shutil.copytree(HERE / "sources" / "streams", folder, dirs_exist_ok=True)
+        (folder / "node_modules").symlink_to(Path(shutil.which("vitepress")).parent.parent)
+        (folder / "paragraphs.json").write_text(json.dumps(paragraphs))
+        measure(["node", "build.mjs"], folder)
+        with folder_site(folder / "built") as url:
+            for name, render in ("react", "never"), ("solid", "auto"):
+                [item] = _pages(f"{url}{name}/", folder, f"--job={name}", render=render)
+                shown = _shown(item["text"]).strip().split("\n")
+                expect(shown, paragraphs, f"{name}'s paragraphs")
+                print(f"{name}, streamed: all {len(shown)} paragraphs in order, and nothing else")
 
 
 def _manual(name: str, root: Path, main: str) -> None:

@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 
 MAX_SIZE = 50 * 2**20  # the protocol's limit, uncompressed
 
-_ROOTS = ("urlset", "sitemapindex", "feed", "rss")
+_ROOTS = ("urlset", "sitemapindex", "feed", "rss", "RDF")
+_OTHER_RDF = re.compile(rb"<(?:[\w.-]+:)?RDF\b(?![^<>]*(?:purl\.org/rss/|netscape\.com/rdf/))")
+_NO_LINK = "feed or sitemap entry with no link"
 _ROOT_TAG = re.compile(rb"<((?:[\w.-]+:)?(?:%b))(?:\s[^<>]*)?(?<!/)>" % "|".join(_ROOTS).encode())
 _URL = re.compile("https?://", re.IGNORECASE)
 _COMMENT = re.compile(rb"(?s)<!--.*?(?:-->|\Z)")
@@ -49,6 +51,9 @@ def listed(response: "Response", page: Request, sitemap: Request) -> Iterator[Re
     """Copies of `page` for its pages, and of `sitemap` for the sitemaps that it lists."""
     base = Base(response.url, "utf-8")
     for entry in _entries(response.url, _unzipped(response.content)):
+        if not entry.href:
+            response.dropped[_NO_LINK] += 1
+            continue
         link = base.within(entry.bases).link(entry.href.strip())
         request = (sitemap if entry.is_sitemap else page).at(link.url, link.flaw)
         request.lastmod = entry.lastmod
@@ -62,7 +67,7 @@ def is_one(url: str, body: bytes) -> bool:
     opening, name = plain_text(body[:_OPENING]).lstrip(), _file_name(url)
     if opening.startswith("<"):
         first = _FIRST_TAG.search(_COMMENT.sub(b"", opening.encode()))
-        return bool(first and _ROOT_TAG.match(first[0]))
+        return bool(first and _ROOT_TAG.match(first[0]) and not _OTHER_RDF.match(first[0]))
     if name == "robots.txt":
         return bool(_SITEMAP_LINE.search(plain_text(body)))
     return name == "llms.txt" or ("sitemap" in name and bool(_URL.match(opening)))
@@ -118,7 +123,16 @@ def _link(entry: etree._Element, kind: str) -> tuple[str | None, etree._Element]
     texts = [(link.text, link) for link in links if kind == "item" and (link.text or "").strip()]
     alternates = (link for link in links if link.get("rel", "alternate") == "alternate")
     hrefs = [(link.get("href"), link) for link in alternates if link.get("href")]
-    return next(iter(texts + hrefs), (None, entry))
+    return next(iter(texts + hrefs), (_permalink(entry), entry))
+
+
+def _permalink(entry: etree._Element) -> str | None:
+    """A `guid` is one unless it says otherwise, which many that are no URL forget to do."""
+    guid = entry.find("{*}guid")
+    if guid is None or guid.get("isPermaLink", "").lower() == "false":
+        return None
+    text = (guid.text or "").strip()
+    return text if _URL.match(text) or text.startswith("/") else None
 
 
 def _xml_entries(body: bytes) -> Iterator[_Entry]:
@@ -139,12 +153,14 @@ def _xml_entries(body: bytes) -> Iterator[_Entry]:
             parent = element.getparent()
             if parent is None or etree.QName(parent).localname not in (*_ROOTS, "channel"):
                 continue
-            if href and href.strip():
-                lastmod = element.findtext("{*}lastmod") or element.findtext("{*}updated") or ""
-                bases = [one.get(_XML_BASE) for one in (link, *link.iterancestors())]
-                yield _Entry(
-                    href, kind == "sitemap", lastmod.strip() or None, [*filter(None, bases)]
-                )
+            lastmod = element.findtext("{*}lastmod") or element.findtext("{*}updated") or ""
+            bases = [one.get(_XML_BASE) for one in (link, *link.iterancestors())]
+            yield _Entry(
+                href=(href or "").strip(),
+                is_sitemap=kind == "sitemap",
+                lastmod=lastmod.strip() or None,
+                bases=[*filter(None, bases)],
+            )
             element.clear()
             while element.getprevious() is not None:
                 del parent[0]

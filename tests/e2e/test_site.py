@@ -2,6 +2,7 @@
 
 import ast
 import gzip
+import json
 
 import pytest
 from project import ROOT
@@ -113,3 +114,77 @@ def test_it_uses_only_public_names(name):
     assert {alias.name for node in ours for alias in node.names} <= {*crawler.__all__}
     private = [n for n in nodes if isinstance(n, ast.Attribute) and n.attr.startswith("_")]
     assert {ast.unparse(node.value) for node in private} <= {"self"}
+
+
+def texts():
+    return {item["url"]: item["text"] for item in crawler.items("site")}
+
+
+@pytest.mark.parametrize(
+    ("html", "expected"),
+    [
+        ("log<sub>2</sub>8 m<span style='vertical-align: super'>2</span>", "log~2~8 m^2^"),
+        ("<span style='color:red; text-decoration: line-through'>$20</span> $9", "~~$20~~ $9"),
+        ("<div class=line-through><p>Old<p>price</div>New", "~~Old~~\n\n~~price~~\n\nNew"),
+        ("A <img src=/a.png alt='' width=800 height=600>", "A ![](/a.png)"),
+        ("<figure><img src=/a.png alt=''><figcaption>A</figure>", "![](/a.png)\n\nA"),
+        ("A<img src=/a.png alt='' width=800 height=2><img src=/b.png alt=''>", "A"),
+    ],
+    ids=["shifted", "struck", "struck-blocks", "large", "captioned", "decoration"],
+)
+def test_what_only_its_looks_say_is_marked(project, site, html, expected):
+    site.pages["/"] = f"<main>{html}</main>"
+    crawl(project, site)
+    assert texts()[site.url()].replace(site.url(""), "").replace("\\", "") == expected
+
+
+@pytest.mark.parametrize("words", [[], ["-a", "chunks=500"], ["-a", "content=main"]])
+def test_without_leaves_elements_out_and_still_follows_their_links(project, site, words):
+    site.pages["/"] = (
+        f"<body class=en><main><p>Keep</p><p class=ad>Buy <b class=ad>now</b>{links('/a')}"
+    )
+    site.pages["/a"] = "<main><p>More"
+    assert "-a without='p['" in project.refusal(
+        "site", "-a", f"url={site.url()}", "-a", "without=p["
+    )
+    crawl(project, site, "-a", "without=body.en .ad, .ad .ad", *words)
+    assert texts() == {site.url(): "Keep", site.url("/a"): "More"}
+
+
+def test_without_changes_no_later_search():
+    def parse(response):
+        [card] = response.select("div")
+        yield {"card": card.markdown(without="main i"), "none": card.markdown(without="div")}
+        yield {"page": response.markdown(without="b"), "all": response.markdown()}
+
+    items = crawler.parse_html(parse, "<main><div><b>A</b> <i>B</i></div></main>").items
+    assert items == [{"card": "**A**", "none": ""}, {"page": "*B*", "all": "**A** *B*"}]
+
+
+def test_dates_and_counters_in_json_ld_are_no_change_but_a_price_is(project, site):
+    def night(day, price, *flags):
+        stated = {
+            "dateModified": f"2031-05-0{day}",
+            "interactionStatistic": [{"userInteractionCount": day}],
+            "offers": {"price": price, "priceValidUntil": f"2032-05-0{day}"},
+        }
+        site.pages["/"] = f"<p>Text<script type=application/ld+json>{json.dumps(stated)}</script>"
+        crawl(project, site, *flags)
+        assert next(iter(crawler.items("site")))["json_ld"] == [stated]
+        return [[*change.get("_before", ())] for change in crawler.items("site", changes=True)]
+
+    night(1, 9)
+    assert night(2, 9, "--refresh") == []
+    assert night(3, 8, "--refresh") == [["json_ld"]]
+
+
+def test_chunks_are_cut_alike_on_every_port():
+    page = "".join(f"<p><a href=/{n}>{n % 7}</a> {'word ' * (n % 13)}" for n in range(200))
+
+    def cuts(port):
+        parse = lambda response: response.chunks(400)
+        chunks = crawler.parse_html(parse, page, url=f"http://localhost:{port}/").items
+        assert all(len(chunk["text"]) <= 400 and f":{port}/" in chunk["text"] for chunk in chunks)
+        return [chunk["text"].replace(f":{port}/", "/") for chunk in chunks]
+
+    assert cuts(81) == cuts(8000) == cuts(8001) == cuts(43210)
