@@ -3,7 +3,9 @@
 import asyncio
 import json
 import re
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import Enum, auto
 from importlib.util import find_spec
 from typing import Any
@@ -39,18 +41,29 @@ WAITING = (
     "loading|please wait|one moment|redirecting|you are being redirected|chargement|cargando|"
     "carregando|caricamento|laden|lädt|wird geladen|загрузка|正在加载|加载中|読み込み中"
 )
-# A line that stands in for content.
-PLACEHOLDER = re.compile(rf"(?im)^[^\w\n]*(?:{WAITING}).{{0,40}}(?:\.\.\.|…)[^\w\n]*$")
-BARE_PLACEHOLDER = re.compile(rf"(?i)\W*(?:{WAITING})\W*")
-# The whole text of a page that has none yet.
+DOTS = r"(?:\.\.\.|…)"
+# A line that stands in for content, as in "Loading the list..." or "Loading... 0%".
+PLACEHOLDER = re.compile(
+    rf"(?im)^[^\w\n]*(?:{WAITING})(?:.{{0,40}}{DOTS}[^\w\n]*| ?{DOTS}.{{0,100}})$"
+)
+# With no dots, such words count only if they are all that there is.
+BARE_PLACEHOLDER = re.compile(rf"(?i)(?:\W*(?:{WAITING}))+\W*")
 NOTICE = re.compile(rf"(?i)\W*(?:{WAITING})\b.{{0,30}}|.*\b(?:enable|requires?) javascript.*")
+# What a tab shows besides its menus.
+SHOWN_TEXT = """() => {
+  const lines = (element) => element.innerText.split("\\n");
+  const around = new Set([...document.querySelectorAll("header, nav, footer")].flatMap(lines));
+  const own = lines(document.documentElement).filter((line) => !around.has(line));
+  const shadows = [...document.querySelectorAll("*")].map((one) => one.shadowRoot?.textContent);
+  return [...own, ...shadows.filter(Boolean)].join("\\n");
+}"""
 CODE = re.compile(r"(?ms)^[ >]*(`{3,}).*?^[ >]*\1|`[^`\n]*`")
 TAG = re.compile(r"(?is)<(script|style)\b.*?</\1>|<[^>]*>")
 HEADING = re.compile(r"(?m)^#+ .*")
 LINK_TARGET = re.compile(r"\]\(\S*\)|<?https?://\S*")
 PROMPT_REFRESH = re.compile(r"""(?i)\s*(?:10|\d)(?:\.\d*)?\s*[;,]\s*(?:url\s*=\s*)?["']?([^"']+)""")
 SHORT = 200  # characters
-PATIENCE = 8  # seconds for a script to replace a placeholder; a third of it if there is other text
+PAGE_PATIENCE, PART_PATIENCE = 8, 3  # seconds for a script to replace a placeholder
 
 # Where a page states each fact: in a <meta> of one of these names, or in this field of its JSON-LD.
 FACTS = {
@@ -96,7 +109,7 @@ class Site(Spider):
         self._kept = Patterns(self.keep or "*")
         self._options: dict[str, Any] = {}
         if self.render == "always":
-            self._options = {"render": True, "actions": self.wait_for_text}
+            self._options = {"render": True, "actions": self.wait_for_page}
 
     def start(self) -> Iterator[Request]:
         if not self.url:
@@ -109,11 +122,7 @@ class Site(Spider):
         if response.is_sitemap:
             yield from response.follow_sitemap(sitemaps=self.parse, **self._options)
         elif response.kind == "pdf" or is_text:
-            try:
-                if self._kept.matches(response.url):
-                    yield from self._keep(response, self._items(response, None, {"title": None}))
-            except Unreadable as error:
-                response.dropped[error.cause] += 1
+            yield from self._file(response) if self._kept.matches(response.url) else ()
         elif response.request.render and has_left_site(response):
             response.dropped["script that redirects off the site"] += 1
         elif response.kind == "html" and ("html" in media or not media):
@@ -140,14 +149,11 @@ class Site(Spider):
     def no_sitemap(self, failure: Failure) -> None:
         """It was only a guess."""
 
-    async def wait_for_text(self, tab: Any) -> None:
-        """A timer may bring the content, and the browser waits only for requests."""
-        for tenths in range(10 * PATIENCE):
-            text = await tab.inner_text("html")
-            fill = fill_of(text) if text.strip() else Fill.PART
-            if fill is Fill.ALL or (fill is Fill.PART and tenths > 10 * PATIENCE / 3):
-                return
-            await asyncio.sleep(0.1)
+    async def wait_for_page(self, tab: Any) -> None:
+        await wait_for_text(tab, PAGE_PATIENCE)
+
+    async def wait_for_part(self, tab: Any) -> None:
+        await wait_for_text(tab, PART_PATIENCE)
 
     def item_content(self, item: Item) -> Any:
         """Copies differ in their own address, and in the folder that their links start from."""
@@ -162,6 +168,12 @@ class Site(Spider):
             url, self.sitemap, errback=self.no_sitemap, key="sitemap", ignore_include=True
         )
 
+    def _file(self, response: Response) -> Iterator[Item]:
+        try:
+            yield from self._counted(response, self._items(response, None, {"title": None}))
+        except Unreadable as error:
+            response.dropped[error.cause] += 1
+
     def _page(self, response: Response) -> Iterator[Item | Request]:
         items = self._items(response, self.content or None, front_matter(response))
         text = "\n\n".join(item["text"] for item in items)
@@ -170,18 +182,20 @@ class Site(Spider):
             return
         is_rendered = response.request.render
         fill = fill_of(text) if response.css_first(SCRIPTS) else Fill.ALL
-        if not is_rendered and self.render == "auto" and needs_browser(response, fill):
-            options: Any = {"render": "optional", "actions": self.wait_for_text}
-            key = f"rendered {response.stable_url}"
-            yield Request(response.url, key=key, ignore_include=True, **options)
+        lacks_part = fill is Fill.PART or (not is_rendered and has_late_part(response))
+        may_render = self.render == "auto" and not is_rendered
+        if may_render and (fill is Fill.NONE or is_shell(response)):
+            yield rendered(response, self.wait_for_page)
+        elif may_render and lacks_part and find_spec("playwright"):  # or it would be skipped
+            yield rendered(response, self.wait_for_part)
         elif fill is Fill.NONE and is_rendered:
             raise Retry(f"the page still says {text[:SHORT]!r}", cause="only a placeholder")
         elif fill is Fill.NONE:
             response.dropped["page that is only a placeholder"] += 1
-        else:
-            if fill is Fill.PART or (not is_rendered and has_late_part(response)):
+        elif self._kept.matches(response.url):
+            if lacks_part:
                 response.dropped["part of a page that a script had yet to show"] += 1
-            yield from self._keep(response, items)
+            yield from self._counted(response, items)
 
     def _links(self, response: Response) -> Iterator[Request]:
         found = response.follow_all(pdfs=True, **self._options)
@@ -189,7 +203,7 @@ class Site(Spider):
         yield from response.follow_all(RELATED, **self._options)
         yield from response.follow_all(FEEDS, ignore_include=True)
         if response.request.render == "optional":
-            views = response.follow_all(VIEWS, render="optional", actions=self.wait_for_text)
+            views = response.follow_all(VIEWS, render="optional", actions=self.wait_for_page)
             yield from (view for view in views if "#" in view.url)
         if not response.request.referrer:  # the start page
             yield response.follow(
@@ -204,9 +218,7 @@ class Site(Spider):
         has_content = text.strip() or (not css and "json_ld" in fields)
         return [{"url": response.stable_url, **fields, "text": text}] if has_content else []
 
-    def _keep(self, response: Response, items: list[Item]) -> list[Item]:
-        if not self._kept.matches(response.url):
-            return []
+    def _counted(self, response: Response, items: list[Item]) -> list[Item]:
         if not items:
             has_selector = self.content and response.kind == "html"
             where = f" in -a content={self.content}" if has_selector else ""
@@ -266,14 +278,6 @@ def has_late_part(response: Response) -> bool:
     return False
 
 
-def needs_browser(response: Response, fill: Fill) -> bool:
-    """With no browser, a page that has some of its text is better kept than skipped."""
-    if fill is Fill.NONE or is_shell(response):
-        return True
-    lacks_part = fill is Fill.PART or has_late_part(response)
-    return lacks_part and find_spec("playwright") is not None
-
-
 def is_shell(response: Response) -> bool:
     """Whether a script has yet to write the page's content."""
     if not response.css_first(SCRIPTS):
@@ -286,3 +290,20 @@ def is_shell(response: Response) -> bool:
     mount = page.css_first(MOUNTS)
     is_unfilled = mount is not None and not mount.css_first("h1, h2, h3")
     return is_unfilled or not text or NOTICE.fullmatch(text) is not None
+
+
+def rendered(response: Response, actions: Any) -> Request:
+    key = f"rendered {response.stable_url}"
+    return Request(response.url, render="optional", actions=actions, key=key, ignore_include=True)
+
+
+async def wait_for_text(tab: Any, seconds: float) -> None:
+    """A timer may bring the content, and the browser itself waits only for requests."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(Exception):  # it is navigating
+            text = await tab.evaluate(SHOWN_TEXT)
+            is_waiting = any(fill_of(line) is Fill.NONE for line in text.splitlines())
+            if text.strip() and not is_waiting:
+                return
+        await asyncio.sleep(0.1)

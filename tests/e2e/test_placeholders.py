@@ -56,11 +56,12 @@ def test_content_that_a_script_brings_is_waited_for(project, site, new_site, chr
     move = "<script>slot.replaceChildren(...(late.content ?? late).childNodes)</script>"
     slot = f"<main>{INTRO}<div id=slot></div></main>"
     site.pages = {
-        "/timer": "<main><h1>A</h1><p id=p>Loading...</main>" + later(1.5, "p.innerText = 'Timed'"),
+        "/timer": "<nav>Menu</nav><h1>A</h1><p id=p>Loading..." + later(4, "p.innerText = 'Timed'"),
+        "/empty": "<nav>Menu</nav><main id=p></main>" + later(1, "p.innerText = 'Filled'"),
         "/part": f"<main>{INTRO}<p id=p>Chargement…</p></main>{later(1, 'p.innerText = `Part`')}",
         "/hidden": f"{slot}<div hidden id=late><p>Hid</div>{move}",
         "/template": f"{slot}<template id=late><p>Held</template>{move}",
-        "/moved": f"<p>Redirecting...</p>{later(0.6, 'location = `/new`')}",
+        "/moved": f"<p>Redirecting... If nothing happens, reload.{later(0.6, 'location = `/new`')}",
         "/away": f"<p>Redirecting...</p><script>location = '{other.url()}'</script>",
     }
     site.pages["/"] = f"<p>Home {links(*site.pages)}"
@@ -69,6 +70,7 @@ def test_content_that_a_script_brings_is_waited_for(project, site, new_site, chr
     del texts["/"]
     assert {path: text.split()[-1] for path, text in texts.items()} == {
         "/timer": "Timed",
+        "/empty": "Filled",
         "/part": "Part",
         "/hidden": "Hid",
         "/template": "Held",

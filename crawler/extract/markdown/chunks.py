@@ -63,7 +63,7 @@ def cut(
             yield {
                 "id": digest(f"{page} {repeats[words]} {words}").hex(),
                 "url": f"{url}#{anchor}" if anchor and "#" not in url else url,
-                "headings": [heading.text for heading in section.path],
+                "headings": [one.text.replace(blanked, origin) for one in section.path],
                 "text": text,
             }
 
