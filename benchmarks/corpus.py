@@ -152,7 +152,7 @@ def _edited() -> None:
                 section + place,
             )
             second = _pages(f"{url}index.html", folder, "-achunks=2000", "--refresh")
-            measure([*command, "--refresh"], folder, code=3)
+            measure([*command, "--refresh"], folder)
         again = sum(
             embedded.get(path) != path.stat().st_mtime_ns for path in folder.glob("vectors/*")
         )
