@@ -38,7 +38,7 @@ ATTRIBUTES = {
 }
 NOT_LOADED = re.compile(r"(?i)preconnect|dns-prefetch|pingback")
 NAMES_PAGE = re.compile(r"(?i)canonical|alternate|preview")
-LINK_HEADER = re.compile(r"<([^<>]*)>([^<]*)")
+LINK_HEADER = re.compile(r'<([^<>]*)>((?:[^<"]|"[^"]*")*)')
 DEFAULT_FILE = re.compile(r"/?(?:index)?(?:\.html?)?$")
 SETS = ("srcset", "imagesrcset", "data-srcset")
 # A URL in a srcset may have commas within it, but not at its end.

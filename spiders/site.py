@@ -37,23 +37,29 @@ LATE_PARTS = (
     "body > :is(div[id]:is([hidden], [style*='display:none'], [style*='display: none']), "
     "template[id], t):not([role*=dialog], [id*=cookie i], [id*=consent i], [id^='S:'])"
 )
+CLOAKS = "[v-cloak], [ng-cloak]"  # on a template that is yet to be filled in
+LEFT_TO_CLIENT = re.compile(r"<!--\$!--><template[^>]*></template>(?!<!--/\$-->)|\$RX\(")  # React's
+NAVIGATION = re.compile(r"\blocation(?:(?:\.href)?\s*=[^=]|\.(?:replace|assign)\()")
 WAITING = (
-    "loading|please wait|one moment|redirecting|you are being redirected|chargement|cargando|"
-    "carregando|caricamento|laden|lädt|wird geladen|загрузка|正在加载|加载中|読み込み中"
+    "(?:loading|please wait|one moment|redirecting|you are being redirected|chargement|cargando|"
+    "carregando|caricamento|"
+    "laden|lädt|wird geladen|загрузка|正在加载|加载中|読み込み中)(?![a-zà-ÿ])"
 )
 DOTS = r"(?:\.\.\.|…)"
 # A line that stands in for content, as in "Loading the list..." or "Loading... 0%".
-PLACEHOLDER = re.compile(
-    rf"(?im)^[^\w\n]*(?:{WAITING})(?:.{{0,40}}{DOTS}[^\w\n]*| ?{DOTS}.{{0,100}})$"
-)
+PLACEHOLDER = re.compile(rf"(?im)^[^\w\n]*{WAITING}(?:.{{0,40}}{DOTS}[^\w\n]*| ?{DOTS}.{{0,100}})$")
 # With no dots, such words count only if they are all that there is.
-BARE_PLACEHOLDER = re.compile(rf"(?i)(?:\W*(?:{WAITING}))+\W*")
-NOTICE = re.compile(rf"(?i)\W*(?:{WAITING})\b.{{0,30}}|.*\b(?:enable|requires?) javascript.*")
-# What a tab shows besides its menus.
+NOTICE = re.compile(
+    rf"(?is)\W*{WAITING}(?:\W+\w+){{0,3}}\W*|.{{0,150}}\b(?:enable|requires?) javascript.{{0,150}}"
+)
+# What a tab shows besides its menus, with headings marked as in Markdown.
 SHOWN_TEXT = """() => {
   const lines = (element) => element.innerText.split("\\n");
-  const around = new Set([...document.querySelectorAll("header, nav, footer")].flatMap(lines));
-  const own = lines(document.documentElement).filter((line) => !around.has(line));
+  const linesOf = (css) => new Set([...document.querySelectorAll(css)].flatMap(lines));
+  const [around, headings] = [linesOf("header, nav, footer"), linesOf("h1, h2, h3")];
+  const own = lines(document.documentElement)
+    .filter((line) => line.trim() && !around.has(line))
+    .map((line) => (headings.has(line) ? `# ${line}` : line));
   const shadows = [...document.querySelectorAll("*")].map((one) => one.shadowRoot?.textContent);
   return [...own, ...shadows.filter(Boolean)].join("\\n");
 }"""
@@ -182,11 +188,11 @@ class Site(Spider):
             return
         is_rendered = response.request.render
         fill = fill_of(text) if response.css_first(SCRIPTS) else Fill.ALL
-        lacks_part = fill is Fill.PART or (not is_rendered and has_late_part(response))
+        lacks_part = fill is Fill.PART or (not is_rendered and awaits_script(response, text))
         may_render = self.render == "auto" and not is_rendered
         if may_render and (fill is Fill.NONE or is_shell(response)):
             yield rendered(response, self.wait_for_page)
-        elif may_render and lacks_part and find_spec("playwright"):  # or it would be skipped
+        elif may_render and (lacks_part or may_hide_menu(response)) and has_browser_extra():
             yield rendered(response, self.wait_for_part)
         elif fill is Fill.NONE and is_rendered:
             raise Retry(f"the page still says {text[:SHORT]!r}", cause="only a placeholder")
@@ -248,7 +254,7 @@ def has_left_site(response: Response) -> bool:
 
 def is_redirect(response: Response, text: str) -> bool:
     """Whether it only sends its reader on, as static sites do for a page that has moved."""
-    if len(LINK_TARGET.sub("", text)) > SHORT:
+    if not is_short(text):
         return False
     metas = response.get_all("meta[http-equiv=refresh i]:not(noscript *)", attr="content")
     found = map(PROMPT_REFRESH.match, [*metas, response.headers.get("refresh", "")])
@@ -258,10 +264,33 @@ def is_redirect(response: Response, text: str) -> bool:
 def fill_of(text: str) -> Fill:
     """By the text that a reader sees."""
     prose = CODE.sub("code", text)
-    rest = HEADING.sub("", prose)
-    if not PLACEHOLDER.search(prose):
-        return Fill.NONE if BARE_PLACEHOLDER.fullmatch(rest) else Fill.ALL
-    return Fill.PART if PLACEHOLDER.sub("", rest).strip() else Fill.NONE
+    body = HEADING.sub("", prose).strip()
+    if NOTICE.fullmatch(body):
+        return Fill.NONE
+    if not PLACEHOLDER.search(body or prose):
+        return Fill.ALL
+    return Fill.PART if PLACEHOLDER.sub("", body).strip() else Fill.NONE
+
+
+def awaits_script(response: Response, text: str) -> bool:
+    """Whether its markup shows that a reader would get other text than this."""
+    if response.css_first(CLOAKS) or LEFT_TO_CLIENT.search(response.text):
+        return True
+    if is_short(text) and any(map(NAVIGATION.search, response.get_all(SCRIPTS))):
+        return True
+    return has_late_part(response)
+
+
+def is_short(text: str) -> bool:
+    return len(LINK_TARGET.sub("", text)) <= SHORT
+
+
+def may_hide_menu(response: Response) -> bool:
+    """Whether it is a start page with no link into its site, which a script may add."""
+    if response.request.referrer or not response.css_first("script[src]"):
+        return False
+    links = (response.follow(link) for link in response.css("a[href]:not([href^='#'])"))
+    return not any(link.site == response.site for link in links)
 
 
 def has_late_part(response: Response) -> bool:
@@ -292,6 +321,11 @@ def is_shell(response: Response) -> bool:
     return is_unfilled or not text or NOTICE.fullmatch(text) is not None
 
 
+def has_browser_extra() -> bool:
+    """Without it, a page that has some of its text is better kept than skipped."""
+    return find_spec("playwright") is not None
+
+
 def rendered(response: Response, actions: Any) -> Request:
     key = f"rendered {response.stable_url}"
     return Request(response.url, render="optional", actions=actions, key=key, ignore_include=True)
@@ -303,7 +337,6 @@ async def wait_for_text(tab: Any, seconds: float) -> None:
     while time.monotonic() < deadline:
         with suppress(Exception):  # it is navigating
             text = await tab.evaluate(SHOWN_TEXT)
-            is_waiting = any(fill_of(line) is Fill.NONE for line in text.splitlines())
-            if text.strip() and not is_waiting:
+            if text.strip() and fill_of(text) is Fill.ALL:
                 return
         await asyncio.sleep(0.1)

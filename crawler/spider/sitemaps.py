@@ -32,6 +32,7 @@ _FIRST_TAG = re.compile(rb"<[\w:][^<>]*>")
 _SITEMAP_LINE = re.compile(r"(?i)(?<![^\r\n])[ \t]*site-?maps?[ \t]*:[ \t]*([^\s#][^\r\n#]*)")
 _MARKDOWN_LINK = re.compile(r"\]\(\s*<?((?:[^\s()<>]|\([^\s()]*\))+)")
 _XML_BASE = "{http://www.w3.org/XML/1998/namespace}base"
+_RDF_ABOUT = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}about"
 _OPENING = 2**16  # bytes, in which the root element is looked for
 
 
@@ -123,7 +124,7 @@ def _link(entry: etree._Element, kind: str) -> tuple[str | None, etree._Element]
     texts = [(link.text, link) for link in links if kind == "item" and (link.text or "").strip()]
     alternates = (link for link in links if link.get("rel", "alternate") == "alternate")
     hrefs = [(link.get("href"), link) for link in alternates if link.get("href")]
-    return next(iter(texts + hrefs), (_permalink(entry), entry))
+    return next(iter(texts + hrefs), (entry.get(_RDF_ABOUT) or _permalink(entry), entry))
 
 
 def _permalink(entry: etree._Element) -> str | None:

@@ -226,7 +226,7 @@ def decode_request(claim: Claim, job: Job) -> Request:
         }
         fields |= {"meta": {**spec.meta}, "headers": {**spec.headers}}
         vars(request).update(spec._asdict() | fields)
-    request.referrer = Referrer(found_on, policy) if found_on else None
+    request.referrer = Referrer(urls.without_userinfo(found_on), policy) if found_on else None
     return request
 
 

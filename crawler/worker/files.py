@@ -86,7 +86,7 @@ class Files:
     ) -> None:
         try:
             await self._responses.check(page, request)
-            file.check_kind(page, saved, has_been_saved=bool(claim.gave))
+            file.check_kind(page, request.url, saved, was_saved=bool(claim.gave))
         except Exception:
             file.discard()
             raise

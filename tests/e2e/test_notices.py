@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from website import reply
+from website import redirect, reply
 
 FORM = "<!DOCTYPE html><title>Sign in</title><form><input name=password></form>"
 START = "def start(self): return map(Download, self.start_urls)\n"
@@ -69,8 +69,15 @@ def test_check_response_knows_a_notice_by_its_text(project, site):
         ("/get?id=1", pdf("a", content_disposition="attachment; filename=a.pdf"), "<p>Sign in"),
         ("/a.csv", "a,b\n1,2", FORM),
         ("/a", pdf("a"), reply('{"error": "expired"}', content_type="application/json")),
+        ("/a.csv", reply("a,b", content_type="text/csv"), "Expired. <a href=/in>Sign in</a>"),
+        (
+            "/a.csv",
+            reply("a,b", content_type="text/csv"),
+            reply('{"a": 1}', content_type="application/json"),
+        ),
+        ("/a.xls", reply("<html><table>", content_type="application/vnd.ms-excel"), FORM),
     ],
-    ids=["form", "mislabelled", "renamed", "text", "json"],
+    ids=["form", "mislabelled", "renamed", "text", "json", "loose-text", "csv-json", "table"],
 )
 def test_a_file_is_replaced_only_by_one_of_its_kind(project, site, path, file, notice):
     site.pages[path] = file
@@ -100,8 +107,8 @@ def test_a_retry_does_not_save_the_form_under_another_name(project, site):
 
 
 def test_a_web_page_is_saved_unless_its_name_promises_another_type(project, site):
-    paths = ["/a.html", "/b.php", "/c", "/d.pdf", "/e.xlsx"]
-    site.default = FORM
+    paths = ["/a.html", "/b.php", "/c", "/d.pdf", "/e.xlsx", "/f.pdf"]
+    site.pages["/f.pdf"], site.default = redirect("/login?next=f"), FORM
     project.spider(*map(site.url, paths), body=START)
     project.crawl(code=3)
     assert project.urls() == [*map(site.url, paths[:3])]

@@ -61,6 +61,9 @@ def test_content_that_a_script_brings_is_waited_for(project, site, new_site, chr
         "/part": f"<main>{INTRO}<p id=p>Chargement…</p></main>{later(1, 'p.innerText = `Part`')}",
         "/hidden": f"{slot}<div hidden id=late><p>Hid</div>{move}",
         "/template": f"{slot}<template id=late><p>Held</template>{move}",
+        "/words": "<h1>B</h1><p id=p>Loading products" + later(1, "p.innerText = 'Listed'"),
+        "/vue": f"{INTRO}<p id=p v-cloak>{{{{ name }}}}<script>p.innerText = 'Named'</script>",
+        "/gone": "<p>This page has moved.<script>location.replace('/new')</script>",
         "/moved": f"<p>Redirecting... If nothing happens, reload.{later(0.6, 'location = `/new`')}",
         "/away": f"<p>Redirecting...</p><script>location = '{other.url()}'</script>",
     }
@@ -72,6 +75,8 @@ def test_content_that_a_script_brings_is_waited_for(project, site, new_site, chr
         "/timer": "Timed",
         "/empty": "Filled",
         "/part": "Part",
+        "/words": "Listed",
+        "/vue": "Named",
         "/hidden": "Hid",
         "/template": "Held",
         "/new": "Arrived",
@@ -94,11 +99,26 @@ def test_without_a_browser_a_placeholder_is_counted_and_never_stored(project, si
         "/part": f"<main>{INTRO}<p>Loading comments...</p></main><script>go()</script>",
         "/alias": "<meta http-equiv=refresh content='0; url=/docs'>Redirecting...",
         "/docs": f"<h1>Loading data</h1>{INTRO}<pre>Loading...</pre><script>go()</script>",
+        "/german": "<h1>A</h1><p>Ladenöffnungszeiten: Mo, Di ...<script>go()</script>",
+        "/app": "<noscript>You need to enable JavaScript for this.</noscript><script></script>",
         "/short": reply("<p>Loading cargo is hard.", refresh="30"),
     }
     site.pages["/"] = f"<p>Home {links(*site.pages)}"
     texts, said = walk(project, site, "-a", "render=never")
-    assert sorted(texts) == ["/", "/docs", "/part", "/short"]
-    for reason in "only a placeholder", "only redirects", "had yet to show":
+    assert sorted(texts) == ["/", "/docs", "/german", "/part", "/short"]
+    for reason, count in ("only a placeholder", "2"), ("only redirects", "1"), ("yet to show", "1"):
         [line] = (line for line in said.splitlines() if reason in line)
-        assert line.split()[0] == "1"
+        assert line.split()[0] == count
+
+
+def test_a_menu_that_a_script_builds_is_followed_with_the_sites_password(project, site, chromium):
+    pages = {
+        "/": f"{INTRO}<script src=/menu.js></script>",
+        "/menu.js": reply("document.write('<a href=/a>A</a>')", content_type="text/javascript"),
+        "/a": "<p>Inside",
+    }
+    site.default = lambda hit: (
+        pages.get(hit.path, reply("", 404)) if hit.headers["authorization"] else reply("", 401)
+    )
+    project.crawl("site", "-a", f"url={site.url().replace('//', '//me:pw@')}", "-s", "delay=0")
+    assert sorted(item["url"] for item in crawler.items("site")) == [site.url(), site.url("/a")]

@@ -14,7 +14,7 @@ def parse(self, response):
 RSS_1 = """<?xml version="1.0"?>
 <rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#" xmlns="http://purl.org/rss/1.0/">
 <channel rdf:about="{0}feed"><link>{0}</link></channel>
-<item rdf:about="{0}a"><link>{0}a</link></item><item rdf:about="{0}b"><link>{0}b</link></item>
+<item rdf:about="{0}a"><link>{0}a</link></item><item rdf:about="{0}b"/>
 </rdf:RDF>"""
 GUIDS = """<rss><channel><item><guid>{0}a</guid></item>
 <item><guid isPermaLink="true">{0}b</guid></item><item><guid>urn:uuid:1</guid></item>
@@ -46,7 +46,7 @@ def test_headers_lead_where_their_html_forms_do(project, site):
 def test_site_and_links_read_the_headers_too(project, site):
     site.pages = {
         "/": reply("", refresh="0;url=/1"),
-        "/1": reply("<p>One", link="</2>; rel=next, </unasked>; rel=preconnect"),
+        "/1": reply("<p>One", link='</2>; rel=next; title="a <b>", </unasked>; rel=preconnect'),
         "/2": reply("<p>Two", refresh="60; url=/3"),
     }
     assert walk(project, site, code=3)[0] == ["/1", "/2"]

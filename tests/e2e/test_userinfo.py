@@ -74,3 +74,9 @@ def test_a_mistyped_link_leads_to_the_same_pages(project, site, name, body):
     project.crawl()
     assert project.urls() == urls and site.hits["/1"] == 1
     assert not any(hit.headers["authorization"] for hit in site.log)
+
+
+def test_links_keeps_the_password_out_of_its_rows(project, site):
+    site.pages = {"/": links("/no"), "/no": reply("", 404)}
+    rows = project.crawl("links", "-a", f"url={guard(site)}", "-s", "delay=0", "-o", "-", code=3)
+    assert f'"found_on":"{site.url()}"' in rows.stdout

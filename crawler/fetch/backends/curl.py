@@ -54,7 +54,7 @@ _ACCEPT_IT = "; to go on without checking it, give -s unverified_hosts={host} (s
 _NOT_HTTP1 = re.compile(r"no application protocol|HTTP/0\.9")
 _TRY_HTTP2 = (
     "; if the server speaks only HTTP/2, have the spider's transport() return "
-    "httpx.AsyncHTTPTransport(http2=True) (see docs/operating.md)"
+    "httpx.AsyncHTTPTransport({options}) (see docs/operating.md)"
 )
 _OLD_RENEGOTIATION = "unsafe legacy renegotiation"
 _ALLOW_IT = (
@@ -233,7 +233,10 @@ class _CurlTransfer(Transfer):
         elif _OLD_RENEGOTIATION in detail:
             kind, detail = Fault.OBSOLETE_TLS, _ALLOW_IT
         elif self._may_want_http2(kind, detail):
-            detail += _TRY_HTTP2
+            is_secure = urls.scheme(self.request.url) == "https"
+            detail += _TRY_HTTP2.format(
+                options="http2=True" if is_secure else "http1=False, http2=True"
+            )
         if _NO_ISSUER in detail:
             detail += _ADD_ISSUER
         elif kind is Fault.CERTIFICATE:

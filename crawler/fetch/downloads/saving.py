@@ -11,12 +11,13 @@ import hashlib
 import os
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
 
+from crawler import urls
 from crawler.errors import Fail, Halted, Postponed, Retry, Wait
 from crawler.fetch import bodies
 from crawler.fetch.backends.base import Fault, NetworkError
@@ -28,6 +29,10 @@ from crawler.records.page import Page, SavedFile
 # Against bombs: past this many bytes, a file may be only so many times what was sent.
 _FREELY_DECODED, _MAX_RATIO = 2**30, 100
 _SHOWN = 2**20  # bytes of a file that hooks get
+_NOTICE = (
+    "{} came in place of the file. If the site wants you to sign in, define login and logged_out. "
+    'If it really is the file, see "Downloads" in docs/spiders.md'
+)
 _GZIP = (".gz", ".tgz", ".svgz")
 _SUFFIXES_OF = {"gzip": _GZIP, "x-gzip": _GZIP, "br": (".br",), "zstd": (".zst", ".tzst")}
 
@@ -165,20 +170,24 @@ class FileDownload:
         with self._writing(), self._part.open("rb") as file:
             return file.read(_SHOWN)
 
-    def check_kind(self, page: Page, saved: Page | None, *, has_been_saved: bool) -> None:
-        """`page` holds the new file's start. `saved` is the old one's head, if that is stored."""
-        path = self.location(saved or page)
-        name = path.name
-        if has_been_saved and not (path.exists() or kinds.Sample.of(page.content, page).is_binary):
-            # The server may have named it otherwise. Only text is worth a search.
+    def check_kind(self, page: Page, url: str, saved: Page | None, *, was_saved: bool) -> None:
+        """`page` holds the new file's start, and `url` is the one that was asked for.
+
+        `saved` is the old file's head, if that is stored.
+        """
+        new, path = kinds.Sample.of(page.content, page), self.location(saved or page)
+        if new.kind is kinds.Kind.BINARY:
+            return
+        if was_saved and not path.exists():  # the server may have named it otherwise
             path = next(self._folder.glob(f"*-{self._tag}*"), path)
-        old = None
-        with self._writing(), suppress(FileNotFoundError), path.open("rb") as file:
-            old = kinds.Sample.of(file.read(kinds.SNIFFED), saved)
-        if why := kinds.objection(page, name, old):
-            refusal = Fail(
-                f"{why}: {path}" if old else why, cause="not the file", status=page.status
-            )
+        if path.exists():
+            with self._writing(), path.open("rb") as file:
+                is_notice = kinds.is_notice(new, kinds.Sample.of(file.read(kinds.SNIFFED), saved))
+        else:
+            names = [self._name] if self._name else [path.name, urls.path(url)]
+            is_notice = any(kinds.belies(page, name) for name in names)
+        if is_notice:
+            refusal = Fail(_NOTICE.format(new.kind), cause="not the file", status=page.status)
             refusal.page = page
             raise refusal
 

@@ -69,6 +69,7 @@ class Rendering:
         jars, hostname = session.cookies, urls.hostname(document.url)
 
         def prepare(asset: Request) -> Fetch:
+            asset = self._hooks.rules.authorised(asset, document.url)
             asset.session = request.session
             fetch = Fetch(asset, Purpose.ASSET, Slot(self._context.scheduler), epoch=jars.epoch)
             fetch.local = urls.is_local(document.url)
@@ -123,9 +124,10 @@ class Rendering:
         if len(content) > self._settings.max_body:
             raise bodies.too_large(self._settings.max_body)
         document = traffic.document
+        url = urls.lend_userinfo(document.url, url)
         headers = [pair for pair in document.headers if pair[0] not in ("etag", "last-modified")]
         page = Page(url, document.status, headers, content, True, captured=traffic.captured())
-        if (file := traffic.file) and file.url == urls.resolve(tab.url):  # the tab shows a viewer
+        if (file := traffic.file) and file.url == url.partition("#")[0]:  # the tab shows a viewer
             page = replace(file, captured=page.captured)
         if request.screenshot:
             tag = digest(f"{self._hooks.job.name} {request.session} {request.identity}").hex()[:16]
