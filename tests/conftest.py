@@ -31,6 +31,20 @@ def pytest_sessionstart():
     compileall.compile_dir(ROOT / "crawler", quiet=2)
 
 
+def pytest_generate_tests(metafunc):
+    """A test that takes `db` runs on each database. The contract also runs through a pooler."""
+    marks = metafunc.definition.iter_markers("parametrize")
+    if "db" in metafunc.fixturenames and not any("db" in names_in(mark) for mark in marks):
+        is_contract = metafunc.definition.path.is_relative_to(ROOT / "tests" / "contract")
+        kinds = ["sqlite", "postgres", "mysql", *["pgbouncer"] * is_contract]
+        metafunc.parametrize("db", kinds, indirect=True)
+
+
+def names_in(mark):
+    names = mark.args[0]
+    return names.replace(",", " ").split() if isinstance(names, str) else names
+
+
 def pytest_collection_finish():
     # Or the jobs that run in this process spend much of their time searching the tests for garbage.
     gc.freeze()
@@ -135,18 +149,25 @@ def crawl(*urls, spider=Follow, options=None, **settings):
 @pytest.fixture
 def service(request, tmp_path_factory):
     """Gives a server's address. A test marked `restarts` has those servers to itself."""
-    locks = []
+    locks = {}
 
     def address(name):
         url = need(os.environ.get(f"TEST_{name.upper()}"), f"{name}: see .ci/services")
-        locks.append(lock := (tmp_path_factory.getbasetemp().parent / f"{name}.lock").open("w"))
-        alone = any(name in mark.args for mark in request.node.iter_markers("restarts"))
-        fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        server = server_of(name)
+        if server not in locks:
+            locks[server] = (tmp_path_factory.getbasetemp().parent / f"{server}.lock").open("w")
+        alone = any(server in mark.args for mark in request.node.iter_markers("restarts"))
+        need(not alone or os.environ.get("TEST_CONTROL"), "a server to itself: see .ci/services")
+        fcntl.flock(locks[server], fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
         return url
 
     yield address
-    for lock in locks:
+    for lock in locks.values():
         lock.close()
+
+
+def server_of(name):
+    return "postgres" if name == "pgbouncer" else name
 
 
 def control(name, action):
@@ -160,14 +181,24 @@ def new_database(service, kind):
     engine = sa.create_engine(with_driver(url), isolation_level="AUTOCOMMIT", poolclass=sa.NullPool)
     with engine.connect() as connection:
         connection.exec_driver_sql(f"CREATE DATABASE {name}")
-    return f"{url.rpartition('/')[0]}/{name}"
+    return altered(url, database=name)
+
+
+def altered(url, **parts):
+    return sa.make_url(url).set(**parts).render_as_string(hide_password=False)
+
+
+def ask(url, query):
+    """The rows that a server gives."""
+    with sa.create_engine(with_driver(url), poolclass=sa.NullPool).connect() as connection:
+        return connection.execute(sa.text(query)).all()
 
 
 def with_driver(url):
     return url.replace("postgresql:", "postgresql+psycopg:").replace("mysql:", "mysql+pymysql:")
 
 
-@pytest.fixture(params=["sqlite", "postgres", "mysql"])
+@pytest.fixture
 def db(request, service, project):
     project.where = ["--db", new_database(service, request.param)]
     return project.where[1]
@@ -183,10 +214,12 @@ def older(commit):
     @pytest.fixture
     def fixture(command_of, project, request):
         """The same folder and database as `project`, with an older version's command."""
-        if "db" in request.fixturenames:
-            request.getfixturevalue("db")
+        db = request.getfixturevalue("db") if "db" in request.fixturenames else None
         old = Project(project.folder, command_of(commit))
         old.where = project.where
+        if db and request.node.callspec.params["db"] == "pgbouncer":  # it supported no pooler
+            server = request.getfixturevalue("service")("postgres")
+            old.where = ["--db", altered(server, database=sa.make_url(db).database)]
         yield old
         old.close()
 

@@ -1,4 +1,4 @@
-"""One contract for SQLite, PostgreSQL and MariaDB, and several workers on each."""
+"""One contract for SQLite, PostgreSQL, pgbouncer and MySQL, and several workers on each."""
 
 import hashlib
 import os
@@ -8,7 +8,7 @@ import time
 from collections import Counter
 
 import pytest
-from conftest import Follow, control, crawl, new_database
+from conftest import Follow, altered, ask, control, crawl, new_database, server_of
 from project import FOLLOW, wait_until
 from website import links, redirect, reply
 
@@ -60,10 +60,11 @@ def test_task_keys_are_exact_and_jobs_share_a_database(project, db):
 
 
 def test_a_huge_item_is_stored_or_fails_alone(project, db):
-    summary = crawler.run_tasks(
-        lambda t: {"x": "'" * t.payload}, {"huge": 20_000_000, "large": 5_000_000}, job="job", db=db
-    )
-    assert summary.failed == db.startswith("mysql")
+    is_limited = db.startswith("mysql")
+    [[limit]] = ask(db, "SELECT @@max_allowed_packet") if is_limited else [[2**24]]
+    sizes = {"huge": int(limit * 1.2), "large": int(limit * 0.3)}
+    summary = crawler.run_tasks(lambda t: {"x": "'" * t.payload}, sizes, job="job", db=db)
+    assert summary.failed == is_limited
     assert summary.items + summary.failed == 2
 
 
@@ -97,7 +98,7 @@ def test_random_graphs_through_random_stops_and_refreshes(project, site, db, see
     assert project.items("--changes") == []
 
 
-@pytest.mark.parametrize("kind", ["postgres", "mysql"])
+@pytest.mark.parametrize("kind", ["postgres", "pgbouncer", "mysql"])
 def test_three_workers_share_a_site_through_a_kill_and_a_freeze(project, site, service, kind):
     project.where = ["--db", new_database(service, kind)]
     urls = site.tree(600, wait=0.03)
@@ -142,7 +143,7 @@ def test_a_long_stage_on_a_live_worker_is_not_taken_away(project, db):
 
 
 @pytest.mark.restarts("postgres", "mysql")
-@pytest.mark.parametrize("kind", ["postgres", "mysql"])
+@pytest.mark.parametrize("kind", ["postgres", "pgbouncer", "mysql"])
 def test_a_database_restart_is_waited_out(project, site, service, kind):
     project.where = ["--db", new_database(service, kind)]
     urls = site.tree(300, wait=0.02)
@@ -150,9 +151,9 @@ def test_a_database_restart_is_waited_out(project, site, service, kind):
     project.spider(site.url("/0"))
     workers = [project.start(), project.start()]
     wait_until(lambda: len(site.hits) > 40 and len(project.status()["workers"]) == 2)
-    control(kind, "stop")
+    control(server_of(kind), "stop")
     time.sleep(1)
-    control(kind, "start")
+    control(server_of(kind), "start")
     site.brake_at = None
     assert [worker.wait(90) for worker in workers] == [0, 0]
     assert project.urls() == urls
@@ -162,7 +163,7 @@ def test_a_database_restart_is_waited_out(project, site, service, kind):
 @pytest.mark.parametrize("kind", ["postgres", "mysql"])
 def test_a_wrong_password_or_address_is_one_line(project, service, kind):
     project.spider("http://127.0.0.1:1/")
-    wrong = service(kind).replace("test-password", "a/hush")
+    wrong = altered(service(kind), password="hush").replace(":hush@", ":a/hush@")
     for url in (wrong, wrong.rpartition(":")[0] + ":1/x"):
         line = project.refusal("job", "--db", url)
         assert "cannot open" in line

@@ -44,6 +44,7 @@ class Database:
         self.name = redact_address(db)
         self.troubled_at = float("-inf")  # when it was last out of reach, on the monotonic clock
         self._url, self._patience = db, patience
+        self._openings = dialects.openings(self.engine.name, lease)
         self._locked_at: float | None = None
         self._read_only: ReadOnly | None = None
 
@@ -182,8 +183,8 @@ class Database:
         def attempt() -> T:
             with self.engine.begin() as connection:
                 tx = Transaction(connection)
-                if self.path:
-                    tx.sql("BEGIN IMMEDIATE")
+                if self._openings.write:
+                    tx.sql(self._openings.write)
                 return operation(tx)
 
         return self._retry(attempt)
@@ -206,9 +207,7 @@ class Database:
     @contextmanager
     def _snapshot(self) -> Iterator[Transaction]:
         with self.engine.connect() as connection:
-            # As a statement: SQLAlchemy's option lets the driver's own error through in an outage.
-            isolation = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
-            connection.exec_driver_sql("BEGIN" if self.path else isolation)
+            connection.exec_driver_sql(self._openings.read)
             yield Transaction(connection)
         if self._read_only:
             self._read_only.check_unchanged()

@@ -1,10 +1,14 @@
-"""How each kind of database is named, connected to and set up."""
+"""How each kind of database is named, connected to and set up.
+
+On PostgreSQL nothing may outlive a transaction: no setting, lock, cursor or prepared statement.
+Behind a pooler, the session's next transaction may be another program's.
+"""
 
 import os
 import re
 import sqlite3
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -25,7 +29,10 @@ _MYSQL_REFUSALS = (1044, 1045, 1049, 1130, 1698, 2026)
 # libpq gives no SQLSTATE for a connection that fails.
 _POSTGRESQL_REFUSALS = re.compile(
     "authentication failed|does not exist|pg_hba.conf|permission denied for|not permitted to log"
-    "|SSL was required|certificate verify failed"
+    "|no password supplied|SSL was required|certificate verify failed"
+    # pgbouncer's own
+    "|no such database|no such user|login rejected|wrong password type|SSL required"
+    "|unsupported startup parameter"
 )
 # A reader may take its time over each row, and servers cut off a client that does.
 UNHURRIED = {
@@ -36,6 +43,13 @@ UNHURRIED = {
 # A process opens many engines, and compiling its SQL is much of a short command. So they share it.
 _DIALECTS: dict[object, sa.Dialect] = {}
 _COMPILED: Any = sa.util.LRUCache(1000)
+
+
+class Openings(NamedTuple):
+    """What begins each kind of transaction, in one round trip. A read has one snapshot."""
+
+    read: str
+    write: str | None
 
 
 def parse_url(db: str) -> sa.URL:
@@ -65,7 +79,6 @@ def parse_url(db: str) -> sa.URL:
 
 
 def create_engine(url: sa.URL, lease: float | None) -> sa.Engine:
-    """With a `lease`, the server cuts off a session that freezes while it holds locks."""
     kind = url.get_backend_name()
     if kind == "sqlite":
         if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
@@ -80,26 +93,23 @@ def create_engine(url: sa.URL, lease: float | None) -> sa.Engine:
         setup += ["PRAGMA wal_autocheckpoint=4000", "PRAGMA journal_size_limit=67108864"]
     else:
         options: dict[str, Any] = {"connect_timeout": _CONNECT_TIMEOUT}
-        stall = max(1, int((lease or 0) / 3))
         if kind == "postgresql":
             check_postgresql(url)
             options |= {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3}
             options = {name: value for name, value in options.items() if name not in url.query}
             options |= {"client_encoding": "utf8", "prepare_threshold": None}
+            isolation = "AUTOCOMMIT"  # so that the driver sends no BEGIN before that of `openings`
             setup = []
-            if lease:
-                # A new job has no statistics, and a plan that sorts would soon be ruinous.
-                setup += ["SET enable_seqscan=off", "SET enable_bitmapscan=off", "SET jit=off"]
-                setup += [f"SET idle_in_transaction_session_timeout='{stall}s'"]
         else:
+            isolation = "READ COMMITTED"
             setup = ["SET time_zone='+00:00'"]
             if lease:
                 options |= {"read_timeout": 120, "write_timeout": 120}
-                setup += [f"SET wait_timeout={stall}, net_read_timeout={stall}"]
+                setup += [f"SET wait_timeout={_stall(lease)}, net_read_timeout={_stall(lease)}"]
             options |= for_mysql(url) | {"charset": "utf8mb4", "binary_prefix": True}
             url = url.set(query={})
         engine = sa.create_engine(
-            url, connect_args=options, isolation_level="READ COMMITTED", pool_pre_ping=not lease
+            url, connect_args=options, isolation_level=isolation, pool_pre_ping=not lease
         )
 
     @sa.event.listens_for(engine, "connect")
@@ -113,6 +123,29 @@ def create_engine(url: sa.URL, lease: float | None) -> sa.Engine:
 
     engine.update_execution_options(compiled_cache=_COMPILED)
     return engine
+
+
+def openings(kind: str, lease: float | None) -> Openings:
+    if kind == "sqlite":
+        return Openings(read="BEGIN", write="BEGIN IMMEDIATE")
+    if kind == "mysql":
+        # As a statement: SQLAlchemy's option lets the driver's own error through in an outage.
+        return Openings(read="SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", write=None)
+    settings = []
+    if lease:
+        # A new job has no statistics, and a plan that sorts would soon be ruinous.
+        settings += ["enable_seqscan=off", "enable_bitmapscan=off", "jit=off"]
+        settings += [f"idle_in_transaction_session_timeout='{_stall(lease)}s'"]
+    local = "".join(f"; SET LOCAL {setting}" for setting in settings)
+    return Openings(
+        read=f"BEGIN ISOLATION LEVEL REPEATABLE READ{local}",
+        write=f"BEGIN ISOLATION LEVEL READ COMMITTED{local}",
+    )
+
+
+def _stall(lease: float) -> int:
+    """The seconds after which a server cuts off a worker that freezes while it holds locks."""
+    return max(1, int(lease / 3))
 
 
 def create_private_file(path: Path) -> None:
