@@ -11,7 +11,7 @@ import uuid
 import httpx
 import pytest
 import sqlalchemy as sa
-from conftest import new_database, with_driver
+from conftest import altered, ask, new_database, with_driver
 from project import wait_until
 from test_brokers import Sqs, task
 from website import links, reply, slowly
@@ -182,7 +182,7 @@ def test_a_slow_reader_finishes(project, service, kind, hurry):
 
 def test_a_latin1_database_works_or_is_refused(service):
     name = f"test_{uuid.uuid4().hex}"
-    mysql, postgres = (f"{service(k).rpartition('/')[0]}/{name}" for k in ("mysql", "postgres"))
+    mysql, postgres = (altered(service(kind), database=name) for kind in ("mysql", "postgres"))
     admin(service("mysql"), f"CREATE DATABASE {name} CHARACTER SET latin1")
     crawler.run(Echo, db=f"{mysql}?charset=latin1&ssl-mode=DISABLED&connect_timeout=9")
     assert [item["text"] for item in crawler.items("job", db=mysql)] == ["€ 图书 🙂"]
@@ -195,14 +195,12 @@ def test_a_latin1_database_works_or_is_refused(service):
 @pytest.mark.parametrize(
     ("kind", "options", "cause"),
     [
-        ("mysql", "ssl-mode=REQUIRED", "SSL is required"),
-        ("mysql", "ssl_mode=verify_identity", "SSL is required"),
+        ("mysql", "ssl_mode=verify_identity", "SSL is required|CERTIFICATE_VERIFY_FAILED"),
         ("mysql", "ssl-mode=yes", "must be one of"),
         ("mysql", "ssl_ca=absent.pem", "absent.pem"),
         ("mysql", "ssl=true", "unknown option 'ssl'"),
         ("mysql", "ssl_disabled=false", "unknown option"),
         ("mysql", "connect_timeout=soon", "whole seconds"),
-        ("postgres", "sslmode=require", "SSL was required"),
         ("postgres", "ssl-mode=REQUIRED", "sslmode=require"),
         ("postgres", "autocommit=true", "unknown option"),
     ],
@@ -212,9 +210,32 @@ def test_an_option_that_cannot_be_met_is_refused(service, kind, options, cause):
         crawler.run(Echo, db=f"{service(kind)}?{options}")
 
 
+@pytest.mark.parametrize(
+    ("kind", "option", "cause"),
+    [
+        ("mysql", "ssl-mode=REQUIRED", "SSL is required"),
+        ("postgres", "sslmode=require", "SSL was required"),
+    ],
+)
+def test_tls_that_is_required_is_used_or_the_server_is_refused(service, kind, option, cause):
+    query = {
+        "mysql": "SHOW STATUS LIKE 'Ssl_cipher'",
+        "postgres": "SELECT pid, cipher FROM pg_stat_ssl WHERE pid = pg_backend_pid()",
+    }[kind]
+    url = f"{service(kind)}?{option}"
+    [[_, offered]] = ask(service(kind), query)  # both drivers use TLS if it is there
+    if offered:
+        with Database(url) as db:
+            [[_, cipher]] = db.read(lambda tx: tx.sql(query).fetchall())
+        assert cipher
+    else:
+        with pytest.raises(UsageError, match=cause):
+            crawler.run(Echo, db=url)
+
+
 @pytest.mark.parametrize("kind", ["mysql", "postgres"])
 def test_a_refusal_is_not_waited_out(service, kind, caplog):
-    for url in (service(kind).replace("test-password", "wrong"), service(kind) + "_absent"):
+    for url in (altered(service(kind), password="wrong"), service(kind) + "_absent"):
         with Database(url, patience=2) as db, pytest.raises(Halted):
             db.read(lambda tx: tx.value("SELECT 1"))
     assert "waiting" not in caplog.text

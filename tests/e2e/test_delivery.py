@@ -4,6 +4,10 @@ import dataclasses
 import importlib.util
 import json
 import socket
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
@@ -11,7 +15,7 @@ from pathlib import Path
 import openpyxl
 import pytest
 import sqlalchemy as sa
-from conftest import need, new_database
+from conftest import altered, need, new_database
 from test_export import Target
 from website import links, redirect
 
@@ -192,28 +196,48 @@ def test_a_new_database_does_not_empty_what_another_filled(service, kind):
     assert send(target)[0] == count() == 0
 
 
-@pytest.mark.parametrize("tonight", [{"n": 2, "added": "x", "empty": 1}, {"n": "n/a"}])
-def test_a_reader_with_an_older_snapshot_gets_the_old_rows(sql, tonight):
-    deliver(sql, [{"n": 1, "empty": None}])
-    writes = audit(sql)
+@contextmanager
+def snapshot(sql):
+    """A reader that has begun with another table, and so holds no lock on the job's."""
+    sql("CREATE TABLE IF NOT EXISTS other (n INTEGER PRIMARY KEY)")
     with sql.engine.connect() as reader:
         if sql.engine.name == "sqlite":
             reader.exec_driver_sql("PRAGMA journal_mode=WAL")
             reader.exec_driver_sql("BEGIN")
         else:
             reader.execution_options(isolation_level="REPEATABLE READ")
-        reader.exec_driver_sql("SELECT * FROM log").all()
+        reader.exec_driver_sql("SELECT * FROM other").all()
+        time.sleep(0.2)  # InnoDB's list of transactions may be a tenth of a second old
+        yield lambda query: reader.exec_driver_sql(query).all()
+
+
+def is_real_mysql(sql):
+    return sql.engine.name == "mysql" and "MariaDB" not in sql("SELECT version() AS v")[0]["v"]
+
+
+@pytest.mark.parametrize("tonight", [{"n": 2, "added": "x", "empty": 1}, {"n": "n/a"}])
+def test_a_reader_with_an_older_snapshot_gets_the_old_rows(sql, tonight, monkeypatch):
+    monkeypatch.setattr(ddl, "PATIENCE", 1)
+    deliver(sql, [{"n": 1, "empty": None}])
+    writes = audit(sql)
+    with snapshot(sql) as read:
         refusal = None
         try:
             deliver(sql, [tonight])
-        except UsageError as error:
+        except (UsageError, Halted) as error:
             refusal = error
-        assert reader.exec_driver_sql("SELECT n, empty FROM job").all() == [(1, None)]
-    assert bool(refusal) == (tonight["n"] == "n/a" and sql.engine.name != "sqlite")
-    if refusal:
+        assert read("SELECT n, job.empty FROM job") == [(1, None)]
+    if tonight["n"] == "n/a" and sql.engine.name != "sqlite":
+        assert isinstance(refusal, UsageError)
         follow(sql, refusal)
+    elif is_real_mysql(sql):
+        assert "another transaction has had a snapshot" in str(refusal)
+    else:
+        assert refusal is None
+    if refusal:
         send(sql.url)
-    assert sql(f"SELECT {','.join(tonight)} FROM job") == [tonight]
+    [row] = sql("SELECT * FROM job")
+    assert row.items() >= tonight.items()
     assert writes() == ["DELETE", "INSERT"]
 
 
@@ -227,6 +251,71 @@ def test_a_reader_that_holds_the_table_gets_a_new_column_refused(service, kind, 
         with pytest.raises(Halted, match="another transaction"):
             deliver(sql, [{"n": 3, "added": 1}])
     assert sql("SELECT n FROM job") == [{"n": 2}]
+
+
+@pytest.fixture
+def mysql(service, monkeypatch):
+    """A database with the job and its table, whose next export adds a column.
+
+    MariaDB lists its transactions as MySQL does, so here it is made to wait for them too.
+    """
+    sql = Target(new_database(service, "mysql"))
+    if not is_real_mysql(sql):
+        monkeypatch.setattr(ddl, "_is_mariadb", lambda tx: False)
+    gather([{"n": 1}], home=sql.url)
+    send(sql.url, home=sql.url)
+    gather([{"n": 2, "added": 3}], home=sql.url)
+    return sql
+
+
+def test_on_mysql_a_new_column_waits_for_a_snapshot_to_end(mysql):
+    with ThreadPoolExecutor() as pool:
+        with snapshot(mysql) as read:
+            export = pool.submit(send, mysql.url, home=mysql.url)
+            time.sleep(1.5)
+            assert read("SELECT n FROM job") == [(1,)]
+            assert "added" not in types(mysql)
+        assert export.result() == (1, [])
+    assert mysql("SELECT n, added FROM job") == [{"n": 2, "added": 3}]
+
+
+def test_on_mysql_a_snapshot_that_lasts_gets_a_new_column_refused(mysql, monkeypatch):
+    monkeypatch.setattr(ddl, "PATIENCE", 1)
+    with snapshot(mysql) as read:
+        with pytest.raises(Halted, match="another transaction has had a snapshot"):
+            send(mysql.url, home=mysql.url)
+        assert read("SELECT n FROM job") == [(1,)]
+    assert mysql("SELECT n FROM job") == [{"n": 1}]
+
+
+def test_on_mysql_snapshots_that_come_and_go_only_delay_a_new_column(mysql, monkeypatch):
+    monkeypatch.setattr(ddl, "PATIENCE", 2)
+    with ThreadPoolExecutor() as pool, ExitStack() as held:
+        export = pool.submit(send, mysql.url, home=mysql.url)
+        while not export.done():  # each begins before the last has ended
+            with held.pop_all():
+                held.enter_context(snapshot(mysql))
+    assert export.result() == (1, [])
+
+
+def test_on_mysql_only_snapshots_of_the_same_database_hold_up_a_new_column(mysql, service):
+    with snapshot(Target(new_database(service, "mysql"))), mysql.engine.connect() as reader:
+        reader.execution_options(isolation_level="READ COMMITTED")
+        reader.exec_driver_sql("SELECT * FROM crawler_jobs").all()
+        assert send(mysql.url, home=mysql.url) == (1, [])
+        assert reader.exec_driver_sql("SELECT added FROM job").all() == [(3,)]
+
+
+def test_on_mysql_a_user_who_cannot_see_snapshots_still_adds_a_column(mysql):
+    user, database = uuid.uuid4().hex, sa.make_url(mysql.url).database
+    password = f"Aa-{uuid.uuid4().hex}"
+    mysql(f"CREATE USER '{user}' IDENTIFIED BY '{password}'")
+    try:
+        mysql(f"GRANT ALL ON {database}.* TO '{user}'")
+        send(altered(mysql.url, username=user, password=password), home=mysql.url)
+    finally:
+        mysql(f"DROP USER '{user}'")
+    assert mysql("SELECT added FROM job") == [{"added": 3}]
 
 
 def publish(sql):
@@ -245,18 +334,21 @@ def test_a_table_has_a_primary_key(sql):
 @pytest.mark.restarts("mysql")
 @pytest.mark.parametrize("db", ["mysql"], indirect=True)
 def test_a_server_that_demands_primary_keys_takes_a_job_and_its_table(sql):
-    sql("SET GLOBAL innodb_force_primary_key = ON")
+    demand = "sql_require_primary_key" if is_real_mysql(sql) else "innodb_force_primary_key"
+    sql(f"SET GLOBAL {demand} = ON")
     try:
         for number in (1, 2):
             gather([{"n": number}], home=sql.url)
             send(sql.url, home=sql.url)
     finally:
-        sql("SET GLOBAL innodb_force_primary_key = OFF")
+        sql(f"SET GLOBAL {demand} = OFF")
     assert sql("SELECT n FROM job") == [{"n": 2}]
 
 
 def test_a_table_of_the_last_release_goes_on_and_can_take_its_types(sql, second_release, site):
     site.pages["/"] = "99.50 154.50"
+    if is_real_mysql(sql):  # that release names a lock with md5(), which MySQL 9.6 removed
+        sql("CREATE FUNCTION `md5`(name TEXT) RETURNS TEXT DETERMINISTIC RETURN right(name, 32)")
     second_release.where = []
     second_release.spider(site.url(), body=SHOP)
     second_release.crawl("job", "-o", sql.url)

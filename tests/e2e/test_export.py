@@ -59,6 +59,11 @@ def deliver(project, sql, items, code=0):
     return project.crawl("job", "--fresh", "-o", sql.url, code=code).stderr
 
 
+def hides_the_password(said, sql):
+    password = sa.make_url(sql.url).password
+    return not password or password not in said
+
+
 def nested(value):
     return json.loads(value) if isinstance(value, str) else value
 
@@ -69,7 +74,7 @@ def test_a_table_is_typed_and_takes_any_field(project, sql):
     first |= {"tags": ["a\0", "\\u0000"], "text": "a\0b\ud800'); --😀"}
     second = {"n": 2, "price": 0.1, "mixed": "007", "tags": {"a": None}}
     said = deliver(project, sql, [first | {name: f"v{i}" for i, name in enumerate(odd)}, second])
-    assert "Wrote 2 records to the table job in" in said and "test-password" not in said
+    assert "Wrote 2 records to the table job in" in said and hides_the_password(said, sql)
     one, two = sql("SELECT * FROM job ORDER BY n")
     plain = [one[name] for name in ("n", "ok", "price", "big", "huge", "mixed", "text")]
     assert plain == [1, True, 2.0, 2**62 + 1, str(10**30), "1", "a\ufffdb\ufffd'); --😀"]
@@ -108,8 +113,8 @@ def test_a_table_that_is_not_this_jobs_is_refused_before_the_crawl(project, sql,
     sql("CREATE TABLE job (n BIGINT)")
     sql("INSERT INTO job VALUES (7)")
     said = project.refusal("export", "job", "-o", sql.url)
-    assert "no export made" in said and "test-password" not in said
-    assert "test-password" not in project.refusal("job", "-o", f"{sql.url}_missing/x")
+    assert "no export made" in said and hides_the_password(said, sql)
+    assert hides_the_password(project.refusal("job", "-o", f"{sql.url}_missing/x"), sql)
     assert "--table needs" in project.refusal("job", "-o", "x.csv", "--table", "t")
     assert sql("SELECT * FROM job") == [{"n": 7}] and not site.log
 

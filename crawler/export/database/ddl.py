@@ -4,9 +4,14 @@ A table of ours carries a mark in its own definition, so the mark goes when the 
 
 A server that rewrites a table shows it as empty, or as an error, to a reader with an older
 snapshot. So on a server a column is only ever added, and that without a rewrite.
+
+MySQL, unlike MariaDB, gives such a reader error 1412 even then, whatever the ALGORITHM. So there a
+change first waits for the snapshots that it can see. That narrows the gap and cannot close it: a
+reader may take its snapshot just after the last look.
 """
 
 import re
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
@@ -17,10 +22,11 @@ from crawler.errors import Halted
 from crawler.export.database.columns import JOB, KEY, Kind
 from crawler.export.values import PLACES, WHOLE_DIGITS
 from crawler.records.work import digest, number
-from crawler.store import Transaction
+from crawler.store import Transaction, dialects
 
 OURS = "Filled by crawl export"
 PATIENCE = 10  # seconds for readers to let go of a table; new ones queue behind the wait
+_LOOK_AGAIN = 0.25  # InnoDB renews its list of transactions only when left unread for 0.1 seconds
 
 _FAMILIES = {
     Kind.BOOL: r"bool.*|tinyint\(1\)",
@@ -164,9 +170,9 @@ def _types(*names: str) -> dict[Kind, str]:
     return dict(zip(Kind, names, strict=True))
 
 
-def _in_use_by_others() -> Halted:
+def _in_use_by_others(what: str = "used it") -> Halted:
     return Halted(
-        f"its columns must change, and another transaction has used it for over {PATIENCE} "
+        f"its columns must change, and another transaction has {what} for over {PATIENCE} "
         "seconds; export again when that has ended"
     )
 
@@ -287,11 +293,18 @@ class _Mysql(Table):
     _UNIQUE = f"""
         SELECT column_name, index_name = 'PRIMARY' FROM information_schema.statistics
         WHERE {_IT} AND NOT non_unique"""
+    # Ours read no such table, and one of them may be the source of this very export.
+    _SNAPSHOTS = f"""
+        SELECT id, trx_started FROM information_schema.innodb_trx
+        JOIN information_schema.processlist ON id = trx_mysql_thread_id
+        WHERE db = database() AND trx_isolation_level IN ('REPEATABLE READ', 'SERIALIZABLE')
+            AND NOT trx_autocommit_non_locking
+            AND is_used_lock(concat('{dialects.OUR_SESSION}', id)) IS NULL"""
 
     def lock(self) -> None:
         """Held until the connection closes. Clears away what a killed export left."""
-        name = f"md5(concat(database(), '{self.draft}'))"
-        while not self.tx.value(f"SELECT get_lock({name}, 5)"):
+        name = digest(f"{self.tx.value('SELECT database()')}/{self.draft}").hex()
+        while not self.tx.value(f"SELECT get_lock('{name}', 5)"):
             pass
         if self.tx.sql(f"SHOW TABLES LIKE '{self.draft}%%'").fetchall():
             self.tx.sql(f"DROP TABLE IF EXISTS {self.draft}, {self.draft}_old")
@@ -322,6 +335,8 @@ class _Mysql(Table):
             ) from None
 
     def _define(self, statement: str) -> None:
+        if not _is_mariadb(self.tx):
+            self._wait_for_snapshots()
         self.tx.sql(f"SET lock_wait_timeout = {PATIENCE}")
         try:
             self.tx.sql(statement)
@@ -329,6 +344,28 @@ class _Mysql(Table):
             if _code(error) == 1205:
                 raise _in_use_by_others() from None
             raise
+
+    def _wait_for_snapshots(self) -> None:
+        """A busy database is never without one, so only one that outlasts the wait refuses it."""
+        deadline = time.monotonic() + PATIENCE
+        first = latest = self._snapshots()
+        while latest and time.monotonic() < deadline:
+            time.sleep(_LOOK_AGAIN)
+            latest = self._snapshots()
+        if first & latest:
+            raise _in_use_by_others("had a snapshot of its database")
+
+    def _snapshots(self) -> set[Any]:
+        try:
+            return set(self._ask(self._SNAPSHOTS))
+        except sa.exc.DBAPIError as error:
+            if _code(error) == 1227:  # without the PROCESS privilege, none can be seen
+                return set()
+            raise
+
+
+def _is_mariadb(tx: Transaction) -> bool:
+    return "MariaDB" in tx.value("SELECT version()")
 
 
 def _code(error: sa.exc.DBAPIError) -> object:

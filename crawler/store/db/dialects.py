@@ -39,6 +39,8 @@ UNHURRIED = {
     "postgresql": "SET LOCAL idle_in_transaction_session_timeout=0",
     "mysql": "SET net_write_timeout=2000000, wait_timeout=2000000",
 }
+# Each of our MySQL sessions holds the lock of this name and its id, by which others can know it.
+OUR_SESSION = "crawler_session_"
 
 # A process opens many engines, and compiling its SQL is much of a short command. So they share it.
 _DIALECTS: dict[object, sa.Dialect] = {}
@@ -103,6 +105,7 @@ def create_engine(url: sa.URL, lease: float | None) -> sa.Engine:
         else:
             isolation = "READ COMMITTED"
             setup = ["SET time_zone='+00:00'"]
+            setup += [f"DO get_lock(concat('{OUR_SESSION}', connection_id()), 0)"]
             if lease:
                 options |= {"read_timeout": 120, "write_timeout": 120}
                 setup += [f"SET wait_timeout={_stall(lease)}, net_read_timeout={_stall(lease)}"]
