@@ -81,7 +81,8 @@ class Proxying:
         if is_settled and (misses < _SESSION_MISSES or is_refusal):
             return False  # a site may end a session whose address changes
         is_confirmed = is_page and suspects > 1 and misses == 1  # by one that was doing well
-        return suspects < _MOST_SUSPECTS and not is_confirmed
+        is_seeking = fetch.request.session and not is_settled and fetch.request.method == "GET"
+        return suspects < _MOST_SUSPECTS and (bool(is_seeking) or not is_confirmed)
 
 
 def _ambiguous_failure(answer: Page | NetworkError) -> str | None:
