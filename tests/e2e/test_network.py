@@ -1,6 +1,7 @@
 """The backends, against real servers and proxies on loopback."""
 
 import asyncio
+import contextlib
 import gzip
 import shutil
 import socket
@@ -324,3 +325,26 @@ def test_a_download_is_decompressed_and_may_outlast_request_timeout(site):
 
     crawl(spider=Saving, request_timeout=0.5, max_attempts=1)
     assert sorted(item["size"] for item in crawler.items("job")) == [0, 5, 8]
+
+
+def test_a_reset_is_never_taken_for_silence():
+    context = server_context()
+
+    def hang_up():
+        while listener.fileno() > 0:
+            with contextlib.suppress(OSError):
+                context.wrap_socket(listener.accept()[0], server_side=True).close()
+
+    async def main():
+        backend = CurlBackend(Settings(ca_file="ca.pem", read_timeout=5), time.monotonic)
+        request, kinds = outgoing(f"https://127.0.0.1:{listener.getsockname()[1]}/"), set()
+        for _ in range(100):  # it takes a race
+            with pytest.raises(NetworkError) as raised:
+                await backend.send(request)
+            kinds.add(raised.value.kind)
+        await backend.close()
+        return kinds
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=hang_up, daemon=True).start()
+        assert Fault.READ_TIMEOUT not in uvloop.run(main())

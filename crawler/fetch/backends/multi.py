@@ -1,8 +1,11 @@
 """libcurl's sockets and timer on the event loop, for half the CPU of pycurl's `AsyncCurlMulti`."""
 
 import asyncio
+import select
 
 import pycurl
+
+_RESET_CHECK = 0.1  # seconds
 
 
 class Multi:
@@ -15,6 +18,7 @@ class Multi:
         self._watched: dict[int, int] = {}
         self._timer: asyncio.Handle | None = None
         self._is_due = False
+        self._attend_to_resets()
 
     async def perform(self, curl: pycurl.Curl) -> tuple[int, str] | None:
         """Returns libcurl's error code and message, if it failed."""
@@ -29,6 +33,7 @@ class Multi:
                 self._multi.remove_handle(curl)
 
     def close(self) -> None:
+        self._reset_timer.cancel()
         while self._running:
             self._multi.remove_handle(self._running.popitem()[0])
         for socket in [*self._watched]:
@@ -51,6 +56,15 @@ class Multi:
     def _act(self, socket: int, event: int) -> None:
         self._multi.socket_action(socket, event)
         self._tend_soon()
+
+    def _attend_to_resets(self) -> None:
+        """uvloop reports a socket's error once, when libcurl may be reading what came first."""
+        self._reset_timer = self._loop.call_later(_RESET_CHECK, self._attend_to_resets)
+        poll = select.poll()
+        for socket in self._watched:
+            poll.register(socket, 0)  # errors and hang-ups need no asking
+        for socket, _ in poll.poll(0):
+            self._act(socket, self._watched.get(socket, 0))
 
     def _tend_soon(self) -> None:
         if not self._is_due:
