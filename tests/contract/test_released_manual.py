@@ -32,8 +32,8 @@ def git(*words):
 @pytest.mark.parametrize("page", [f"{commit}:{path}" for commit in PAGES for path in paths(commit)])
 def test_its_examples_still_run(project, site, page):
     text = git("show", page)
-    if page == f"{FORMAT_2}:docs/steering.md":  # `site` now reads robots.txt as a page too
-        text = text.replace("3 done", "4 done")
+    if page == f"{FORMAT_2}:docs/steering.md":  # `site` now asks for robots.txt and a sitemap too
+        text = text.replace("3 done", "5 done")
     run_examples(project, site, text)
 
 
