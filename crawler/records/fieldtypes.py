@@ -8,10 +8,11 @@ import dataclasses
 import json
 import sys
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime
 from decimal import Decimal
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import getitem
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union
 
@@ -37,6 +38,27 @@ def dump(fields: dict[str, Any], known: Mapping[str, str]) -> str | None:
         return None
     found = {name: known[name] for name in known if name in fields} | _of_values(fields)
     return _as_json(tuple(found.items())) if found else None
+
+
+def within(value: Any, path: tuple[str | int, ...] = ()) -> Iterator[list[Any]]:
+    """The type and then the path of each decimal and date in it, for `restore`."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            if isinstance(key, str):  # JSON would respell any other
+                yield from within(inner, (*path, key))
+    elif isinstance(value, list | tuple):
+        for place, inner in enumerate(value):
+            yield from within(inner, (*path, place))
+    elif type(value) not in _SHOWN and (name := _name_of(type(value))) in _AS_STRINGS:
+        yield [name, *path]
+
+
+def restore(value: Any, typed: Iterable[Sequence[Any]]) -> None:
+    """Turn those strings back, in place."""
+    for name, *path, last in typed:
+        holder = reduce(getitem, path, value)
+        kind: Any = _AS_STRINGS[name]
+        holder[last] = getattr(kind, "fromisoformat", kind)(holder[last])
 
 
 def common(names: set[str]) -> str | None:

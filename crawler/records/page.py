@@ -35,6 +35,20 @@ class Captured(NamedTuple):
     page: "Page"
 
 
+class Part(NamedTuple):
+    """The answer to a callback's `self.fetch`. Its request may hold a token, so that is a hash."""
+
+    request: int
+    head: str  # with no URL where that is the request's
+    content: bytes
+
+
+class _StoredPart(NamedTuple):
+    request: int
+    head: str
+    size: int
+
+
 class _Enclosure(NamedTuple):
     """A `Captured` as it is stored. Its content follows the page's, to be compressed with it."""
 
@@ -54,6 +68,7 @@ class _Extras(msgspec.Struct, omit_defaults=True, frozen=True):
     screenshot: str | None = None
     variant: int | None = None
     is_truncated: bool = False
+    parts: Sequence[_StoredPart] = ()
 
 
 class _Head(NamedTuple):
@@ -102,6 +117,8 @@ class Page:
     screenshot: str | None = None  # a path
     variant: int | None = None  # a hash of the request's headers that its Vary names
     is_truncated: bool = False  # `body_types` left its body out
+    parts: Sequence[Part] = ()
+    fetched: float | None = None  # when the site gave or last confirmed it; its row stores that
 
     @classmethod
     def redirects_only(cls, history: Sequence[Hop]) -> Self:
@@ -135,6 +152,7 @@ class Page:
             or self.screenshot
             or self.variant
             or self.is_truncated
+            or self.parts
         ):
             enclosures = [
                 _Enclosure(method, p.url, p.status, _without_cookies(p.headers), len(p.content))
@@ -148,24 +166,36 @@ class Page:
                     self.screenshot,
                     self.variant,
                     self.is_truncated,
+                    [_StoredPart(*one[:2], len(one.content)) for one in self.parts] or (),
                 )
             )
         return msgspec.json.encode(head).decode()
 
+    def body(self) -> bytes:
+        """Its content, and then that of the responses which are stored with it."""
+        others = [one.page.content for one in self.captured] + [one.content for one in self.parts]
+        return b"".join([self.content, *others]) if others else self.content
+
     @classmethod
     def unpack(cls, packed: PackedPage | StoredPage) -> Self:
-        url, status, headers, rendered, extras = _decode_head(packed.head)
-        content = packed.body and zstd.decompress(packed.body)
+        return cls.of(packed.head, packed.body and zstd.decompress(packed.body))
+
+    @classmethod
+    def of(cls, head: str, content: bytes) -> Self:
+        """From what `head` and `body` gave."""
+        url, status, headers, rendered, extras = _decode_head(head)
         page = cls(url, status, headers, content, rendered, extras.history, extras.file)
         page.screenshot, page.variant = extras.screenshot, extras.variant
         page.is_truncated = extras.is_truncated
-        if extras.captured:
+        if extras.captured or extras.parts:
             body = BytesIO(content)
-            page.content = body.read(len(content) - sum(one.size for one in extras.captured))
+            others = sum(one.size for one in extras.captured) + sum(p.size for p in extras.parts)
+            page.content = body.read(len(content) - others)
             page.captured = [
                 Captured(one.method, Page(one.url, one.status, one.headers, body.read(one.size)))
                 for one in extras.captured
             ]
+            page.parts = [Part(one.request, one.head, body.read(one.size)) for one in extras.parts]
         return page
 
 
@@ -186,6 +216,6 @@ def _without_cookies(headers: list[tuple[str, str]]) -> list[tuple[str, str]]:
 def pack(pages: list[Page]) -> Iterator[PackedPage]:
     """Compressing frees the GIL. With no Python between bodies, it is hardly taken back."""
     compressor: Any = zstd.ZstdCompressor(level=1)
-    contents = [page.content + b"".join(c.page.content for c in page.captured) for page in pages]
+    contents = [page.body() for page in pages]
     bodies = [*map(compressor.compress, contents, repeat(compressor.FLUSH_FRAME))]
     return map(PackedPage, map(Page.head, pages), bodies)

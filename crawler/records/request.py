@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
-from crawler.records import jsontext
+from crawler.records import fieldtypes, jsontext
 from crawler.records.work import MERGED, Tallies
 from crawler.text.secrets import redact
 
@@ -19,6 +19,7 @@ class Spec(NamedTuple):
     headers: Mapping[str, str] = {}
     body: bytes = b""
     meta: Mapping[str, Any] = {}
+    meta_types: Sequence[Sequence[Any]] = ()  # see `fieldtypes.within`
     errback: str | None = None
     body_types: Sequence[str] | None = None
     render: bool | Literal["optional"] = False
@@ -39,7 +40,10 @@ class Spec(NamedTuple):
         given = {name: value for name, value, default in fields if value != default}
         if self.body:
             given["body"] = base64.b64encode(self.body).decode()
-        return dump(given, "the request")
+        packed = dump(given, "the request")  # first, since it refuses a `meta` that holds itself
+        if typed := [*fieldtypes.within(self.meta)]:
+            return dump(given | {"meta_types": typed}, "the request")
+        return packed
 
     @classmethod
     def unpack(cls, packed: str | None) -> Self:
@@ -56,7 +60,8 @@ class Spec(NamedTuple):
 
     def as_sent(self) -> Self:
         """The part that the site sees."""
-        return self._replace(referrer=(), via=None, meta={}, errback=None, ignore_include=False)
+        bare = self._replace(meta={}, meta_types=())
+        return bare._replace(referrer=(), via=None, errback=None, ignore_include=False)
 
 
 _PLAIN = Spec()

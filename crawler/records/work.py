@@ -14,6 +14,8 @@ IN_SESSION = " session="  # joins an identity to the name of its session
 # Steps that the framework supplies. No method can have these names.
 SITEMAP = "<sitemap>"
 DOWNLOAD = "<download>"
+# Tallies by callback, of its runs on a new response and of the requests that those made.
+ANSWERS, PARTS = "answers", "parts"
 
 # Kinds of tally. Each name is an example, which is credited with the cases that came with it.
 MERGED = "merged"  # requests that lost their callback, `meta` or headers to another for one page
@@ -196,6 +198,7 @@ class Claim(NamedTuple):
     stored: StoredPage | None = None  # to replay, or for the site to confirm
     gave: int | None = None  # what its accepted answer held, if it ever had one
     missing_in: int | None = None  # the first accepted draft in which it gave 404 or 410
+    seen: float | None = None  # when the site last confirmed the response of its accepted answer
     census: Census | None = None  # of that answer, if this attempt is on an older response
 
     @property
@@ -275,6 +278,7 @@ class Outcome:
     def size(self) -> int:
         """Roughly, in bytes of memory."""
         size = len(self.page.content) if self.page else 0
+        size += sum(len(part.content) for part in self.page.parts) if self.page else 0
         size += len(self.links or b"") + (len(self.handover[1]) if self.handover else 0)
         for entry in self.entries:
             size += _OVERHEAD + len(entry.url or "") + len(entry.spec or "")

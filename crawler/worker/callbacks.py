@@ -1,6 +1,7 @@
 """Running a page's callback or errback, and giving its outcome what that yields."""
 
 import asyncio
+import json
 from collections.abc import Awaitable
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,13 +11,25 @@ from crawler.fetch.context import Context
 from crawler.memory.grouping import chunks
 from crawler.records import jsontext
 from crawler.records.page import Page
-from crawler.records.work import Census, Claim, Entry, Gave, Mode, Outcome, State, Tallies
+from crawler.records.work import (
+    ANSWERS,
+    PARTS,
+    Census,
+    Claim,
+    Entry,
+    Gave,
+    Mode,
+    Outcome,
+    State,
+    Tallies,
+)
 from crawler.spider.request import Request
 from crawler.spider.response import Failure, Response
 from crawler.store import WorkerStore
 from crawler.worker import poor_answers
 from crawler.worker.encoding import Encoder, decode_request
 from crawler.worker.outcomes import Outcomes, abridged
+from crawler.worker.parts import Parts, current_parts
 from crawler.worker.runner import Runner
 from crawler.worker.yields import Seen, Yields
 
@@ -54,7 +67,13 @@ class Callbacks:
         response = self._respond(page, request)
         await self._memory.room_for_results()
         await self._hooks.check(response)
-        await self._call(claim.step, response, yields)
+        stored = page.parts if claim.replay else ()
+        parts = Parts(stored, page.fetched, may_fetch=claim.mode <= Mode.REPLAY)
+        await self._call_with_parts(claim.step, response, yields, parts)
+        if not claim.replay:
+            yields.tallies[ANSWERS, claim.step] += 1
+        if parts.sent and not claim.replay:
+            yields.tallies[PARTS, claim.step] += parts.sent
         gives = yields.gives()
         if claim.census:
             now = Census.of([item.data for item in yields.items], len(yields.links))
@@ -84,7 +103,8 @@ class Callbacks:
             self._shared[claim.step] = self._store.shared_values(claim.step)
         shared = await asyncio.shield(self._shared[claim.step])
         addresses = (response.url, response.stable_url, response.request.url)
-        known = poor_answers.known_values(addresses, yields.meta)
+        as_stored = json.loads(jsontext.dump(yields.meta, "meta")) if yields.meta else {}
+        known = poor_answers.known_values(addresses, as_stored)
         present = poor_answers.if_blank(yields.items, known, shared, rules.ignore_fields)
         if present is None:
             return None
@@ -120,6 +140,20 @@ class Callbacks:
         failed.gives = yields.gives()
         if not (yields.items or has_gone):
             failed.items = None
+
+    async def _call_with_parts(
+        self, step: str, response: Response, yields: Yields, parts: Parts
+    ) -> None:
+        """Its page gets them even if the callback fails, so that a mended one can be replayed."""
+        page, token = response._page, current_parts.set(parts)
+        try:
+            await self._call(step, response, yields)
+        finally:
+            current_parts.reset(token)
+            if parts.sent:
+                page.parts = parts.used
+        if parts.wait:
+            raise parts.wait
 
     async def _call(self, step: str, argument: Response | Failure, yields: Yields) -> None:
         await self._hooks.thread.call(partial(self._runner.run, step, argument, yields))

@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
+from typing import NamedTuple
 
 from crawler import urls
-from crawler.errors import Fail, Postponed, UsageError, Wait
+from crawler.errors import Blocked, Fail, Postponed, UsageError, Wait
 from crawler.fetch.backends.base import NetworkError
 from crawler.fetch.base import Fetch, Purpose, Send
 from crawler.fetch.context import Context
@@ -12,15 +13,21 @@ from crawler.fetch.layers.blame import setback_of_status
 from crawler.hosts.health import is_stranded, is_transient
 from crawler.hosts.scheduler import Slot
 from crawler.records.page import Page
-from crawler.records.work import Claim
 from crawler.spider.hooks import Hooks, current_session, current_work
 from crawler.spider.request import Request
 from crawler.spider.response import Response
+from crawler.text.printing import presentable
 from crawler.text.secrets import redact
+from crawler.worker.parts import Parts, current_parts
 
 log = logging.getLogger("crawler")
 
 _CROWD = 4  # requests that wait for one host, from which it is what holds a stage back
+
+
+class _Answer(NamedTuple):
+    page: Page
+    fetch: Fetch
 
 
 class DirectFetch:
@@ -41,19 +48,47 @@ class DirectFetch:
         self._opened.set_result(None)
 
     async def __call__(self, request: Request) -> Response:
-        if self._offline:
-            raise Fail("self.fetch needs the network, which reparse does not use")
         if request.flaw:
             raise UsageError(f"cannot fetch {redact(request.url)[:200]!r}: {request.flaw}")
         request.check_meta({})
         if asyncio.get_running_loop() is not self._opened.get_loop():
             raise UsageError("await self.fetch in an `async def`, and not through asyncio.run")
+        request = request.inheriting(current_session.get())
+        if not (parts := current_parts.get()):
+            return self._hooks.respond((await self._live(request)).page, request)
+        token = current_parts.set(None)  # the requests of a hook or a login are no part of a page
+        try:
+            return await self._part(request, parts)
+        except Postponed as wait:
+            parts.wait = wait
+            raise
+        finally:
+            current_parts.reset(token)
+
+    async def _part(self, request: Request, parts: Parts) -> Response:
+        if page := parts.recall(request):
+            await self._hooks.check(response := self._hooks.respond(page, request))
+            return response
+        if not (parts.may_fetch or self._offline):
+            raise Postponed(Wait.OUTGROWN)
+        page, fetch = await self._live(request)
+        parts.keep(request, page)
+        response, host = self._hooks.respond(page, request), urls.site(request.url)
+        try:
+            await self._hooks.check(response)
+        except Blocked as error:
+            wait = self._context.refusals.block(fetch, host, presentable(str(error)))
+            raise self._unless_stranded(wait, fetch) from None
+        if not (fetch.caller and fetch.caller.queue == host):  # whose page will say so
+            self._context.refusals.lift(fetch, host)
+        return response
+
+    async def _live(self, request: Request) -> _Answer:
+        if self._offline:
+            raise Fail("self.fetch has no stored response for this, and reparse uses no network")
         self.is_needed.set()
         await asyncio.shield(self._opened)
-        request = request.inheriting(current_session.get())
-        return self._hooks.respond(await self._page(request, current_work.get()), request)
-
-    async def _page(self, request: Request, work: Claim | None) -> Page:
+        work = current_work.get()
         sent = self._hooks.rules.authorised(request.at(request.url), (work and work.url) or "")
         sent.session = request.session or None
         # A page's trouble is judged by the layers, and a task's by its stage.
@@ -65,7 +100,7 @@ class DirectFetch:
             page = await self._send(fetch)
         except Postponed as wait:
             if wait.cause == Wait.LOGIN:  # it began in mid-redirect
-                return await self._page(request, work)
+                return await self._live(request)
             raise self._unless_stranded(wait, fetch) from None
         except NetworkError as error:
             if isinstance(error.verdict, Postponed):
@@ -75,7 +110,7 @@ class DirectFetch:
             raise setback_of_status(page, self._context.scheduler.clock())
         if stage and page.status == 200 and sent.method == "GET":
             self._last_good[stage] = fetch
-        return page
+        return _Answer(page, fetch)
 
     def _unless_stranded(self, wait: Postponed, fetch: Fetch) -> Postponed | Fail:
         """A run ends when a page's own host stays down, but would wait for another for ever."""

@@ -224,6 +224,7 @@ def decode_request(claim: Claim, job: Job) -> Request:
             "key": spec.key if spec.session else claim.key,
             "capture": [*spec.capture],
         }
+        fieldtypes.restore(spec.meta, spec.meta_types)
         fields |= {"meta": {**spec.meta}, "headers": {**spec.headers}}
         vars(request).update(spec._asdict() | fields)
     request.referrer = Referrer(urls.without_userinfo(found_on), policy) if found_on else None

@@ -152,7 +152,7 @@ class Pages:
                 claim, started, request, page, final_url, from_store=False
             )
         confirmed = await self._responses.stored(claim)
-        has_news = caching.update(confirmed, page)
+        has_news, confirmed.fetched = caching.update(confirmed, page), page.fetched
         outcome = await self._parse(claim, started, request, confirmed, final_url, from_store=True)
         if outcome.fetched and has_news:
             outcome.page = confirmed
@@ -169,7 +169,7 @@ class Pages:
         from_store: bool,
     ) -> Outcome:
         target, keeps = self._target(claim, final_url), self._settings.keep_responses
-        before = claim.gave or 0
+        before, parts = claim.gave or 0, page.parts
         if target and self._is_hidden:
             before |= await self._store.last_gave(target)
         try:
@@ -187,6 +187,7 @@ class Pages:
             outcome.refused, outcome.target = page, target
         outcome.fetched, outcome.from_store = not claim.replay, from_store
         is_in_place = from_store and not target and _is_stored_as_it_is(page, claim)
+        is_in_place &= page.parts == parts
         is_in_place &= claim.replay or outcome.state == State.DONE  # a failure has its own copy
         if (keeps or from_store) and not is_in_place:
             outcome.page = page

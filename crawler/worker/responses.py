@@ -56,6 +56,7 @@ class Responses:
                 page = await self._store.stored_page(stored.work, stored.draft)
         if not page:
             raise Postponed(Wait.NOT_STORED)
+        page.fetched = max(stored.fetched, claim.seen or 0)
         self._memory.hold_body(claim.id, len(page.content))
         return page
 

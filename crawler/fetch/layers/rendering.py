@@ -88,7 +88,7 @@ class Rendering:
             await cookies.exchange()
             traffic.check()
             page = await self._snapshot(tab, request, traffic)
-        page.history = document.history
+        page.history, page.fetched = document.history, document.fetched
         return page
 
     async def _wait(self, tab: "playwright.Page", request: Request, traffic: Traffic) -> None:

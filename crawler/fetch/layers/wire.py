@@ -1,6 +1,7 @@
 """The last layer: a request's headers and address guard, as the backend takes them."""
 
 import base64
+import time
 from functools import partial
 from urllib.parse import unquote_to_bytes
 
@@ -84,6 +85,7 @@ class Wire:
             self._memory.hold_body(fetch.claim.id, len(page.content))
         if page.status == 407 and fetch.proxy:
             raise NetworkError(Fault.PROXY_DOWN, "it wants a password (HTTP 407)")
+        page.fetched = time.time()
         page.url, page.variant = request.url, caching.variant(page, selecting)
         return page
 

@@ -40,7 +40,7 @@ def _page(tx: Transaction, claim: Claim) -> Page | None:
         return packed and Page.unpack(packed)
     if not (packed := responses.one(tx, found.work)):
         return None
-    return replace(Page.unpack(packed), history=found.history)
+    return replace(Page.unpack(packed), history=found.history, fetched=found.fetched)
 
 
 def copy_session(db: str, scratch: str, wanted: beginning.Definition) -> None:

@@ -48,7 +48,8 @@ class Fates:
         self.missing_since = ById("L")
         self._job = job
         self._behind_failure, self._sources, self._today = ById(), ById(), ById()
-        self._patience = planner.patience(_count_pages(tx, job), rules_of(job).budget)
+        requests = round(_count_pages(tx, job) * past.costs(tx, job.id).get(None, 1))
+        self._patience = planner.patience(requests, rules_of(job).budget)
         this_pass = phases.current_pass(tx, job)
         self.evidence = Evidence(this_pass._replace(patience=this_pass.patience or self._patience))
         if run.hidden:

@@ -182,6 +182,7 @@ class RunGuide:
             claim._replace(
                 gave=known.gives,
                 missing_in=known.missing_in,
+                seen=known.seen,
                 census=censuses.get(older.get(claim.id, 0)),
             )
             if (known := pasts.get(claim.id))

@@ -1,10 +1,12 @@
 """What the accepted runs say of a page."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from crawler.records.work import ANSWERS, PARTS
 from crawler.store.db.schema import accepted, tallies, work
 from crawler.store.db.transaction import Transaction
 
@@ -39,6 +41,19 @@ def of(tx: Transaction, rows: Iterable[int]) -> dict[int, Past]:
 def listings(tx: Transaction, job: int) -> frozenset[str]:
     named = sa.select(tallies.c.name).where(tallies.c.job == job, tallies.c.kind == LISTING)
     return frozenset(tx.execute(named).scalars())
+
+
+def costs(tx: Transaction, job: int) -> dict[str | None, float]:
+    """The requests that a page of each callback has taken on average, with those of `self.fetch`.
+
+    None is for all callbacks together. One that has made no such request is left out.
+    """
+    query = sa.select(*tallies.c["kind", "name", "amount"]).where(tallies.c.job == job)
+    amounts = Counter[tuple[str, str | None]]()
+    for kind, step, amount in tx.execute(query.where(tallies.c.kind.in_([ANSWERS, PARTS]))):
+        amounts.update({(kind, step): amount, (kind, None): amount})
+    steps = [step for kind, step in amounts if kind == PARTS]
+    return {step: 1 + amounts[PARTS, step] / max(1, amounts[ANSWERS, step]) for step in steps}
 
 
 def has_hint(request: sa.Table) -> sa.ColumnElement[bool]:

@@ -11,6 +11,8 @@ requested. With one, `plan` chooses among them:
    which a request is worth the most.
 4. What nobody claims goes to the most urgent pages of any kind.
 
+Shares and claims are counted in requests, of which a page may take several.
+
 Listings reveal new pages, so `waves.py` plans again whenever a run has nothing left to request.
 While more may be found, step 4 waits, and its requests are *room* for new listings to use at once.
 """
@@ -56,6 +58,7 @@ class Page(NamedTuple):
     is_hinted: bool = False  # its sitemap or its listing says that it has changed
     priority: int = 0  # of a new page
     status: Status = Status.WAITING
+    cost: float = 1  # in requests, since its callback may make some of its own
 
 
 class Plan(NamedTuple):
@@ -98,7 +101,7 @@ def plan(pages: Mapping[Page, int], budget: int, *, visit: int, is_first: bool) 
     others = [page for page in pages if page not in served]
     _serve_claims(choice, others, visit)
 
-    unchosen = choice.count(choice.waiting(pages)) - choice.amounts.total()
+    unchosen = choice.count(choice.waiting(pages)) - choice.taken
     if unchosen <= choice.left or not expects_more:
         choice.take(choice.most_urgent_first(pages), choice.left)
     if expects_more:
@@ -169,16 +172,22 @@ class _Choice:
     def __init__(self, pages: Mapping[Page, int], budget: int) -> None:
         self.half = max(1, budget // 2)
         self.amounts = Counter[Page]()
-        self.patience = patience(sum(pages.values()), budget)
-        self.left = budget - sum(pages[one] for one in pages if one.status is Status.CHARGED)
-        self._pages = pages
+        self.taken = 0
+        self._pages, self._budget = pages, budget
+        self.patience = patience(self.count(pages), budget)
+        self.left = budget - self.count(one for one in pages if one.status is Status.CHARGED)
         records = Counter[tuple[str, Record]]()
         for page, amount in pages.items():
             records[page.step, page.record] += amount
         self._rates = Rates(records)
 
     def count(self, pages: Iterable[Page]) -> int:
-        return sum(self._pages[page] for page in pages)
+        """The requests that they take."""
+        return round(sum(self._pages[page] * self._cost(page) for page in pages))
+
+    def _cost(self, page: Page) -> float:
+        """A page that takes more than the whole budget gets a run to itself."""
+        return min(page.cost, self._budget)
 
     def waiting(self, pages: Iterable[Page]) -> list[Page]:
         return [page for page in pages if page.status is Status.WAITING]
@@ -188,14 +197,16 @@ class _Choice:
         return self.count(page for page in pages if page.status is not Status.WAITING)
 
     def take(self, pages: Iterable[Page], most: int) -> int:
-        """In their order. Returns how many."""
+        """In their order. Returns how many requests that takes, which may be a little over."""
         taken = 0
         for page in self.waiting(pages):
-            amount = min(self._pages[page] - self.amounts[page], most - taken, self.left)
-            if amount > 0:
+            cost = self._cost(page)
+            wanted = min(math.ceil((most - taken) / cost), int(self.left / cost))
+            if (amount := min(self._pages[page] - self.amounts[page], wanted)) > 0:
                 self.amounts[page] += amount
-                self.left -= amount
-                taken += amount
+                self.left -= round(amount * cost)
+                taken += round(amount * cost)
+        self.taken += taken
         return taken
 
     def reserve(self, most: int) -> int:

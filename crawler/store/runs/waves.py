@@ -157,11 +157,12 @@ def _give_tickets(counts: Counts, job: JobRow, chosen: list[_Chosen]) -> int:
 def _candidates(
     tx: Transaction, job: JobRow, *, expects_unreached: bool, renews: bool
 ) -> Candidates:
-    listings = past.listings(tx, job.id)
+    listings, costs = past.listings(tx, job.id), past.costs(tx, job.id)
 
     @lru_cache(maxsize=50_000)
     def describe(*facts: object) -> Page | None:
-        return _describe(_Facts._make(facts), job, listings, tx.now, renews=renews)
+        page = _describe(_Facts._make(facts), job, listings, tx.now, renews=renews)
+        return page and page._replace(cost=1 if page.kind is Kind.DEAD else costs.get(page.step, 1))
 
     found: dict[Page | None, array[int]] = defaultdict(lambda: array("q"))
     for id_, *facts in tx.stream(_facts(job, expects_unreached), _BATCH):
