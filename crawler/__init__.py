@@ -3,8 +3,9 @@
 from crawler.api import arun, arun_tasks, items, run, run_tasks
 from crawler.errors import Blocked, CrawlerError, Fail, Gone, Retry, Stop, Unreadable, UsageError
 from crawler.extract.elements import Element
+from crawler.extract.prices import price
 from crawler.records.summary import Summary
-from crawler.spider.jobs import Batch, Spider
+from crawler.spider.jobs import Batch, Run, Spider
 from crawler.spider.request import Download, Request, Task
 from crawler.spider.response import Failure, Response
 from crawler.testing import parse_html
@@ -23,6 +24,7 @@ __all__ = [
     "Request",
     "Response",
     "Retry",
+    "Run",
     "Spider",
     "Stop",
     "Summary",
@@ -33,6 +35,7 @@ __all__ = [
     "arun_tasks",
     "items",
     "parse_html",
+    "price",
     "run",
     "run_tasks",
 ]

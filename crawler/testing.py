@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from crawler.records.page import Page
-from crawler.spider.jobs import Spider, hook, stages_of
+from crawler.spider.jobs import Spider, hook, put_in_force, settings_of, stages_of
 from crawler.spider.request import Request, Task
 from crawler.spider.response import Response
 
@@ -38,7 +38,9 @@ def parse_html(
     from crawler.worker.yields import Seen, Yields
 
     spider = getattr(callback, "__self__", Spider())
-    rules = Rules(spider, load_settings(spider.settings, {}))
+    settings = load_settings(settings_of(type(spider)), {})
+    put_in_force(spider, settings)
+    rules = Rules(spider, settings)
     encoder = Encoder(spider, rules, stages_of(type(spider)), sys.maxsize)
     request = Request(url, meta=meta)
     content = html.read_bytes() if isinstance(html, Path) else html

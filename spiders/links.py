@@ -142,7 +142,7 @@ class Links(Spider):
             if not name or link.site != page.site:
                 continue
             # It goes last, so that its page has answered by then.
-            options = {"reuse": True, "priority": -1, "ignore_include": True}
+            options: Any = {"reuse": True, "priority": -1, "ignore_include": True}
             if link.url != page.url or lacks(page, name):
                 yield page.follow(href, self.fragment, key=f"{link.url}#{name}", **options)
 

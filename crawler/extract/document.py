@@ -15,6 +15,7 @@ from crawler.records.page import Page
 if TYPE_CHECKING:
     import parsel
 
+    from crawler.extract.declared import Declared
     from crawler.extract.trees import Twins
 
 MAX_DEPTH = 10_000
@@ -145,6 +146,12 @@ class Document:
 
         root = self._as_written if node is None else self._twins.get(node.mem_id, self._as_written)
         return parsel.Selector(root=root, type="xml" if self.kind == "xml" else "html")
+
+    @lazy
+    def declared(self) -> "Declared":
+        from crawler.extract.declared import Declared
+
+        return Declared(self.tree, self.base)
 
     @lazy
     def header_tree(self) -> LexborHTMLParser | None:

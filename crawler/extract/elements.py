@@ -8,8 +8,11 @@ from selectolax.lexbor import LexborNode
 
 from crawler.errors import UsageError
 from crawler.extract import css as selectors
+from crawler.extract import tables
 from crawler.extract.document import Document
+from crawler.extract.labels import Labels
 from crawler.extract.text import text_of
+from crawler.memory.cache import lazy
 
 if TYPE_CHECKING:
     import parsel
@@ -69,6 +72,22 @@ class Searchable:
         if attr is None:
             return text_of(found, is_xml=self._document.kind == "xml")
         return found.attrs.sget(attr) if attr in found.attrs else None
+
+    def labelled(self, label: str) -> str | None:
+        """The value beside that label, in any letter case, as in a table or after "ISBN:"."""
+        return self._labels.value(label)
+
+    @lazy
+    def _labels(self) -> Labels:
+        root = self._node or self._document.tree.root
+        assert root
+        return Labels(root)
+
+    def table(self, css: str = "table") -> list[dict[str, str]]:
+        """The rows of the first table that matches, or is within a match, by the header's texts."""
+        is_own = css == "table" and self._node and self._node.tag == "table"
+        found = (node.css_first("table") for node in self._matches(":scope" if is_own else css))
+        return tables.records(table) if (table := next(filter(None, found), None)) else []
 
     def xpath(self, query: str, **variables: Any) -> "parsel.SelectorList[parsel.Selector]":
         """parsel's selectors, as in Scrapy: call `.get()` or `.getall()` on the result."""

@@ -36,7 +36,7 @@ def text_of(node: LexborNode, *, is_xml: bool) -> str:
         if child is None:
             child, gap = resume.pop()
             parts.append(gap)
-        elif child.is_element_node and (edge := _edge(child, is_xml)) is not None:
+        elif child.is_element_node and (edge := edge_of(child, is_xml)) is not None:
             parts.append(edge)
             resume.append((child.next, edge))
             child = child.first_child
@@ -46,7 +46,7 @@ def text_of(node: LexborNode, *, is_xml: bool) -> str:
     return " ".join("".join(parts).split())
 
 
-def _edge(element: LexborNode, is_xml: bool) -> str | None:
+def edge_of(element: LexborNode, is_xml: bool) -> str | None:
     """What parts it from its neighbours, or None if it is not shown."""
     tag = element.tag
     if is_xml:

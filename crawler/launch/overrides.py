@@ -9,7 +9,7 @@ from typing import Any
 from crawler.errors import UsageError
 from crawler.options.arguments import as_word, secret_settings, storable_setting
 from crawler.options.settings import Settings, load_settings
-from crawler.spider.jobs import Job
+from crawler.spider.jobs import Job, settings_of
 
 log = logging.getLogger("crawler")
 
@@ -38,7 +38,7 @@ def recall(
         )
     # Offline, the names of hidden headers still show that the crawl is signed in.
     usable = {name: v for name, v in kept.items() if name == "headers" or name not in secrets}
-    settings = load_settings(cls.settings, usable | new)
+    settings = load_settings(settings_of(cls), usable | new)
     lasting = [name for name in new if name not in _FOR_ONE_RUN + _NEVER_STORED]
     return settings, kept | {n: storable_setting(n, getattr(settings, n)) for n in lasting}
 

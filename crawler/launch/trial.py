@@ -1,11 +1,12 @@
-"""One callback on one response, run by the real engine on a scratch database."""
+"""One response, or one callback on it, run by the real engine on a scratch database."""
 
 import contextlib
 import dataclasses
 import logging
 import tempfile
-from collections.abc import AsyncIterable, AsyncIterator
-from typing import Any, NamedTuple
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from functools import partial
+from typing import Any, NamedTuple, Self, TypeVar
 
 import httpx
 
@@ -22,9 +23,12 @@ from crawler.spider.rules import Rules
 from crawler.spider.thread import outside_loop, stopping_on_error
 from crawler.store import locate, trials
 from crawler.worker.encoding import Encoder, decode_request
+from crawler.worker.parts import Parts, current_parts
 from crawler.worker.plan import Plan
 from crawler.worker.runner import Runner
 from crawler.worker.yields import Seen, Yields
+
+T = TypeVar("T")
 
 log = logging.getLogger("crawler")
 
@@ -36,28 +40,59 @@ class Result(NamedTuple):
 
 
 def parse(cls: type[Job], url: str, callback: str | None, options: Options) -> Result:
-    name = options.get("job") or name_of(cls)
-    if not issubclass(cls, Spider):
-        raise UsageError(f"'{name}' is a batch job, and has no callbacks")
-    claim, page = trials.stored(locate(name, options.get("db")), name, url)
-    try:
-        plan = make_plan(cls, options)
-    except UsageError:
-        if not page:
-            raise
-        plan = make_plan(cls, options | {"reparse": True})  # which needs no secrets
-    step = callback or (claim.step if claim else "parse")
-    if claim and claim.step == DOWNLOAD:
+    stored = _Stored.of(cls, url, options)
+    step = callback or (stored.claim.step if stored.claim else "parse")
+    if stored.claim and stored.claim.step == DOWNLOAD:
         raise UsageError(f"{url} is a download, which no callback sees")
-    if not plan.has_step(step):
+    if not stored.plan.has_step(step):
         raise UsageError(f"{cls.__name__} has no callback '{step}'")
-    results = []
+    yields = _within_job(stored, partial(_call, stored=stored, step=step))
+    return Result(step, stored.page is not None, yields)
+
+
+def response(cls: type[Job], target: str | Request, options: Options) -> Response:
+    """The job's stored one for a URL, or else one that is fetched as the job would fetch it."""
+    is_url = isinstance(target, str)
+    stored = _Stored.of(cls, target if isinstance(target, str) else target.url, options, is_url)
+
+    async def get(job: Spider) -> Response:
+        return await _response(job, stored, target if isinstance(target, Request) else None)
+
+    return _within_job(stored, get)
+
+
+class _Stored(NamedTuple):
+    """What a job has for one URL."""
+
+    plan: Plan
+    url: str
+    claim: Claim | None
+    page: Page | None
+
+    @classmethod
+    def of(cls, job: type[Job], url: str, options: Options, wants_page: bool = True) -> Self:
+        name = options.get("job") or name_of(job)
+        if not issubclass(job, Spider):
+            raise UsageError(f"'{name}' is a batch job, and has no callbacks")
+        db = locate(name, options.get("db"))
+        claim, page = trials.stored(db, name, url) if wants_page else (None, None)
+        try:
+            plan = make_plan(job, options)
+        except UsageError:
+            if not page:
+                raise
+            plan = make_plan(job, options | {"reparse": True})  # which needs no secrets
+        return cls(plan, url, claim, page)
+
+
+def _within_job(stored: _Stored, action: Callable[[Spider], Awaitable[T]]) -> T:
+    plan, cls, results = stored.plan, stored.plan.cls, []
 
     async def start(job: Spider) -> AsyncIterator[Request]:
-        fetch, job._fetch = job._fetch, _refuse if page else job._fetch
+        fetch, job._fetch = job._fetch, _refuse if stored.page else job._fetch
         await _prime(cls, job)
         job._fetch, job.sitemap_urls = _refuse if plan.reparse else fetch, ()
-        results.append(await _call(job, plan, step, url, claim, page))
+        results.append(await action(job))
         return
         yield
 
@@ -69,7 +104,7 @@ def parse(cls: type[Job], url: str, callback: str | None, options: Options) -> R
         trials.copy_session(plan.db, scratch.db, scratch)
         if Launch(scratch).run().summary.signal:
             raise KeyboardInterrupt
-    return Result(step, page is not None, results[0])
+    return results[0]
 
 
 async def _refuse(_: Request) -> Response:
@@ -88,24 +123,31 @@ async def _prime(cls: type[Job], job: Job) -> None:
         log.info("going on without start(): %s", explain(error)[1])
 
 
-async def _call(
-    job: Spider, plan: Plan, step: str, url: str, claim: Claim | None, page: Page | None
-) -> Yields:
+def _runner(job: Spider, plan: Plan) -> Runner:
     rules = Rules(job, plan.settings)
-    if claim:
-        request = decode_request(claim._replace(step=step), job)
-    else:
-        request = Request(url, getattr(job, step))
+    return Runner(Encoder(job, rules, plan.stages, plan.largest_value), plan.settings)
+
+
+async def _response(job: Spider, stored: _Stored, request: Request | None = None) -> Response:
+    if request is None:
+        request = decode_request(stored.claim, job) if stored.claim else Request(stored.url)
     current_session.set(request.session)
     try:
-        page = page or (await job.fetch(request))._page
+        page = stored.page or (await job.fetch(request))._page
     except (httpx.HTTPError, Setback) as error:
-        raise CrawlerError(f"cannot fetch {url}: {error}") from None
-    if not rules.accepts(page.status):
-        raise CrawlerError(f"{url} gave HTTP {page.status}, which reaches no callback")
-    runner = Runner(Encoder(job, rules, plan.stages, plan.largest_value), plan.settings)
-    response = runner.respond(page, request)
-    yields = runner.yields(step, claim.depth if claim else 0, page.url, request.session, Seen())
+        raise CrawlerError(f"cannot fetch {stored.url}: {error}") from None
+    return _runner(job, stored.plan).respond(page, request)
+
+
+async def _call(job: Spider, stored: _Stored, step: str) -> Yields:
+    response, runner = await _response(job, stored), _runner(job, stored.plan)
+    page, request = response._page, response.request
+    request.callback = getattr(job, step, step)
+    if not Rules(job, stored.plan.settings).accepts(page.status):
+        raise CrawlerError(f"{stored.url} gave HTTP {page.status}, which reaches no callback")
+    depth = stored.claim.depth if stored.claim else 0
+    yields = runner.yields(step, depth, page.url, request.session, Seen())
+    current_parts.set(Parts(page.parts, page.fetched, may_fetch=True))
     with stopping_on_error(f"{step}()", CrawlerError):
         if rest := runner.run(step, response, yields):
             await rest

@@ -16,7 +16,7 @@ from crawler.notify.services import Services, check
 from crawler.options.settings import Settings, as_list, load_settings
 from crawler.records.state import JobState
 from crawler.records.totals import Totals
-from crawler.spider.jobs import Job
+from crawler.spider.jobs import Job, settings_of
 from crawler.store import Mark, Store, rules_of
 from crawler.verdict import Advice, findings
 from crawler.worker.plan import Plan
@@ -72,7 +72,9 @@ def after_refusal(
     if isinstance(error, UsageError) and sys.stderr.isatty():
         return  # whoever made the mistake is reading about it
     with contextlib.suppress(UsageError):  # the command is already ending with an error
-        settings = load_settings(cls.settings if cls else {}, given, only=("notify", "notify_on"))
+        settings = load_settings(
+            settings_of(cls) if cls else {}, given, only=("notify", "notify_on")
+        )
         if settings.notify and "trouble" in as_list(settings.notify_on):
             Services(settings).send(messages.of_error(name, error, advice))
 

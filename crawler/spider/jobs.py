@@ -1,12 +1,23 @@
 """The classes that users subclass."""
 
 import inspect
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import (
+    AsyncIterable,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+import msgspec
 
 from crawler.errors import UsageError
 from crawler.options import scrapy
-from crawler.options.settings import as_list
+from crawler.options.settings import Settings, as_list
 from crawler.spider.request import Request, Task
 from crawler.spider.response import Response
 
@@ -14,10 +25,26 @@ if TYPE_CHECKING:
     import httpx
 
 
+class Run(Protocol):
+    """What `check_run` gets. Each method streams dicts, and may be called again."""
+
+    number: int
+
+    def items(self) -> Iterator[dict[str, Any]]:
+        """What readers will get if this run is accepted."""
+
+    def previous(self) -> Iterator[dict[str, Any]]:
+        """The items of the last accepted run; none for a first crawl."""
+
+    def changes(self) -> Iterator[dict[str, Any]]:
+        """The difference, as `export --changes` gives it."""
+
+
 class Job:
     """What spiders and batch jobs share. Every hook but those for items may be `async def`."""
 
     name: ClassVar[str] = ""
+    # They are laid over its bases'. On an instance, these are all the values in force.
     settings: ClassVar[Mapping[str, Any]] = {}
     stages: ClassVar[Sequence[str]] = ()
     item_key: str | Sequence[str] | None = None
@@ -38,8 +65,9 @@ class Job:
         return ()
 
     async def fetch(self, request: str | Request) -> Response:
-        """Fetch with the session's cookies and the limits, and store nothing.
+        """Fetch with the session's cookies and the limits.
 
+        In a callback the response is part of its page: it is checked, counted and stored with that.
         In a stage or a callback, a 5xx, 408 or 429 that is not accepted ends the attempt.
         """
         if self._fetch is None:
@@ -71,11 +99,8 @@ class Job:
     def item_content(self, item: dict[str, Any]) -> Any:
         """What makes two items copies, of which one is kept. `item_key` takes its place."""
 
-    def check_run(self, run: Any) -> Any:
-        """Raise `Fail` to hold a run that is about to be accepted.
-
-        `run.items()`, `run.previous()` and `run.changes()` stream dicts.
-        """
+    def check_run(self, run: Run) -> Any:
+        """Raise `Fail` to hold a run that is about to be accepted."""
 
 
 class Spider(Job):
@@ -110,6 +135,16 @@ def name_of(cls: type[Job]) -> str:
     return str(cls.name or cls.__name__.lower())
 
 
+def settings_of(cls: type[Job]) -> dict[str, Any]:
+    """Its own, laid over its bases'."""
+    merged: dict[str, Any] = {}
+    for base in reversed(cls.__mro__):
+        if not isinstance(own := vars(base).get("settings", {}), Mapping):
+            raise UsageError(f"the class's settings must be a dict, not {type(own).__name__}")
+        merged |= {str(name).strip().lower(): value for name, value in own.items()}
+    return merged
+
+
 def stages_of(cls: type[Job]) -> tuple[str, ...]:
     stages = tuple(as_list(cls.stages))
     for stage in stages:
@@ -124,7 +159,7 @@ def stages_of(cls: type[Job]) -> tuple[str, ...]:
     return stages
 
 
-def instantiate(cls: type[Job], arguments: Mapping[str, Any]) -> Job:
+def instantiate(cls: type[Job], arguments: Mapping[str, Any], settings: Settings) -> Job:
     """Arguments become attributes, except those that `__init__` asks for by name."""
     for name, instead in scrapy.ATTRIBUTES.items():
         if hasattr(cls, name):
@@ -135,10 +170,15 @@ def instantiate(cls: type[Job], arguments: Mapping[str, Any]) -> Job:
     rest = {name: value for name, value in arguments.items() if name not in asked}
     job = cls.__new__(cls)
     vars(job).update(arguments)
+    put_in_force(job, settings)
     cls.__init__(job, **{name: value for name, value in arguments.items() if name in asked})
     for name, value in rest.items():
         setattr(job, name, value)
     return job
+
+
+def put_in_force(job: Job, settings: Settings) -> None:
+    vars(job)["settings"] = MappingProxyType(msgspec.structs.asdict(settings))
 
 
 def hook(job: Job, name: str) -> Callable[..., Any] | None:

@@ -1,8 +1,10 @@
 """The part of a `Response` that reads it."""
 
 import json
+import time
 from collections import defaultdict
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from selectolax.lexbor import LexborNode
@@ -103,6 +105,11 @@ class Reading(Searchable):
         return [Redirect(urls.without_userinfo(hop.url), hop.status) for hop in self._page.history]
 
     @property
+    def fetched_at(self) -> datetime:
+        """When the site gave or last confirmed this response, in UTC."""
+        return datetime.fromtimestamp(self._page.fetched or time.time(), UTC)
+
+    @property
     def screenshot(self) -> str | None:
         """The path of the PNG, if the request asked for one."""
         return self._page.screenshot
@@ -133,6 +140,30 @@ class Reading(Searchable):
     def json_ld(self) -> list[Any]:
         """The page's JSON-LD objects. A block that cannot be parsed is left out."""
         return [*json_ld.objects(self.get_all("script[type^='application/ld+json' i]"))]
+
+    def schema(self, kind: str, path: str | None = None) -> Any:
+        """What the page declares in JSON-LD, microdata or OpenGraph, or None.
+
+        `schema("Product", "offers.price")` gives that value, and `schema("Product")` the object.
+        """
+        return self._document.declared.find(kind, path)
+
+    def script_data(self, name: str) -> Any:
+        """The JSON or JavaScript literal in the script with that id, or assigned to that name.
+
+        Nothing is executed. It is None if there is no such literal.
+        """
+        from crawler.extract import literals
+
+        is_script = "javascript" in self._page.media_type
+        scripts = [] if is_script else self._matches("script")
+        for script in scripts:
+            if script.attrs.get("id") == name:
+                return literals.first(script.text())
+        texts = [self.text] if is_script else (script.text() for script in scripts)
+        found = [value for text in texts for value in literals.assigned(text, name)]
+        # A script often declares the name as empty before another fills it.
+        return next((one for one in found if one not in (None, {}, [])), next(iter(found), None))
 
     def chunks(
         self, size: int = 2000, css: str | None = None, *, without: str | None = None

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Literal, NoReturn, Self
+from typing import Any, Literal, NoReturn, Self, TypedDict
 from urllib.parse import urlencode
 
 from crawler import urls
@@ -27,13 +27,36 @@ _HAS_SCHEME = re.compile(r"\s*[A-Za-z][A-Za-z0-9+.-]*:")
 _MAX_PRIORITY = 2**31 - 1
 
 
+class Options(TypedDict, total=False):
+    """The keyword arguments of `Request`, for the methods that make one."""
+
+    errback: Callback
+    method: str
+    headers: Mapping[str, str | None] | None
+    data: FormData | str | bytes | None
+    json: Any
+    meta: Mapping[str, Any] | None
+    priority: int
+    key: str | None
+    session: str | None
+    body_types: str | Sequence[str] | None
+    render: bool | Literal["optional"]
+    wait_for: str | None
+    actions: Callback
+    capture: str | Sequence[str]
+    screenshot: bool
+    max_age: Age
+    ignore_include: bool
+    reuse: bool
+
+
 class Request:
     """A page to fetch, and the spider's method that receives it.
 
-    `data` is a form (a mapping or pairs) or a raw body. `meta` must be JSON. Of one host's pages,
-    higher `priority` goes first. `render` loads the page in a browser, which waits for the
-    selector `wait_for` and runs the spider's async method `actions` on the Playwright page.
-    It keeps the responses to URLs that match `capture`, and can take a `screenshot`.
+    `data` is a form (a mapping or pairs) or a raw body. `meta` is JSON, decimals and dates.
+    Of one host's pages, higher `priority` goes first. `render` loads the page in a browser, which
+    waits for the selector `wait_for` and runs the spider's async method `actions` on the Playwright
+    page. It keeps the responses to URLs that match `capture`, and can take a `screenshot`.
     The method `errback` gets a `Failure` if the page fails for good. With `body_types`, a body of
     any other media type is not downloaded, and the response has none. `session` names its cookies
     and login: None is that of the page at hand, and "" is the default one. A refresh replays the
@@ -72,7 +95,7 @@ class Request:
         *,
         errback: Callback = None,
         method: str = "GET",
-        headers: Mapping[str, str] | None = None,
+        headers: Mapping[str, str | None] | None = None,
         data: FormData | str | bytes | None = None,
         json: Any = None,
         meta: Mapping[str, Any] | None = None,
@@ -248,7 +271,7 @@ class Download(Request):
         *,
         name: str | None = None,
         errback: Callback = None,
-        headers: Mapping[str, str] | None = None,
+        headers: Mapping[str, str | None] | None = None,
         meta: Mapping[str, Any] | None = None,
         priority: int = 0,
         session: str | None = None,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, Unpack
 
 from selectolax.lexbor import LexborNode
 
@@ -13,7 +13,7 @@ from crawler.extract.css import wants_values
 from crawler.extract.elements import Element
 from crawler.memory.cache import lazy
 from crawler.spider.reading import Reading
-from crawler.spider.request import Callback, Request
+from crawler.spider.request import Callback, Options, Request
 from crawler.text.secrets import harmless
 from crawler.urls.referrers import Referrer, policy_of
 
@@ -37,7 +37,10 @@ class Response(Reading):
         ]
 
     def follow(
-        self, href: str | Element | LexborNode | None, callback: Callback = None, **options: Any
+        self,
+        href: str | Element | LexborNode | None,
+        callback: Callback = None,
+        **options: Unpack[Options],
     ) -> Request:
         """A request for a link, on any host. One that leads nowhere is dropped and counted."""
         request = Request.template(callback, options).inheriting(self.request.session)
@@ -61,7 +64,7 @@ class Response(Reading):
         callback: Callback = None,
         *,
         pdfs: bool = False,
-        **options: Any,
+        **options: Unpack[Options],
     ) -> list[Request]:
         """Requests for the matching links that are in scope, other than media and archives."""
         template = Request.template(callback, options).inheriting(self.request.session)
@@ -91,8 +94,24 @@ class Response(Reading):
             requests = [*map(self._as_linked, requests)]
         return [*map(self._from_here, requests)] if template.headers else requests
 
+    def follow_next(self, callback: Callback = None, **options: Unpack[Options]) -> list[Request]:
+        """The request for a listing's next page in a list, which is empty on the last page.
+
+        It goes to the running callback, unless another is given.
+        """
+        from crawler.extract import paging
+
+        href = next(self._in_headers("link[rel~=next i]"), None)
+        if not href and self.kind == "html":
+            href = paging.next_href(self._document.tree, self._document.base, self.url)
+        if not href:
+            return []
+        request = self.follow(href, callback or self.request.callback, **options)
+        request.confined = not self._domains and request.site == self.site
+        return [request]
+
     def follow_sitemap(
-        self, callback: Callback = None, *, sitemaps: Callback = None, **options: Any
+        self, callback: Callback = None, *, sitemaps: Callback = None, **options: Unpack[Options]
     ) -> Iterator[Request]:
         """Requests for the pages in scope that a sitemap, a feed or an llms.txt lists.
 
@@ -174,7 +193,7 @@ class Response(Reading):
         callback: Callback = None,
         *,
         click: str | None = None,
-        **options: Any,
+        **options: Unpack[Options],
     ) -> Request:
         """The request that a browser sends for a form, with `fields` filled in (None removes one).
 
@@ -190,11 +209,12 @@ class Response(Reading):
             self._document.base.link(action).signs_out or links.says_sign_out(form.label)
         ):
             raise ValueError(f"the form {css!r} signs out, and has none of the fields given")
-        url, method, body, headers = form.encode(action, fields or {}, self.encoding)
-        headers |= options.pop("headers", None) or {}
+        url, method, body, own = form.encode(action, fields or {}, self.encoding)
+        headers = {**own, **(options.get("headers") or {})}
         if method == "POST":
             headers.setdefault("Origin", urls.origin(self.url))
-        request = Request(url, callback, method=method, data=body, headers=headers, **options)
+        sent: Options = {**options, "method": method, "data": body, "headers": headers}
+        request = Request(url, callback, **sent)
         # It may go to `self.fetch`, which has no page.
         request.referrer = Referrer(self.url, form.referrer_policy or self._referrer.policy)
         return self._from_here(request).inheriting(self.request.session)

@@ -9,30 +9,25 @@ from typing import Any
 from crawler.errors import Fail, Halted
 from crawler.records.state import Drop
 from crawler.spider.hooks import Hooks
-from crawler.spider.jobs import hook
+from crawler.spider.jobs import Run, hook
 from crawler.spider.thread import outside_loop, stopping_on_error
 from crawler.store import Outputs, Result, Store
 from crawler.text.printing import presentable
 from crawler.worker.plan import Plan
 
 
-class Run:
-    """What `check_run` gets. Each method streams dicts, and may be called again."""
-
+class _StoredRun(Run):
     def __init__(self, store: Store, result: Result) -> None:
         self.number = result.run.run
         self._store, self._result = store, result
 
     def items(self) -> Iterator[dict[str, Any]]:
-        """What readers will get if this run is accepted."""
         return self._read(Outputs.items)
 
     def previous(self) -> Iterator[dict[str, Any]]:
-        """The items of the last accepted run; none for a first crawl."""
         return self._read(Outputs.accepted_items)
 
     def changes(self) -> Iterator[dict[str, Any]]:
-        """The difference, as `export --changes` gives it."""
         return self._read(Outputs.changes)
 
     def _read(self, rows: Callable[[Outputs], Iterator[str]]) -> Iterator[dict[str, Any]]:
@@ -48,7 +43,7 @@ async def conclude(plan: Plan, hooks: Hooks) -> bool:
     with plan.store() as store:
         if not (measure := await asyncio.to_thread(store.measure)):
             return True
-        drops = measure.drops or await _ask_spider(hooks, Run(store, measure.result))
+        drops = measure.drops or await _ask_spider(hooks, _StoredRun(store, measure.result))
         return await asyncio.to_thread(store.conclude, measure, drops) or plan.seeds_once
 
 

@@ -57,7 +57,7 @@ class Part:
 async def work(plan: Plan, part: Part, stop: StopSignal) -> bool:
     """Returns whether the job has ended."""
     with stopping_on_error(f"{plan.cls.__name__}()"):
-        job = instantiate(plan.cls, plan.args)
+        job = instantiate(plan.cls, plan.args, plan.settings)
     with SpiderThread(plan.settings.task_timeout, stop, advises=part.is_first) as thread:
         with stopping_on_error("on_open()", Halted):
             await thread.call(job.on_open, patient=True)
