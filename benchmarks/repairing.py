@@ -100,7 +100,10 @@ def first_selectors(products: list[Product]) -> tuple[dict[str, dict[str, str]],
 
 def selected(page: str, offer: dict[str, str]) -> str | None:
     def parse(response):
-        yield {"value": response.get(offer["selector"], attr=offer["attr"])}
+        if offer["selector"]:
+            yield {"value": response.get(offer["selector"], attr=offer["attr"])}
+        else:  # a call of `schema` or `labelled`
+            yield {"value": str(eval(offer["call"], {"response": response}))}
 
     return parse_html(parse, page).items[0]["value"]
 

@@ -4,13 +4,14 @@ import time
 from collections import defaultdict
 from dataclasses import replace
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from crawler.errors import Fail
 from crawler.records.page import Page
 from crawler.records.state import JobState, Selector
 from crawler.repair import search
 from crawler.repair.pages import ParsedPage
+from crawler.repair.rules import Rule, Way
 from crawler.repair.search import Example, Finding
 from crawler.store import Loss, Sample, Store
 from crawler.text.units import count
@@ -21,18 +22,22 @@ _LARGEST = 3 * 2**20  # bytes of a page
 
 
 class Suggestion(NamedTuple):
-    """`selector` gives the last accepted value on `agrees` of the `of` pages that were tried."""
+    """`rule` gives the last accepted value on `agrees` of the `of` pages that were tried."""
 
     field: str
-    selector: str
-    attr: str | None  # None for the text
+    rule: Rule
     agrees: int
     of: int
 
     @property
     def call(self) -> str:
-        attr = f", attr={self.attr!r}" if self.attr else ""
-        return f"response.get({self.selector!r}{attr})"
+        return self.rule.call()
+
+    def as_json(self) -> dict[str, Any]:
+        reading: dict[str, Any] = {"selector": self.rule.name, "attr": self.rule.detail}
+        if self.rule.way is not Way.SELECTOR:
+            reading = {"selector": None, "attr": None, "call": self.call}
+        return {"field": self.field, **reading, "agrees": self.agrees, "of": self.of}
 
     @property
     def support(self) -> str:
@@ -61,7 +66,7 @@ def suggest(store: Store) -> list[Suggestion]:
                 parsed[sample.work] = _parse(sample)
         found[loss.field] += search.best(loss.field, _examples(loss, parsed), has_time)
     return [
-        Suggestion(field, one.selector, one.attr, one.agrees, one.of)
+        Suggestion(field, one.rule, one.agrees, one.of)
         for field, findings in found.items()
         for one in search.ranked(findings)[:_OFFERED]
     ]

@@ -95,6 +95,10 @@ def is_former(node: LexborNode) -> bool:
     )
 
 
+def says_former(label: str) -> bool:
+    return bool(_FORMER.search(label))
+
+
 def _cost(name: str) -> float:
     if _GENERATED.search(name):
         return _HASHED

@@ -4,20 +4,25 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from selectolax.lexbor import LexborNode
 
+from crawler.extract import labels
 from crawler.extract.document import Document
 from crawler.extract.elements import Searchable
+from crawler.extract.links import Link
 from crawler.extract.text import text_of
 from crawler.memory.cache import lazy
 from crawler.records.page import Page
-from crawler.repair.values import Fit, Value
+from crawler.repair.rules import Rule, Way
+from crawler.repair.values import Fit, Value, plain
 
 _MOST_ELEMENTS = 20_000
 _MOST_SIBLINGS = 1000
 _LARGEST_HOLDER = 60  # elements within one whose text is read
+_TEXTS_BEFORE = 3  # a value, among which its label is looked for
+_LONGEST_LINE = 1000
 _NO_TEXT = frozenset(("script", "style", "html", "head", "body"))
 _NO_VALUE = re.compile(r"class|style|d|on\w+")
 
@@ -51,9 +56,49 @@ class ParsedPage(Searchable):
         """The element that `get` reads."""
         return next((n for n in self.nodes(selector) if attr is None or attr in n.attrs), None)
 
-    def texts(self, selector: str, attr: str | None) -> Iterator[str]:
-        """What `get_all` gives, as far as it is read."""
-        return self._values(selector, attr)
+    def read(self, rule: Rule) -> Any:
+        """What its call gives."""
+        match rule.way:
+            case Way.SCHEMA:
+                return self._document.declared.find(rule.name, rule.detail)
+            case Way.LABEL:
+                return self.labelled(rule.name)
+        return self.get(rule.name, attr=rule.detail)
+
+    def texts(self, rule: Rule) -> Iterator[str]:
+        """For a selector, what `get_all` gives, as far as it is read."""
+        if rule.way is Way.SELECTOR:
+            return self._values(rule.name, rule.detail)
+        value = self.read(rule)
+        members = value if isinstance(value, list) else [value]
+        return (str(one) for one in members if isinstance(one, str | int | float))
+
+    @lazy
+    def declared(self) -> list[Rule]:
+        paths = islice(self._document.declared.paths(), _MOST_ELEMENTS)
+        return [Rule(Way.SCHEMA, *pair) for pair in dict.fromkeys(paths)]
+
+    def labels_near(self, text: str) -> Iterator[Rule]:
+        """The texts that come just before this one, or that open its line."""
+        for place, written in enumerate(self._lines):
+            if len(written) > _LONGEST_LINE:
+                continue
+            if text in plain(written) or (
+                len(written.strip()) > 1 and text.startswith(plain(written))
+            ):
+                for line in self._lines[max(0, place - _TEXTS_BEFORE) : place + 1]:
+                    label = labels.before_colon(line)
+                    if len(label) <= labels.LONGEST and re.search(r"[^\W\d]", label):
+                        yield Rule(Way.LABEL, label)
+
+    def is_marked_as_label(self, text: str) -> bool:
+        return self._labels.is_marked(text)
+
+    @lazy
+    def _lines(self) -> list[str]:
+        nodes = self._root.traverse(include_text=True) if self._root else ()
+        texts = (node.text_content or "" for node in nodes if node.is_text_node)
+        return [*islice(filter(str.strip, texts), _MOST_ELEMENTS)]
 
     def fit(self, value: Value, text: str, attr: str | None) -> Fit:
         may_be_link = attr in ("href", "src") or (attr is not None and "/" in text)
@@ -64,6 +109,9 @@ class ParsedPage(Searchable):
         for (text, attr), nodes in self._contents.items():
             if fit := self.fit(value, text, attr):
                 yield from ((Place(node, attr), fit) for node in nodes)
+
+    def link(self, href: str) -> Link:
+        return self._base.link(href)
 
     def _resolve(self, href: str) -> str:
         return self._base.link(href).url

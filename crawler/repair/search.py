@@ -1,4 +1,4 @@
-"""Finding the selectors that give a field's known values on most pages.
+"""Finding the rules that give a field's known values on most pages.
 
 Candidates come from one page at a time and are tried on all. The next page to draw them from is
 one on which the best so far is wrong, since it shows what that selector must be told apart from.
@@ -6,7 +6,7 @@ one on which the best so far is wrong, since it shows what that selector must be
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from selectolax.lexbor import LexborNode
 
 from crawler.repair import hooks, selectors, values
 from crawler.repair.pages import ParsedPage, Place
+from crawler.repair.rules import Rule, Way
 from crawler.repair.values import Fit, Value
 
 _SOURCES = 5  # pages from which candidates are drawn
@@ -27,6 +28,10 @@ _WHOLE_AGREEMENT = 60.0
 _MISFIT = {Fit.EXACT: 0.0, Fit.CLEANED: 0.3, Fit.PART: 3.5}
 _ECHO = 2.0  # an attribute such as `alt` usually repeats a text that is the real thing
 _WRAPPER = 1.0  # on another day it may hold more, such as a second price
+_DECLARED = 0.0
+_LABELLED = 1.0
+_UNMARKED = 2.0  # a label that only stands beside its value, and so may be another value
+_NOT_A_SELECTOR = 5.0  # to someone who is mending a call that takes one
 _FORMER = 25.0  # yesterday's price, struck out, agrees just where the true one has changed
 
 
@@ -36,8 +41,7 @@ class Example(NamedTuple):
 
 
 class Finding(NamedTuple):
-    selector: str
-    attr: str | None
+    rule: Rule
     agrees: int
     of: int
     merit: float
@@ -48,22 +52,24 @@ class _Known(NamedTuple):
     values: list[Value]
 
 
-class _Candidate(NamedTuple):
-    selector: str
-    attr: str | None
+class Candidate(NamedTuple):
+    rule: Rule
     cost: float
-    place: tuple[int, str | None]  # that it was made for
+    fit: Fit  # on the page that it was made for
+    place: Hashable  # the same for all the ways to one element
 
 
 class _Trial(NamedTuple):
-    candidate: _Candidate
+    candidate: Candidate
     shares: list[float]  # of each page's values, how many it gives
     flukes: int  # pages on which it agrees by way of an element unlike its usual one
 
     @property
     def merit(self) -> float:
         agreement = (sum(self.shares) - self.flukes / 2) / len(self.shares)
-        return _WHOLE_AGREEMENT * agreement - self.candidate.cost
+        is_selector = self.candidate.rule.way is Way.SELECTOR
+        cost = self.candidate.cost + (0 if is_selector else _NOT_A_SELECTOR)
+        return _WHOLE_AGREEMENT * agreement - cost
 
     @property
     def is_certain(self) -> bool:
@@ -79,19 +85,21 @@ def best(
     is_many = any(len(one.values) > 1 for one in known)
     needed = max((len(known) + 1) // 2, min(len(known), 2))
     trials: list[_Trial] = []
-    tried: set[tuple[str, str | None]] = set()
+    tried: set[Rule] = set()
     unused = [*range(len(known))]
     while unused and len(known) - len(unused) < _SOURCES and has_time():
         source = known[unused.pop(0)]
-        for candidate in _candidates(field, source, is_many, has_time):
+        for candidate in candidates(
+            field, source.page, source.values, is_many=is_many, has_time=has_time
+        ):
             if not has_time():
                 break
-            name = (candidate.selector, candidate.attr)
+            name = candidate.rule
             if name not in tried and (shares := _shares(candidate, known, is_many, needed)):
                 flukes = 0 if is_many else _flukes(candidate, known, shares)
                 trials.append(_Trial(candidate, shares, flukes))
             tried.add(name)
-        trials.sort(key=lambda trial: (-trial.merit, len(trial.candidate.selector)))
+        trials.sort(key=lambda trial: (-trial.merit, len(trial.candidate.rule.name)))
         if trials:
             unused.sort(key=trials[0].shares.__getitem__)
             if trials[0].is_certain:
@@ -100,10 +108,10 @@ def best(
 
 
 def ranked(findings: Iterable[Finding]) -> list[Finding]:
-    """Best first, with each selector once."""
-    found: dict[tuple[str, str | None], Finding] = {}
+    """Best first, with each rule once."""
+    found: dict[Rule, Finding] = {}
     for finding in sorted(findings, key=lambda one: -one.merit):
-        found.setdefault((finding.selector, finding.attr), finding)
+        found.setdefault(finding.rule, finding)
     return [*found.values()]
 
 
@@ -112,35 +120,60 @@ def _flat(given: list[object]) -> list[object]:
 
 
 def _findings(trials: list[_Trial]) -> Iterator[Finding]:
-    """Another way to the same element is no real choice. Nor is one that is far worse."""
+    """Another way to the same element is no real choice. Nor is one that is far worse.
+
+    One that gives more than the value is left out if any gives just that.
+    """
+    close = [trial for trial in trials if trial.merit > trials[0].merit - _FORMER / 2]
     places = set()
-    for trial in trials:
-        candidate = trial.candidate
-        if candidate.place not in places and trial.merit > trials[0].merit - _FORMER / 2:
-            places.add(candidate.place)
+    for trial in [one for one in close if one.candidate.fit > Fit.PART] or close:
+        if trial.candidate.place not in places:
+            places.add(trial.candidate.place)
             agrees = sum(map(_agrees, trial.shares))
-            yield Finding(
-                candidate.selector, candidate.attr, agrees, len(trial.shares), trial.merit
-            )
+            yield Finding(trial.candidate.rule, agrees, len(trial.shares), trial.merit)
 
 
-def _candidates(
-    field: str, source: _Known, is_many: bool, has_time: Callable[[], bool]
-) -> Iterator[_Candidate]:
-    page, count = source.page, len(source.values)
+def candidates(
+    field: str,
+    page: ParsedPage,
+    known: list[Value],
+    *,
+    is_many: bool = False,
+    has_time: Callable[[], bool] = lambda: True,
+) -> Iterator[Candidate]:
+    """The rules that give these values on this one page."""
+    if not is_many:
+        yield from _by_meaning(page, known[0])
+    count = len(known)
 
     def promise(holder: tuple[Place, Fit]) -> float:
         place, fit = holder
         return _penalty(place, fit) + hooks.of(place.node, field)[0].cost / 2
 
-    for value in source.values[:: max(1, count // _PROBES)][:_PROBES]:
+    for value in known[:: max(1, count // _PROBES)][:_PROBES]:
         holders = sorted(page.holders(value), key=lambda holder: -holder[1])[:_MOST_HOLDERS]
         for place, fit in sorted(holders, key=promise)[:_PLACES]:
             if not has_time():
                 return
             for hook in selectors.leading_to(place, page, field, count=count if is_many else None):
                 cost = hook.cost + _penalty(place, fit)
-                yield _Candidate(hook.css, place.attr, cost, (place.node.mem_id, place.attr))
+                rule = Rule(Way.SELECTOR, hook.css, place.attr)
+                yield Candidate(rule, cost, fit, (place.node.mem_id, place.attr))
+
+
+def _by_meaning(page: ParsedPage, value: Value) -> Iterator[Candidate]:
+    """What the page declares, or labels, outlasts a change of its looks."""
+    near = dict.fromkeys(page.labels_near(value.to_search_for))
+    for rule in (*page.declared, *islice(near, _MOST_HOLDERS)):
+        text = next(page.texts(rule), "")
+        if not (fit := page.fit(value, text, rule.detail)):
+            continue
+        if rule.way is Way.SCHEMA:
+            cost = _DECLARED + 0.1 * (rule.detail or "").count(".")
+        else:
+            cost = _LABELLED + (0 if page.is_marked_as_label(rule.name) else _UNMARKED)
+            cost += _FORMER if hooks.says_former(rule.name) else 0
+        yield Candidate(rule, cost + _MISFIT[fit], fit, rule.way)
 
 
 def _penalty(place: Place, fit: Fit) -> float:
@@ -159,19 +192,21 @@ def _is_former(node: LexborNode) -> bool:
     return any(map(hooks.is_former, [node, *selectors.ancestors(node, 2)]))
 
 
-def _flukes(candidate: _Candidate, known: list[_Known], shares: list[float]) -> int:
+def _flukes(candidate: Candidate, known: list[_Known], shares: list[float]) -> int:
     """A selector that slips to the old price when there is one agrees for the wrong reason."""
+    if (rule := candidate.rule).way is not Way.SELECTOR:
+        return 0
     pages = (one.page for one, share in zip(known, shares, strict=True) if _agrees(share))
     looks = Counter(
         (node.tag, re.sub(r"\d+", "", node.attrs.get("class") or ""), _is_former(node))
         for page in pages
-        if (node := page.first(candidate.selector, candidate.attr))
+        if (node := page.first(rule.name, rule.detail))
     )
     return looks.total() - max(looks.values(), default=0)
 
 
 def _shares(
-    candidate: _Candidate, known: list[_Known], is_many: bool, needed: int
+    candidate: Candidate, known: list[_Known], is_many: bool, needed: int
 ) -> list[float] | None:
     """None as soon as it cannot agree on enough pages."""
     shares, spare = [], len(known) - needed
@@ -188,10 +223,10 @@ def _agrees(share: float) -> bool:
     return share > 0.5
 
 
-def _share(candidate: _Candidate, known: _Known, is_many: bool) -> float:
+def _share(candidate: Candidate, known: _Known, is_many: bool) -> float:
     """A match too many counts like a value too few. Order does not, since cards move about."""
-    page, attr = known.page, candidate.attr
-    texts = page.texts(candidate.selector, attr)
+    page, rule = known.page, candidate.rule
+    texts, attr = page.texts(rule), rule.detail
     found = [*islice(texts, 2 * len(known.values) if is_many else 1)]
     count, compared = len(found), known.values[:_COMPARED]
     for value in compared:

@@ -40,6 +40,13 @@ def leading_to(place: Place, page: ParsedPage, field: str, *, count: int | None)
     ]
 
 
+def for_many(node: LexborNode) -> list[Hook]:
+    """Those that match it, and that may match others of its kind. The cheapest comes first."""
+    own = [hook for hook in hooks.of(node, "") if "lexbor" not in hook.css][:_OWN]
+    paths = (hook for hook in _paths(node, "") if ":nth" not in hook.css)
+    return sorted({*own, *_within_ancestors(node, own, ""), *paths})
+
+
 def ancestors(node: LexborNode, most: int) -> Iterator[LexborNode]:
     for _ in range(most):
         parent = node.parent

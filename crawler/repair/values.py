@@ -38,14 +38,21 @@ class Value:
 
     def __init__(self, value: str | float) -> None:
         self.written = str(value)
-        self._plain = plain(self.written)
+        self.plain = plain(self.written)
         self._is_link = self.written.startswith(("http://", "https://", "/"))
         self._is_whole = isinstance(value, int)
-        self._numbers = _amounts(self._plain) if isinstance(value, str) else {_size(value)}
+        self._numbers = _amounts(self.plain) if isinstance(value, str) else {_size(value)}
         self._dates = set()
         if isinstance(value, str) and len(value) <= _LABEL:
-            found = readings.dates(self._plain)
+            found = readings.dates(self.plain)
             self._dates = {day for day, rest in found if _TIME.fullmatch(rest)}
+
+    @property
+    def to_search_for(self) -> str:
+        """What any text that holds it is likely to have, however that writes a number."""
+        if not self._numbers:
+            return self.plain
+        return str(re.findall(r"\d{1,3}(?=(?:\d{3})*(?!\d))", self.plain)[0])
 
     def fit(self, text: str, resolve: Callable[[str], str] | None = None) -> Fit:
         """`resolve` makes a link absolute, and is given if the text may be one."""
@@ -56,15 +63,15 @@ class Value:
         if len(text) > 4 * (len(self.written) + _LABEL):
             return Fit.NONE
         text = plain(text)
-        if text == self._plain:
+        if text == self.plain:
             return Fit.CLEANED
-        if len(text) > len(self._plain) + _LABEL:
+        if len(text) > len(self.plain) + _LABEL:
             return Fit.NONE
         if self._numbers:
             return self._fit_number(text)
         if self._dates:
             return self._fit_date(text)
-        return Fit.PART if _has_words(text, self._plain) else Fit.NONE
+        return Fit.PART if _has_words(text, self.plain) else Fit.NONE
 
     def _fit_number(self, text: str) -> Fit:
         """Only the first number counts, and not if the text has two prices."""
@@ -82,6 +89,15 @@ class Value:
         if not rests:
             return Fit.NONE
         return Fit.CLEANED if _TIME.fullmatch(rests[0]) else Fit.PART
+
+
+def has_price(text: str) -> bool:
+    """Whether it has an amount with its currency."""
+    return _PRICE.search(plain(text[:1000])) is not None
+
+
+def is_price(text: str) -> bool:
+    return len(text) <= _LABEL and has_price(text) and _AMOUNT.fullmatch(plain(text)) is not None
 
 
 def of_field(value: object) -> list[Value]:

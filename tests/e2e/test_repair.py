@@ -6,7 +6,8 @@ import json
 import pytest
 from website import links, redirect
 
-from crawler.repair import Suggestion, suggest
+import crawler
+from crawler.repair import suggest
 from crawler.store.store import Store, locate
 
 COUNT = 10
@@ -50,7 +51,7 @@ def suggestions():
 
 
 def firsts():
-    return {one.field: one[1:] for one in reversed(suggestions())}
+    return {one.field: (*one.rule[1:], one.agrees, one.of) for one in reversed(suggestions())}
 
 
 @pytest.fixture
@@ -65,8 +66,7 @@ def test_a_lost_price_is_found_although_some_have_changed(project, site, crawled
     publish(site, lambda n: repriced(n, price=99 if n < 2 else None))
     project.run(4, refresh=True)
     before = project.items(), project.runs()
-    assert suggestions()[0] == Suggestion("price", ".offer .price", None, 8, COUNT)
-    assert firsts().keys() == {"price"}
+    assert firsts() == {"price": (".offer .price", None, 8, COUNT)}
     assert (project.items(), project.runs()) == before
 
     project.crawl("accept", "job")
@@ -169,3 +169,25 @@ def test_it_reads_every_database(project, site, db):
     publish(site, repriced)
     project.run(4, db=db, refresh=True)
     assert ".offer .price" in project.crawl("repair", "job", "--db", db).stdout
+
+
+def test_only_what_gives_the_value_itself_is_offered(project, site, crawled):
+    table = "<h1 class=name>Lamp {}</h1><table><tr class=row><th>Cost<td>${}.50</table>"
+    publish(site, lambda n: table.format(n, n + 10))
+    project.crawl("job", "--refresh", code=4)
+    offers = json.loads(project.crawl("repair", "job", "--json").stdout)
+    calls = [one.get("call") or f"response.get({one['selector']!r})" for one in offers]
+    read = lambda response: [{"value": eval(call, {"response": response})} for call in calls]
+    assert {item["value"] for item in crawler.parse_html(read, table.format(0, 10)).items} == {
+        "$10.50"
+    }
+    assert "response.labelled('Cost')" in calls
+
+
+def test_a_value_that_is_only_declared_is_found(project, site, crawled):
+    stated = (
+        '<script type=application/ld+json>{"@type": "Product", "offers": {"price": %s}}</script>'
+    )
+    publish(site, lambda n: f"<h1 class=name>Lamp {n}</h1>{stated % (n + 10.5)}")
+    project.run(4, refresh=True)
+    assert "response.schema('Product', 'offers.price')" in project.crawl("repair", "job").stdout

@@ -6,6 +6,7 @@ import pytest
 
 from crawler.records.page import Page
 from crawler.repair.pages import ParsedPage
+from crawler.repair.rules import Way
 from crawler.repair.search import Example, best
 from crawler.repair.values import Fit, Value
 
@@ -97,7 +98,7 @@ def test_links(text, attr, fit):
 )
 def test_the_choice_of_selector(html, selector, attr):
     examples = [Example(parsed(html.format(v=f"{n}.50", n=n)), [n + 0.5]) for n in range(10, 14)]
-    assert best("price", examples)[0][:4] == (selector, attr, 4, 4)
+    assert best("price", examples)[0][:3] == ((Way.SELECTOR, selector, attr), 4, 4)
 
 
 def test_a_former_price_loses_although_it_agrees_more_often():
@@ -105,14 +106,14 @@ def test_a_former_price_loses_although_it_agrees_more_often():
         Example(parsed(f"<del class=a>{n}</del><b class=now>{n - 5 * (n < 23)}</b>"), [n])
         for n in range(20, 30)
     ]
-    assert best("price", examples)[0][:4] == (".now", None, 7, 10)
+    assert best("price", examples)[0][:3] == ((Way.SELECTOR, ".now", None), 7, 10)
 
 
 def test_a_selector_that_slips_to_a_decoy_loses():
     sale = "<b class='a x'>{}</b><b class=a>5</b>"
     pages = ["<b class=a>{}</b>"] * 4 + [sale, "<b class='a x'>99</b><b class=a>{}</b>"]
     examples = [Example(parsed(html.format(n)), [n]) for n, html in enumerate(pages, 20)]
-    assert best("price", examples)[0][:4] == (".a:not(.x)", None, 5, 6)
+    assert best("price", examples)[0][:3] == ((Way.SELECTOR, ".a:not(.x)", None), 5, 6)
 
 
 def test_positions_are_not_tried_among_thousands_of_siblings():
@@ -122,7 +123,7 @@ def test_positions_are_not_tried_among_thousands_of_siblings():
 def test_a_list_is_found_as_several_matches():
     html = "<a>Home</a><a class=tag>a{0}</a><a class=tag>b{0}</a>"
     examples = [Example(parsed(html.format(n)), [[f"a{n}", f"b{n}"]]) for n in range(3)]
-    assert best("tags", examples)[0][:4] == (".tag", None, 3, 3)
+    assert best("tags", examples)[0][:3] == ((Way.SELECTOR, ".tag", None), 3, 3)
 
 
 @pytest.mark.parametrize("value", [None, True, {"a": 1}, [], [[1]], " ", "\u0301", 10**400, 1e300])
@@ -140,4 +141,4 @@ def test_tag_soup_gives_only_selectors_that_work():
         page = parsed("".join(p + " " * chance.randrange(2) for p in chance.choices(pieces, k=60)))
         for value in (12.5, "a", "2025-03-04", "http://shop.test/p/a"):
             for found in best("price", [Example(page, [value])]):
-                assert page.fit(Value(value), page.get(found.selector, attr=found.attr), found.attr)
+                assert page.fit(Value(value), page.read(found.rule), found.rule.detail)

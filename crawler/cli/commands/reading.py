@@ -162,4 +162,4 @@ def repair(invocation: Invocation, as_json: bool) -> None:
         lines.append(f"Edit the spider, and then run: {Commands(invocation).of('reparse')}")
     elif not lost:
         lines.append("The latest run has lost no field on a page whose response is stored.")
-    _show([one._asdict() for one in found], lines, as_json=as_json)
+    _show([one.as_json() for one in found], lines, as_json=as_json)
