@@ -14,6 +14,7 @@ from pathlib import Path
 
 from corpus import corpus
 from delivery import delivery
+from drafting import DRAFTS, drafting
 from freshness import arrivals, budget, freshness
 from harness import (
     BIN,
@@ -294,6 +295,7 @@ BENCHMARKS = (
     arrivals,
     budget,
     repair,
+    drafting,
     delivery,
     linear,
     frontier,
@@ -326,6 +328,10 @@ if __name__ == "__main__":
     parser.add_argument("--queued", type=int, default=1_000_000, help="the size of `steering`")
     parser.add_argument("--db", help="the database of `machines`")
     parser.add_argument("--wcxb", type=Path, default=WCXB, help="the pages of `markdown`")
+    parser.add_argument("--drafts", type=Path, default=DRAFTS, help="the pages of `drafting`")
+    parser.add_argument(
+        "--faults", action="store_true", help="`drafting` lists those of tuned sites"
+    )
     chosen = parser.parse_args()
     # As pip does for the peers. An editable install may have no bytecode.
     compileall.compile_dir(

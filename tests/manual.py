@@ -26,7 +26,10 @@ def open_bookshop(site):
 
     book = "<h1>Book {0}</h1><p id=isbn>{0}<p class=price>9.99</p><img class=cover src=/cover.png>"
     site.pages = {f"/book/{n}": book.format(n) for n in range(6)}
-    site.pages |= {"/": listing(range(3), '<a class=next href="/2">'), "/2": listing(range(3, 6))}
+    site.pages |= {
+        "/": listing(range(3), '<a class=next href="/2">Next</a>'),
+        "/2": listing(range(3, 6)),
+    }
     site.pages |= {f"/{name}/": listing(range(6)) for name in ("fiction", "science", "travel")}
     site.pages |= {
         "/signin": sign_in,

@@ -72,7 +72,7 @@ def _setting_names(_: click.Context, __: click.Parameter, start: str) -> list[Co
     return [CompletionItem(f"{name}=") for name in names if name.startswith(start)]
 
 
-class _Pair(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+class Pair(click.ParamType):  # type: ignore[type-arg, unused-ignore]
     name = "NAME=VALUE"
 
     def convert(self, value: str, *where: Any) -> tuple[str, str]:
@@ -99,13 +99,13 @@ as_json = flag("--json", "Print JSON.", "as_json")
 settings = click.option(
     "-s",
     "settings",
-    type=_Pair(),
+    type=Pair(),
     multiple=True,
     shell_complete=_setting_names,
     help="Change a setting.",
 )
 arguments = click.option(
-    "-a", "args", type=_Pair(), multiple=True, help="Set an attribute of the spider."
+    "-a", "args", type=Pair(), multiple=True, help="Set an attribute of the spider."
 )
 table = together(
     click.option("--table", metavar="NAME", help="The table that -o DATABASE_URL fills."),

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import tempfile
 
 import click
 
@@ -16,13 +17,42 @@ from crawler.text.units import count
 @command("new")
 @click.argument("name")
 @click.argument("url")
-def new(_: Invocation, name: str, url: str) -> None:
-    """Write a spider to start from."""
+@click.option(
+    "--field",
+    "fields",
+    type=grammar.Pair(),
+    multiple=True,
+    metavar="NAME=EXAMPLE",
+    help="A field, by its value on one record. It may be repeated.",
+)
+@click.option("--item", metavar="URL", help="The page of the record that the examples are from.")
+@flag("--render", "Use the browser, as the spider then does.")
+@grammar.settings
+def new(
+    invocation: Invocation,
+    name: str,
+    url: str,
+    fields: tuple[tuple[str, str], ...],
+    item: str | None,
+    render: bool,
+) -> None:
+    """Draft a spider from a page that lists records."""
+    from crawler import draft
     from crawler.cli import scaffold
 
     group = click.get_current_context().find_root().command
     assert isinstance(group, click.Group)
-    path = scaffold.create(name, url, group.commands)
+    path = scaffold.path_for(name, group.commands)
+    order = draft.Order(
+        url=scaffold.checked_url(url, "the start URL"),
+        examples=scaffold.examples(fields),
+        item=item and scaffold.checked_url(item, "the URL of --item"),
+        render=render,
+        settings=dict(invocation.settings),
+    )
+    drafted = draft.write(name, order)
+    scaffold.save(path, drafted.source)
+    print(presentable("\n".join(scaffold.preview(drafted))))
     print(f"Wrote {path}. Next: crawl {name} --limit 10 -o {name}.csv")
 
 
@@ -55,11 +85,18 @@ def parse(invocation: Invocation, url: str, callback: str | None) -> None:
 
 
 @command("shell")
-@click.argument("url")
+@click.argument("places", nargs=-1, required=True, metavar="[JOB] URL")
 @flag("--render", "Load the page in a browser.")
-@grammar.settings
-def shell(invocation: Invocation, url: str, render: bool) -> None:
-    """Fetch a page and try selectors on it."""
-    from crawler.cli.shell import interact
+@grammar.together(grammar.database, grammar.instance, grammar.settings, grammar.arguments)
+def shell(invocation: Invocation, places: tuple[str, ...], render: bool) -> None:
+    """Try selectors on a page: the job's stored one, or one fetched with its login."""
+    from crawler.cli.shell import Shell, interact
 
-    interact(url, dict(invocation.settings), render=render)
+    *named, url = places
+    if len(named) > 1:
+        raise click.UsageError("give a URL, or a job and a URL")
+    options = invocation.run_options()
+    with tempfile.TemporaryDirectory() as folder:
+        if not named:
+            options["db"] = f"{folder}/shell.db"
+        interact(loader.load(named[0]) if named else Shell, url, options, render=render)

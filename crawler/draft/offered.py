@@ -1,0 +1,112 @@
+"""The fields that a site's records clearly offer, with no example to go by."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from selectolax.lexbor import LexborNode
+
+from crawler.draft import fields
+from crawler.draft.fields import Field, Reading
+from crawler.extract.text import text_of
+from crawler.repair import hooks, selectors, values
+from crawler.repair.pages import ParsedPage
+from crawler.repair.rules import Rule, Way
+
+_MOST_ELEMENTS = 6000  # after the title, among which a price is looked for
+_NEAR = 150  # elements from the title, at which a price is half as likely to be its own
+
+
+def _of_product(path: str) -> Rule:
+    return Rule(Way.SCHEMA, "Product", path)
+
+
+def _labelled(*labels: str) -> list[Rule]:
+    return [Rule(Way.LABEL, label) for label in labels]
+
+
+# For each field, the rules to try in turn.
+_USUAL = {
+    "title": [
+        _of_product("name"),
+        Rule(Way.SELECTOR, "h1"),
+        Rule(Way.SELECTOR, "main h1"),
+        Rule(Way.SCHEMA, "Article", "headline"),
+        Rule(Way.SELECTOR, 'meta[property="og:title"]', "content"),
+        Rule(Way.SELECTOR, "h2"),
+        Rule(Way.SELECTOR, "title"),
+    ],
+    "price": [
+        *map(_of_product, ("offers.price", "offers.priceSpecification.price", "offers.lowPrice")),
+        Rule(Way.SCHEMA, "Offer", "price"),
+    ],
+    "currency": [_of_product("offers.priceCurrency"), Rule(Way.SCHEMA, "Offer", "priceCurrency")],
+    "sku": [_of_product("sku"), *_labelled("SKU")],
+    "upc": _labelled("UPC"),
+    "isbn": [Rule(Way.SCHEMA, "Book", "isbn"), *_labelled("ISBN", "ISBN-13")],
+    "brand": [_of_product("brand.name")],
+    "availability": [_of_product("offers.availability")],
+    "author": [Rule(Way.SCHEMA, "Article", "author.name")],
+    "published": [Rule(Way.SCHEMA, "Article", "datePublished")],
+}
+_OF_ONE_RECORD = ("title", "sku", "upc", "isbn")  # so no two pages should have the same
+_OF_ANOTHER = re.compile(
+    r"(?i)cart(?!.*(?:add|form))|basket|ship|deliver|sav(?:e|ing)|related|recommend|similar|"
+    r"install?ment|month|total|unit|per-|upsell|carousel"
+)
+
+
+def offered(pages: Sequence[ParsedPage]) -> Iterator[Field]:
+    for name, rules in _USUAL.items():
+        readings = (Reading(rule, is_price=name == "price") for rule in rules)
+        tried = [Field(name, one, [one.value(page) for page in pages]) for one in readings]
+        tried = [*filter(_is_sound, tried)]
+        is_partial = all(field.found < len(pages) for field in tried)
+        if name == "price" and is_partial and (shown := _shown_price(pages)):
+            tried += filter(_is_sound, [shown])
+        if tried:
+            yield max(tried, key=lambda field: field.found)
+
+
+def _is_sound(field: Field) -> bool:
+    found = [value for value in field.values if value]
+    if 2 * len(found) <= len(field.values) or any(isinstance(one, dict | list) for one in found):
+        return False
+    return field.name not in _OF_ONE_RECORD or 2 * len(set(found)) > len(found)
+
+
+def _shown_price(pages: Sequence[ParsedPage]) -> Field | None:
+    """The page that shows its price most plainly gives the example."""
+    seen = [(*found, page) for page in pages[:3] if (found := max(_prices(page), default=None))]
+    if not seen:
+        return None
+    _, example, source = max(seen, key=lambda one: one[0])
+    return fields.by_example("price", example, source, pages)
+
+
+def _prices(page: ParsedPage) -> Iterator[tuple[float, str]]:
+    """Each amount, after how likely it is to be that of the page's subject."""
+    elements = page.nodes("body *")
+    title = next((one for one in page.nodes("h1") if one.text().strip()), None)
+    start = next((n for n, one in enumerate(elements) if title and one.mem_id == title.mem_id), 0)
+    for place, node in enumerate(elements[: start + _MOST_ELEMENTS]):
+        raw = node.text() if _is_small(node) else ""
+        if not re.search(r"\d", raw) or len(text := text_of(node, is_xml=False)) > 30:
+            continue
+        around = [node, *selectors.ancestors(node, 6)]
+        names = [f"{one.attrs.sget('class')} {one.attrs.sget('id')}".lower() for one in around]
+        is_named = any("price" in one for one in names[:2])
+        has_currency = values.is_price(text)
+        if not (has_currency or (is_named and len(re.findall(r"\d[\d\s.,]*", text)) == 1)):
+            continue
+        if any(map(hooks.is_former, around[:3])) or "%" in text or not re.search("[1-9]", text):
+            continue
+        if any(one.tag in ("header", "nav", "footer", "a") for one in around):
+            continue
+        distance = place - start if place >= start else 3 * (start - place)
+        likelihood = (is_named + has_currency) / (1 + distance / _NEAR)
+        yield likelihood / (3 if _OF_ANOTHER.search(" ".join(names[:4])) else 1), text
+
+
+def _is_small(node: LexborNode) -> bool:
+    descendants = zip(range(8), node.traverse(), strict=False)
+    return node.tag not in ("script", "style", "option") and sum(1 for _ in descendants) < 8
