@@ -21,7 +21,7 @@ def path_for(name: str, commands: Container[str]) -> Path:
         )
     path = FOLDER / f"{name.replace('-', '_')}.py"
     if path.exists():
-        raise UsageError(f"cannot write {path}: it exists. Delete it, or choose another name")
+        raise UsageError(f"cannot write {path}: File exists. Delete it, or choose another name")
     return path
 
 

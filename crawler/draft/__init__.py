@@ -2,9 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from crawler.draft import fields, lists, sampling, source
+from crawler.draft import fields, lists, offered, sampling, source
 from crawler.draft.fields import Field
-from crawler.draft.offered import offered
 from crawler.draft.sampling import Order as Order
 from crawler.draft.sampling import Sample
 from crawler.repair.pages import ParsedPage
@@ -39,7 +38,7 @@ def write(name: str, order: Order) -> Draft:
 
 def _fields(order: Order, pages: list[ParsedPage]) -> list[Field]:
     """A field that the user names takes the place of an offered one."""
-    found = {field.name: field for field in offered(pages)}
+    found = {field.name: field for field in offered.of(pages)}
     if not order.examples:
         return [*found.values()]
 

@@ -16,7 +16,9 @@ _FOUND = 10.0  # for giving a value on every other page
 _ALIKE = 6.0  # for values that look like the example
 _AGREED = 3.0  # for values that other rules give too
 _VARIED = 3.0  # for values that differ from page to page, as a menu's do not
+_BY_CHANCE = 3.0  # for a selector that one page cannot vouch for
 
+_UNTELLING = re.compile(r"(?:head\W+)?title.*|(?:(?:a|b|div|font|li|p|span|strong|td)\b[ >]*)+")
 _OF_PRICES = re.compile(r"(?i)(?<![a-z])(?:price|cost|preis|prix|precio)(?![a-z])")
 _NOT_OF_PRICES = re.compile(r"(?i)currency|range|type|unit")
 
@@ -94,12 +96,14 @@ def _readings(name: str, example: str, page: ParsedPage) -> Iterator[tuple[Readi
     is_price = means_price(name, example)
     value = Value(str(price(example)) if is_price else example)
     for rule, cost, fit, _ in search.candidates(name, page, [value]):
+        if rule.way is Way.SELECTOR and _UNTELLING.fullmatch(rule.name):
+            cost += _BY_CHANCE
         if is_price:
             if (reading := Reading(rule, is_price=True)).value(page) == price(example):
                 yield reading, cost
         elif _is_same(Reading(rule).value(page), value, fit):
             yield Reading(rule), cost
-        elif rule.way is Way.SELECTOR:
+        elif rule.way is not Way.SCHEMA:
             yield from ((reading, cost) for reading in _trimmed(rule, example, page))
 
 
@@ -111,7 +115,7 @@ def _is_same(found: Any, value: Value, fit: Fit) -> bool:
 
 def _trimmed(rule: Rule, example: str, page: ParsedPage) -> Iterator[Reading]:
     own = Reading(rule, is_own_text=True)
-    if rule.detail is None and own.value(page) == example:
+    if rule.way is Way.SELECTOR and rule.detail is None and own.value(page) == example:
         yield own
         return
     prefix, found, suffix = str(page.read(rule)).strip().partition(example)

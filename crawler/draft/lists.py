@@ -14,7 +14,7 @@ from crawler.repair import hooks, selectors, values
 from crawler.repair.pages import ParsedPage
 
 _FEWEST = 3  # records
-_LEAST_MERIT = 1.6
+_LEAST_MERIT = 3.2
 _MOST_LINKS = 5000
 _DEEPEST = 40  # ancestors that are looked at
 _SAMPLE = 12  # cards of a group that are read
@@ -46,7 +46,9 @@ class Listing(NamedTuple):
 def find(page: ParsedPage, wanted: str | None = None) -> Listing | None:
     """`wanted` is the URL of a record, which picks the list."""
     groups = [_records(links) for links in _groups(page)]
-    merits = [_merit(page, records) for records in groups]
+    # A bare list counts if the page has little else.
+    links = len(urls_of(page, "a[href]"))
+    merits = [_merit(page, records) * (1 + 3 * (len(records) / links) ** 2) for records in groups]
     least = _LEAST_MERIT
     if wanted:
         kinship = [_kinship(wanted, records) for records in groups]

@@ -1,6 +1,7 @@
 """The fields that a site's records clearly offer, with no example to go by."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from selectolax.lexbor import LexborNode
@@ -13,6 +14,8 @@ from crawler.repair.pages import ParsedPage
 from crawler.repair.rules import Rule, Way
 
 _MOST_ELEMENTS = 6000  # after the title, among which a price is looked for
+_FEW = 4  # elements of one kind; more are the prices of a list
+_LIKELY = 0.15
 _NEAR = 150  # elements from the title, at which a price is half as likely to be its own
 
 
@@ -55,7 +58,7 @@ _OF_ANOTHER = re.compile(
 )
 
 
-def offered(pages: Sequence[ParsedPage]) -> Iterator[Field]:
+def of(pages: Sequence[ParsedPage]) -> Iterator[Field]:
     for name, rules in _USUAL.items():
         readings = (Reading(rule, is_price=name == "price") for rule in rules)
         tried = [Field(name, one, [one.value(page) for page in pages]) for one in readings]
@@ -86,6 +89,7 @@ def _shown_price(pages: Sequence[ParsedPage]) -> Field | None:
 def _prices(page: ParsedPage) -> Iterator[tuple[float, str]]:
     """Each amount, after how likely it is to be that of the page's subject."""
     elements = page.nodes("body *")
+    kinds = Counter(map(_kind, elements))
     title = next((one for one in page.nodes("h1") if one.text().strip()), None)
     start = next((n for n, one in enumerate(elements) if title and one.mem_id == title.mem_id), 0)
     for place, node in enumerate(elements[: start + _MOST_ELEMENTS]):
@@ -93,10 +97,10 @@ def _prices(page: ParsedPage) -> Iterator[tuple[float, str]]:
         if not re.search(r"\d", raw) or len(text := text_of(node, is_xml=False)) > 30:
             continue
         around = [node, *selectors.ancestors(node, 6)]
-        names = [f"{one.attrs.sget('class')} {one.attrs.sget('id')}".lower() for one in around]
+        names = [*map(_names, around)]
         is_named = any("price" in one for one in names[:2])
         has_currency = values.is_price(text)
-        if not (has_currency or (is_named and len(re.findall(r"\d[\d\s.,]*", text)) == 1)):
+        if not (has_currency or (is_named and re.fullmatch(r"\d[\d\s.,]*", text))):
             continue
         if any(map(hooks.is_former, around[:3])) or "%" in text or not re.search("[1-9]", text):
             continue
@@ -104,7 +108,21 @@ def _prices(page: ParsedPage) -> Iterator[tuple[float, str]]:
             continue
         distance = place - start if place >= start else 3 * (start - place)
         likelihood = (is_named + has_currency) / (1 + distance / _NEAR)
-        yield likelihood / (3 if _OF_ANOTHER.search(" ".join(names[:4])) else 1), text
+        is_of_another = _OF_ANOTHER.search(" ".join(names[:4])) or kinds[_kind(node)] > _FEW
+        if (likelihood := likelihood / (3 if is_of_another else 1)) >= _LIKELY:
+            yield likelihood, text
+
+
+def _names(node: LexborNode) -> str:
+    return f"{node.attrs.sget('class')} {node.attrs.sget('id')}".lower()
+
+
+def _kind(node: LexborNode) -> tuple[str | None, ...]:
+    return (
+        node.tag,
+        node.attrs.get("class"),
+        node.parent.attrs.get("class") if node.parent else None,
+    )
 
 
 def _is_small(node: LexborNode) -> bool:

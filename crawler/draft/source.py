@@ -85,7 +85,7 @@ def _call(reading: Reading) -> str:
         return f"price({call})"
     if not reading.is_trimmed:
         return call
-    call = call.removesuffix(")") + ', default="")'
+    call = f'({call} or "")'
     call += ".strip()" if reading.is_own_text else ""
     call += f".removeprefix({quote(reading.prefix)})" if reading.prefix else ""
     call += f".removesuffix({quote(reading.suffix)})" if reading.suffix else ""
@@ -104,5 +104,6 @@ def _as_comment(value: object) -> str:
 
 def quote(text: str) -> str:
     """As ruff writes a string."""
-    written = repr(text)
-    return written if '"' in text else f'"{written[1:-1]}"'
+    mark = "'" if text.count('"') > text.count("'") else '"'
+    written = (f"\\{c}" if c == mark else c if c in "'\"" else repr(c)[1:-1] for c in text)
+    return mark + "".join(written) + mark

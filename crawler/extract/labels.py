@@ -15,6 +15,8 @@ _COLON = re.compile("[:：]")
 _OPENS_WITH_LABEL = re.compile(r"[^\W\d][\w .-]{0,25}[:：]\s")
 _AROUND = " :："
 _CLIMB = 5  # elements that may wrap a label
+_MOST_PIECES = 12
+_WITH_MARKUP = ":is(th, td:first-child, dt, label, h2, h3, h4, h5, h6, b, strong):has(> *)"
 _FOR_LABELS = ("th", "dt", "label")
 _FOR_VALUES = ("td", "dd")
 _FOR_CLICKS = ("a", "button", "nav", "option")
@@ -30,6 +32,17 @@ def before_colon(text: str) -> str:
     return " ".join(_COLON.split(text, 1)[0].split())
 
 
+def in_pieces(root: LexborNode) -> Iterator[tuple[str, LexborNode]]:
+    """The labels that have markup within them, each with its last text node."""
+    for element in root.css(_WITH_MARKUP):
+        nodes = [*islice(element.traverse(include_text=True), _MOST_PIECES)]
+        texts = [node for node in nodes if node.is_text_node and node.text().strip()]
+        if len(texts) > 1 and len(nodes) < _MOST_PIECES:
+            label = text_of(element, is_xml=False).rstrip(_AROUND)
+            if len(label) <= LONGEST and not _COLON.search(label):
+                yield label, texts[-1]
+
+
 class Labels:
     """Those within one element."""
 
@@ -40,11 +53,13 @@ class Labels:
             written = before_colon(node.text_content or "") if node.is_text_node else ""
             if 0 < len(written) <= LONGEST:
                 self._texts[written.casefold()].append(node)
+        self._in_pieces = {key(label): last_text for label, last_text in [*in_pieces(root)][::-1]}
 
     def value(self, label: str) -> str | None:
         """One that is marked as a label wins over a word in a menu or a heading."""
         shown = [text for text in self._texts.get(key(label), ()) if self._is_shown(text)]
         found = [text for text in shown if self._is_marked(text)]
+        found = found or [*filter(None, [self._in_pieces.get(key(label))])]
         found = found or [text for text in shown if not self._is_within(text, _FOR_CLICKS)]
         return self._beside(found[0]) if found else None
 
@@ -69,8 +84,9 @@ class Labels:
 
     def _beside(self, text: LexborNode) -> str | None:
         line = "".join(_COLON.split(text.text_content or "", 1)[1:])
-        node = text
-        for wrapper in islice(self._wrappers(text), _CLIMB):
+        cells = (one for one in islice(self._wrappers(text), _CLIMB) if one.tag in ("th", "dt"))
+        node = text if _COLON.search(text.text_content or "") else next(cells, text)
+        for wrapper in islice(self._wrappers(node), _CLIMB):
             if not _value_in(line) and _heads_a_column(node):
                 return _below(node)
             line, has_ended = _rest_of_line(node, line)

@@ -43,7 +43,7 @@ _ARROWS = {
 }
 _PAGE_NUMBER = re.compile(r"(?i)\W*(?:page|seite|第)?\s*(\d{1,5})\s*[页頁]?\W*")
 _PAGED_URL = re.compile(
-    r"(?i)(?:pag\w*|[/?&_-](?:p|pg|pn|seite)|offset|start|skip|from)[=/_-]?\d|cursor|after=|-max="
+    r"(?i)(?:pag\w*|[/?&_-](?:p|pg|pn|seite)|offset|start\w*|skip|from)[=/_-]?\d|cursor|after=|-max="
 )
 
 _Signs = dict[str, float]

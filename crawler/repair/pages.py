@@ -90,6 +90,15 @@ class ParsedPage(Searchable):
                     label = labels.before_colon(line)
                     if len(label) <= labels.LONGEST and re.search(r"[^\W\d]", label):
                         yield Rule(Way.LABEL, label)
+                    yield from (Rule(Way.LABEL, one) for one in self._in_pieces.get(line, ()))
+
+    @lazy
+    def _in_pieces(self) -> dict[str, list[str]]:
+        """The labels that have markup within them, by their last text."""
+        found = defaultdict(list)
+        for label, last_text in labels.in_pieces(self._root) if self._root else ():
+            found[last_text.text()].append(label)
+        return found
 
     def is_marked_as_label(self, text: str) -> bool:
         return self._labels.is_marked(text)

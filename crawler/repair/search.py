@@ -172,6 +172,7 @@ def _by_meaning(page: ParsedPage, value: Value) -> Iterator[Candidate]:
             cost = _DECLARED + 0.1 * (rule.detail or "").count(".")
         else:
             cost = _LABELLED + (0 if page.is_marked_as_label(rule.name) else _UNMARKED)
+            cost += _UNMARKED if re.search(r"\d", rule.name) else 0
             cost += _FORMER if hooks.says_former(rule.name) else 0
         yield Candidate(rule, cost + _MISFIT[fit], fit, rule.way)
 

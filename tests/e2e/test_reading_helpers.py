@@ -62,6 +62,8 @@ def test_prices(text, amount):
         ("<div><div><span>ISBN</span></div><div>978</div></div><div>Other</div>", "978"),
         ("<nav><a href=/>ISBN</a><a href=/>Help</a></nav><h3>ISBN</h3><p>978", "978"),
         ("<p>ISBN：978", "978"),
+        ("<table><tr><th>ISBN <small>(13 digits)</small><td>978</table>", "978"),
+        ("<div><h4>IS<a href=/>BN</a></h4> 978</div>", "978"),
         ("<table><tr><th>ISBN<td><tr><th>Pages<td>9</table>", None),
         ("<dl><dt>ISBN<dt>Pages<dd>9</dl>", None),
         ("<p>ISBN:</p><p>Pages: 9</p>", None),
