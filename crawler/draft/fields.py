@@ -19,6 +19,9 @@ _VARIED = 3.0  # for values that differ from page to page, as a menu's do not
 _BY_CHANCE = 3.0  # for a selector that one page cannot vouch for
 
 _UNTELLING = re.compile(r"(?:head\W+)?title.*|(?:(?:a|b|div|font|li|p|span|strong|td)\b[ >]*)+")
+_ANOTHER_PRICE = re.compile(
+    r"(?i)\b(?:excl?|net|list|regular)\b"
+)  # mostly the same, but not always
 _OF_PRICES = re.compile(r"(?i)(?<![a-z])(?:price|cost|preis|prix|precio)(?![a-z])")
 _NOT_OF_PRICES = re.compile(r"(?i)currency|range|type|unit")
 
@@ -100,7 +103,7 @@ def _readings(name: str, example: str, page: ParsedPage) -> Iterator[tuple[Readi
             cost += _BY_CHANCE
         if is_price:
             if (reading := Reading(rule, is_price=True)).value(page) == price(example):
-                yield reading, cost
+                yield reading, cost + _BY_CHANCE * bool(_ANOTHER_PRICE.search(rule.name))
         elif _is_same(Reading(rule).value(page), value, fit):
             yield Reading(rule), cost
         elif rule.way is not Way.SCHEMA:
