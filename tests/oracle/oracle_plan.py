@@ -8,6 +8,7 @@ from dataclasses import dataclass
 class Plan:
     layout: str  # "numbered", "cursor", "sitemap" or "watch list"
     source: str  # of an item: its own "page", the "listing", or "both", with the price in `meta`
+    fetches_price: bool  # from a second page, with `self.fetch`
     order: str  # "newest first", "oldest first" or "mixed"
     products: int
     per_listing: int
@@ -37,7 +38,8 @@ def draw_plan(chance):
     products = chance.randint(20, 50)
     listings = chance.randint(3, 7)
     dead_links = 0 if chance.random() < 0.6 else chance.choice([1, 3, 12])
-    pages = listings + dead_links + (products if has_pages else 0)
+    fetches_price = source == "page" and products % 3 == 0
+    pages = listings + dead_links + products * (has_pages + fetches_price)
     budget = max(2, round(pages * chance.choice([0.2, 0.25, 0.35, 0.5, 0.8])))
 
     # With no key, nothing could match the items of listings that differ in age.
@@ -45,6 +47,7 @@ def draw_plan(chance):
     return Plan(
         layout=layout,
         source=source,
+        fetches_price=fetches_price,
         order=chance.choice(["newest first", "newest first", "oldest first", "mixed"]),
         products=products,
         per_listing=math.ceil(products / listings),
@@ -55,7 +58,8 @@ def draw_plan(chance):
         item_key=item_key,
         notice_gives_nulls=chance.random() < 0.5,
         budget=budget if chance.random() < 0.65 else None,
-        first_crawl_has_budget=chance.random() < 0.25,
+        # Nothing tells a first crawl how many requests a page will take.
+        first_crawl_has_budget=chance.random() < 0.25 and not fetches_price,
         product_max_age=chance.randint(2, 4) if has_pages and chance.random() < 0.3 else None,
         listing_max_age=chance.randint(2, 3)
         if listings_may_age and chance.random() < 0.15

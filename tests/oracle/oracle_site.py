@@ -91,6 +91,8 @@ class Site:
         """Fills in the hit, and returns the body."""
         if url.path.startswith("/product/"):
             return self._product(hit)
+        if url.path.startswith("/price/"):
+            return self._price_page(hit)
         if url.path not in ("/list", "/sitemap.xml"):
             return _missing(hit)
         hit.place = int(url.params.get("page", 0))
@@ -117,8 +119,14 @@ class Site:
             return _turn_away(hit, self.fault.kind)
         hit.served = [product.sku]
         cart = f'<a class="cart" href="{BARRED}{product.sku}">Buy</a>'
-        price = "" if self._plan.source == "both" else _price(product)
+        price = "" if self._plan.source == "both" or self._plan.fetches_price else _price(product)
         return _title(product) + price + (cart if self._plan.has_carts else "")
+
+    def _price_page(self, hit):
+        """A bad night strikes other products here than on their own pages."""
+        if self.fault and self.fault.strikes(hit.path):
+            return _turn_away(hit, "error")
+        return next(_price(one) for one in self._stock.products if hit.path == f"/price/{one.sku}")
 
     def _listing(self, hit, after):
         size = self._plan.per_listing

@@ -36,11 +36,13 @@ class Shopper(Spider):
         yield from response.follow_all("a.offer", self.product)
         yield from response.follow_all("a.next", self.listing, max_age=self.listing_age)
 
-    def product(self, response):
+    async def product(self, response):
         values = _values(response)
+        if values["sku"] and self.plan.fetches_price:
+            values["price"] = _number(await self.fetch(f"{ORIGIN}/price/{values['sku']}"), ".price")
         if values["sku"] or self.plan.notice_gives_nulls:
             yield {"url": response.url, **values, **response.meta}
-        yield from response.follow_all("a.cart", self.cart)
+        yield response.follow_all("a.cart", self.cart)
 
     def cart(self, response):
         return []

@@ -98,7 +98,7 @@ class Story:
         pages = math.ceil(len(self._stock.products) / self._plan.per_listing) + 1
         pages += self._plan.dead_links
         if self._plan.source != "listing":
-            pages += len(self._stock.products)
+            pages += len(self._stock.products) * (1 + self._plan.fetches_price)
         return math.ceil(pages / self._plan.budget) if self._plan.budget else 0
 
     def _patience(self):
