@@ -40,6 +40,12 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("db", kinds, indirect=True)
 
 
+# For the slowest tests, which reach PostgreSQL only through the pooler.
+on_each_database_once = pytest.mark.parametrize(
+    "db", ["sqlite", "pgbouncer", "mysql"], indirect=True
+)
+
+
 def names_in(mark):
     names = mark.args[0]
     return names.replace(",", " ").split() if isinstance(names, str) else names
