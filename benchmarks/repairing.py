@@ -91,7 +91,10 @@ def first_selectors(products: list[Product]) -> tuple[dict[str, dict[str, str]],
         starts = " ".join(f"{url}{n}" for n in range(len(pages)))
         harness.measure(crawl(job("redesigned"), f"-aurls={starts}"), folder)
         pages[:] = [product.new_page for product in products]
-        harness.measure(crawl(job("redesigned"), "--refresh"), folder, code=4)
+        refresh = subprocess.run(
+            crawl(job("redesigned"), "--refresh"), cwd=folder, capture_output=True
+        )
+        harness.expect(refresh.returncode in (4, 5), True, "a run that is held, or has blank items")
         started = time.perf_counter()
         offers = subprocess.check_output(crawl("repair", job("redesigned"), "--json"), cwd=folder)
         seconds = time.perf_counter() - started

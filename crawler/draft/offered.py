@@ -8,6 +8,7 @@ from selectolax.lexbor import LexborNode
 
 from crawler.draft import fields
 from crawler.draft.fields import Field, Reading
+from crawler.extract.prices import price
 from crawler.extract.text import text_of
 from crawler.repair import hooks, selectors, values
 from crawler.repair.pages import ParsedPage
@@ -15,7 +16,9 @@ from crawler.repair.rules import Rule, Way
 
 _MOST_ELEMENTS = 6000  # after the title, among which a price is looked for
 _FEW = 4  # elements of one kind; more are the prices of a list
-_LIKELY = 0.15
+_LIKELY = 0.3
+_PLAIN = 1.5
+_HEADINGS = "body :is(h1, h2, h3, [class*=title i], [class*=name i]):not(a, a *)"
 _NEAR = 150  # elements from the title, at which a price is half as likely to be its own
 
 
@@ -63,9 +66,10 @@ def of(pages: Sequence[ParsedPage]) -> Iterator[Field]:
         readings = (Reading(rule, is_price=name == "price") for rule in rules)
         tried = [Field(name, one, [one.value(page) for page in pages]) for one in readings]
         tried = [*filter(_is_sound, tried)]
-        is_partial = all(field.found < len(pages) for field in tried)
-        if name == "price" and is_partial and (shown := _shown_price(pages)):
-            tried += filter(_is_sound, [shown])
+        if name == "price":
+            tried = [field for field in tried if not _is_belied(field, pages)]
+            if all(field.found < len(pages) for field in tried):
+                tried += filter(_is_sound, filter(None, [_shown_price(pages)]))
         if tried:
             yield max(tried, key=lambda field: field.found)
 
@@ -75,6 +79,15 @@ def _is_sound(field: Field) -> bool:
     if 2 * len(found) <= len(field.values) or any(isinstance(one, dict | list) for one in found):
         return False
     return field.name not in _OF_ONE_RECORD or 2 * len(set(found)) > len(found)
+
+
+def _is_belied(declared: Field, pages: Sequence[ParsedPage]) -> bool:
+    """Whether the first pages plainly show other prices, as when they declare one without tax."""
+    for page, value in zip(pages[:2], declared.values, strict=False):
+        shown = [*_prices(page)]
+        if max(shown, default=(0, ""))[0] < _PLAIN or value in (price(text) for _, text in shown):
+            return False
+    return True
 
 
 def _shown_price(pages: Sequence[ParsedPage]) -> Field | None:
@@ -90,7 +103,7 @@ def _prices(page: ParsedPage) -> Iterator[tuple[float, str]]:
     """Each amount, after how likely it is to be that of the page's subject."""
     elements = page.nodes("body *")
     kinds = Counter(map(_kind, elements))
-    title = next((one for one in page.nodes("h1") if one.text().strip()), None)
+    title = _title(page)
     start = next((n for n, one in enumerate(elements) if title and one.mem_id == title.mem_id), 0)
     for place, node in enumerate(elements[: start + _MOST_ELEMENTS]):
         raw = node.text() if _is_small(node) else ""
@@ -111,6 +124,21 @@ def _prices(page: ParsedPage) -> Iterator[tuple[float, str]]:
         is_of_another = _OF_ANOTHER.search(" ".join(names[:4])) or kinds[_kind(node)] > _FEW
         if (likelihood := likelihood / (3 if is_of_another else 1)) >= _LIKELY:
             yield likelihood, text
+
+
+def _title(page: ParsedPage) -> LexborNode | None:
+    """The heading that the page's own title repeats, since an `h1` may be the shop's logo."""
+    stated = values.plain(
+        page.get('meta[property="og:title"]', attr="content") or page.get("title", "")
+    )
+    headings = [one for one in page.nodes(_HEADINGS)[:500] if _is_small(one) and one.text().strip()]
+    texts = [(values.plain(one.text()), one) for one in headings]
+    repeated = [
+        (len(text), one.tag == "h1", -n) for n, (text, one) in enumerate(texts) if text in stated
+    ]
+    if repeated and 3 * max(repeated)[0] > len(stated):
+        return headings[-max(repeated)[2]]
+    return next((one for one in headings if one.tag == "h1"), None)
 
 
 def _names(node: LexborNode) -> str:

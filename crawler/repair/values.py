@@ -12,7 +12,7 @@ from crawler.repair import readings
 _LABEL = 40  # the most characters that may stand around a value
 _CURRENCY = (
     r"(?:[a-z]{0,2}[$¢-¥₠-₿]|usd|eur|gbp|chf|jpy|cny|inr|cad|aud|nzd|brl|mxn|sek|nok|dkk|pln|czk"
-    r"|huf|rub|kr\.?|rs\.?|zł|kč|円|元|원|руб\.?|грн|лв\.?|lei|ft|tl|ر\.س)"
+    r"|huf|rub|kr\.?|rs\.?|zł|kč|円|元|원|руб\.?|грн|тг\.?|kn|лв\.?|lei|ft|tl|ر\.س)"
 )
 _AMOUNT = re.compile(
     rf"(?:{_CURRENCY} ?)?[-−]?(?P<number>{readings.NUMBER.pattern})(?:[.,]-)?(?: ?{_CURRENCY})*"
