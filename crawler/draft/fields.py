@@ -3,12 +3,17 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
+from selectolax.lexbor import LexborNode
+
 from crawler.extract.prices import price
-from crawler.repair import search, values
-from crawler.repair.pages import ParsedPage
+from crawler.repair import search, selectors, values
+from crawler.repair.pages import ParsedPage, Place
 from crawler.repair.rules import Rule, Way
+from crawler.repair.search import Candidate
 from crawler.repair.values import Fit, Value
 
 # These are in the units of a rule's cost.
@@ -16,8 +21,11 @@ _FOUND = 10.0  # for giving a value on every other page
 _ALIKE = 6.0  # for values that look like the example
 _AGREED = 3.0  # for values that other rules give too
 _VARIED = 3.0  # for values that differ from page to page, as a menu's do not
+_AMBIGUOUS = 3.0  # for a selector that has other matches, which win where the first is missing
 _BY_CHANCE = 3.0  # for a selector that one page cannot vouch for
 
+_COMPARED = 5  # ancestors
+_MOST_PRICES = 300
 _UNTELLING = re.compile(r"(?:head\W+)?title.*|(?:(?:a|b|div|font|li|p|span|strong|td)\b[ >]*)+")
 _ANOTHER_PRICE = re.compile(
     r"(?i)\b(?:excl?|net|list|regular)\b"
@@ -43,7 +51,14 @@ class Reading(NamedTuple):
     def is_trimmed(self) -> bool:
         return bool(self.is_own_text or self.prefix or self.suffix)
 
+    @property
+    def takes_element(self) -> bool:
+        """So that `price` can pass over a former price, though no page that was read had one."""
+        return self.is_price and self.rule.way is Way.SELECTOR and self.rule.detail is None
+
     def value(self, page: ParsedPage) -> Any:
+        if self.takes_element:
+            return price(page.first(self.rule.name, None))
         found = page.read(self.selector)
         if self.is_price:
             return None if isinstance(found, list | dict) else price(found)
@@ -69,7 +84,10 @@ def by_example(name: str, example: str, source: ParsedPage, pages: Sequence[Pars
     costs = dict(sorted(_readings(name, example, source), key=lambda pair: -pair[1]))
     if not costs:
         return Field(name, None, [None] * len(pages), "its example is not in the page's HTML")
-    given = {reading: [reading.value(page) for page in others] for reading in costs}
+    given = {reading: [_confirmed(reading, source, page) for page in others] for reading in costs}
+    if any(one.rule.way is not Way.SELECTOR and any(given[one]) for one in costs):
+        # Where a row is missing, its position holds another field's value.
+        costs = {one: cost for one, cost in costs.items() if ":nth-" not in one.rule.name}
     votes = Counter[tuple[int, str]]()
     for outcome in {tuple(map(str, found)) for found in given.values()}:
         votes.update(enumerate(outcome))
@@ -77,6 +95,7 @@ def by_example(name: str, example: str, source: ParsedPage, pages: Sequence[Pars
     def merit(reading: Reading) -> float:
         own, found = reading.value(source), given[reading]
         total = _VARIED * any(one not in (None, own) for one in found) - costs[reading]
+        total -= _AMBIGUOUS * any(_is_ambiguous(reading.rule, page) for page in pages)
         for place, value in enumerate(found):
             if value is not None:
                 agreed = min(votes[place, str(value)] - 1, 2) / 2
@@ -89,6 +108,35 @@ def by_example(name: str, example: str, source: ParsedPage, pages: Sequence[Pars
     return Field(name, best, [best.value(page) for page in pages])
 
 
+def _confirmed(reading: Reading, source: ParsedPage, page: ParsedPage) -> Any:
+    """Its value, unless that comes from another part of the page, such as a related product."""
+
+    def place(page: ParsedPage) -> list[str | None]:
+        node = page.first(reading.rule.name, reading.rule.detail)
+        return [one.tag for one in selectors.ancestors(node, _COMPARED)] if node else []
+
+    is_elsewhere = reading.rule.way is Way.SELECTOR and place(page) != place(source)
+    return None if is_elsewhere else reading.value(page)
+
+
+def _is_ambiguous(rule: Rule, page: ParsedPage) -> bool:
+    return rule.way is Way.SELECTOR and len({*islice(page.texts(rule), 5)}) > 1
+
+
+def _whole_prices(name: str, amount: Decimal | None, page: ParsedPage) -> Iterator[Candidate]:
+    """The elements that are named as a price, and that also have room for a former one."""
+    named = page.nodes("body :is([class*=price i], [id*=price i])")[:_MOST_PRICES]
+    for node in islice((one for one in named if is_small(one, 25) and price(one) == amount), 5):
+        for hook in selectors.leading_to(Place(node, None), page, name, count=None):
+            yield Candidate(Rule(Way.SELECTOR, hook.css), hook.cost - 1, Fit.CLEANED, node.mem_id)
+
+
+def is_small(node: LexborNode, elements: int) -> bool:
+    return node.tag not in ("script", "style", "option") and not [
+        *islice(node.traverse(), elements, elements + 1)
+    ]
+
+
 def means_price(name: str, example: str) -> bool:
     is_named = _OF_PRICES.search(name) and not _NOT_OF_PRICES.search(name)
     return values.is_price(example) or bool(is_named and price(example) is not None)
@@ -98,7 +146,8 @@ def _readings(name: str, example: str, page: ParsedPage) -> Iterator[tuple[Readi
     """Each gives the example on this page, and nothing more."""
     is_price = means_price(name, example)
     value = Value(str(price(example)) if is_price else example)
-    for rule, cost, fit, _ in search.candidates(name, page, [value]):
+    wholes = _whole_prices(name, price(example), page) if is_price else ()
+    for rule, cost, fit, _ in chain(search.candidates(name, page, [value]), wholes):
         if rule.way is Way.SELECTOR and _UNTELLING.fullmatch(rule.name):
             cost += _BY_CHANCE
         if is_price:

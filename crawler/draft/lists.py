@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from os.path import commonprefix
 from statistics import mean
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from selectolax.lexbor import LexborNode
 
 from crawler.extract.text import text_of
 from crawler.repair import hooks, selectors, values
+from crawler.repair.hooks import Hook
 from crawler.repair.pages import ParsedPage
 
 _FEWEST = 3  # records
@@ -19,6 +21,7 @@ _MOST_LINKS = 5000
 _DEEPEST = 40  # ancestors that are looked at
 _SAMPLE = 12  # cards of a group that are read
 _TRIED = 150  # selectors
+_NARROWED = 6  # of those, the best, which are also tried with a further condition
 _EXACTNESS = 40.0  # in the units of a selector's cost
 
 _FURNITURE_TAGS = ("nav", "footer", "aside", "header")
@@ -28,6 +31,12 @@ _FURNITURE = re.compile(
 )
 _SIDE_DISH = re.compile(
     r"(?i)related|recommend|similar|recent|popular|carousel|slider|swiper|upsell"
+)
+_ACTS = re.compile(r"(?i)add.?to.?(?:cart|basket|wishlist|compare)|/(?:cart|basket)/add")
+# Classes that only some records have, though all those on one page may.
+_OF_STATE = re.compile(
+    r"(?i)stock|sale|sold|avail|purchas|taxable|shipping|status|featured|new\b|first|last|odd|even|"
+    r"\.(?:has|is|tag|category|product_(?:cat|tag)|product-type)-"
 )
 _DATE = re.compile(r"\b(?:19|20)\d\d\b")
 
@@ -79,10 +88,13 @@ def _groups(page: ParsedPage) -> Iterator[dict[str, LexborNode]]:
     """Links with the same tags above them, and the same again by their names and their URLs."""
     groups: defaultdict[object, dict[str, LexborNode]] = defaultdict(dict)
     for node, url in _links(page, "a[href]"):
+        if _ACTS.search(url):
+            continue
         above = [*selectors.ancestors(node, _DEEPEST)]
-        tags = tuple(one.tag for one in above)
+        tags = tuple(hooks.position(one).css if one.tag == "td" else one.tag for one in above)
         names = tuple(_name(one) for one in (node, *above[:3]))
-        for key in (tags, names), (tags, names[0], _shape(url)):
+        untabled = tuple(one.tag for one in above)  # a table may also be a grid of cards
+        for key in (tags, names), (untabled, names[0], _shape(url)):
             groups[key].setdefault(url, node)
     distinct = {tuple(node.mem_id for node in one.values()): one for one in groups.values()}
     return (links for links in distinct.values() if len(links) >= 2)
@@ -136,7 +148,7 @@ def _richness(record: Record) -> float:
         "heading": 0.8 * bool(record.card.css_first("h1, h2, h3, h4, h5, [class*=title i]")),
         "price": 1.5 * values.has_price(text),
         "date": 0.5 * bool(record.card.css_first("time") or _DATE.search(text)),
-        "title": 0.4 * (len(title.split()) > 2),
+        "title": 0.4 * (len(title.split()) > 2) + min(len(title), 50) / 500,
     }
     is_prose = record.card.tag == "p" or any(
         one.tag == "p" for one in selectors.ancestors(record.link, 2)
@@ -164,10 +176,27 @@ def _selected(page: ParsedPage, records: list[Record]) -> Listing:
     """The selector that is nearest to giving just these links, and then the likeliest to last."""
     wanted = {record.url for record in records}
 
-    def cost(hook: hooks.Hook) -> float:
+    def cost(hook: Hook) -> float:
         found = set(urls_of(page, hook.css))
-        return hook.cost + _EXACTNESS * (1 - len(found & wanted) / len(found | wanted))
+        inexactness = 1 - len(found & wanted) / len(found | wanted)
+        is_risky = _OF_STATE.search(hook.css) or any(map(_ACTS.search, found))
+        return hook.cost + _EXACTNESS * inexactness + _EXACTNESS / 4 * bool(is_risky)
 
-    best = min(selectors.for_many(records[len(records) // 2].link)[:_TRIED], key=cost)
+    link = records[len(records) // 2].link
+    tried = sorted(selectors.for_many(link)[:_TRIED], key=cost)
+    best = min([tried[0], *_narrowed(tried[:_NARROWED], link, records)], key=cost)
     found = set(urls_of(page, best.css))
     return Listing(best.css, [record for record in records if record.url in found])
+
+
+def _narrowed(wide: list[Hook], link: LexborNode, records: list[Record]) -> Iterator[Hook]:
+    """For a card with several links that look alike: by their URLs, or by their place in it."""
+    shared = commonprefix([record.link.attrs.sget("href") for record in records])  # noqa: RUF071
+    folder = re.sub(r"^https?://[^/]*|[^/=]*$", "", shared)
+    is_telling = len(folder) > 1 and re.fullmatch(r"[\w/.?=-]+", folder)
+    for hook in wide:
+        if is_telling:
+            yield Hook(hook.cost + 1, f'{hook.css}[href*="{folder}"]')
+        yield Hook(hook.cost + 4, f"{hook.css}:first-of-type")
+    if cell := next((one for one in selectors.ancestors(link, 4) if one.tag == "td"), None):
+        yield Hook(hooks.position(cell).cost, f"{hooks.position(cell).css} a")

@@ -51,8 +51,11 @@ _USUAL = {
     "isbn": [Rule(Way.SCHEMA, "Book", "isbn"), *_labelled("ISBN", "ISBN-13")],
     "brand": [_of_product("brand.name")],
     "availability": [_of_product("offers.availability")],
-    "author": [Rule(Way.SCHEMA, "Article", "author.name")],
-    "published": [Rule(Way.SCHEMA, "Article", "datePublished")],
+    "author": [Rule(Way.SCHEMA, "Article", "author.name"), Rule(Way.SELECTOR, "a[rel=author]")],
+    "published": [
+        Rule(Way.SCHEMA, "Article", "datePublished"),
+        Rule(Way.SELECTOR, "article time", "datetime"),
+    ],
 }
 _OF_ONE_RECORD = ("title", "sku", "upc", "isbn")  # so no two pages should have the same
 _OF_ANOTHER = re.compile(
@@ -85,7 +88,9 @@ def _is_belied(declared: Field, pages: Sequence[ParsedPage]) -> bool:
     """Whether the first pages plainly show other prices, as when they declare one without tax."""
     for page, value in zip(pages[:2], declared.values, strict=False):
         shown = [*_prices(page)]
-        if max(shown, default=(0, ""))[0] < _PLAIN or value in (price(text) for _, text in shown):
+        amounts = {price(text) for _, text in shown}
+        is_misread = value and value / 1000 in amounts  # "20.500" may be either
+        if value in amounts or not (is_misread or max(shown, default=(0, ""))[0] >= _PLAIN):
             return False
     return True
 
@@ -106,7 +111,7 @@ def _prices(page: ParsedPage) -> Iterator[tuple[float, str]]:
     title = _title(page)
     start = next((n for n, one in enumerate(elements) if title and one.mem_id == title.mem_id), 0)
     for place, node in enumerate(elements[: start + _MOST_ELEMENTS]):
-        raw = node.text() if _is_small(node) else ""
+        raw = node.text() if fields.is_small(node, 8) else ""
         if not re.search(r"\d", raw) or len(text := text_of(node, is_xml=False)) > 30:
             continue
         around = [node, *selectors.ancestors(node, 6)]
@@ -115,6 +120,8 @@ def _prices(page: ParsedPage) -> Iterator[tuple[float, str]]:
         has_currency = values.is_price(text)
         if not (has_currency or (is_named and re.fullmatch(r"\d[\d\s.,]*", text))):
             continue
+        if node.css_first("sup, del, s"):
+            text = f"${price(node)}"  # as it is read, and not as its bare text would be
         if any(map(hooks.is_former, around[:3])) or "%" in text or not re.search("[1-9]", text):
             continue
         if any(one.tag in ("header", "nav", "footer", "a") for one in around):
@@ -131,7 +138,9 @@ def _title(page: ParsedPage) -> LexborNode | None:
     stated = values.plain(
         page.get('meta[property="og:title"]', attr="content") or page.get("title", "")
     )
-    headings = [one for one in page.nodes(_HEADINGS)[:500] if _is_small(one) and one.text().strip()]
+    headings = [
+        one for one in page.nodes(_HEADINGS)[:500] if fields.is_small(one, 8) and one.text().strip()
+    ]
     texts = [(values.plain(one.text()), one) for one in headings]
     repeated = [
         (len(text), one.tag == "h1", -n) for n, (text, one) in enumerate(texts) if text in stated
@@ -151,8 +160,3 @@ def _kind(node: LexborNode) -> tuple[str | None, ...]:
         node.attrs.get("class"),
         node.parent.attrs.get("class") if node.parent else None,
     )
-
-
-def _is_small(node: LexborNode) -> bool:
-    descendants = zip(range(8), node.traverse(), strict=False)
-    return node.tag not in ("script", "style", "option") and sum(1 for _ in descendants) < 8

@@ -81,6 +81,8 @@ def _field(field: Field) -> Iterator[str]:
 
 def _call(reading: Reading) -> str:
     call = reading.selector.call(quote)
+    if reading.takes_element:
+        return f"price(response.css_first({quote(reading.rule.name)}))"
     if reading.is_price:
         return f"price({call})"
     if not reading.is_trimmed:

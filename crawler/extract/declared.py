@@ -20,6 +20,7 @@ _SUBTYPES = {
     "product": ("productgroup", "productmodel", "individualproduct"),
     "article": ("newsarticle", "blogposting", "techarticle", "scholarlyarticle"),
 }
+_OF_OTHERS = ("itemListElement", "isRelatedTo", "isSimilarTo", "isAccessoryOrSparePartFor")
 _LINK_ATTRIBUTES = {"a": "href", "link": "href", "img": "src", "source": "src", "video": "src"}
 _VALUE_ATTRIBUTES = {"time": "datetime", "data": "value", "meter": "value"}
 # The path of each OpenGraph property, without its prefix.
@@ -46,8 +47,18 @@ class Declared:
 
     def find(self, kind: str, path: str | None) -> Any:
         """Each source is asked of one thing only, since the next may be a related product."""
-        for things in self._sources:
-            if thing := self._subject(things, kind):
+        wanted = {kind.lower(), *_SUBTYPES.get(kind.lower(), ())}
+        sources = [
+            [one for one in things if wanted.intersection(map(str.lower, _kinds(one)))]
+            for things in self._sources
+        ]
+        if any(self._is_own(one) for things in sources for one in things):
+            sources = [
+                [*filter(self._is_own, things), *(one for one in things if "url" not in one)]
+                for things in sources
+            ]
+        for things in sources:
+            for thing in things[:1]:
                 values = self._at(thing, path.split(".") if path else [])
                 if (value := next(values, None)) is not None:
                     return value
@@ -75,13 +86,9 @@ class Declared:
             if "@id" in one and len(one) > 1
         }
 
-    def _subject(self, things: list[Thing], kind: str) -> Thing | None:
-        """The one that names this page's address, or else the first."""
-        wanted = {kind.lower(), *_SUBTYPES.get(kind.lower(), ())}
-        found = [one for one in things if wanted.intersection(map(str.lower, _kinds(one)))]
-        own_url = self._base.link("").url
-        is_own = (one for one in found if self._base.link(str(one.get("url", "-"))).url == own_url)
-        return next(is_own, found[0]) if found else None
+    def _is_own(self, thing: Thing) -> bool:
+        """Whether it names this page's address."""
+        return self._base.link(str(thing.get("url", "-"))).url == self._base.link("").url
 
     def _at(self, value: Any, steps: list[str]) -> Iterator[Any]:
         if isinstance(value, dict) and value.keys() == {"@id"}:
@@ -162,8 +169,12 @@ def _nested(things: list[Thing]) -> Iterator[Thing]:
     level: list[Any] = things
     for _ in range(2 * _DEEPEST):
         yield from (one for one in level if isinstance(one, dict))
-        containers = (one.values() if isinstance(one, dict) else one for one in level)
+        containers = (_own_values(one) if isinstance(one, dict) else one for one in level)
         level = [one for inner in containers for one in inner if isinstance(one, dict | list)]
+
+
+def _own_values(thing: Thing) -> list[Any]:
+    return [value for name, value in thing.items() if name not in _OF_OTHERS]
 
 
 def _paths(value: Any, depth: int) -> Iterator[str]:

@@ -13,7 +13,7 @@ LONGEST = 60  # characters of a label
 
 _COLON = re.compile("[:：]")
 _OPENS_WITH_LABEL = re.compile(r"[^\W\d][\w .-]{0,25}[:：]\s")
-_AROUND = " :："
+_AROUND = " :：\u200e\u200f"  # with the marks of direction
 _CLIMB = 5  # elements that may wrap a label
 _MOST_PIECES = 12
 _WITH_MARKUP = ":is(th, td:first-child, dt, label, h2, h3, h4, h5, h6, b, strong):has(> *)"
@@ -29,18 +29,18 @@ def key(label: str) -> str:
 
 def before_colon(text: str) -> str:
     """The part of a text node that could be a label."""
-    return " ".join(_COLON.split(text, 1)[0].split())
+    return " ".join(_COLON.split(text, 1)[0].split()).strip(_AROUND)
 
 
-def in_pieces(root: LexborNode) -> Iterator[tuple[str, LexborNode]]:
-    """The labels that have markup within them, each with its last text node."""
+def in_pieces(root: LexborNode) -> Iterator[tuple[str, LexborNode, LexborNode]]:
+    """The labels that have markup within them, each with its element and its last text node."""
     for element in root.css(_WITH_MARKUP):
         nodes = [*islice(element.traverse(include_text=True), _MOST_PIECES)]
         texts = [node for node in nodes if node.is_text_node and node.text().strip()]
         if len(texts) > 1 and len(nodes) < _MOST_PIECES:
             label = text_of(element, is_xml=False).rstrip(_AROUND)
             if len(label) <= LONGEST and not _COLON.search(label):
-                yield label, texts[-1]
+                yield label, element, texts[-1]
 
 
 class Labels:
@@ -53,7 +53,7 @@ class Labels:
             written = before_colon(node.text_content or "") if node.is_text_node else ""
             if 0 < len(written) <= LONGEST:
                 self._texts[written.casefold()].append(node)
-        self._in_pieces = {key(label): last_text for label, last_text in [*in_pieces(root)][::-1]}
+        self._in_pieces = {key(label): element for label, element, _ in [*in_pieces(root)][::-1]}
 
     def value(self, label: str) -> str | None:
         """One that is marked as a label wins over a word in a menu or a heading."""
@@ -93,14 +93,14 @@ class Labels:
             is_block = edge_of(wrapper, is_xml=False) == " "
             if has_ended or wrapper.tag in ("tr", "li", "dl") or (_value_in(line) and is_block):
                 break
-            if _value_in(line) and node is not text:
+            if (_value_in(line) and node is not text) or _has_text_before(node):
                 break
             node = wrapper
         return _value_in(line)
 
 
 def _value_in(line: str) -> str | None:
-    return " ".join(line.split()).lstrip(_AROUND) or None
+    return " ".join(line.split()).lstrip(_AROUND).rstrip(" |·•") or None
 
 
 def _rest_of_line(label: LexborNode, line: str) -> tuple[str, bool]:
@@ -112,7 +112,9 @@ def _rest_of_line(label: LexborNode, line: str) -> tuple[str, bool]:
             text = text_of(node, is_xml=False)
             if (edge and _value_in(line)) or _is_next_label(node, text, label, line):
                 return line, True
-            if edge and (_value_in(text) or (node.tag in _FOR_VALUES and not text)):
+            if node.tag == "input" and not _value_in(line):
+                return node.attrs.sget("value"), True
+            if edge and (_value_in(text) or (not text and _is_for_value(node, label))):
                 return _with_further_values(node, text), True
             raw = node.text()
             line += f"{' ' if raw[:1].isspace() else ''}{text}{' ' if raw[-1:].isspace() else ''}"
@@ -120,6 +122,20 @@ def _rest_of_line(label: LexborNode, line: str) -> tuple[str, bool]:
             line += node.text_content or ""
         node = node.next
     return line, False
+
+
+def _has_text_before(label: LexborNode) -> bool:
+    """Its wrapper is then more than a label, and what follows that is another pair."""
+    node = label.prev
+    while node and not any(map(str.isalnum, node.text() or "")):
+        node = node.prev
+    return node is not None
+
+
+def _is_for_value(empty: LexborNode, label: LexborNode) -> bool:
+    """Older pages put empty blocks anywhere, to clear floats."""
+    is_spacer = "clear" in empty.attrs.sget("class") + empty.attrs.sget("style")
+    return empty.tag in _FOR_VALUES or (empty.tag == label.tag and not is_spacer)
 
 
 def _is_next_label(node: LexborNode, text: str, label: LexborNode, line: str) -> bool:

@@ -34,7 +34,21 @@ def assigned(script: str, name: str) -> Iterator[Any]:
     """As in `name = ...`, `window["name"] = ...` or `name: ...`."""
     name = re.escape(name.removeprefix("window."))
     pattern = rf"""(?<![\w$-]){name}(?:["']\]?)?\s*(?:=(?![=>])|:)\s*(?:[\w$.]+\s*\|\|)?"""
-    return _literals(script, (found.end() for found in re.finditer(pattern, script)))
+    found = [one for one in re.finditer(pattern, script) if not _is_commented(script, one.start())]
+    # A variable of that name comes before another object's property.
+    variables = [
+        one for one in found if ":" not in one[0] and not _is_property(script, one.start())
+    ]
+    for matches in variables, found:
+        yield from _literals(script, (one.end() for one in matches))
+
+
+def _is_commented(script: str, at: int) -> bool:
+    return re.search(r"(?m)^\s*//[^\n]*\Z", script[max(0, at - 200) : at]) is not None
+
+
+def _is_property(script: str, at: int) -> bool:
+    return script.endswith(".", 0, at) and not script.endswith(("window.", "self."), 0, at)
 
 
 def _literals(script: str, starts: Iterator[int]) -> Iterator[Any]:

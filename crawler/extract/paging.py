@@ -15,7 +15,7 @@ _PAGER_DEPTH = 4  # ancestors of a numbered link, within which the others are lo
 _LARGEST_PAGER = 1500  # characters
 
 _NEXT = (
-    r"next|older|(?:load|show|view|see) more|more (?:results|posts)|forward|weiter|nächste\w?|vor|"
+    r"next|older|(?:(?:load|show|view|see) )?more|forward|weiter|nächste\w?|vor|"
     r"vorwärts|ältere|(?:page )?suivante?|(?:página )?siguiente|próxim[ao]|seguinte|avanti|"
     r"(?:pagina )?successiv[ao]|volgende|nästa|næste|neste|seuraava|następn[aey]|dalej|další|"
     r"ďalšia|következő|sonraki|ileri|următoare?a?|επόμενη|след\w*|далее|дальше|впер[её]д|наступна|далі|"
@@ -45,6 +45,8 @@ _PAGE_NUMBER = re.compile(r"(?i)\W*(?:page|seite|第)?\s*(\d{1,5})\s*[页頁]?\W
 _PAGED_URL = re.compile(
     r"(?i)(?:pag\w*|[/?&_-](?:p|pg|pn|seite)|offset|start\w*|skip|from)[=/_-]?\d|cursor|after=|-max="
 )
+_PAGE_IN_URL = re.compile(r"(?i)[/?&]paged?[=/](\d{1,6})\b")
+_NO_PAGE = re.compile(r"(?i)\?(?:size|qty|quantity|rating|stars?|variant|colou?r)=\w*$")
 
 _Signs = dict[str, float]
 
@@ -155,10 +157,19 @@ def _up(node: LexborNode) -> Iterator[LexborNode]:
 
 def _by_url(url: str, own_url: str) -> float:
     """A next page's URL mostly names its number, and otherwise is much like this one's."""
-    if _PAGED_URL.search(url, 8):
-        return 1.5
     ours, theirs = (re.sub(r"\d+", "", one) for one in (own_url, url))
+    if _NO_PAGE.search(url) or _goes_back(own_url, url):
+        return -_ENOUGH
+    if _PAGED_URL.search(url, 8):
+        section, own_section = (urls.path(one).split("/")[1] for one in (url, own_url))
+        is_anothers = section != own_section and not _PAGED_URL.search(f"/{section}/1")
+        return 0 if is_anothers and url.count("/") > 3 else 1.5
     stem = re.sub(r"\.\w{3,5}$", "", ours).rstrip("/")
     return (
         1.0 if ours == theirs or (theirs.startswith(stem) and len(theirs) < len(ours) + 12) else 0
     )
+
+
+def _goes_back(own_url: str, url: str) -> bool:
+    ours, theirs = (_PAGE_IN_URL.search(one) for one in (own_url, url))
+    return bool(ours and theirs and int(theirs[1]) < int(ours[1]))

@@ -2,15 +2,20 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from decimal import Decimal
+
+from selectolax.lexbor import LexborNode
+
+from crawler.extract.text import text_of
 
 _LONGEST = 1000  # characters that are searched
 _RESPELT = str.maketrans({"’": "'", "٫": ",", "٬": " ", "−": "-"})
 _NUMBER = r"\d(?:[\d.,']| (?=\d{3}(?!\d)))*"
 # A point or comma before three digits is otherwise taken to part thousands.
 _THOUSANDTHS = re.compile(
-    r"(?<![\d.,])0[.,]\d{3}|\b(?:BHD|JOD|KWD|LYD|OMR|TND)\b\D{0,2}\d+\.\d{3}(?![\d.,])"
-    r"|(?<![\d.,])\d+\.\d{3} ?(?:BHD|JOD|KWD|LYD|OMR|TND)\b"
+    r"(?<![\d.,])0[.,]\d{3}|\b(?:BH?D|JO?D|KW?D|LYD|OMR|TND)\b\D{0,2}\d+\.\d{3}(?![\d.,])"
+    r"|(?<![\d.,])\d+\.\d{3} ?(?:BH?D|JO?D|KW?D|LYD|OMR|TND)\b"
 )
 _MULTIPLES = {
     "k": 10**3,
@@ -22,11 +27,30 @@ _MULTIPLES = {
     "億": 10**8,
 }
 _MULTIPLE = re.compile(rf"\D*{_NUMBER}([{''.join(_MULTIPLES)}])(?![^\W\d円元원])")
+_STRUCK = (
+    "del, s, strike, [style*=line-through], [class*=line-through], [class*=old-price], "
+    "[class*=price-old], [class*=was-price], .old, .was, .screen-reader-text"
+)
+# Each pattern, with the spelling of it that the library reads rightly.
+_RESPELLINGS: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
+    (
+        r"^(\D*)(\d+(?:[.,]\d{3})*) (\d\d)(?=\D*$)",
+        lambda m: f"{m[1]}{re.sub('[.,]', '', m[2])}.{m[3]}",
+    ),  # raised cents
+    (r"(\d) (\d{3} ?(?:k?g|ml|mm|cm)\b)", r"\1; \2"),  # a size that follows the price
+    (r"^\s*(\d\d?) ?[¢p](?!\w)", lambda cents: f"0.{cents[1]:0>2}"),
+    (r"(\d+)[万萬만] ?(\d{1,4})", lambda parts: f"{parts[1]}{parts[2]:0>4}"),
+)
 _NEGATIVE = re.compile(r"\s*(?:-[^\w\s]{0,3}|[^\w\s-]{1,3}-)\d")
 
 
-def price(text: str | float | Decimal | None) -> Decimal | None:
-    """The first amount in the text, or None if it has none. A number is taken as it is."""
+def price(text: str | float | Decimal | LexborNode | None) -> Decimal | None:
+    """The first amount in the text, or None if it has none. A number is taken as it is.
+
+    Of an element, as `css_first` gives it, what is struck out does not count.
+    """
+    if isinstance(text, LexborNode):
+        text = _current_text(text)
     if text is None or isinstance(text, bool):
         return None
     if isinstance(text, int | float | Decimal):
@@ -48,7 +72,24 @@ def price(text: str | float | Decimal | None) -> Decimal | None:
 
 def _plain(text: str) -> str:
     text = unicodedata.normalize("NFKC", text[:_LONGEST]).translate(_RESPELT)
-    return re.sub(r"\d", lambda digit: str(int(digit[0])), text)
+    text = re.sub(r"\d", lambda digit: str(int(digit[0])), text)
+    for pattern, spelling in _RESPELLINGS:
+        text = re.sub(pattern, spelling, text)
+    return text
+
+
+def _current_text(element: LexborNode) -> str:
+    around = (element, element.parent, element.parent and element.parent.parent)
+    if any(one and one.tag in ("del", "s", "strike") for one in around):
+        return ""
+    copy = element.clone()
+    for struck in reversed([*{one.mem_id: one for one in copy.css(_STRUCK)}.values()]):
+        if struck.mem_id != copy.mem_id:
+            struck.decompose()
+    for raised in copy.css("sup"):
+        if raised.mem_id != copy.mem_id and re.fullmatch(r"\d\d", raised.text().strip()):
+            raised.insert_before(" ")
+    return re.sub(r"(?<=\d[.,]) (?=\d\d\b)", "", text_of(copy, is_xml=False))
 
 
 def _from_amount(text: str, currency: str | None) -> str:

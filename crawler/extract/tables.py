@@ -31,16 +31,31 @@ def records(table: LexborNode) -> list[dict[str, str]]:
     rows = [row for grid in grids for row in grid]
     if sum(map(len, rows)) > MAX_CELLS:
         raise _too_large()
-    heads = len(grids[0]) if sections and sections[0].tag == "thead" else 0
-    heads = heads or next((n for n, row in enumerate(rows) if not _is_header(row)), len(rows)) or 1
+    has_head = sections and sections[0].tag == "thead" and grids[0]
+    heads = len(grids[0]) if has_head else _count_header_rows(rows)
     width = max(map(len, rows), default=0)
     if len(rows) * width > MAX_CELLS:
         raise _too_large()
     rows = [row + [_EMPTY] * (width - len(row)) for row in rows]
     header = [[cell.text for cell in row] for row in rows[:heads]]
-    names = [*_names(rows[:heads])]
+    names = [*_names(rows[:heads] or [[_EMPTY] * width])]
     texts = ([cell.text for cell in row] for row in rows[heads:])
     return [dict(zip(names, row, strict=True)) for row in texts if any(row) and row not in header]
+
+
+def _count_header_rows(rows: list[list[_Cell]]) -> int:
+    """A table has none if each row begins with its own heading."""
+    if all(row and row[0].is_heading and not _is_header(row) for row in rows):
+        return 0
+    for count, row in enumerate(rows):
+        is_subheading = _is_one_cell(row) and not all(map(_is_one_cell, rows[:count]))
+        if is_subheading or not _is_header(row):
+            return count or 1
+    return 1
+
+
+def _is_one_cell(row: list[_Cell]) -> bool:
+    return len({cell.source for cell in row}) == 1
 
 
 def _is_header(row: list[_Cell]) -> bool:
@@ -49,7 +64,7 @@ def _is_header(row: list[_Cell]) -> bool:
 
 def _names(header: list[list[_Cell]]) -> Iterator[str]:
     """A title across the whole table is no part of them."""
-    specific = [row for row in header if len({cell.source for cell in row}) > 1] or header
+    specific = [row for row in header if not _is_one_cell(row)] or header
     used = Counter[str]()
     for number, column in enumerate(zip(*specific, strict=True), 1):
         name = " ".join(dict.fromkeys(cell.text for cell in column if cell.text)) or str(number)

@@ -96,7 +96,7 @@ class ParsedPage(Searchable):
     def _in_pieces(self) -> dict[str, list[str]]:
         """The labels that have markup within them, by their last text."""
         found = defaultdict(list)
-        for label, last_text in labels.in_pieces(self._root) if self._root else ():
+        for label, _, last_text in labels.in_pieces(self._root) if self._root else ():
             found[last_text.text()].append(label)
         return found
 

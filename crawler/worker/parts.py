@@ -5,9 +5,10 @@ from contextvars import ContextVar
 from dataclasses import replace
 
 from crawler.errors import Setback
-from crawler.records.page import Page, Part
+from crawler.records.page import Hop, Page, Part
 from crawler.records.work import number
 from crawler.spider.request import Request
+from crawler.text.secrets import redact
 
 
 class Parts:
@@ -33,6 +34,9 @@ class Parts:
 
     def keep(self, request: Request, page: Page) -> None:
         blanked = _with_url(page, request.url, "")
+        # A redirect may pass the token on.
+        blanked.url = redact(blanked.url)
+        blanked.history = [Hop(redact(hop.url), hop.status, []) for hop in blanked.history] or ()
         self.used.append(Part(_key(request), blanked.head(), blanked.body()))
         self.sent += 1
 

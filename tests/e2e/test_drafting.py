@@ -139,3 +139,38 @@ def test_with_render_the_spider_uses_the_browser_too(project, site):
 def test_a_mistake_is_refused_before_any_request(project, site, words):
     project.crawl("new", "job", site.url(), *words, code=2)
     assert not site.log and not Path("spiders").exists()
+
+
+def test_a_shop_with_carts_sales_and_sold_out_products(project, site):
+    def card(n):
+        link = f"<a href=/book/{n}><img src=/a.png><h2>Book {n}</h2></a>"
+        state = "outofstock" if n == 10 else "instock"
+        return f"<li class='{state} product'>{link}<a class=button href=/?add-to-cart={n}>Add</a>"
+
+    def record(n):
+        now = f"<span class=amount>${BOOKS[n]['price']}</span>"
+        on_sale = f"<del><span class=amount>$999</span></del> <ins>{now}</ins>"
+        shown = "" if n in (2, 10) else f"<p class=price>{on_sale if n > 8 else now}</p>"
+        related = f"<ul class=related><li><a href=/book/0>Other</a><p class=price>${n + 1}</p></ul>"
+        return f"<div class=summary><h1>Book {n}</h1>{shown}</div>{related}"
+
+    site.pages = {f"/book/{n}": record(n) for n in range(12)}
+    site.pages["/"] = f"<ul>{''.join(map(card, range(8)))}</ul><a href=/?page=2>Next</a>"
+    site.pages["/?page=2"] = f"<ul>{''.join(map(card, range(8, 12)))}</ul>"
+    draft(project, site)
+    stock = expected(site, "title", "price")
+    stock[2]["price"] = stock[10]["price"] = None
+    assert crawled(project) == stock and not any("cart" in path for path in site.hits)
+
+
+def test_a_table_of_jobs_with_rows_that_some_lack(project, site):
+    row = "<tr><td><a href=/firm/{0}>Firm {0}</a><td><a href=/book/{0}>Job {0}</a>"
+    site.pages["/"] = f"<table>{''.join(map(row.format, range(8)))}</table>"
+    for n in range(8):
+        pay = f"<dt>Grade<dd>Level {n}" * (n % 3 == 0)
+        site.pages[f"/book/{n}"] = (
+            f"<h1>Job {n}</h1><dl><dt>Firm<dd>F{pay}<dt>Town<dd>Town {n}</dl>"
+        )
+    draft(project, site, "--item", site.url("/book/0"), "--field", "grade=Level 0")
+    grades = [f"Level {n}" if n % 3 == 0 else None for n in range(8)]
+    assert [item["grade"] for item in crawled(project)] == grades

@@ -39,6 +39,11 @@ def on(html, read, url="https://example.com/list"):
         ("2 for $10", "10"),
         ("10 € for 2", "10"),
         ("$20 $15", "20"),
+        ("$1,019 99", "1019.99"),
+        ("£5 200g", "5"),
+        ("12.500 KD", "12.5"),
+        ("1万2000円", "12000"),
+        ("99¢", "0.99"),
         (1.299, "1.299"),
         ("call us", None),
         ("", None),
@@ -67,6 +72,10 @@ def test_prices(text, amount):
         ("<table><tr><th>ISBN<td><tr><th>Pages<td>9</table>", None),
         ("<dl><dt>ISBN<dt>Pages<dd>9</dl>", None),
         ("<p>ISBN:</p><p>Pages: 9</p>", None),
+        ("<div><div>ISBN</div><div></div></div><div><div>Pages</div><div>9</div></div>", None),
+        ("<div><i>120</i><i>ISBN</i></div><div><i>7</i><i>Pages</i></div>", None),
+        ("<label>ISBN</label><input value=978><button>Go</button>", "978"),
+        ("<b>ISBN &rlm; : &lrm;</b> 978 | <b>Pages:</b> 9", "978"),
         ("<p>Its ISBN is unknown<script>ISBN: 1</script>", None),
     ],
 )
@@ -96,8 +105,13 @@ def test_an_elements_label_stays_within_it():
             [{"1": "1", "a": "2", "a (2)": "3"}],
         ),
         ("<tr><th>a<tr><td><table><tr><td>in</table><tr><th>a<tr hidden><td>x", [{"a": "in"}]),
+        ("<tr><th>a<td>x<tr><th>b<td>y", [{"1": "a", "2": "x"}, {"1": "b", "2": "y"}]),
+        (
+            "<tr><th>a<th>b<tr><th colspan=2>IT<tr><td>1<td>2",
+            [{"a": "IT", "b": "IT"}, {"a": "1", "b": "2"}],
+        ),
     ],
-    ids=["ragged", "spans", "names", "nested"],
+    ids=["ragged", "spans", "names", "nested", "sideways", "subheading"],
 )
 def test_tables(html, rows):
     assert on(f"<div id=t><table>{html}</table></div>", lambda r: r.table("#t")) == rows
@@ -146,6 +160,12 @@ def test_a_related_product_lends_no_value():
     ]
     assert on(MICRODATA, lambda response: response.schema("Product"))["name"] == "Lamp"
     assert on(MICRODATA, lambda response: response.schema("Book")) is None
+    other = MICRODATA.replace("<h1", "<link itemprop=url href=/other><h1")
+    listed = json_ld(
+        {"@type": "ItemList", "itemListElement": [{"@type": "Product", "offers": OFFER}]}
+    )
+    for html in json_ld({"@type": "Product", "url": "/list"}) + other, listed:
+        assert on(html, lambda response: response.schema("Product", "offers.price")) is None
 
 
 @pytest.mark.parametrize(
@@ -165,7 +185,7 @@ def test_a_related_product_lends_no_value():
             "<script>start({data: {a: f(1, [2]), b: 1 + 2, c() { return {} }, 4: `d`}})",
             {"a": None, "b": None, "c": None, "4": "d"},
         ),
-        ("<script>const data = 'text';", "text"),
+        ("<script>// data = 0\nother.data = 1; const data = 'text';", "text"),
         ("<script>data = load()", None),
         ("<script>data = {a: [1, 2", None),
         (f"<script>data = {'[' * 100_000}", None),
@@ -188,6 +208,9 @@ PAGER = "<div><a href=?page=1>1</a> <a href=?page=2>2</a> <b>3</b> {}</div>"
         ("<li class=next><a href=/list/2><i class=icon></i></a></li>", "/list/2"),
         (PAGER.format("<a class='next disabled' href=?page=4>Next</a>"), None),
         (PAGER.format("<a href=?page=2>‹</a> <a href=#>Next</a>"), None),
+        ("<a href=?p=2>More</a>", "/list?p=2"),
+        ("<p>Topic <a href=/t/5>1</a> <a href=/t/5?page=2>2</a> <a href=/t/5?page=3>3</a>", None),
+        ("<p><b>1</b> <a href=?size=2>2</a> <a href=?size=3>3</a>", None),
         ("<a href=https://other.example/2 rel=next>Next</a><a href=/about>Show more</a>", None),
     ],
 )
@@ -208,3 +231,20 @@ def test_the_next_page_goes_to_the_running_callback_and_may_be_in_a_header(site)
     site.pages = {"/1": reply("[]", content_type="application/json", link="</2>; rel=next")}
     site.pages |= {"/2": "<a href=/3>Next</a>", "/3": "<a href=/2>Previous</a><a href=/4>Four</a>"}
     assert crawl(spider=Paged)[1] == [site.url(f"/{n}") for n in (1, 2, 3)]
+
+
+def test_a_link_to_an_earlier_page_is_not_the_next_whatever_its_class():
+    html = "<div class=nav-next><a href=/list/page/2/>Newer posts</a></div>"
+    assert on(html, lambda r: r.follow_next(), url="https://example.com/list/page/3/") == []
+
+
+@pytest.mark.parametrize(
+    "html",
+    [
+        "<del>$51</del> <ins>$20.50</ins>",
+        "$20<sup>50</sup>",
+        "<i class=was>$51</i> $20.<sup>50</sup>",
+    ],
+)
+def test_the_price_of_an_element(html):
+    assert on(f"<p>{html}</p>", lambda r: crawler.price(r.css_first("p"))) == Decimal("20.50")

@@ -89,7 +89,9 @@ def test_a_reparse_has_the_responses_that_came_with_a_304(project, site, shop):
     assert not site.log
 
 
-def test_its_request_is_stored_only_as_a_hash_and_is_not_exported(project, shop):
+def test_its_request_is_stored_only_as_a_hash_and_is_not_exported(project, site, shop):
+    site.pages[price_path(0)] = redirect(price_path(1))
+    project.crawl("job", "--refresh")
     project.crawl("export", "job", "-o", "out.warc.gz")
     archive = gzip.decompress((project.folder / "out.warc.gz").read_bytes())
     assert b"<h1>1</h1>" in archive and b"<b>" not in archive and b"/price/" not in archive
