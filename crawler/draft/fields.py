@@ -21,7 +21,7 @@ _FOUND = 10.0  # for giving a value on every other page
 _ALIKE = 6.0  # for values that look like the example
 _AGREED = 3.0  # for values that other rules give too
 _VARIED = 3.0  # for values that differ from page to page, as a menu's do not
-_AMBIGUOUS = 3.0  # for a selector that has other matches, which win where the first is missing
+_AMBIGUOUS = 3.0  # for a price's selector whose other matches win where the first is missing
 _BY_CHANCE = 3.0  # for a selector that one page cannot vouch for
 
 _COMPARED = 5  # ancestors
@@ -95,7 +95,8 @@ def by_example(name: str, example: str, source: ParsedPage, pages: Sequence[Pars
     def merit(reading: Reading) -> float:
         own, found = reading.value(source), given[reading]
         total = _VARIED * any(one not in (None, own) for one in found) - costs[reading]
-        total -= _AMBIGUOUS * any(_is_ambiguous(reading.rule, page) for page in pages)
+        if reading.is_price and any(_is_ambiguous(reading.rule, page) for page in pages):
+            total -= _AMBIGUOUS
         for place, value in enumerate(found):
             if value is not None:
                 agreed = min(votes[place, str(value)] - 1, 2) / 2
@@ -109,14 +110,14 @@ def by_example(name: str, example: str, source: ParsedPage, pages: Sequence[Pars
 
 
 def _confirmed(reading: Reading, source: ParsedPage, page: ParsedPage) -> Any:
-    """Its value, unless that comes from another part of the page, such as a related product."""
+    """Its value, unless that is a price from another part of the page, as of a related product."""
 
     def place(page: ParsedPage) -> list[str | None]:
         node = page.first(reading.rule.name, reading.rule.detail)
         return [one.tag for one in selectors.ancestors(node, _COMPARED)] if node else []
 
-    is_elsewhere = reading.rule.way is Way.SELECTOR and place(page) != place(source)
-    return None if is_elsewhere else reading.value(page)
+    may_stray = reading.is_price and any(_is_ambiguous(reading.rule, one) for one in (source, page))
+    return None if may_stray and place(page) != place(source) else reading.value(page)
 
 
 def _is_ambiguous(rule: Rule, page: ParsedPage) -> bool:
