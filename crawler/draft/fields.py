@@ -116,6 +116,11 @@ def _confirmed(reading: Reading, source: ParsedPage, page: ParsedPage) -> Any:
         node = page.first(reading.rule.name, reading.rule.detail)
         return [one.tag for one in selectors.ancestors(node, _COMPARED)] if node else []
 
+    def has_currency(page: ParsedPage) -> bool:
+        return values.has_price(str(page.read(reading.rule)))
+
+    if reading.takes_element and has_currency(source) and not has_currency(page):
+        return None  # any number would pass for a price
     may_stray = reading.is_price and any(_is_ambiguous(reading.rule, one) for one in (source, page))
     return None if may_stray and place(page) != place(source) else reading.value(page)
 

@@ -19,6 +19,8 @@ _FEW = 4  # elements of one kind; more are the prices of a list
 _LIKELY = 0.3
 _PLAIN = 1.5
 _HEADINGS = "body :is(h1, h2, h3, [class*=title i], [class*=name i]):not(a, a *)"
+_MOST_HEADINGS = 500
+_SMALL = 8  # elements within a title or a price
 _NEAR = 150  # elements from the title, at which a price is half as likely to be its own
 
 
@@ -111,7 +113,7 @@ def _prices(page: ParsedPage) -> Iterator[tuple[float, str]]:
     title = _title(page)
     start = next((n for n, one in enumerate(elements) if title and one.mem_id == title.mem_id), 0)
     for place, node in enumerate(elements[: start + _MOST_ELEMENTS]):
-        raw = node.text() if fields.is_small(node, 8) else ""
+        raw = node.text() if fields.is_small(node, _SMALL) else ""
         if not re.search(r"\d", raw) or len(text := text_of(node, is_xml=False)) > 30:
             continue
         around = [node, *selectors.ancestors(node, 6)]
@@ -135,19 +137,17 @@ def _prices(page: ParsedPage) -> Iterator[tuple[float, str]]:
 
 def _title(page: ParsedPage) -> LexborNode | None:
     """The heading that the page's own title repeats, since an `h1` may be the shop's logo."""
-    stated = values.plain(
-        page.get('meta[property="og:title"]', attr="content") or page.get("title", "")
-    )
-    headings = [
-        one for one in page.nodes(_HEADINGS)[:500] if fields.is_small(one, 8) and one.text().strip()
-    ]
-    texts = [(values.plain(one.text()), one) for one in headings]
-    repeated = [
-        (len(text), one.tag == "h1", -n) for n, (text, one) in enumerate(texts) if text in stated
-    ]
-    if repeated and 3 * max(repeated)[0] > len(stated):
-        return headings[-max(repeated)[2]]
-    return next((one for one in headings if one.tag == "h1"), None)
+    stated = page.get('meta[property="og:title"]', attr="content") or page.get("title", "")
+    stated = values.plain(stated)
+    small = (one for one in page.nodes(_HEADINGS)[:_MOST_HEADINGS] if fields.is_small(one, _SMALL))
+    headings = [one for one in small if one.text().strip()]
+
+    def repeated(heading: LexborNode) -> int:
+        text = values.plain(heading.text())
+        return len(text) if text in stated and 3 * len(text) > len(stated) else 0
+
+    best = max(headings, key=lambda one: (repeated(one), one.tag == "h1"), default=None)
+    return best if best and (repeated(best) or best.tag == "h1") else None
 
 
 def _names(node: LexborNode) -> str:

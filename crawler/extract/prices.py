@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
 from decimal import Decimal
 
 from selectolax.lexbor import LexborNode
@@ -31,16 +30,10 @@ _STRUCK = (
     "del, s, strike, [style*=line-through], [class*=line-through], [class*=old-price], "
     "[class*=price-old], [class*=was-price], .old, .was, .screen-reader-text"
 )
-# Each pattern, with the spelling of it that the library reads rightly.
-_RESPELLINGS: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
-    (
-        r"^(\D*)(\d+(?:[.,]\d{3})*) (\d\d)(?=\D*$)",
-        lambda m: f"{m[1]}{re.sub('[.,]', '', m[2])}.{m[3]}",
-    ),  # raised cents
-    (r"(\d) (\d{3} ?(?:k?g|ml|mm|cm)\b)", r"\1; \2"),  # a size that follows the price
-    (r"^\s*(\d\d?) ?[¢p](?!\w)", lambda cents: f"0.{cents[1]:0>2}"),
-    (r"(\d+)[万萬만] ?(\d{1,4})", lambda parts: f"{parts[1]}{parts[2]:0>4}"),
-)
+_RAISED_CENTS = re.compile(r"^(\D*)(\d+(?:[.,]\d{3})*) (\d\d)(?=\D*$)")
+_SIZE_AFTER = re.compile(r"(\d) (\d{3} ?(?:k?g|ml|mm|cm)\b)")
+_ONLY_CENTS = re.compile(r"^\s*(\d\d?) ?[¢p](?!\w)")
+_MYRIADS = re.compile(r"(\d+)[万萬만] ?(\d{1,4})")
 _NEGATIVE = re.compile(r"\s*(?:-[^\w\s]{0,3}|[^\w\s-]{1,3}-)\d")
 
 
@@ -60,10 +53,11 @@ def price(text: str | float | Decimal | LexborNode | None) -> Decimal | None:
         raise TypeError(f"price() takes text or a number, not a {type(text).__name__}")
     from price_parser import Price
 
-    text = _from_amount(_plain(text), Price.fromstring(_plain(text)).currency)
-    point = "." if _THOUSANDTHS.search(text) and "." in text else None
-    if point is None and _THOUSANDTHS.search(text):
-        point = ","
+    text = _plain(text)
+    text = _from_amount(text, Price.fromstring(text).currency)
+    point = None
+    if thousandths := _THOUSANDTHS.search(text):
+        point = "." if "." in thousandths[0] else ","
     amount = Price.fromstring(text, decimal_separator=point).amount
     if amount is not None and (multiple := _MULTIPLE.match(text)):
         amount = Decimal(f"{(amount * _MULTIPLES[multiple[1]]).normalize():f}")
@@ -71,11 +65,13 @@ def price(text: str | float | Decimal | LexborNode | None) -> Decimal | None:
 
 
 def _plain(text: str) -> str:
+    """Spelled so that the library reads it rightly."""
     text = unicodedata.normalize("NFKC", text[:_LONGEST]).translate(_RESPELT)
     text = re.sub(r"\d", lambda digit: str(int(digit[0])), text)
-    for pattern, spelling in _RESPELLINGS:
-        text = re.sub(pattern, spelling, text)
-    return text
+    text = _RAISED_CENTS.sub(lambda m: f"{m[1]}{re.sub('[.,]', '', m[2])}.{m[3]}", text)
+    text = _SIZE_AFTER.sub(r"\1; \2", text)
+    text = _ONLY_CENTS.sub(lambda m: f"0.{m[1]:0>2}", text)
+    return _MYRIADS.sub(lambda m: f"{m[1]}{m[2]:0>4}", text)
 
 
 def _current_text(element: LexborNode) -> str:
