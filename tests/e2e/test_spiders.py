@@ -29,6 +29,8 @@ def test_the_public_names():
             "parse_html",
             "Patterns",
             "Unreadable",
+            "price",
+            "Run",
         ),
     }
 
