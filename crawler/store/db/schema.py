@@ -183,12 +183,12 @@ work = _table(
 )
 
 # A zstd body in parts, each small enough for any server's packet limit. Each draft stores its
-# own, so a bad night never overwrites the response that an accepted answer was made of.
+# own, so a bad night never overwrites the response that an accepted answer was made of. The
+# responses to a page's own requests, by its scripts or its callback, are packed with it.
 responses = _table(
     "responses",
     key("work", sa.BigInteger),
     key("draft", sa.Integer),
-    key("request", sa.BigInteger),  # 0 for the page's own, or a hash of another that it needed
     key("part", sa.Integer),
     sa.Column("head", Text),
     required("fetched", Time),

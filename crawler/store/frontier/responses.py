@@ -15,19 +15,14 @@ from crawler.store.db.schema import responses, work, workers
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier.walk import Walk
 
-OWN = 0  # the `request` of a page's own response
-
 _PART = 2**20
 _SMALL = 2**17  # a body that travels with its claim
-_IS_CURRENT = sa.and_(
-    responses.c.work == work.c.id, responses.c.draft == work.c.response, responses.c.request == OWN
-)
+_IS_CURRENT = sa.and_(responses.c.work == work.c.id, responses.c.draft == work.c.response)
 _PARTS = sa.select(responses.c.head, responses.c.body).order_by(responses.c.part)
 _OF_ROW = _PARTS.join(work, _IS_CURRENT).where(work.c.id == sa.bindparam("work"))
 _OF_DRAFT = _PARTS.where(
     responses.c.work == sa.bindparam("work"),
     responses.c.draft == sa.bindparam("draft"),
-    responses.c.request == OWN,
 )
 
 
@@ -49,7 +44,6 @@ class _Source(NamedTuple):
 class _Part(NamedTuple):
     work: int
     draft: int
-    request: int
     part: int
     head: str | None
     fetched: float
@@ -62,7 +56,7 @@ def store(tx: Transaction, draft: int, pages: dict[int, tuple[PackedPage, float]
         where = f"draft={draft} AND work IN {tx.marks(len(chunk))}"
         tx.sql(f"DELETE FROM {responses.name} WHERE {where}", chunk)
     parts = [
-        _Part(id_, draft, OWN, at // _PART, None if at else head, fetched, body[at : at + _PART])
+        _Part(id_, draft, at // _PART, None if at else head, fetched, body[at : at + _PART])
         for id_, ((head, body), fetched) in pages.items()
         for at in range(0, len(body), _PART)
     ]
@@ -77,7 +71,7 @@ def attach(tx: Transaction, claims: list[Claim]) -> list[Claim]:
         f"SELECT work, draft, head, CASE WHEN length(body) < {_SMALL} THEN body END, "
         "fetched, error IS NULL "
         f"FROM {work.name} JOIN {responses.name} ON work=id AND draft=response "
-        f"WHERE request={OWN} AND part=0 AND id IN "
+        "WHERE part=0 AND id IN "
     )
     found: dict[int | None, StoredPage] = {}
     sound: set[int | None] = set()
@@ -140,7 +134,7 @@ def every(
     """For each of these rows the response of that draft, even if it holds only redirects."""
     is_its = (responses.c.work == work.c.id) & (responses.c.draft == draft)
     query = rows.with_only_columns(responses, work.c.spec, work.c.step).join(responses, is_its)
-    query = query.where(responses.c.request == OWN).order_by(responses.c.work, responses.c.part)
+    query = query.order_by(responses.c.work, responses.c.part)
     for _, group in groupby(tx.stream(query, rows=16), lambda row: row.work):
         parts = [*group]
         packed = PackedPage(parts[0].head, b"".join(part.body for part in parts))

@@ -309,9 +309,9 @@ def _move_responses(tx: Transaction) -> None:
     names = ["work", "part", "head", "fetched", "body"]
     tables = old.join(work, work.c.id == old.c.work)
     tables = tables.outerjoin(accepted, accepted.c.work == old.c.work)
-    needed = sa.select(*old.c[*names], draft, sa.literal(0)).select_from(tables)
+    needed = sa.select(*old.c[*names], draft).select_from(tables)
     needed = needed.where(draft.is_not(None))
-    columns = [*names, "draft", "request"]
+    columns = [*names, "draft"]
     if tx.dialect != "sqlite":
         tx.execute(sa.insert(responses).from_select(columns, needed))
         return
