@@ -32,18 +32,13 @@ def pytest_sessionstart():
 
 
 def pytest_generate_tests(metafunc):
-    """A test that takes `db` runs on each database. The contract also runs through a pooler."""
+    """A test that takes `db` runs on each database. The contract goes through any pooler."""
     marks = metafunc.definition.iter_markers("parametrize")
     if "db" in metafunc.fixturenames and not any("db" in names_in(mark) for mark in marks):
         is_contract = metafunc.definition.path.is_relative_to(ROOT / "tests" / "contract")
-        kinds = ["sqlite", "postgres", "mysql", *["pgbouncer"] * is_contract]
+        is_pooled = is_contract and "TEST_PGBOUNCER" in os.environ
+        kinds = ["sqlite", "pgbouncer" if is_pooled else "postgres", "mysql"]
         metafunc.parametrize("db", kinds, indirect=True)
-
-
-# For the slowest tests, which reach PostgreSQL only through the pooler.
-on_each_database_once = pytest.mark.parametrize(
-    "db", ["sqlite", "pgbouncer", "mysql"], indirect=True
-)
 
 
 def names_in(mark):

@@ -27,9 +27,8 @@ _BY_CHANCE = 3.0  # for a selector that one page cannot vouch for
 _COMPARED = 5  # ancestors
 _MOST_PRICES = 300
 _UNTELLING = re.compile(r"(?:head\W+)?title.*|(?:(?:a|b|div|font|li|p|span|strong|td)\b[ >]*)+")
-_ANOTHER_PRICE = re.compile(
-    r"(?i)\b(?:excl?|net|list|regular)\b"
-)  # mostly the same, but not always
+# These mostly equal the price that a buyer pays, but not always.
+_ANOTHER_PRICE = re.compile(r"(?i)\b(?:excl?|net|list|regular)\b")
 _OF_PRICES = re.compile(r"(?i)(?<![a-z])(?:price|cost|preis|prix|precio)(?![a-z])")
 _NOT_OF_PRICES = re.compile(r"(?i)currency|range|type|unit")
 

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from conftest import on_each_database_once
 from nights import BROKEN, WARY, named, page, priced, unordered
 from test_migrations import kill_on_the_way_to_format_3, layout, new_layout  # noqa: F401
 from website import redirect, reply
@@ -127,7 +126,6 @@ def test_an_unfinished_first_crawl_forgets_only_its_max_drop(project, site, db, 
     assert (project.urls(), max(site.hits.values()), len(project.runs())) == (urls, 1, 1)
 
 
-@on_each_database_once
 def test_an_upgrade_killed_after_each_change_is_finished_later(project, db, new_layout, old):  # noqa: F811
     before = json.dumps(reports(old))
     kill_on_the_way_to_format_3(db, found=2)

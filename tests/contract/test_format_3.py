@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from conftest import on_each_database_once
 from nights import BROKEN, WARY, named, page, priced, unordered
 from released import STAGES
 from test_migrations import kill_after_each_change, layout, new_layout, sql  # noqa: F401
@@ -185,7 +184,6 @@ def test_a_history_opens_whole_and_goes_on(shop, project, site, db, new_layout, 
     assert project.lines("labels") == ["1", "2", "3"]
 
 
-@on_each_database_once
 def test_an_upgrade_killed_after_each_change_is_finished_later(shop, db, new_layout, history):  # noqa: F811
     before = reports(shop.old, "job")
     changes, formats = kill_after_each_change(db)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
-from conftest import new_database, on_each_database_once, with_driver
+from conftest import new_database, with_driver
 from project import wait_until
 from warcio.archiveiterator import ArchiveIterator
 from website import links, redirect, reply, slowly
@@ -170,7 +170,6 @@ def test_a_redirect_of_format_1_is_replayed_where_it_led(project, site, released
     assert (project.items(), site.log, project.status()["pending"]) == (items, [], 0)
 
 
-@on_each_database_once
 def test_an_upgrade_killed_after_each_change_is_finished_later(project, db, new_layout, format_1):
     items = format_1.items("--job", "job")
     kill_on_the_way_to_format_3(db, found=1)
