@@ -15,7 +15,6 @@ from crawler.memory.cache import lazy
 Thing = dict[str, Any]
 
 _DEEPEST = 12  # things within things
-_JSON_LD = "script[type^='application/ld+json' i]"
 _SUBTYPES = {
     "product": ("productgroup", "productmodel", "individualproduct"),
     "article": ("newsarticle", "blogposting", "techarticle", "scholarlyarticle"),
@@ -74,7 +73,7 @@ class Declared:
     @lazy
     def _sources(self) -> list[list[Thing]]:
         """The outermost things of each come first."""
-        scripts = (script.text() for script in self._tree.css(_JSON_LD))
+        scripts = (script.text() for script in self._tree.css(json_ld.SCRIPTS))
         tops = [*json_ld.objects(scripts)], [*self._microdata()], [*self._open_graph()]
         return [[*_nested(things)] for things in tops]
 

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+SCRIPTS = "script[type^='application/ld+json' i]"
+
 _NOT_JSON = re.compile(
     r'(?s)("(?:\\.|[^"\\])*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)|<!--[^\n{\[]*|-->'
     r"|<!\[CDATA\[|\]\]>|,(?=\s*[}\]])|;"

@@ -12,7 +12,7 @@ from crawler.extract.links import Base
 
 _ENOUGH = 3.0
 _PAGER_DEPTH = 4  # ancestors of a numbered link, within which the others are looked for
-_LARGEST_PAGER = 1500  # characters
+_LARGEST_PAGER = 1500  # nodes
 
 _NEXT = (
     r"next|older|(?:(?:load|show|view|see) )?more|forward|weiter|nächste\w?|vor|"
@@ -109,11 +109,7 @@ def _names(link: LexborNode) -> str:
 
 def _current_page(link: LexborNode, pagers: dict[int, int | None]) -> int | None:
     """By the nearest row of numbers that it is in. `pagers` remembers those that were read."""
-    node = link
-    for _ in range(_PAGER_DEPTH):
-        if not node.parent or not node.parent.is_element_node:
-            break
-        node = node.parent
+    for node in _ancestors(link, _PAGER_DEPTH):
         if node.mem_id not in pagers:
             pagers[node.mem_id] = _marked_number(node)
         if pagers[node.mem_id] is not None:
@@ -132,7 +128,7 @@ def _marked_number(pager: LexborNode) -> int | None:
             and (found := _PAGE_NUMBER.fullmatch((text.text_content or "").strip()[:20]))
         ):
             continue
-        around = [node for node in _up(text) if node.mem_id != pager.mem_id][:3]
+        around = [node for node in _ancestors(text, 3) if node.mem_id != pager.mem_id]
         is_marked = any(
             _NAMED_CURRENT.search(node.attrs.sget("class")) or "aria-current" in node.attrs
             for node in around[:2]
@@ -148,11 +144,12 @@ def _marked_number(pager: LexborNode) -> int | None:
     return 1 if {2, 3} <= linked and not others else None
 
 
-def _up(node: LexborNode) -> Iterator[LexborNode]:
-    for _ in range(3):
-        if node.parent and node.parent.is_element_node:
-            node = node.parent
-            yield node
+def _ancestors(node: LexborNode, most: int) -> Iterator[LexborNode]:
+    for _ in range(most):
+        if not node.parent or not node.parent.is_element_node:
+            return
+        node = node.parent
+        yield node
 
 
 def _by_url(url: str, own_url: str) -> float:

@@ -29,13 +29,11 @@ def records(table: LexborNode) -> list[dict[str, str]]:
     sections.sort(key=lambda section: (section.tag != "thead", section.tag == "tfoot"))
     grids = [[*_grid(section)] for section in sections]
     rows = [row for grid in grids for row in grid]
-    if sum(map(len, rows)) > MAX_CELLS:
-        raise _too_large()
-    has_head = sections and sections[0].tag == "thead" and grids[0]
-    heads = len(grids[0]) if has_head else _count_header_rows(rows)
     width = max(map(len, rows), default=0)
     if len(rows) * width > MAX_CELLS:
         raise _too_large()
+    has_head = sections and sections[0].tag == "thead" and grids[0]
+    heads = len(grids[0]) if has_head else _count_header_rows(rows)
     rows = [row + [_EMPTY] * (width - len(row)) for row in rows]
     header = [[cell.text for cell in row] for row in rows[:heads]]
     names = [*_names(rows[:heads] or [[_EMPTY] * width])]

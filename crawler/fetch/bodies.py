@@ -17,8 +17,8 @@ ENCODINGS = "gzip, deflate, br, zstd"
 
 _STEP = 2**20
 _MAX_LAYERS = 5  # as in curl
-# What a further member opens with, where one may follow the first.
 _SKIPPABLE = tuple(bytes([first]) + b"\x2a\x4d\x18" for first in range(0x50, 0x60))  # RFC 8878
+# What a further member opens with, where one may follow the first.
 _MAGIC = {
     "gzip": (b"\x1f\x8b",),
     "x-gzip": (b"\x1f\x8b",),

@@ -52,11 +52,12 @@ def parse(cls: type[Job], url: str, callback: str | None, options: Options) -> R
 
 def response(cls: type[Job], target: str | Request, options: Options) -> Response:
     """The job's stored one for a URL, or else one that is fetched as the job would fetch it."""
-    is_url = isinstance(target, str)
-    stored = _Stored.of(cls, target if isinstance(target, str) else target.url, options, is_url)
+    url, request = (target, None) if isinstance(target, str) else (target.url, target)
+    stored = _Stored.of(cls, url, options, wants_page=request is None)
 
     async def get(job: Spider) -> Response:
-        return await _response(job, stored, target if isinstance(target, Request) else None)
+        page, sent = await _page(job, stored, request)
+        return _runner(job, Rules(job, stored.plan.settings), stored.plan).respond(page, sent)
 
     return _within_job(stored, get)
 
@@ -123,12 +124,13 @@ async def _prime(cls: type[Job], job: Job) -> None:
         log.info("going on without start(): %s", explain(error)[1])
 
 
-def _runner(job: Spider, plan: Plan) -> Runner:
-    rules = Rules(job, plan.settings)
+def _runner(job: Spider, rules: Rules, plan: Plan) -> Runner:
     return Runner(Encoder(job, rules, plan.stages, plan.largest_value), plan.settings)
 
 
-async def _response(job: Spider, stored: _Stored, request: Request | None = None) -> Response:
+async def _page(
+    job: Spider, stored: _Stored, request: Request | None = None
+) -> tuple[Page, Request]:
     if request is None:
         request = decode_request(stored.claim, job) if stored.claim else Request(stored.url)
     current_session.set(request.session)
@@ -136,14 +138,16 @@ async def _response(job: Spider, stored: _Stored, request: Request | None = None
         page = stored.page or (await job.fetch(request))._page
     except (httpx.HTTPError, Setback) as error:
         raise CrawlerError(f"cannot fetch {stored.url}: {error}") from None
-    return _runner(job, stored.plan).respond(page, request)
+    return page, request
 
 
 async def _call(job: Spider, stored: _Stored, step: str) -> Yields:
-    response, runner = await _response(job, stored), _runner(job, stored.plan)
-    page, request = response._page, response.request
+    page, request = await _page(job, stored)
+    rules = Rules(job, stored.plan.settings)
+    runner = _runner(job, rules, stored.plan)
+    response = runner.respond(page, request)
     request.callback = getattr(job, step, step)
-    if not Rules(job, stored.plan.settings).accepts(page.status):
+    if not rules.accepts(page.status):
         raise CrawlerError(f"{stored.url} gave HTTP {page.status}, which reaches no callback")
     depth = stored.claim.depth if stored.claim else 0
     yields = runner.yields(step, depth, page.url, request.session, Seen())

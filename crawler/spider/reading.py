@@ -139,7 +139,7 @@ class Reading(Searchable):
 
     def json_ld(self) -> list[Any]:
         """The page's JSON-LD objects. A block that cannot be parsed is left out."""
-        return [*json_ld.objects(self.get_all("script[type^='application/ld+json' i]"))]
+        return [*json_ld.objects(self.get_all(json_ld.SCRIPTS))]
 
     def schema(self, kind: str, path: str | None = None) -> Any:
         """What the page declares in JSON-LD, microdata or OpenGraph, or None.

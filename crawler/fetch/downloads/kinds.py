@@ -52,9 +52,7 @@ class Sample(NamedTuple):
 
 
 def is_notice(new: Sample, old: Sample) -> bool:
-    """Whether `new` is not of the kind of the file that it would replace."""
-    if new.kind is Kind.BINARY:
-        return False
+    """Whether `new`, which is text, is not of the kind of the file that it would replace."""
     if old.media_type not in (None, new.media_type) and _OF_NOTICES.fullmatch(new.media_type or ""):
         is_new_page = new.media_type == _HTML and old.media_type not in _VAGUE
         return new.kind is not old.kind or (is_new_page and new.kind is Kind.PAGE)

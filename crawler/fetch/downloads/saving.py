@@ -175,9 +175,10 @@ class FileDownload:
 
         `saved` is the old file's head, if that is stored.
         """
-        new, path = kinds.Sample.of(page.content, page), self.location(saved or page)
+        new = kinds.Sample.of(page.content, page)
         if new.kind is kinds.Kind.BINARY:
             return
+        path = self.location(saved or page)
         if was_saved and not path.exists():  # the server may have named it otherwise
             path = next(self._folder.glob(f"*-{self._tag}*"), path)
         if path.exists():
