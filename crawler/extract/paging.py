@@ -46,6 +46,7 @@ _PAGED_URL = re.compile(
     r"(?i)(?:pag\w*|[/?&_-](?:p|pg|pn|seite)|offset|start\w*|skip|from)[=/_-]?\d|cursor|after=|-max="
 )
 _PAGE_IN_URL = re.compile(r"(?i)[/?&]paged?[=/](\d{1,6})\b")
+_SHORT_NUMBER = re.compile(r"(?<!\d)\d{1,4}(?!\d)")
 _NO_PAGE = re.compile(r"(?i)\?(?:size|qty|quantity|rating|stars?|variant|colou?r)=\w*$")
 
 _Signs = dict[str, float]
@@ -73,9 +74,11 @@ def next_href(tree: LexborHTMLParser, base: Base, own_url: str) -> str | None:
 def _signs(link: LexborNode, pagers: dict[int, int | None]) -> Iterator[tuple[str, float]]:
     text = " ".join(link.text().split())
     names = _names(link)
-    if (_NAMED_OTHERWISE.search(names) and not _SAYS_NEXT.fullmatch(text)) or "disabled" in names:
-        return
     is_declared = "next" in link.attrs.sget("rel").lower().split()
+    is_worded = any(map(_SAYS_NEXT.fullmatch, _labels(link, text)))
+    # A wrapper's class, such as "prev_next", says less than the link does of itself.
+    if "disabled" in names or (_NAMED_OTHERWISE.search(names) and not (is_worded or is_declared)):
+        return
     if is_declared:
         yield "declared", 3.0
     if len(text) > 40:
@@ -83,7 +86,7 @@ def _signs(link: LexborNode, pagers: dict[int, int | None]) -> Iterator[tuple[st
     number = _PAGE_NUMBER.fullmatch(text)
     if number and int(number[1]) - 1 == _current_page(link, pagers):
         yield "numbered", 2.5
-    if any(map(_SAYS_NEXT.fullmatch, _labels(link, text))):
+    if is_worded:
         yield "worded", 1.5 if "more" in text.lower() else 3.0
     elif text in _ARROWS:
         yield "worded", _ARROWS[text] - bool(_NAMED_END.search(names))
@@ -92,7 +95,7 @@ def _signs(link: LexborNode, pagers: dict[int, int | None]) -> Iterator[tuple[st
 
 
 def _labels(link: LexborNode, text: str) -> Iterator[str]:
-    yield text
+    yield text[:41]
     for node in islice(link.traverse(), 3):
         if node.is_element_node:
             yield from (node.attrs.sget(name)[:40] for name in ("aria-label", "title", "alt"))
@@ -161,10 +164,10 @@ def _by_url(url: str, own_url: str) -> float:
         section, own_section = (urls.path(one).split("/")[1] for one in (url, own_url))
         is_anothers = section != own_section and not _PAGED_URL.search(f"/{section}/1")
         return 0 if is_anothers and url.count("/") > 3 else 1.5
-    stem = re.sub(r"\.\w{3,5}$", "", ours).rstrip("/")
-    return (
-        1.0 if ours == theirs or (theirs.startswith(stem) and len(theirs) < len(ours) + 12) else 0
-    )
+    stem = re.sub(r"\.\w{3,5}$", "", ours.partition("?")[0]).rstrip("/")
+    is_longer = theirs.startswith(stem) and len(theirs) < len(ours) + 12
+    is_numbered = _SHORT_NUMBER.search(url.split("/", 3)[3])
+    return 1.0 if ours == theirs or (is_longer and is_numbered) else 0
 
 
 def _goes_back(own_url: str, url: str) -> bool:

@@ -209,6 +209,9 @@ PAGER = "<div><a href=?page=1>1</a> <a href=?page=2>2</a> <b>3</b> {}</div>"
         (PAGER.format("<a class='next disabled' href=?page=4>Next</a>"), None),
         (PAGER.format("<a href=?page=2>‹</a> <a href=#>Next</a>"), None),
         ("<a href=?p=2>More</a>", "/list?p=2"),
+        ("<span class=prev_next><a rel=next href=/b><img alt=Next></a></span>", "/b"),
+        ("<a href=/list/new>Go <i class=chevron-right></i></a>", None),
+        ("<p><b>29</b> <a href=/list/20160330>30</a>", None),
         ("<p>Topic <a href=/t/5>1</a> <a href=/t/5?page=2>2</a> <a href=/t/5?page=3>3</a>", None),
         ("<p><b>1</b> <a href=?size=2>2</a> <a href=?size=3>3</a>", None),
         ("<a href=https://other.example/2 rel=next>Next</a><a href=/about>Show more</a>", None),
@@ -231,6 +234,11 @@ def test_the_next_page_goes_to_the_running_callback_and_may_be_in_a_header(site)
     site.pages = {"/1": reply("[]", content_type="application/json", link="</2>; rel=next")}
     site.pages |= {"/2": "<a href=/3>Next</a>", "/3": "<a href=/2>Previous</a><a href=/4>Four</a>"}
     assert crawl(spider=Paged)[1] == [site.url(f"/{n}") for n in (1, 2, 3)]
+
+
+def test_a_port_is_no_page_number():
+    html = "<a href=/new>Go <i class=chevron-right></i></a>"
+    assert on(html, lambda r: r.follow_next(), url="https://example.com:8443/") == []
 
 
 def test_a_link_to_an_earlier_page_is_not_the_next_whatever_its_class():
