@@ -23,7 +23,8 @@ class Draft(NamedTuple):
 def write(name: str, order: Order) -> Draft:
     sample = sampling.take(order)
     records = [sample.records[rank] for rank in sorted(sample.records)]
-    if not (sample.listing and records):
+    lacks_item = bool(order.item) and 0 not in sample.records  # which has the examples
+    if lacks_item or not (sample.listing and records):
         remarks = [_why_not(sample, order), "This spider stores the title of every page instead."]
         return Draft(source.plain(name, order.url, render=order.render), remarks)
     found = _fields(order, [page for _, page in records])

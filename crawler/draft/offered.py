@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from selectolax.lexbor import LexborNode
 
@@ -15,6 +16,7 @@ from crawler.repair.pages import ParsedPage
 from crawler.repair.rules import Rule, Way
 
 _MOST_ELEMENTS = 6000  # after the title, among which a price is looked for
+_COMPARED = 3  # pages, whose prices are looked at
 _FEW = 4  # elements of one kind; more are the prices of a list
 _LIKELY = 0.3
 _PLAIN = 1.5
@@ -66,6 +68,14 @@ _OF_ANOTHER = re.compile(
 )
 
 
+class _Shown(NamedTuple):
+    """An amount on a page."""
+
+    likelihood: float  # that it is the price of the page's subject
+    text: str
+    is_former: bool = False
+
+
 def of(pages: Sequence[ParsedPage]) -> Iterator[Field]:
     for name, rules in _USUAL.items():
         readings = (Reading(rule, is_price=name == "price") for rule in rules)
@@ -87,27 +97,36 @@ def _is_sound(field: Field) -> bool:
 
 
 def _is_belied(declared: Field, pages: Sequence[ParsedPage]) -> bool:
-    """Whether the first pages plainly show other prices, as when they declare one without tax."""
-    for page, value in zip(pages[:2], declared.values, strict=False):
+    """Whether pages show other prices, as when they declare one without tax or before a sale."""
+    differs = []
+    for page, value in zip(pages[:_COMPARED], declared.values, strict=False):
         shown = [*_prices(page)]
-        amounts = {price(text) for _, text in shown}
-        is_misread = value and value / 1000 in amounts  # "20.500" may be either
-        if value in amounts or not (is_misread or max(shown, default=(0, ""))[0] >= _PLAIN):
-            return False
-    return True
+        current = {price(one.text): one.likelihood for one in sorted(shown) if not one.is_former}
+        if 2 * current.get(value, 0) >= max(current.values(), default=0):
+            differs.append(False)
+        elif any(one.is_former and price(one.text) == value for one in shown):
+            return True
+        else:
+            is_misread = value and value / 1000 in current  # "20.500" may be either
+            differs.append(bool(is_misread) or max(current.values()) >= _PLAIN)
+    return all(differs[:2])
 
 
 def _shown_price(pages: Sequence[ParsedPage]) -> Field | None:
-    """The page that shows its price most plainly gives the example."""
-    seen = [(*found, page) for page in pages[:3] if (found := max(_prices(page), default=None))]
-    if not seen:
+    """The example is the plainest price. One on sale is best, since most rules misread those."""
+    examples = []
+    for page in pages[:_COMPARED]:
+        shown = [*_prices(page)]
+        if best := max((one for one in shown if not one.is_former), default=None):
+            is_on_sale = any(one.is_former and one.likelihood >= best.likelihood for one in shown)
+            examples.append((best.likelihood * (1.5 if is_on_sale else 1), best.text, page))
+    if not examples:
         return None
-    _, example, source = max(seen, key=lambda one: one[0])
+    _, example, source = max(examples, key=lambda one: one[0])
     return fields.by_example("price", example, source, pages)
 
 
-def _prices(page: ParsedPage) -> Iterator[tuple[float, str]]:
-    """Each amount, after how likely it is to be that of the page's subject."""
+def _prices(page: ParsedPage) -> Iterator[_Shown]:
     elements = page.nodes("body *")
     kinds = Counter(map(_kind, elements))
     title = _title(page)
@@ -119,20 +138,32 @@ def _prices(page: ParsedPage) -> Iterator[tuple[float, str]]:
         around = [node, *selectors.ancestors(node, 6)]
         names = [*map(_names, around)]
         is_named = any("price" in one for one in names[:2])
-        has_currency = values.is_price(text)
-        if not (has_currency or (is_named and re.fullmatch(r"\d[\d\s.,]*", text))):
+        weight = _currency_weight(text)
+        if not (weight or (is_named and re.fullmatch(r"\d[\d\s.,]*", text))):
             continue
-        if node.css_first("sup, del, s"):
-            text = f"${price(node)}"  # as it is read, and not as its bare text would be
-        if any(map(hooks.is_former, around[:3])) or "%" in text or not re.search("[1-9]", text):
+        if "%" in text or not re.search("[1-9]", text):
             continue
         if any(one.tag in ("header", "nav", "footer", "a") for one in around):
             continue
+        is_former = any(map(hooks.is_former, around[:3]))
+        if node.css_first("sup, del, s") or not values.is_price(text):
+            amount = price(text if is_former else node)  # as it is read, not as its bare text is
+            if amount is None:
+                continue
+            text = f"${amount}" if weight else text
         distance = place - start if place >= start else 3 * (start - place)
-        likelihood = (is_named + has_currency) / (1 + distance / _NEAR)
+        likelihood = (is_named + weight) / (1 + distance / _NEAR)
         is_of_another = _OF_ANOTHER.search(" ".join(names[:4])) or kinds[_kind(node)] > _FEW
         if (likelihood := likelihood / (3 if is_of_another else 1)) >= _LIKELY:
-            yield likelihood, text
+            yield _Shown(likelihood, text, is_former)
+
+
+def _currency_weight(text: str) -> float:
+    """An amount among a few words, as in "from $5 each", is less surely the price."""
+    if values.is_price(text):
+        return 1.0
+    has_one_number = len(re.findall(r"\d[\d.,]*", text)) == 1
+    return 0.5 if has_one_number and values.has_price(text) and not _OF_ANOTHER.search(text) else 0
 
 
 def _title(page: ParsedPage) -> LexborNode | None:

@@ -26,7 +26,9 @@ _MEANINGFUL = frozenset(("itemprop", "property", "name", "rel", "itemtype", "rol
 _TELLING_TAGS = frozenset(("h1", "title", "time", "main", "article", "address", "ins"))
 _LABELS = frozenset(("th", "td", "dt", "label", "b", "strong", "span"))
 _STRUCK_TAGS = frozenset(("del", "s", "strike"))
-_FORMER = re.compile(r"(?i)(?<![a-z])(?:old|was|former|previous|compare|strike|rrp|msrp)")
+_FORMER = re.compile(
+    r"(?i)(?<![a-z])(?:old|was|former|previous|compare|strike|rrp|msrp|original[-_ ]?price)"
+)
 
 
 class Hook(NamedTuple):

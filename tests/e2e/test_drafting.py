@@ -174,3 +174,34 @@ def test_a_table_of_jobs_with_rows_that_some_lack(project, site):
     draft(project, site, "--item", site.url("/book/0"), "--field", "grade=Level 0")
     grades = [f"Level {n}" if n % 3 == 0 else None for n in range(8)]
     assert [item["grade"] for item in crawled(project)] == grades
+
+
+def test_a_declared_price_that_the_page_shows_as_the_former_one_is_not_taken(project, site):
+    def record(book):
+        was = "999.00" if int(book["isbn"]) % 2 else None
+        stated = {"@type": "Product", "offers": {"price": was or book["price"]}}
+        former = f"<i class='original-price amount'>${was}</i>" if was else ""
+        return (
+            f"<script type=application/ld+json>{json.dumps(stated)}</script>"
+            f"<h1>{book['title']}</h1>{former}<p class=now><i class=amount>${book['price']}</i></p>"
+        )
+
+    open_shop(site, record)
+    draft(project, site)
+    assert crawled(project) == expected(site, "title", "price")
+
+
+def test_a_price_among_a_few_words(project, site):
+    open_shop(
+        site, lambda book: f"<h1>{book['title']}</h1><p class=deal>from ${book['price']} each"
+    )
+    draft(project, site)
+    assert crawled(project) == expected(site, "title", "price")
+
+
+def test_no_example_is_looked_for_on_another_page_than_the_one_given(project, site):
+    open_shop(site)
+    del site.pages["/book/9"]
+    said = draft(project, site, "--item", site.url("/book/9"), "--field", "author=Ann B")
+    assert "Could not read" in said and "/book/9" in said
+    assert "author" not in Path("spiders/job.py").read_text()
