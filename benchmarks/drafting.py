@@ -1,12 +1,12 @@
 """`drafting`: how right the items are of the spiders that `crawl new` writes for real sites."""
 
 import argparse
+import contextlib
 import importlib.util
 import json
 import lzma
 import re
 import resource
-import runpy
 import statistics
 import subprocess
 import zlib
@@ -14,13 +14,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal, InvalidOperation
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from harness import crawl, python_site, scratch
 
-from crawler import parse_html, price, urls
+from crawler import price, urls
 
 DRAFTS = Path(__file__).resolve().parents[2] / "shared" / "data" / "drafts"
 
@@ -55,7 +56,7 @@ def cleaned(text: str) -> str:
 
 
 def is_held_back(site: str) -> bool:
-    """A third of the sites, whose faults were never looked at."""
+    """A third of the sites, which no rule was tuned on at first."""
     return zlib.crc32(site.encode()) % 3 == 0
 
 
@@ -71,21 +72,37 @@ def by_site(pages: list[Page]) -> dict[str, list[Page]]:
     return {site: own for site, own in sites.items() if len(own) > 1}
 
 
-def new(folder: Path, url: str, *words: str) -> Any:
-    """An instance of the spider that the command writes."""
+def new(folder: Path, url: str, *words: str) -> None:
     command = crawl("new", "drafted", url, "-sdelay=0", *words)
     subprocess.run(command, cwd=folder, check=True, capture_output=True)
-    return runpy.run_path(str(folder / "spiders/drafted.py"))["DraftedSpider"]()
+
+
+def run(folder: Path) -> list[dict[str, Any]]:
+    """The items of the spider that was written there. Some of its pages may fail."""
+    command = crawl("drafted", "-sdelay=0", "-smax_attempts=1", "-o", "-")
+    written = subprocess.run(command, cwd=folder, capture_output=True).stdout
+    return [*map(json.loads, written.splitlines())]
+
+
+def plain_listing(records: int) -> str:
+    return "".join(f"<li><a href=/record/{n}>Record {n}</a>" for n in range(records))
 
 
 def drafted_items(pages: list[Page], examples: dict[str, str]) -> list[dict[str, Any]]:
+    with drafted(pages, examples) as (folder, url):
+        items = {item["url"]: item for item in run(folder)}
+    return [items.get(f"{url}record/{n}", {}) for n in range(len(pages))]
+
+
+@contextlib.contextmanager
+def drafted(pages: list[Page], examples: dict[str, str]) -> Iterator[tuple[Path, str]]:
     """The pages are served behind a plain listing, and the examples are from the first."""
-    listing = "".join(f"<li><a href=/record/{n}>Record {n}</a>" for n in range(len(pages)))
-    served = {f"record/{n}": page["html"] for n, page in enumerate(pages)} | {"": listing}
+    served = {f"record/{n}": page["html"] for n, page in enumerate(pages)}
+    served[""] = plain_listing(len(pages))
     with python_site(served.get) as url, scratch() as folder:
         fields = (f"--field={name}={example}" for name, example in examples.items())
-        spider = new(folder, url, f"--item={url}record/0", *fields)
-    return [parse_html(spider.record, page["html"], url=url).items[0] for page in pages]
+        new(folder, url, f"--item={url}record/0", *fields)
+        yield folder, url
 
 
 def scraped_items(pages: list[Page], examples: dict[str, str]) -> list[dict[str, Any]]:
@@ -149,33 +166,62 @@ def fields(
         print(f"{title}, {tool}: F1 {scores[True]} held back, {scores[False]} tuned on")
 
 
-def next_pages(pages: list[Page]) -> None:
-    """Every drafted spider calls `follow_next`."""
+def on_loopback(text: str, page: Page) -> str:
+    """The site's own address is taken out, so that its links lead to the server."""
+    host = re.escape(urlsplit(page["url"]).netloc.removeprefix("www."))
+    return re.sub(rf"(?i)(?:https?:)?//(?:www\.)?{host}(?![\w.-])/?", "/", text)
+
+
+def path_of(url: str) -> str:
+    return urls.canonical(urls.resolve(url)).split("/", 3)[3]
+
+
+def followed_path(page: Page, spider: str) -> str | None:
+    """What the spider requests after this page. No record of its list is on it."""
+    html = on_loopback(page["html"], page)
+    start = urls.resolve(page["url"]).split("/", 3)[3]
+    asked: list[str] = []
+
+    def serve(path: str) -> str:
+        asked.append(path)
+        return html if len(asked) == 1 else "<h1>The end"
+
+    with python_site(serve) as url, scratch() as folder:
+        (folder / "spiders").mkdir()
+        (folder / "spiders/drafted.py").write_text(spider.replace('"START"', repr(url + start)))
+        run(folder)
+    return path_of(url + asked[-1]) if len(asked) > 1 else None
+
+
+def next_pages(pages: list[Page], *, shows_faults: bool) -> None:
+    """One spider is drafted, and started on each page, since many of them list no records."""
+    with drafted([{"html": f"<h1>Record {n}"} for n in range(3)], {}) as (folder, url):
+        spider = (folder / "spiders/drafted.py").read_text().replace(url, "START")
+    spider = re.sub(r'follow_all\(".*"', 'follow_all("#records a"', spider)
+    with ThreadPoolExecutor(2) as pool:
+        results = [*pool.map(partial(followed_path, spider=spider), pages)]
     scores = {False: Score(), True: Score()}
-    for page in pages:
+    for page, found in zip(pages, results, strict=True):
         url = urls.resolve(page["url"])
-        requests = parse_html(lambda r: r.follow_next("parse"), page["html"], url=url).requests
-        found = urls.canonical(requests[0].url) if requests else None
-        wanted = [urls.canonical(urls.resolve(one, url)) for one in page["next"]]
-        scores[is_held_back(urls.site(url))].add("next", found, wanted)
+        wanted = [path_of(urls.resolve(one, url)) for one in page["next"]]
+        is_right = scores[is_held_back(urls.site(url))].add("next", found, wanted)
+        if shows_faults and not is_right:
+            print(f"    {url}: {found}, not {wanted}"[:300])
     print(f"the next page: F1 {scores[True]} held back, {scores[False]} tuned on")
 
 
 def listed_paths(page: Page) -> list[str] | None:
-    """The site's own address is rewritten to that of the server. None is for "no list"."""
-    parts = urlsplit(page["url"])
-    host = re.escape(parts.netloc.removeprefix("www."))
-    html = re.sub(rf"(?:https?:)?//(?:www\.)?{host}(?![\w.-])/?", "/", page["html"])
-    start = page["url"].split("/", 3)[3] if parts.path else ""
+    """Those of the items that the first page leads to. None is for "no list"."""
+    html = on_loopback(page["html"], page)
+    start = urls.resolve(page["url"]).split("/", 3)[3]
     with (
         python_site(lambda path: html if path == start else f"<h1>{path}") as url,
         scratch() as folder,
     ):
-        spider = new(folder, url + start)
-    if not hasattr(spider, "record"):
-        return None
-    requests = parse_html(spider.parse, html, url=url + start).requests
-    return [one.url.removeprefix(url[:-1]) for one in requests if one.callback == spider.record]
+        new(folder, url + start)
+        if "def record" not in (folder / "spiders/drafted.py").read_text():
+            return None
+        return [item["url"].removeprefix(url[:-1]) for item in run(folder)]
 
 
 def listings(pages: list[Page], *, shows_faults: bool) -> None:
@@ -208,8 +254,8 @@ def cpu(shops: dict[str, list[Page]]) -> None:
     pages = min(shops.values(), key=lambda own: abs(len(own[0]["html"]) - 300_000))
     examples = {name: own[0] for name, own in pages[0]["fields"].items() if own}
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    drafted_items((pages * 3)[:6], examples)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    with drafted((pages * 3)[:6], examples):
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
     seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
     print(f"a draft from pages of {len(pages[0]['html']) / 1000:.0f} KB: {seconds:.1f} s of CPU")
 
@@ -232,6 +278,6 @@ def drafting(options: argparse.Namespace) -> None:
     fields(
         "price with no example", shops, unaided, ("price",), has_examples=False, shows_faults=faults
     )
-    next_pages(load(options.drafts, "pagers"))
+    next_pages(load(options.drafts, "pagers"), shows_faults=faults)
     listings(load(options.drafts, "listings"), shows_faults=faults)
     cpu(shops)
