@@ -94,7 +94,7 @@ def items(
     links: bool = False,
 ) -> Iterator[dict[str, Any]]:
     """A job's stored items, streamed, as `crawl export` gives them. `job` is its class or name."""
-    from crawler.export import View
+    from crawler.exports import View
     from crawler.store import Store, locate
 
     name = job if isinstance(job, str) else name_of(job)

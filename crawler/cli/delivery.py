@@ -4,7 +4,7 @@ import sys
 from dataclasses import replace
 from typing import NamedTuple
 
-from crawler import export as exports
+from crawler import exports
 from crawler.cli.invocation import Invocation
 from crawler.cli.wording import Commands
 from crawler.errors import CrawlerError, Halted, UsageError

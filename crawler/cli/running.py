@@ -6,8 +6,7 @@ import gc
 import sys
 from functools import partial
 
-from crawler import export as exports
-from crawler import notify
+from crawler import exports, notify
 from crawler.cli import confirming, delivery, display, logs
 from crawler.cli.invocation import Invocation
 from crawler.cli.progress import Draw, Progress

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from crawler.errors import Halted, UsageError
-from crawler.export import drafts
+from crawler.exports import drafts
 from crawler.launch.catalog import Entry
 from crawler.launch.survey import Advise, Health, survey
 from crawler.repair import with_selectors

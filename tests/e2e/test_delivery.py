@@ -20,10 +20,10 @@ from test_export import Target
 from website import links, redirect
 
 import crawler
-from crawler import export as exports
+from crawler import exports
 from crawler.errors import Halted, UsageError
-from crawler.export import View
-from crawler.export.database import ddl
+from crawler.exports import View
+from crawler.exports.database import ddl
 from crawler.store.store import Store, locate
 
 NOON = datetime(2031, 5, 1, 14, tzinfo=timezone(timedelta(hours=2)))

@@ -47,7 +47,7 @@ def status(invocation: Invocation, key: str | None, as_json: bool) -> None:
 def failed(invocation: Invocation, skipped: bool, as_json: bool) -> None:
     """List failed work, with the reasons."""
     from crawler.cli import delivery
-    from crawler.export import View
+    from crawler.exports import View
 
     state = State.SKIPPED if skipped else State.FAILED
     total = 0
@@ -83,7 +83,7 @@ def failed(invocation: Invocation, skipped: bool, as_json: bool) -> None:
 def export(invocation: Invocation, **choices: Any) -> None:
     """Write a job's items or responses to a file, folder or table."""
     from crawler.cli import delivery
-    from crawler.export import View
+    from crawler.exports import View
     from crawler.verdict import findings
 
     view = View(**choices)

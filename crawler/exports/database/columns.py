@@ -8,8 +8,8 @@ from decimal import Decimal
 from enum import Enum, auto
 from typing import Any
 
-from crawler.export.source import Json, Shape, Wide, widen
-from crawler.export.values import Instant
+from crawler.exports.source import Json, Shape, Wide, widen
+from crawler.exports.values import Instant
 from crawler.records.work import digest
 
 KEY, JOB = "_row", "_job"  # our own columns

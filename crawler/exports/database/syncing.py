@@ -7,9 +7,9 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from crawler.errors import Halted, UsageError
-from crawler.export.database import columns, ddl, layout
-from crawler.export.database.rows import Rows
-from crawler.export.source import Source
+from crawler.exports.database import columns, ddl, layout
+from crawler.exports.database.rows import Rows
+from crawler.exports.source import Source
 from crawler.store import Database, Transaction, dialects, locate
 
 _MAX_COLUMNS = 1000  # InnoDB's limit, the lowest, is 1,017

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from crawler.errors import UsageError
-from crawler.export import losses
-from crawler.export.source import Json, Source
-from crawler.export.values import Instant
+from crawler.exports import losses
+from crawler.exports.source import Json, Source
+from crawler.exports.values import Instant
 from crawler.records import jsontext
 from crawler.records.fieldtypes import TYPES
 from crawler.records.work import State

@@ -12,8 +12,8 @@ from warcio.statusandheaders import StatusAndHeaders
 from warcio.warcwriter import WARCWriter
 
 from crawler import urls
-from crawler.export import redaction
-from crawler.export.redaction import Headers
+from crawler.exports import redaction
+from crawler.exports.redaction import Headers
 from crawler.records.page import Page, turns_to_get
 from crawler.records.request import Spec
 from crawler.store import Exchange

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from crawler.errors import Halted, UsageError, import_extra
-from crawler.export import drafts, folder, formats, parquet
-from crawler.export.database import syncing
-from crawler.export.source import Source
-from crawler.export.views import View
+from crawler.exports import drafts, folder, formats, parquet
+from crawler.exports.database import syncing
+from crawler.exports.source import Source
+from crawler.exports.views import View
 from crawler.store import Store
 from crawler.text.secrets import redact_address
 
@@ -135,7 +135,7 @@ def _check_file(path: Path) -> None:
 def _write(store: Store, view: View, target: str, file: BinaryIO) -> tuple[int, list[str]]:
     suffix = _format(target)
     if suffix == _WARC:
-        from crawler.export.warc import write_warc
+        from crawler.exports.warc import write_warc
 
         with store.outputs() as outputs:
             return write_warc(outputs.exchanges(), file, store.name)

@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from crawler.export.database import cells
-from crawler.export.database.columns import JOB, KEY
-from crawler.export.database.ddl import Column, Table
-from crawler.export.database.difference import Difference
-from crawler.export.source import Source
+from crawler.exports.database import cells
+from crawler.exports.database.columns import JOB, KEY
+from crawler.exports.database.ddl import Column, Table
+from crawler.exports.database.difference import Difference
+from crawler.exports.source import Source
 from crawler.memory.grouping import chunks
 from crawler.records.work import digest
 

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
-from crawler.export.database.columns import Kind
-from crawler.export.formats import as_text
+from crawler.exports.database.columns import Kind
+from crawler.exports.formats import as_text
 
 Convert = Callable[[Any], Any]
 

@@ -15,8 +15,8 @@ from functools import cache
 from typing import Any, BinaryIO, cast
 
 from crawler.errors import UsageError
-from crawler.export.source import Source
-from crawler.export.values import typed
+from crawler.exports.source import Source
+from crawler.exports.values import typed
 from crawler.store import SAVED
 
 _Style = Callable[[str], Any]  # from a number format to the workbook's style for it

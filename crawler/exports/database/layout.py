@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from crawler.errors import UsageError
-from crawler.export.database import columns
-from crawler.export.database.columns import Kind
-from crawler.export.database.ddl import Column, Table
-from crawler.export.source import Shape, Source
+from crawler.exports.database import columns
+from crawler.exports.database.columns import Kind
+from crawler.exports.database.ddl import Column, Table
+from crawler.exports.source import Shape, Source
 
 
 def fit(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from crawler.export.values import typed
+from crawler.exports.values import typed
 
 # A shape is None (only nulls so far), a scalar type, `object` (mixed: written as text),
 # a list of one shape, or a dict of shapes.

@@ -6,9 +6,9 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Any, BinaryIO
 
-from crawler.export.formats import as_text
-from crawler.export.source import Shape, Source, Wide
-from crawler.export.values import Instant, places, typed
+from crawler.exports.formats import as_text
+from crawler.exports.source import Shape, Source, Wide
+from crawler.exports.values import Instant, places, typed
 
 _GROUP_BYTES = 2 * 2**20
 

@@ -19,8 +19,8 @@ from typing import Any, ClassVar, NamedTuple
 import sqlalchemy as sa
 
 from crawler.errors import Halted
-from crawler.export.database.columns import JOB, KEY, Kind
-from crawler.export.values import PLACES, WHOLE_DIGITS
+from crawler.exports.database.columns import JOB, KEY, Kind
+from crawler.exports.values import PLACES, WHOLE_DIGITS
 from crawler.records.work import digest, number
 from crawler.store import Transaction, dialects
 

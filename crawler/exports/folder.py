@@ -15,8 +15,8 @@ from itertools import count
 from pathlib import Path
 
 from crawler.errors import Halted, UsageError
-from crawler.export import front_matter, paths
-from crawler.export.source import Source
+from crawler.exports import front_matter, paths
+from crawler.exports.source import Source
 from crawler.process import disk
 
 _STATE = ".crawl-export"
