@@ -1,4 +1,4 @@
-"""`delivery`: the rows written, and the memory, when 1% of a million items have changed."""
+"""`delivery` and `bucket`: what it takes to write a million items to a table, and to S3."""
 
 import argparse
 import json
@@ -7,7 +7,7 @@ from contextlib import closing
 from hashlib import blake2b
 from pathlib import Path
 
-from harness import crawl, expect, measure, scratch
+from harness import crawl, expect, measure, s3_bucket, scratch
 
 ITEMS = 1_000_000
 _JOB = """
@@ -45,6 +45,15 @@ def delivery(_: argparse.Namespace) -> None:
         print(
             f"1% changed: {written:,} rows written, {cost.seconds:.0f} s, {cost.megabytes:.0f} MB"
         )
+
+
+def bucket(_: argparse.Namespace) -> None:
+    """A million items to S3, as moto serves it."""
+    with scratch() as folder, s3_bucket() as url:
+        fill(folder, ITEMS)
+        for suffix in ("jsonl", "csv.gz", "parquet"):
+            cost = measure(crawl("export", "shop", "-o", f"{url}/items.{suffix}"), folder)
+            print(f"{suffix:8} {cost.seconds:5.1f} s {cost.megabytes:4.0f} MB")
 
 
 def fill(folder: Path, count: int) -> None:

@@ -143,6 +143,22 @@ def python_site(page: Callable[[str], str | None]) -> Iterator[str]:
         server.shutdown()
 
 
+@contextlib.contextmanager
+def s3_bucket() -> Iterator[str]:
+    """On moto. The commands that follow find it, and dummy keys, in their environment."""
+    port = _free_port()
+    endpoint = f"http://127.0.0.1:{port}"
+    os.environ.update(
+        AWS_ENDPOINT_URL=endpoint,
+        AWS_ACCESS_KEY_ID="none",
+        AWS_SECRET_ACCESS_KEY="none",
+        AWS_EC2_METADATA_DISABLED="true",
+    )
+    with _serving([BIN / "moto_server", "-H", "127.0.0.1", "-p", port], port):
+        urllib.request.urlopen(urllib.request.Request(f"{endpoint}/items", method="PUT")).close()
+        yield "s3://items"
+
+
 class Synthetic(NamedTuple):
     port: int
 

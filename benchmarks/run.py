@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from corpus import corpus
-from delivery import delivery
+from delivery import bucket, delivery
 from drafting import DRAFTS, drafting
 from freshness import arrivals, budget, freshness
 from harness import (
@@ -297,6 +297,7 @@ BENCHMARKS = (
     repair,
     drafting,
     delivery,
+    bucket,
     linear,
     frontier,
     memory,

@@ -1,6 +1,6 @@
 """A web crawler and batch engine that can be killed at any instant and resumed."""
 
-from crawler.api import arun, arun_tasks, items, run, run_tasks
+from crawler.api import arun, arun_tasks, export, items, run, run_tasks
 from crawler.errors import Blocked, CrawlerError, Fail, Gone, Retry, Stop, Unreadable, UsageError
 from crawler.extract.elements import Element
 from crawler.extract.prices import price
@@ -33,6 +33,7 @@ __all__ = [
     "UsageError",
     "arun",
     "arun_tasks",
+    "export",
     "items",
     "parse_html",
     "price",

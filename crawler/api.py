@@ -3,151 +3,144 @@
 The engine is imported on first use, so that importing `crawler` in a spider stays quick.
 """
 
+import os
 import signal
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from crawler.errors import CrawlerError, UsageError
-from crawler.records.finding import Gravity
-from crawler.records.summary import Summary
+from crawler.errors import UsageError
+from crawler.records.summary import Summary, Written
+from crawler.records.work import State
 from crawler.spider.jobs import Batch, Job, name_of
 from crawler.spider.request import Task
-from crawler.text.printing import printable
 
 if TYPE_CHECKING:
-    from crawler.launch.planning import Options
-    from crawler.verdict import Advice
-    from crawler.worker.plan import Plan
+    from crawler.exports import View
+    from crawler.program import RunOptions
+    from crawler.store import Store
 
 Tasks = Mapping[Any, Any] | Iterable[Task | tuple[Any, Any]]
 
 
-def run(job_class: type[Job] | str, /, **options: "Unpack[Options]") -> Summary:
+class Choices(TypedDict, total=False):
+    """Which rows to give. They match the options of `crawl export`, and `crawl failed`."""
+
+    changes: bool
+    since: int | None
+    history: bool
+    with_input: bool
+    with_source: bool
+    callback: str | None
+    links: bool
+    failed: bool
+    skipped: bool
+
+
+def run(job_class: type[Job] | str, /, **options: "Unpack[RunOptions]") -> Summary:
     """Start or resume a job, given as its class or as the command takes it: by name or file.
 
     Ctrl-C stops it cleanly, and is then raised as usual.
     """
-    from crawler import notify
-    from crawler.launch.launcher import Launch
+    from crawler.program import Call
 
-    plan = _plan(job_class, options)
-    advice = _advice(plan.name, options)
-    notify.before_refresh(plan, advice)
+    call = Call(job_class, options)
     try:
-        summary = Launch(plan, lambda _: advice).run().summary
+        call.prepare()
+        summary = call.launch.run().summary
+        if summary.signal == signal.SIGINT:
+            raise KeyboardInterrupt
+        if summary.signal:
+            raise SystemExit(summary.exit_code)
+        return call.end(summary)
     except Exception as error:
-        notify.after_command(plan, advice, error)
+        call.report(error)
         raise
-    if summary.signal == signal.SIGINT:
-        raise KeyboardInterrupt
-    if summary.signal:
-        raise SystemExit(summary.exit_code)
-    _end(plan, summary, advice)
-    return summary
 
 
-async def arun(job_class: type[Job] | str, /, **options: "Unpack[Options]") -> Summary:
+async def arun(job_class: type[Job] | str, /, **options: "Unpack[RunOptions]") -> Summary:
     """`run`, on the caller's event loop."""
     import asyncio
 
-    from crawler import notify
-    from crawler.launch.launcher import Launch
+    from crawler.program import Call
 
-    plan = _plan(job_class, options)
-    advice = _advice(plan.name, options)
-    await asyncio.to_thread(notify.before_refresh, plan, advice)
+    call = Call(job_class, options)
     try:
-        summary = (await Launch(plan, lambda _: advice).arun()).summary
+        await asyncio.to_thread(call.prepare)
+        summary = (await call.launch.arun()).summary
+        return await asyncio.to_thread(call.end, summary)
     except Exception as error:
-        await asyncio.to_thread(notify.after_command, plan, advice, error)
+        await asyncio.to_thread(call.report, error)
         raise
-    await asyncio.to_thread(_end, plan, summary, advice)
-    return summary
 
 
 def run_tasks(
-    function: Callable[[Task], Any], tasks: Tasks, /, **options: "Unpack[Options]"
+    function: Callable[[Task], Any], tasks: Tasks, /, **options: "Unpack[RunOptions]"
 ) -> Summary:
     """Call `function` once for each key of `tasks`. The job is named after the function."""
     return run(_batch(function, tasks, options), **options)
 
 
 async def arun_tasks(
-    function: Callable[[Task], Any], tasks: Tasks, /, **options: "Unpack[Options]"
+    function: Callable[[Task], Any], tasks: Tasks, /, **options: "Unpack[RunOptions]"
 ) -> Summary:
     """`run_tasks`, on the caller's event loop."""
     return await arun(_batch(function, tasks, options), **options)
 
 
 def items(
-    job: type[Job] | str,
-    /,
-    *,
-    db: str | Path | None = None,
-    changes: bool = False,
-    since: int | None = None,
-    history: bool = False,
-    with_input: bool = False,
-    with_source: bool = False,
-    callback: str | None = None,
-    links: bool = False,
+    job: type[Job] | str, /, *, db: str | Path | None = None, **choices: Unpack[Choices]
 ) -> Iterator[dict[str, Any]]:
-    """A job's stored items, streamed, as `crawl export` gives them. `job` is its class or name."""
-    from crawler.exports import View
-    from crawler.store import Store, locate
+    """A job's stored items, streamed, with their values as they were yielded.
 
-    name = job if isinstance(job, str) else name_of(job)
-    view = View(
-        changes=changes,
-        since=since,
-        history=history,
-        with_input=with_input,
-        with_source=with_source,
-        callback=callback,
-        links=links,
-    )
-    with Store(locate(name, db), name) as store, view.open(store) as source:
+    `job` is its class or its name.
+    """
+    view = _view(choices)
+    with _store(job, db) as store, view.open(store) as source:
         yield from source.records()
 
 
-def _plan(job_class: type[Job] | str, options: "Options") -> "Plan":
-    from crawler import notify
-    from crawler.launch.planning import make_plan
-    from crawler.spider.loader import load
+def export(
+    job: type[Job] | str,
+    /,
+    target: str | PathLike[str],
+    *,
+    db: str | Path | None = None,
+    table: str | None = None,
+    shared: bool = False,
+    **choices: Unpack[Choices],
+) -> Written:
+    """Write a job's items to a file, a bucket, a folder or a table, as `crawl export` does."""
+    from crawler import program
+    from crawler.exports import Delivery
 
-    if isinstance(job_class, str):
-        job_class = load(job_class)
-    try:
-        return make_plan(job_class, options, amends="settings" not in options)
-    except CrawlerError as error:
-        if isinstance(job_class, type) and issubclass(job_class, Job):
-            name = options.get("job") or name_of(job_class)
-            advice = _advice(name, options)
-            notify.after_refusal(name, job_class, options.get("settings", {}), advice, error)
-        raise
-
-
-def _advice(job: str, options: "Options") -> "Advice":
-    from crawler.verdict import ProgramAdvice
-
-    return ProgramAdvice(job, options.get("db"))
+    if not (name := os.fspath(target)):
+        raise UsageError("export needs a target, such as items.jsonl")
+    with _store(job, db) as store:
+        return program.export(store, db, Delivery([name], table, shared, _view(choices)))
 
 
-def _end(plan: "Plan", summary: Summary, advice: "Advice") -> None:
-    import logging
+def _store(job: type[Job] | str, db: str | Path | None) -> "Store":
+    from crawler.store import Store, locate
 
-    from crawler import notify
-
-    for finding in summary.findings:
-        if finding.gravity >= Gravity.NOTE:
-            logging.getLogger("crawler").warning("%s: %s", plan.name, printable(str(finding)))
-    with plan.store() as store:
-        store.end_command()
-    notify.after_command(plan, advice)
+    name = job if isinstance(job, str) else name_of(job)
+    return Store(locate(name, db), name)
 
 
-def _batch(function: Callable[[Task], Any], tasks: Tasks, options: "Options") -> type[Batch]:
+def _view(choices: Choices) -> "View":
+    from crawler.exports import View
+
+    given: dict[str, Any] = {**choices}
+    if unknown := given.keys() - Choices.__annotations__.keys():
+        raise TypeError(f"unknown option '{unknown.pop()}'")
+    states = [state for state in (State.FAILED, State.SKIPPED) if given.pop(state.label, False)]
+    if len(states) > 1:
+        raise UsageError("failed and skipped are different exports: choose one")
+    return View(**given, state=next(iter(states), None))
+
+
+def _batch(function: Callable[[Task], Any], tasks: Tasks, options: "RunOptions") -> type[Batch]:
     called = getattr(function, "__name__", "")
     if not called.isidentifier() and not options.get("job"):
         raise UsageError("this function has no name to store its job under: pass job='a-name'")

@@ -38,7 +38,13 @@ def open_bookshop(site):
         "/?post=post-1": "",
         "/?post=post-2": "",
     }
-    site.default = lambda hit: "<h1>Relayed" if "/scrape?" in hit.path else reply("missing", 404)
+
+    def with_a_query(hit):
+        if hit.path.startswith("/orders?"):
+            return f'[{{"id": {len(hit.path)}}}]'
+        return "<h1>Relayed" if "/scrape?" in hit.path else reply("missing", 404)
+
+    site.default = with_a_query
     site.pages["/account"] = lambda hit: "<h1>Welcome" if hit.headers["cookie"] else reply("", 403)
 
 

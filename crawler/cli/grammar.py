@@ -18,9 +18,9 @@ Function = Callable[..., Any]
 Decorator = Callable[[Function], Function]
 
 FORMATS = (
-    ".jsonl, .jsonl.gz, .json, .csv, .xlsx, .parquet, .warc.gz or a database URL; "
-    "FOLDER/ is a Markdown file for each item; - is JSON Lines on stdout. "
-    "It may be repeated, and {job} in it is the job's name."
+    "A file (.jsonl, .json, .csv, each also with .gz; .xlsx, .parquet, .warc.gz), here or under "
+    "s3://, gs:// or az://; or a database URL. FOLDER/ is a Markdown file for each item, and - is "
+    "JSON Lines on stdout. It may be repeated, and may have {job}, {date}, {time} and {run} in it."
 )
 
 _NAME = re.compile(r"""^\s+name\s*=\s*["']([\w.-]+)["']""", re.MULTILINE)

@@ -11,6 +11,7 @@ from crawler.spider import loader
 from crawler.spider.jobs import name_of
 
 if TYPE_CHECKING:
+    from crawler.exports import Delivery
     from crawler.launch.planning import Options
     from crawler.store import Store
 
@@ -55,6 +56,11 @@ class Invocation:
             "workers": self.workers,
             "broker": self.broker,
         }
+
+    def delivery(self) -> "Delivery":
+        from crawler.exports import Delivery
+
+        return Delivery(self.output, self.table, self.shared)
 
     def store(self) -> "Store":
         """Reading a job needs only its name, so it works even while the spider's file is broken."""

@@ -60,4 +60,5 @@ def conclude(lines: list[str], summary: Summary, style: str) -> None:
     text = printable("\n".join(lines))
     findings = [finding.as_record() for finding in summary.findings]
     facts = vars(summary) | {"verdict": summary.verdict, "findings": findings}
+    facts["written"] = [one._asdict() for one in summary.written]
     print(as_json("info", text, facts) if style == "json" else text, file=sys.stderr)

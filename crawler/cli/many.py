@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from crawler.cli import confirming, delivery, display, logs
+from crawler.cli import confirming, display, logs
 from crawler.cli.board import Board
 from crawler.cli.invocation import Invocation
 from crawler.cli.member import Drawn, Ended, Loaded, Member, Witness
@@ -74,7 +74,7 @@ def run_all(
     if not jobs:
         raise UsageError("there are no jobs under ./spiders/; try `crawl new NAME URL`")
     if len(jobs) > 1:
-        delivery.check_apart(invocation)
+        invocation.delivery().check_apart()
     if invocation.fresh and confirming.is_at_terminal():
         confirming.confirm_erasing(_names(jobs), invocation.db)
     allow_open_files(_FILES_PER_JOB * parallel)

@@ -4,10 +4,11 @@ import contextlib
 import ctypes
 import gc
 import sys
+from dataclasses import replace
 from functools import partial
 
 from crawler import exports, notify
-from crawler.cli import confirming, delivery, display, logs
+from crawler.cli import confirming, display, logs
 from crawler.cli.invocation import Invocation
 from crawler.cli.progress import Draw, Progress
 from crawler.cli.wording import Commands
@@ -78,13 +79,13 @@ class Run:
     def _crawl(self, plan: Plan) -> Summary:
         invocation = self.invocation
         logs.configure(plan.name, invocation.log_level, invocation.log_format)
-        delivery.check(invocation, plan.name, exports.View())
-        notify.before_refresh(plan, Commands(invocation))
         as_json = invocation.log_format == "json"
         progress = Progress(plan.name, plan.settings, as_json, invocation.metrics_port, self.draw)
         launch = Launch(
             plan, partial(Commands, invocation), progress.update, WATCH_COMMAND, self.stop
         )
+        invocation.delivery().check(plan.name)
+        notify.before_refresh(plan, Commands(invocation))
         with self._guarding_stdout(), progress:
             try:
                 summary, state = launch.run()
@@ -98,25 +99,21 @@ class Run:
 
     def _finish(self, plan: Plan, summary: Summary, lines: list[str], progress: Progress) -> None:
         invocation = self.invocation
-        notes: list[str] = []
-        error = None
-        obstacle = next((finding for finding in summary.findings if finding.withholds), None)
+        delivered = exports.Delivered([], [])
         with plan.store(patient=not summary.signal) as store:
             try:
-                if invocation.output and obstacle:
-                    lines.insert(1, f"Wrote nothing, since the run {obstacle.title}.")
-                else:
-                    written, notes, error = delivery.deliver(store, invocation, exports.View())
-                    lines[1:1] = written + notes
+                delivered = invocation.delivery().after_run(store, summary, Commands(invocation))
+                lines[1:1] = delivered.lines()
             except BrokenPipeError:  # its reader has had enough
                 store.end_command()
                 raise
             finally:
-                self.conclude(lines, summary, has_notes=bool(notes))
+                summary = replace(summary, written=delivered.written)
+                self.conclude(lines, summary, has_notes=bool(delivered.written and delivered.notes))
             if not summary.signal:
                 store.end_command()
-            if error:
-                raise error
+            if delivered.error:
+                raise delivered.error
             if not summary.signal:  # else the user is waiting, and the next command notifies
                 notify.after_command(plan, Commands(invocation, store.job()))
                 progress.end(store)

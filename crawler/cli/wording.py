@@ -46,7 +46,6 @@ class Commands:
         return spelled(self._words("reparse") + words)
 
     def delivery(self, output: list[str]) -> str:
-        """It writes the output that these words name, which this command could not."""
         if not self._is_running:
             return self.repeat
         return spelled(self._words("export") + output)

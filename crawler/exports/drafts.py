@@ -8,17 +8,39 @@ import os
 import re
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from crawler import folders
+from crawler.errors import UsageError
 from crawler.process import disk
 
 
+def check(target: str) -> None:
+    """Refuse a file that could not be written."""
+    if folders.is_bucket(target):
+        folders.split(target)[0].check()
+        return
+    path = Path(target)
+    if not path.parent.is_dir():
+        raise UsageError(f"cannot write {path}: there is no folder {path.parent}")
+    if path.is_dir():
+        raise UsageError(f"cannot write {path}: it is a folder")
+    try:
+        with _draft_of(path.resolve()):
+            pass
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def replacing(target: str) -> AbstractContextManager[BinaryIO]:
+    return _in_bucket(target) if folders.is_bucket(target) else _on_disk(Path(target).resolve())
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    path = path.resolve()
-    with draft_of(path) as file:
+def _on_disk(path: Path) -> Iterator[BinaryIO]:
+    with _draft_of(path) as file:
         yield file
         file.flush()
         disk.sync(file.fileno())
@@ -28,12 +50,21 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def draft_of(path: Path) -> Iterator[BinaryIO]:
+def _in_bucket(target: str) -> Iterator[BinaryIO]:
+    folder, name = folders.split(target)
+    with _draft_of(folder.scratch() / "export") as file:
+        yield file
+        file.flush()
+        folder.take(Path(file.name), name)
+
+
+@contextmanager
+def _draft_of(path: Path) -> Iterator[BinaryIO]:
     prefix = f".{path.name[:50]}."
     _sweep(path.parent, prefix)
     while True:
         draft = path.with_name(f"{prefix}{secrets.token_hex(4)}.tmp")
-        with draft.open("xb") as file:
+        with draft.open("x+b") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX)
                 if draft.exists():  # or else another export swept it before it was locked

@@ -7,6 +7,7 @@ any other was made or edited by the user, and is left alone.
 
 import fcntl
 import hashlib
+import json
 import os
 import sqlite3
 from collections.abc import Iterator
@@ -87,7 +88,8 @@ class _Export:
 
     def _documents(self) -> Iterator[tuple[str, bytes]]:
         self._unfit = 0
-        for fields in self._source.records():
+        for item in self._source.rows():
+            fields = json.loads(item.data)
             url, text = fields.get("url"), fields.pop("text", None)
             if isinstance(url, str) and isinstance(text, str) and url and text:
                 content = front_matter.dump(fields) + text

@@ -1,62 +1,50 @@
 """Parquet, with a type for each column that holds every one of its values."""
 
-import json
 from collections.abc import Iterator
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any, BinaryIO
 
-from crawler.exports.formats import as_text
-from crawler.exports.source import Shape, Source, Wide
-from crawler.exports.values import Instant, places, typed
+from crawler.exports.shapes import MAX_DIGITS, Digits, Instant, Shape, Wide
+from crawler.exports.sheet import Layout, Sheet
+from crawler.exports.values import as_text, as_texts, typed
 
-_GROUP_BYTES = 2 * 2**20
+_GROUP_BYTES = 8 * 2**20  # of JSON
+# Whatever the values, if they allow it, since a reader of several files casts all to the first's.
+_USUAL_PLACES = 18
+_AS_THEY_ARE = (bool, int, Wide, float)
+_TIMES = (date, datetime, Instant)
 
 
-def write_parquet(source: Source, file: BinaryIO) -> int:
+def write_parquet(sheet: Sheet, file: BinaryIO) -> list[str]:
     import pyarrow as arrow
     from pyarrow import parquet
 
-    shapes = source.shapes()
-    digits = source.columns(_most_digits) if Decimal in shapes.values() else {}
-    schema = arrow.schema(
-        (as_text(name), _decimal(arrow, digits[name]) if shape is Decimal else _type(arrow, shape))
-        for name, shape in shapes.items()
-    )
-    count = 0
+    earlier = sheet.layout
+    sheet.layout = shapes = sheet.shapes()
+    schema = arrow.schema((as_text(name), _type(arrow, shape)) for name, shape in shapes.items())
     with parquet.ParquetWriter(file, schema, compression="zstd") as writer:
-        for group in _groups(source.rows()):
-            columns = [
-                [_fit(shape, item.get(name)) for item in group] for name, shape in shapes.items()
-            ]
-            writer.write_table(arrow.table(columns, schema=schema))
-            count += len(group)
-    return count
+        for group in _groups(arrow, schema, sheet):
+            writer.write_table(arrow.Table.from_batches(group, schema))
+    return [*_changes(arrow, earlier, shapes)]
 
 
-def _groups(items: Iterator[str]) -> Iterator[list[dict[str, Any]]]:
-    group, size = [], 0
-    for item in items:
-        group.append(json.loads(item))
-        size += len(item) + 50
+def _groups(arrow: Any, schema: Any, sheet: Sheet) -> Iterator[list[Any]]:
+    group = []
+    size = 0
+    for batch in sheet.batches():
+        columns = [
+            arrow.array(_cells(shape, batch.column(name)), field.type)
+            for (name, shape), field in zip(sheet.layout.items(), schema, strict=True)
+        ]
+        group.append(arrow.RecordBatch.from_arrays(columns, schema=schema))
+        size += max(batch.size, group[-1].nbytes)
         if size > _GROUP_BYTES:
             yield group
-            group, size = [], 0
+            group = []
+            size = 0
     if group:
         yield group
-
-
-def _most_digits(most: tuple[int, int] | None, value: Any) -> tuple[int, int] | None:
-    """Before the point, and after it."""
-    if not isinstance(value, Decimal):
-        return most
-    whole, scale = most or (0, 0)
-    return max(whole, value.adjusted() + 1), max(scale, places(value))
-
-
-def _decimal(arrow: Any, digits: tuple[int, int] | None) -> Any:
-    whole, scale = digits or (0, 2)
-    return arrow.decimal128(38, scale) if whole + scale <= 38 else arrow.decimal256(76, scale)
 
 
 def _type(arrow: Any, shape: Shape) -> Any:
@@ -64,16 +52,48 @@ def _type(arrow: Any, shape: Shape) -> Any:
         return arrow.list_(_type(arrow, shape[0]))
     if shape and isinstance(shape, dict):
         return arrow.struct([(as_text(name), _type(arrow, field)) for name, field in shape.items()])
-    types = {bool: arrow.bool_(), int: arrow.int64(), Wide: arrow.int64(), float: arrow.float64()}
-    types |= {date: arrow.date32(), datetime: arrow.timestamp("us")}
-    types[Instant] = arrow.timestamp("us", "UTC")
+    if isinstance(shape, Digits):
+        places = max(shape.places, min(_USUAL_PLACES, MAX_DIGITS - shape.whole))
+        return arrow.decimal128(MAX_DIGITS, places)
+    types = {
+        bool: arrow.bool_(),
+        int: arrow.int64(),
+        Wide: arrow.int64(),
+        float: arrow.float64(),
+        Decimal: arrow.decimal128(MAX_DIGITS, _USUAL_PLACES),
+        date: arrow.date32(),
+        datetime: arrow.timestamp("us"),
+        Instant: arrow.timestamp("us", "UTC"),
+    }
     return types.get(shape or str, arrow.string())
 
 
+def _changes(arrow: Any, earlier: Layout, shapes: Layout) -> Iterator[str]:
+    for name, shape in shapes.items():
+        before = _type(arrow, earlier[name])
+        if earlier[name] is not None and before != (now := _type(arrow, shape)):
+            yield (
+                f"The column {name!r} is now {now}, where earlier files have {before}. "
+                "To read them together, have the reader unite their schemas."
+            )
+
+
+def _cells(shape: Shape, column: list[Any]) -> list[Any]:
+    if shape in _AS_THEY_ARE:
+        return column
+    if shape in _TIMES or (shape and isinstance(shape, list | dict | Digits)):
+        return [_fit(shape, value) for value in column]
+    return as_texts(column)
+
+
 def _fit(shape: Shape, value: Any) -> Any:
-    if value is None or shape in (bool, int, Wide, float):
+    if value is None:
+        return None
+    if isinstance(shape, Digits):
+        return Decimal(str(value))
+    if shape in _AS_THEY_ARE:
         return value
-    if shape in (Decimal, date, datetime, Instant):
+    if shape in _TIMES:
         return typed(shape, value)
     if isinstance(shape, list):
         return [_fit(shape[0], element) for element in value]

@@ -1,61 +1,45 @@
-"""Reading numbers and times back from the strings that stand for them in JSON."""
+"""A value from JSON, as a column of some type takes it."""
 
-from collections.abc import Callable
+import json
+import re
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from types import NoneType
 from typing import Any
 
-# MySQL's DECIMAL has the fewest.
-WHOLE_DIGITS, PLACES = 35, 30
+from crawler.exports.shapes import Instant
+from crawler.records import fieldtypes, jsontext
 
-
-class Instant(datetime):
-    """A time that had a zone, in UTC."""
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_encode = json.JSONEncoder(ensure_ascii=False, default=jsontext.plain).encode
 
 
 def typed(kind: Any, value: Any) -> Any:
-    """The value as a `kind`, or as it is if that would lose something."""
-    if value is None or not (read := _READERS.get(kind)):
+    """The value as a `kind`, or as it is if that would lose something. A zone becomes UTC."""
+    found = type(value)
+    if kind is float:
+        return float(value) if found is int and abs(value) <= 2**53 else value
+    if kind is Decimal and found in (int, float):
+        return Decimal(str(value))
+    if found is not str or kind not in (Decimal, date, datetime, Instant):
         return value
+    read = fieldtypes.parsed(value, datetime if kind is Instant else kind)
     try:
-        return read(value)
-    except (ArithmeticError, TypeError, ValueError):
+        return read.astimezone(UTC) if type(read) is datetime and read.tzinfo else read
+    except OverflowError:
         return value
 
 
-def places(number: Decimal) -> int:
-    return max(0, -int(number.as_tuple().exponent))
+def as_text(value: Any) -> str:
+    """Nested values are written as JSON."""
+    text: str = value if isinstance(value, str) else _encode(value)
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
-def _decimal(value: Any) -> Any:
-    text = str(value)
-    number = Decimal(text)
-    if not number.is_finite() or (isinstance(value, str) and str(number) != text):
-        return value
-    return number if number.adjusted() < WHOLE_DIGITS and places(number) <= PLACES else value
-
-
-def _float(value: Any) -> Any:
-    return float(value) if type(value) is int and abs(value) <= 2**53 else value
-
-
-def _date(value: str) -> Any:
-    day = date.fromisoformat(value)
-    return day if day.isoformat() == value else value
-
-
-def _time(value: str) -> datetime:
-    time = datetime.fromisoformat(value)
-    if not time.tzinfo:
-        return time
-    time = time.astimezone(UTC)
-    return Instant.combine(time.date(), time.timetz())
-
-
-_READERS: dict[Any, Callable[[Any], Any]] = {
-    Decimal: _decimal,
-    float: _float,
-    date: _date,
-    datetime: _time,
-    Instant: _time,
-}
+def as_texts(column: list[Any]) -> list[str | None]:
+    """Nulls stay. Most columns have nothing to change, which is quick to see in all at once."""
+    if {str, NoneType}.issuperset(map(type, column)):
+        whole = "".join(filter(None, column))
+        if whole.isascii() or not _SURROGATE.search(whole):
+            return column
+    return [None if value is None else as_text(value) for value in column]

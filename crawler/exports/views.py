@@ -1,19 +1,16 @@
 """Which rows an export holds."""
 
-import json
-import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
 from crawler.errors import UsageError
 from crawler.exports import losses
-from crawler.exports.source import Json, Source
-from crawler.exports.values import Instant
+from crawler.exports.shapes import Instant, Json
+from crawler.exports.source import Source
 from crawler.records import jsontext
-from crawler.records.fieldtypes import TYPES
-from crawler.records.work import State
+from crawler.records.work import Item, State
 from crawler.store import Outputs, Store
 
 _FAILURE = {"key": str, "url": str, "stage": str, "callback": str, "attempts": int}
@@ -55,59 +52,34 @@ class View:
     def name(self) -> str:
         return next(iter(self._chosen()), "items")
 
+    @property
+    def has_own_columns(self) -> bool:
+        """Whether they are the items', and not fixed or those of the user's input."""
+        return not (self.with_input or self.links or self.state)
+
     @contextmanager
-    def open(self, store: Store, *, as_workbook: bool = False) -> Iterator[Source]:
-        """Its rows, from one snapshot."""
-        if self.state:
-            letters = (jsontext.dump(row, "a failure") for row in store.dead_letters(self.state))
-            with _spooled(letters) as rows:
-                yield Source(rows, _FAILURE, {"payload": None})
-            return
-        with store.outputs(callback=self.callback) as outputs, ExitStack() as stack:
-            declared = partial(_declared, outputs)
-            if self.name == "changes":  # which are few on most days, and so are no loss
-                changes = partial(outputs.changes, self.since)
-                yield Source(changes, {"_change": str}, {"_before": Json}, outputs.items, declared)
-                return
-            are_items = self.name in ("items", "with_source")
-            check_loss = partial(losses.check, outputs, store.name, are_items)
-            check_emptying = partial(losses.check_emptying, outputs, store.name)
-            source = partial(
-                Source, declared=declared, check_loss=check_loss, check_emptying=check_emptying
-            )
-            if self.history:
-                yield source(outputs.history, last={"_from": Instant, "_until": Instant})
-            elif self.with_input:
-                rows = stack.enter_context(_spooled(outputs.with_input(saved_cells=as_workbook)))
-                declared = partial(_declared_beside_input, outputs, rows)
-                yield source(rows, last={"_state": str, "_error": str}, declared=declared)
-            elif self.with_source:
-                yield source(outputs.with_source, last=_SOURCE)
-            elif self.links:
-                yield source(stack.enter_context(_spooled(outputs.links())), _LINK, declared=dict)
-            else:
-                yield source(outputs.items, keyed=outputs.keyed_items)
+    def open(self, store: Store) -> Iterator[Source]:
+        with store.outputs(callback=self.callback) as outputs:
+            yield self.source(store, outputs)
 
-
-def _declared(outputs: Outputs) -> dict[str, type]:
-    return {field: TYPES[name] for field, name in outputs.types().items()}
-
-
-def _declared_beside_input(outputs: Outputs, rows: Callable[[], Iterator[str]]) -> dict[str, type]:
-    """A field that gave way to an input column has a prefix."""
-    types = _declared(outputs)
-    names = {name for row in rows() for name in json.loads(row)} if types else set()
-    return {(f"result_{n}" if f"result_{n}" in names else n): types[n] for n in types}
-
-
-@contextmanager
-def _spooled(rows: Iterable[str]) -> Iterator[Callable[[], Iterator[str]]]:
-    """For rows that might differ if they were read a second time."""
-    with tempfile.TemporaryFile("w+", encoding="utf-8", newline="\n") as file:
-        file.writelines(f"{row}\n" for row in rows)
-
-        def replay() -> Iterator[str]:
-            file.seek(0)
-            return (line[:-1] for line in file)
-
-        yield replay
+    def source(self, store: Store, outputs: Outputs, *, as_workbook: bool = False) -> Source:
+        if state := self.state:
+            letters = (Item(jsontext.dump(row, "a failure")) for row in store.dead_letters(state))
+            return Source(lambda: letters, _FAILURE, {"payload": None})
+        if self.name == "changes":  # which are few on most days, and so are no loss
+            changes = partial(outputs.changes, self.since)
+            return Source(changes, {"_change": str}, {"_before": Json}, outputs.items)
+        are_items = self.name in ("items", "with_source")
+        source = partial(
+            Source,
+            check_loss=partial(losses.check, outputs, store.name, are_items),
+            check_emptying=partial(losses.check_emptying, outputs, store.name),
+        )
+        if self.history:
+            return source(outputs.history, last={"_from": Instant, "_until": Instant})
+        if self.with_input:
+            rows = partial(outputs.with_input, saved_cells=as_workbook)
+            return source(rows, last={"_state": str, "_error": str})
+        if self.with_source:
+            return source(outputs.with_source, last=_SOURCE)
+        return source(outputs.links, _LINK) if self.links else source(outputs.items)

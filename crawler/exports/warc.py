@@ -1,19 +1,20 @@
 """Stored responses, and the requests for them, as a WARC 1.1 file."""
 
-import hashlib
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from functools import cache
 from http.client import responses
 from typing import BinaryIO, NamedTuple, Self
 
 from warcio.statusandheaders import StatusAndHeaders
 from warcio.warcwriter import WARCWriter
 
-from crawler import urls
+from crawler import folders, urls
 from crawler.exports import redaction
 from crawler.exports.redaction import Headers
+from crawler.folders import Folder
 from crawler.records.page import Page, turns_to_get
 from crawler.records.request import Spec
 from crawler.store import Exchange
@@ -51,6 +52,7 @@ class _Request(NamedTuple):
 def write_warc(exchanges: Iterator[Exchange], file: BinaryIO, job: str) -> tuple[int, list[str]]:
     """Returns the number of responses, and notes for the user."""
     archive, missing = _Archive(file, job), 0
+    folder_at = cache(folders.at)
     for spec, is_download, page, fetched in exchanges:
         request = _Request.of(spec)
         for hop in page.history:
@@ -59,7 +61,7 @@ def write_warc(exchanges: Iterator[Exchange], file: BinaryIO, job: str) -> tuple
         if not page.url:  # only its redirects are stored here
             continue
         with ExitStack() as opened:
-            if content := _content(page, is_download, opened):
+            if content := _content(page, is_download, opened, folder_at):
                 archive.add(request, page, content, fetched)
             else:
                 missing += 1
@@ -67,14 +69,17 @@ def write_warc(exchanges: Iterator[Exchange], file: BinaryIO, job: str) -> tuple
     return archive.count, [note] if missing else []
 
 
-def _content(page: Page, is_download: bool, opened: ExitStack) -> BinaryIO | None:
+def _content(
+    page: Page, is_download: bool, opened: ExitStack, folder_at: Callable[[str], Folder]
+) -> BinaryIO | None:
     if not page.file:
         return None if is_download and page.status < 300 else io.BytesIO(page.content)
     try:
-        file = opened.enter_context(open(page.file.path, "rb"))  # noqa: SIM115
-    except OSError:
+        address, _, name = page.file.path.rpartition("/")
+        file = opened.enter_context(folder_at(address or "/").open(name))
+    except (FileNotFoundError, IsADirectoryError, PermissionError):
         return None
-    return file if hashlib.file_digest(file, "sha256").hexdigest() == page.file.sha256 else None
+    return file if folders.sha256(file) == page.file.sha256 else None
 
 
 class _Archive:

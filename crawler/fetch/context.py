@@ -8,6 +8,7 @@ from crawler.fetch.notes import Notes
 from crawler.fetch.prober import Prober
 from crawler.fetch.proxies import Proxies
 from crawler.fetch.refusals import Refusals
+from crawler.folders import Folder
 from crawler.hosts.scheduler import Scheduler
 from crawler.memory.limit import MemoryLimit
 from crawler.options.settings import Settings
@@ -26,5 +27,6 @@ class Context:
     prober: Prober
     refusals: Refusals
     closing: AsyncExitStack  # for what must be closed with the worker
+    downloads: Folder
     memory: MemoryLimit = field(default_factory=MemoryLimit)
     tallies: Tallies = field(default_factory=Tallies)  # counted since the last round

@@ -43,6 +43,9 @@ class Launch:
         self._plan, self._progress, self._watch_after = plan, progress, watch_after
         self._stop, self._has_parent = stop or StopSignal(), stop is not None
         self._advise = advise or (lambda job: ProgramAdvice(job.name, None))
+        # A lock that another thread holds at a fork stays held in the child for ever. Those of a
+        # bucket's library begin later, and are idle by then.
+        self._has_threads = threading.active_count() > 1
         self._begun: Begun | None = None
         self._waits: frozenset[str] = frozenset()
         self._started = self._reported = time.monotonic()
@@ -76,9 +79,8 @@ class Launch:
     def _is_supervised(self) -> bool:
         if self._plan.workers > 1:
             return True
-        # A lock that another thread holds at a fork stays held in the child for ever.
         with self._plan.store(patient=False) as store:
-            if threading.active_count() > 1 or store.most_deaths() < self._watch_after:
+            if self._has_threads or store.most_deaths() < self._watch_after:
                 return False
         from crawler.launch.children import can_fork
 

@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
 import msgspec
 
-from crawler import notify, urls
+from crawler import folders, notify, urls
 from crawler.errors import UsageError
 from crawler.fetch import proxies
 from crawler.launch import overrides
@@ -33,7 +34,7 @@ _SPARE_FILES = 100
 
 
 class Options(TypedDict, total=False):
-    """The keyword arguments of `crawler.run`, which match the command's options."""
+    """What a command or a program asks of a run."""
 
     db: str | Path | None
     job: str | None
@@ -58,6 +59,7 @@ def make_plan(cls: type[Job], options: Options, *, amends: bool = True) -> Plan:
     db, stages = locate(name, options.get("db")), stages_of(cls)
     max_time = _seconds(options.get("max_time"))
     args, source = options.get("args", {}), options.get("input")
+    varying = tuple(as_list(cls.varying_arguments))
     with Store(db, name) as store:
         job = store.job() if options.get("reparse") else store.find()
         stored = job.overrides if job and not options.get("fresh") else None
@@ -70,9 +72,10 @@ def make_plan(cls: type[Job], options: Options, *, amends: bool = True) -> Plan:
         settings = _within_open_files(settings)
         _check(cls, options, settings, stages)
         if job and not options.get("fresh") and not store.is_empty():
-            args = arguments.recall(
-                name, job.arguments, args, need_secrets=not options.get("reparse")
+            arguments.check(
+                name, job.arguments, args, varying, refresh=bool(options.get("refresh"))
             )
+            args = arguments.recall(job.arguments, args, need_secrets=not options.get("reparse"))
             is_needed = not job.seeded or options.get("refresh")
             if not source and job.input and (is_needed or Path(job.input).is_file()):
                 source = job.input
@@ -90,7 +93,12 @@ def make_plan(cls: type[Job], options: Options, *, amends: bool = True) -> Plan:
     chosen |= {"name": name, "spider": name_of(cls), "stages": stages}
     code = code_hash(cls)
     chosen |= {"code": code or methods_hash(cls), "has_source": code is not None}
-    return Plan(cls=cls, has_step=partial(_has_step, cls), largest_value=largest_value, **chosen)
+    chosen |= {"varying": varying, "largest_value": largest_value}
+    plan = Plan(cls=cls, has_step=partial(_has_step, cls), **chosen)
+    if plan.fresh or not job:
+        return plan
+    with Store(db, name) as store:
+        return replace(plan, last_run=store.last_run(plan))
 
 
 def _seconds(duration: float | str | None) -> float | None:
@@ -117,6 +125,7 @@ def _check(cls: type[Job], options: Options, settings: Settings, stages: tuple[s
     settings.scope()  # each of these refuses a bad value
     proxies.configured(settings)
     notify.check(settings)
+    folders.at(settings.download_dir)
     urls.hostnames(as_list(settings.private_hosts), "private_hosts")
     if settings.budget and not settings.keep_responses:
         raise UsageError(
@@ -136,7 +145,7 @@ def _check(cls: type[Job], options: Options, settings: Settings, stages: tuple[s
     for name in options.get("args", {}):
         if name.startswith("_") or callable(getattr(cls, name, None)):
             raise UsageError(f"-a {name} would replace a part of {cls.__name__}")
-        if name in ("settings", "stages") or not name.isidentifier():
+        if name in ("settings", "stages", "varying_arguments") or not name.isidentifier():
             raise UsageError(f"'{name}' cannot be the name of an argument")
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from crawler.errors import UsageError
@@ -68,24 +68,45 @@ def _agrees(before: Any, value: Any) -> bool:
     return bool(re.fullmatch(r'[^&@\s"]*'.join(map(re.escape, known)), json.dumps(value)))
 
 
-def renewed(stored: str, given: Mapping[str, Any]) -> str:
+def renewed(stored: str, given: Mapping[str, Any], varying: Collection[str]) -> str:
     """What a job stores from now on. Earlier rules may have left a secret in the clear."""
     before = json.loads(stored)
-    return json.dumps(storable({name: given.get(name, old) for name, old in before.items()}))
+    names = [*before, *(name for name in varying if name in given)]
+    return json.dumps(storable({name: given.get(name, before.get(name)) for name in names}))
 
 
-def recall(
-    job: str, stored: str, given: Mapping[str, Any], *, need_secrets: bool
-) -> dict[str, Any]:
-    """The arguments for this run. Refuses any that differ from those the job began with."""
+def changed(stored: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that differ from the job's, with their secrets hidden."""
+    before = storable(json.loads(stored))
+    return {
+        name: value
+        for name, value in storable(given).items()
+        if not (_agrees(before[name], value) if name in before else value == HIDDEN)
+    }
+
+
+def check(
+    job: str, stored: str, given: Mapping[str, Any], varying: Collection[str], *, refresh: bool
+) -> None:
+    """Refuse an argument that differs from the job's, unless a refresh may change it."""
+    before = storable(json.loads(stored))
+    for name, value in changed(stored, given).items():
+        if name in varying and refresh:
+            continue
+        had = f"with -a {name}={before[name]}" if name in before else f"without -a {name}"
+        taken = f"a different {name}" if HIDDEN in str(value) else value
+        remedy = START_OVER
+        if name in varying:
+            remedy = "add --refresh to begin a new run with it"
+        elif refresh:
+            remedy += f"; if each refresh has its own {name}, name it in varying_arguments"
+        refusal = f"the job '{job}' began {had}, so it cannot take {taken}; {remedy}"
+        raise UsageError(_FINGERPRINT.sub("", refusal))
+
+
+def recall(stored: str, given: Mapping[str, Any], *, need_secrets: bool) -> dict[str, Any]:
+    """The arguments for this run."""
     before = json.loads(stored)
-    hidden = storable(before)
-    for name, value in storable(given).items():
-        if not (_agrees(hidden[name], value) if name in before else value == HIDDEN):
-            had = f"with -a {name}={hidden[name]}" if name in before else f"without -a {name}"
-            taken = f"a different {name}" if HIDDEN in str(value) else value
-            refusal = f"the job '{job}' began {had}, so it cannot take {taken}; {START_OVER}"
-            raise UsageError(_FINGERPRINT.sub("", refusal))
     secrets = [name for name, value in before.items() if HIDDEN in str(value)]
     for name in secrets:
         if need_secrets and given.get(name, HIDDEN) == HIDDEN:

@@ -1,8 +1,10 @@
 """Where a job's downloads lie, which both the worker and the store must know."""
 
-from pathlib import Path
+import re
 
 from crawler.records.work import IN_SESSION, digest
+
+_TAG = re.compile(r"-([0-9a-f]{16})(?:\.[^.]*)?$")
 
 
 def tag_of(job: str, url: str, session: str | None) -> str:
@@ -11,6 +13,11 @@ def tag_of(job: str, url: str, session: str | None) -> str:
     return digest(f"{job} {url}{owner}").hex()[:16]
 
 
-def pending_folder(download_dir: str, job: str) -> Path:
+def tag_in(name: str) -> str | None:
+    found = _TAG.search(name)
+    return found and found[1]
+
+
+def pending_folder(job: str) -> str:
     """Holds the files of a run that is not accepted yet, each in a folder named by its row."""
-    return Path(download_dir, ".pending", digest(job).hex()[:16])
+    return f".pending/{digest(job).hex()[:16]}"

@@ -19,7 +19,7 @@ class Spec(NamedTuple):
     headers: Mapping[str, str] = {}
     body: bytes = b""
     meta: Mapping[str, Any] = {}
-    meta_types: Sequence[Sequence[Any]] = ()  # see `fieldtypes.within`
+    meta_types: fieldtypes.Types | None = None
     errback: str | None = None
     body_types: Sequence[str] | None = None
     render: bool | Literal["optional"] = False
@@ -41,7 +41,7 @@ class Spec(NamedTuple):
         if self.body:
             given["body"] = base64.b64encode(self.body).decode()
         packed = dump(given, "the request")  # first, since it refuses a `meta` that holds itself
-        if typed := [*fieldtypes.within(self.meta)]:
+        if typed := fieldtypes.of(self.meta):
             return dump(given | {"meta_types": typed}, "the request")
         return packed
 
@@ -60,7 +60,7 @@ class Spec(NamedTuple):
 
     def as_sent(self) -> Self:
         """The part that the site sees."""
-        bare = self._replace(meta={}, meta_types=())
+        bare = self._replace(meta={}, meta_types=None)
         return bare._replace(referrer=(), via=None, errback=None, ignore_include=False)
 
 

@@ -1,8 +1,17 @@
 """A job as a command leaves it."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from crawler.records.finding import Finding, exit_code_of, verdict_of
+
+
+class Written(NamedTuple):
+    """One output."""
+
+    target: str  # with its placeholders filled in, and without a password
+    records: int
+    table: str | None = None
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,7 @@ class Summary:
     too_stale: bool = False  # more than `max_stale` allows
     item_fault: str | None = None  # what each item is, if the job's items are faults
     findings: list[Finding] = field(default_factory=list)  # the gravest first
+    written: list[Written] = field(default_factory=list)
 
     @property
     def verdict(self) -> str:

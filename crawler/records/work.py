@@ -217,7 +217,7 @@ class Trouble(NamedTuple):
 
 class Item(NamedTuple):
     data: str  # JSON
-    key: bytes | None
+    key: bytes | None = None
     types: str | None = None  # of the fields whose JSON does not show them
 
 

@@ -4,6 +4,7 @@ import itertools
 import re
 from pathlib import Path
 
+from crawler import folders
 from crawler.errors import Halted, UsageError
 from crawler.exports import drafts
 from crawler.launch.catalog import Entry
@@ -19,14 +20,18 @@ _INDEX = "index.html"
 
 def write(store: Store, target: str, advice: Advice) -> None:
     """Whole or not at all."""
-    path, refusal = Path(target), f"cannot write {redact_address(target)}"
+    is_local = not folders.is_bucket(target)
+    if not is_local:
+        drafts.check(target)
+    path = Path(target)
+    refusal = f"cannot write {redact_address(target)}"
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"{refusal}: a report's name must end in .html")
-    if not path.parent.is_dir():
+    if is_local and not path.parent.is_dir():
         raise UsageError(f"{refusal}: its folder does not exist")
-    if path.is_dir():
+    if is_local and path.is_dir():
         raise UsageError(f"{refusal}: it is a folder")
-    _save(path, _page(store, advice))
+    _save(target, _page(store, advice))
 
 
 def write_all(entries: list[Entry], db: str | None, target: str, advise: Advise) -> list[Health]:
@@ -41,11 +46,11 @@ def write_all(entries: list[Entry], db: str | None, target: str, advise: Advise)
 
     def write_one(store: Store, advice: Advice) -> str:
         name = _file_name(store.name, taken)
-        _save(folder / name, _page(store, advice))
+        _save(str(folder / name), _page(store, advice))
         return name
 
     jobs = survey(entries, db, advise, write_one)
-    _save(folder / _INDEX, rendering.index(jobs))
+    _save(str(folder / _INDEX), rendering.index(jobs))
     return jobs
 
 
@@ -63,9 +68,9 @@ def _file_name(job: str, taken: set[str]) -> str:
     return name
 
 
-def _save(path: Path, html: str) -> None:
+def _save(target: str, html: str) -> None:
     try:
-        with drafts.replacing(path) as file:
+        with drafts.replacing(target) as file:
             file.write(html.encode())
     except OSError as error:
-        raise Halted(f"cannot write {redact_address(str(path))}: {error.strerror}") from None
+        raise Halted(f"cannot write {redact_address(target)}: {error.strerror}") from None

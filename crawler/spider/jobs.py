@@ -18,6 +18,7 @@ import msgspec
 from crawler.errors import UsageError
 from crawler.options import scrapy
 from crawler.options.settings import Settings, as_list
+from crawler.records.last_run import LastRun
 from crawler.spider.request import Request, Task
 from crawler.spider.response import Response
 
@@ -53,6 +54,9 @@ class Job:
     accept_statuses: Iterable[int] = ()
     encoding: str | None = None
     key_column: str | None = None
+    varying_arguments: ClassVar[str | Sequence[str]] = ()  # the `-a` that a refresh may change
+    # The last accepted run that left nothing undone. It stays the same until the next refresh.
+    last_run: LastRun | None = None
 
     _seeds_once: ClassVar[bool] = False
     _fetch: Callable[[Request], Awaitable[Response]] | None = None  # supplied by the engine
@@ -159,7 +163,12 @@ def stages_of(cls: type[Job]) -> tuple[str, ...]:
     return stages
 
 
-def instantiate(cls: type[Job], arguments: Mapping[str, Any], settings: Settings) -> Job:
+def instantiate(
+    cls: type[Job],
+    arguments: Mapping[str, Any],
+    settings: Settings,
+    last_run: LastRun | None = None,
+) -> Job:
     """Arguments become attributes, except those that `__init__` asks for by name."""
     for name, instead in scrapy.ATTRIBUTES.items():
         if hasattr(cls, name):
@@ -169,6 +178,7 @@ def instantiate(cls: type[Job], arguments: Mapping[str, Any], settings: Settings
     asked = inspect.signature(cls.__init__).parameters
     rest = {name: value for name, value in arguments.items() if name not in asked}
     job = cls.__new__(cls)
+    vars(job)["last_run"] = last_run
     vars(job).update(arguments)
     put_in_force(job, settings)
     cls.__init__(job, **{name: value for name, value in arguments.items() if name in asked})

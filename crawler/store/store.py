@@ -1,12 +1,13 @@
 """One job in one database, as commands see it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self, TypeVar, TypeVarTuple
 
-from crawler.errors import UsageError
+from crawler.errors import Halted, UsageError
 from crawler.options.settings import Settings, default_db
+from crawler.records.last_run import LastRun
 from crawler.records.state import Drop, JobState, RunState
 from crawler.records.totals import Totals
 from crawler.records.work import State
@@ -15,11 +16,12 @@ from crawler.store.db.database import Database
 from crawler.store.db.rows import JobRow, RunRow, job_row
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import counts, membership, retry, steering
-from crawler.store.queries import lost, reports, state, waits
+from crawler.store.queries import layouts, lost, reports, state, waits
 from crawler.store.queries.outputs import Outputs
 from crawler.store.queries.overview import Overview, overview
 from crawler.store.queries.reports import Record
 from crawler.store.runs import files, forgetting, hold, lifecycle, notices, peak, phases
+from crawler.store.runs.beginning import Definition
 from crawler.store.runs.changes import Change
 from crawler.store.runs.hold import Measure
 from crawler.store.runs.notices import Mark
@@ -168,6 +170,21 @@ class Store:
         self._publish_files()
         with self._db.snapshot() as tx:
             yield Outputs(tx, self._now(tx), result, callback)
+
+    def remember_layout(self, name: str, shapes: str) -> None:
+        with suppress(Halted):  # a reader may have no right to write
+            self._db.write(lambda tx: layouts.remember(tx, self._now(tx), name, shapes))
+
+    def last_run(self, wanted: Definition) -> LastRun | None:
+        """The one that this command's run will have."""
+
+        def read(tx: Transaction) -> LastRun | None:
+            job = self._now(tx)
+            workers = membership.members(tx, job.id)
+            is_running = any(membership.is_alive(self._db, tx, one) for one in workers)
+            return lifecycle.last_run(tx, job, wanted.command(job), is_running=is_running)
+
+        return self._db.read(read) if self.find() else None
 
     def retry(self, which: retry.Selection) -> int:
         job = self.job()

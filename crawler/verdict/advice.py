@@ -21,12 +21,16 @@ class Advice(Protocol):
 
     def of(self, command: str, *more: str) -> str: ...
 
+    def delivery(self, output: list[str]) -> str:
+        """It writes the output that these words of a command name, which could not be written."""
+
 
 class ProgramAdvice(NamedTuple):
     """For a job that a program runs, and that `crawl` may be unable to load."""
 
     job: str
     db: str | Path | None
+    is_exporting: bool = False
 
     @property
     def resume(self) -> str:
@@ -43,3 +47,10 @@ class ProgramAdvice(NamedTuple):
     def of(self, command: str, *more: str) -> str:
         where = ["--db", redact_address(str(self.db)).replace(HIDDEN, FILL_IN)] if self.db else []
         return shlex.join(["crawl", command, self.job, *where, *more])
+
+    def delivery(self, output: list[str]) -> str:
+        if self.is_exporting:
+            return "call crawler.export again"
+        return self.of(
+            "export", *(redact_address(word).replace(HIDDEN, FILL_IN) for word in output)
+        )

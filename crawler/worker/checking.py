@@ -1,13 +1,14 @@
 """Checking a run whose walk has ended, and accepting or holding it."""
 
 import asyncio
-import json
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 from crawler.errors import Fail, Halted
+from crawler.records import fieldtypes
 from crawler.records.state import Drop
+from crawler.records.work import Item
 from crawler.spider.hooks import Hooks
 from crawler.spider.jobs import Run, hook
 from crawler.spider.thread import outside_loop, stopping_on_error
@@ -30,9 +31,9 @@ class _StoredRun(Run):
     def changes(self) -> Iterator[dict[str, Any]]:
         return self._read(Outputs.changes)
 
-    def _read(self, rows: Callable[[Outputs], Iterator[str]]) -> Iterator[dict[str, Any]]:
+    def _read(self, rows: Callable[[Outputs], Iterator[Item]]) -> Iterator[dict[str, Any]]:
         with self._store.outputs(self._result) as outputs:
-            yield from map(json.loads, rows(outputs))
+            yield from map(fieldtypes.load, rows(outputs))
 
 
 async def conclude(plan: Plan, hooks: Hooks) -> bool:

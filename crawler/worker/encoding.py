@@ -160,7 +160,9 @@ class Encoder:
     def handover(self, key: str, result: Any) -> str:
         return _task_spec(key, self._dump(result, "result"))
 
-    def fields(self, value: Any, tallies: Tallies) -> tuple[dict[str, Any], dict[str, str]] | None:
+    def fields(
+        self, value: Any, tallies: Tallies
+    ) -> tuple[dict[str, Any], fieldtypes.Types] | None:
         """An item's fields and their declared types, unless `process_item` drops it."""
         fields, known = value, {}
         if type(value) is not dict:
@@ -181,7 +183,7 @@ class Encoder:
     def item(
         self,
         fields: dict[str, Any],
-        types: dict[str, str],
+        types: fieldtypes.Types,
         tallies: Tallies,
         *,
         copy_of: str | None = None,
@@ -224,8 +226,8 @@ def decode_request(claim: Claim, job: Job) -> Request:
             "key": spec.key if spec.session else claim.key,
             "capture": [*spec.capture],
         }
-        fieldtypes.restore(spec.meta, spec.meta_types)
-        fields |= {"meta": {**spec.meta}, "headers": {**spec.headers}}
+        meta = fieldtypes.restored({**spec.meta}, spec.meta_types)
+        fields |= {"meta": meta, "headers": {**spec.headers}}
         vars(request).update(spec._asdict() | fields)
     request.referrer = Referrer(urls.without_userinfo(found_on), policy) if found_on else None
     return request

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
 
-from crawler import brokers
+from crawler import brokers, folders
 from crawler.errors import Halted
 from crawler.fetch import chain
 from crawler.fetch.backends import open_backend
@@ -57,7 +57,7 @@ class Part:
 async def work(plan: Plan, part: Part, stop: StopSignal) -> bool:
     """Returns whether the job has ended."""
     with stopping_on_error(f"{plan.cls.__name__}()"):
-        job = instantiate(plan.cls, plan.args, plan.settings)
+        job = instantiate(plan.cls, plan.args, plan.settings, plan.last_run)
     with SpiderThread(plan.settings.task_timeout, stop, advises=part.is_first) as thread:
         with stopping_on_error("on_open()", Halted):
             await thread.call(job.on_open, patient=True)
@@ -93,6 +93,9 @@ async def _run(plan: Plan, part: Part, stop: StopSignal, hooks: Hooks) -> bool:
     settings, wakeups = plan.settings, Wakeups()
     async with AsyncExitStack() as parts:
         # Whatever can be refused comes before anything is stored, `start()` included.
+        downloads = folders.at(settings.download_dir)
+        if downloads.is_remote:
+            await asyncio.to_thread(downloads.check)
         hooks.job._fetch = direct = DirectFetch(hooks, offline=plan.reparse)
         encoder = Encoder(hooks.job, hooks.rules, plan.stages, plan.largest_value)
         seeder = Seeder(plan, hooks, encoder, wakeups.round.set, is_first=part.is_first)
@@ -145,7 +148,7 @@ async def _run(plan: Plan, part: Part, stop: StopSignal, hooks: Hooks) -> bool:
         prober = Prober(Past(begun.totals.done > 0, store.good_origins, good_requests))
         refusals = Refusals(settings, scheduler, proxies, prober)
         context = Context(
-            settings, hooks, scheduler, sessions, notes, proxies, prober, refusals, parts
+            settings, hooks, scheduler, sessions, notes, proxies, prober, refusals, parts, downloads
         )
         send = chain.build(Wire(backend, context, begun.start_sites).send, context)
         direct.open(send, context)

@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.util
 import json
+import logging.handlers
 import socket
 import time
 import uuid
@@ -20,11 +21,8 @@ from test_export import Target
 from website import links, redirect
 
 import crawler
-from crawler import exports
 from crawler.errors import Halted, UsageError
-from crawler.exports import View
 from crawler.exports.database import ddl
-from crawler.store.store import Store, locate
 
 NOON = datetime(2031, 5, 1, 14, tzinfo=timezone(timedelta(hours=2)))
 TYPED = [
@@ -70,9 +68,16 @@ def gather(items, job="job", key=(), home=None, **options):
     crawler.run(Job, db=home, **{"fresh": True} | options)
 
 
-def send(target, job="job", home=None, table=None, view=None, **options):
-    with Store(locate(job, home), job) as store:
-        return exports.export(store, target, view or View(), table, **options)
+def send(target, job="job", home=None, **options):
+    """Returns the number of records, and the notes that were logged."""
+    notes = logging.handlers.BufferingHandler(100)
+    logging.getLogger("crawler").addHandler(notes)
+    try:
+        written = crawler.export(job, target, db=home, **options)
+    finally:
+        logging.getLogger("crawler").removeHandler(notes)
+    said = [note.getMessage() for note in notes.buffer]
+    return written.records, [note for note in said if not note.startswith("upgrading")]
 
 
 def deliver(sql, items, **options):
@@ -117,11 +122,11 @@ def test_decimals_and_times_have_their_types_and_strings_stay_text(sql):
     assert types(sql).items() >= wanted.items()
     noon = "2031-05-01 12:00:00" + "+00" * (sql.engine.name == "postgresql")
     assert sql(f"SELECT sku FROM job WHERE at = '{noon}' AND day = '2031-05-01'")
-    assert next(crawler.items("job"))["price"] == "99.50"
-    send(sql.url, view=View(history=True))
+    assert next(crawler.items("job"))["price"] == Decimal("99.50")
+    send(sql.url, history=True)
     wanted = {"price": Decimal, "_from": datetime, "_until": datetime}
     assert types(sql, "job_history").items() >= wanted.items()
-    send(sql.url, view=View(with_source=True))
+    send(sql.url, with_source=True)
     assert types(sql, "job_with_source")["_seen"] is datetime
 
 
@@ -140,7 +145,7 @@ def test_parquet_and_xlsx_have_those_types_too():
     import pyarrow.parquet
 
     gather([*TYPED, {"price": Decimal(1) / 3, "day": date(1850, 1, 1)}])
-    send("out.parquet", view=View(history=True))
+    send("out.parquet", history=True)
     first, _, third = pyarrow.parquet.read_table("out.parquet").to_pylist()
     assert first.items() >= TYPED[0].items() and first["_from"].utcoffset() == timedelta(0)
     assert third["price"] == Decimal(1) / 3
@@ -390,8 +395,8 @@ def test_a_database_that_is_down_stops_only_the_export(scheme):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         url = f"{scheme}://me:hunter2@127.0.0.1:{closed.getsockname()[1]}/shop"
-        exports.check("job", url)
-        gather([{"n": 1}])
+        with pytest.raises(Halted, match="cannot write the table 'job'"):
+            gather([{"n": 1}], output=url)
         with pytest.raises(Halted, match="cannot write the table 'job'") as raised:
             send(url)
     assert "hunter2" not in str(raised.value)
@@ -410,7 +415,7 @@ def test_the_items_of_one_callback_and_the_links(project, db, site):
     project.run(code=3)
 
     def rows(**view):
-        send("out.json", home=db, view=View(**view))
+        send("out.json", home=db, **view)
         return json.loads(Path("out.json").read_text())
 
     assert rows(callback="book") == [{"title": "a book"}]

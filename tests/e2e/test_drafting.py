@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from decimal import Decimal
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,7 +16,7 @@ MENU = f"<nav>{links(*(f'/section/{n}' for n in range(12)))}</nav>"
 BOOKS = [
     {
         "title": f"Book {n}",
-        "price": f"{n + 1}0.50",
+        "price": Decimal(f"{n + 1}0.50"),
         "isbn": f"978{n:02}",
         "author": f"Ann {'AB'[n % 2]}",
     }
@@ -65,7 +66,7 @@ def test_a_draft_gives_the_shops_stock_with_no_edit(project, site):
 
 def test_what_a_page_declares_is_preferred(project, site):
     def record(book):
-        offer = {"price": book["price"], "priceCurrency": "USD"}
+        offer = {"price": str(book["price"]), "priceCurrency": "USD"}
         stated = {"@type": "Product", "name": book["title"], "gtin": book["isbn"], "offers": offer}
         shown = RECORD.format(MENU=MENU, **book).replace("<th>ISBN", "<th>Code")
         return f"<script type=application/ld+json>{json.dumps(stated)}</script>{shown}"
@@ -179,7 +180,7 @@ def test_a_table_of_jobs_with_rows_that_some_lack(project, site):
 def test_a_declared_price_that_the_page_shows_as_the_former_one_is_not_taken(project, site):
     def record(book):
         was = "999.00" if int(book["isbn"]) % 2 else None
-        stated = {"@type": "Product", "offers": {"price": was or book["price"]}}
+        stated = {"@type": "Product", "offers": {"price": was or str(book["price"])}}
         former = f"<i class='original-price amount'>${was}</i>" if was else ""
         return (
             f"<script type=application/ld+json>{json.dumps(stated)}</script>"

@@ -3,7 +3,7 @@
 import gzip
 import sqlite3
 import time
-from datetime import datetime
+from decimal import Decimal
 
 import pytest
 from website import links, redirect, tagged
@@ -117,13 +117,13 @@ def test_meta_keeps_decimals_and_dates(project, site):
     site.default = "page"
     project.spider(site.url(), body=TYPED)
     project.crawl()
-    assert project.items() == [{"double": "19.98", "kinds": ["date", "datetime", "str"]}]
+    assert project.items() == [{"double": Decimal("19.98"), "kinds": ["date", "datetime", "str"]}]
 
 
 def test_fetched_at_is_when_the_site_last_gave_or_confirmed_it(project, site):
     def fetched(*words):
         project.crawl(*words)
-        return datetime.fromisoformat(project.items()[0]["at"]).timestamp()
+        return project.items()[0]["at"].timestamp()
 
     site.pages["/"] = tagged("page")
     project.spider(site.url(), body="def parse(self, r): yield {'n': 1, 'at': r.fetched_at}")

@@ -93,6 +93,8 @@ class Result:
 
     def _had_missing(self):
         past = self._past
+        if self._job.options.unlinked == "keep":
+            return False
         return any(row.missing_since or row.page in past.unexplained for row in past.rows)
 
     def _unread_new_pages(self):
@@ -213,7 +215,10 @@ class Result:
         return self._as_missing(shown)._replace(stale=all(row.stale for row in rivals))
 
     def _as_missing(self, row):
-        return row._replace(stale=True, missing_since=row.missing_since or self._since(row.page))
+        return row._replace(
+            stale=self._job.options.unlinked != "keep",
+            missing_since=row.missing_since or self._since(row.page),
+        )
 
     def _stays_missing(self, row):
         """Whether an item stays that its page no longer gives."""
@@ -226,7 +231,8 @@ class Result:
                 return False
             if answer and answer.visit == row.visit:  # the code has dropped it, and not the site
                 return False
-        return self._is_spared(self._as_missing(row).missing_since)
+        is_archived = self._job.options.unlinked == "keep"
+        return is_archived or self._is_spared(self._as_missing(row).missing_since)
 
     def _keyless(self, today, kept):
         """Kept copies of an item never add to the number that readers had."""

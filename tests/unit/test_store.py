@@ -92,7 +92,7 @@ class Worker:
                 store.conclude(measure, measure.drops)
             store.end_command()
             with store.outputs() as outputs:
-                return sorted(json.loads(item)["name"] for item in outputs.items())
+                return sorted(json.loads(item.data)["name"] for item in outputs.items())
 
 
 @pytest.fixture

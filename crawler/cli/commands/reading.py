@@ -121,7 +121,8 @@ def runs(invocation: Invocation, as_json: bool) -> None:
 @flag("--all", "A page for each job, and index.html, worst first.", "of_all")
 def report(invocation: Invocation, of_all: bool) -> None:
     """Write a page that shows how a job is doing."""
-    from crawler.cli import delivery, listing
+    from crawler.cli import listing
+    from crawler.exports.targets import JOB
     from crawler.report import write
 
     if of_all:
@@ -130,7 +131,7 @@ def report(invocation: Invocation, of_all: bool) -> None:
     if not invocation.target:
         raise UsageError("name a JOB to report on, or give --all")
     with invocation.store() as store:
-        for target in (one.replace(delivery.JOB, store.name) for one in invocation.output):
+        for target in (one.replace(JOB, store.name) for one in invocation.output):
             write(store, target, Commands(invocation, store.job()))
             print(printable(f"Wrote {target}."), file=sys.stderr)
 

@@ -8,36 +8,38 @@ from decimal import Decimal
 from typing import Any
 
 from crawler.exports.database.columns import Kind
-from crawler.exports.formats import as_text
+from crawler.exports.values import as_text, as_texts
 
 Convert = Callable[[Any], Any]
 
 _ESCAPE = re.compile(r"\\(?:u0000|.)")
 
 
-def writer(kind: Kind | None, dialect: str) -> Convert:
-    """For a value from JSON that is not null, and that the kind holds."""
+def written(kind: Kind | None, dialect: str, column: list[Any]) -> list[Any]:
+    """For values from JSON that the kind holds."""
+    convert: Convert = _text
     match kind:
         case Kind.BOOL | Kind.BIGINT:
-            return _same
+            return column
         case Kind.DOUBLE:
-            return float
+            convert = float
         case Kind.DECIMAL:
-            return _sqlite_number if dialect == "sqlite" else _digits
+            convert = _sqlite_number if dialect == "sqlite" else _digits
         case Kind.INSTANT:
-            return lambda value: f"{_utc(value)}+00:00"
+            convert = _instant
         case Kind.TIMESTAMP:
-            return _utc
-    return _text
+            convert = _utc
+        case _:
+            texts = as_texts(column)
+            whole = "".join(filter(None, texts))
+            if "\0" not in whole and r"\u0000" not in whole:
+                return texts
+    return [None if value is None else convert(value) for value in column]
 
 
 def comparer(kind: Kind | None) -> Convert:
-    """For what a `writer` gives and for what is read, neither of them null."""
+    """For what is `written` and for what is read, neither of them null."""
     return _COMPARERS.get(kind, str)
-
-
-def _same(value: Any) -> Any:
-    return value
 
 
 def _text(value: Any) -> str:
@@ -61,6 +63,10 @@ def _utc(value: Any) -> str:
     """As SQL writes it. A time with no zone stays as it is."""
     time = value if isinstance(value, datetime) else datetime.fromisoformat(value)
     return (time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time).isoformat(" ")
+
+
+def _instant(value: Any) -> str:
+    return f"{_utc(value)}+00:00"
 
 
 def _number(value: Any) -> str:

@@ -8,12 +8,12 @@ from decimal import Decimal
 from enum import Enum, auto
 from typing import Any
 
-from crawler.exports.source import Json, Shape, Wide, widen
-from crawler.exports.values import Instant
+from crawler.exports.shapes import Instant, Json, Shape, Wide, joined, widen
 from crawler.records.work import digest
 
 KEY, JOB = "_row", "_job"  # our own columns
 
+WHOLE_DIGITS, PLACES = 35, 30  # MySQL's DECIMAL has the fewest
 _NAME_BYTES = 63  # PostgreSQL's limit
 _JSON_DEPTH = 30  # MariaDB's limit is 31
 _UNFIT = re.compile("[\0-\x1f\x7f\ud800-\udfff\U00010000-\U0010ffff]")
@@ -49,9 +49,17 @@ READ_AS |= {Kind.TIMESTAMP: datetime, Kind.INSTANT: datetime}
 
 def widen_flat(shape: Shape, value: Any) -> Shape:
     """`widen`, with one shape for all nested values."""
+    if isinstance(value, Decimal):
+        return joined(shape, Decimal if _fits_decimal(value) else object)
     if not isinstance(value, list | dict):
         return widen(shape, value)
     return Json if shape in (None, Json) and _fits_json(value) else object
+
+
+def _fits_decimal(number: Decimal) -> bool:
+    if not number.is_finite() or number.adjusted() >= WHOLE_DIGITS:
+        return False
+    return -int(number.as_tuple().exponent) <= PLACES
 
 
 def _fits_json(value: Any, depth: int = 0) -> bool:

@@ -19,8 +19,7 @@ from typing import Any, ClassVar, NamedTuple
 import sqlalchemy as sa
 
 from crawler.errors import Halted
-from crawler.exports.database.columns import JOB, KEY, Kind
-from crawler.exports.values import PLACES, WHOLE_DIGITS
+from crawler.exports.database.columns import JOB, KEY, PLACES, WHOLE_DIGITS, Kind
 from crawler.records.work import digest, number
 from crawler.store import Transaction, dialects
 

@@ -1,17 +1,17 @@
 """Giving a table a column for each field. Its columns stay, with their types if those will do."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from crawler.errors import UsageError
 from crawler.exports.database import columns
 from crawler.exports.database.columns import Kind
 from crawler.exports.database.ddl import Column, Table
-from crawler.exports.source import Shape, Source
+from crawler.exports.shapes import Shape
+from crawler.exports.sheet import Sheet
 
 
 def fit(
-    table: Table, source: Source, shapes: Mapping[str, Shape]
+    table: Table, sheet: Sheet, shapes: Mapping[str, Shape]
 ) -> tuple[dict[str, str], list[str]]:
     """Returns the field of each column that has one, and notes for the user."""
     found = table.columns()
@@ -20,7 +20,7 @@ def fit(
         table.create({name: columns.kind_of(shapes[field]) for name, field in fields.items()})
         return fields, []
     present = {name: field for name, field in fields.items() if name in found}
-    shapes = _as_columns_read_them(source, shapes, {present[n]: found[n] for n in present})
+    shapes = _as_columns_read_them(sheet, shapes, {present[n]: found[n] for n in present})
     unfit, as_text = {}, {}
     for name, field in present.items():
         old, shape, kind = found[name], shapes[field], columns.kind_of(shapes[field])
@@ -63,7 +63,7 @@ def _fields(
 
 
 def _as_columns_read_them(
-    source: Source, shapes: Mapping[str, Shape], column_of: Mapping[str, Column]
+    sheet: Sheet, shapes: Mapping[str, Shape], column_of: Mapping[str, Column]
 ) -> Mapping[str, Shape]:
     """A column of numbers or times takes the strings that are exactly such values."""
     read_as = {
@@ -73,7 +73,7 @@ def _as_columns_read_them(
     }
     if not read_as:
         return shapes
-    return replace(source, declared=lambda: source.types | read_as).shapes(columns.widen_flat)
+    return sheet.shapes(columns.widen_flat, read_as)
 
 
 def _listed(names: Mapping[str, Kind]) -> str:

@@ -1,18 +1,20 @@
 """Writing the rows in which a table differs from an export, and no others."""
 
-import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, compress, repeat
 from typing import Any
 
 from crawler.exports.database import cells
 from crawler.exports.database.columns import JOB, KEY
 from crawler.exports.database.ddl import Column, Table
-from crawler.exports.database.difference import Difference
-from crawler.exports.source import Source
+from crawler.exports.database.keys import Keys
+from crawler.exports.sheet import Sheet
 from crawler.memory.grouping import chunks
-from crawler.records.work import digest
 
-_BATCH_VALUES, _BATCH_BYTES = 2000, 2**19
+Row = tuple[Any, ...]  # its key, and then its cells
+
+_MOST_VALUES = 2000  # in one statement
+_SAME, _CHANGED, _NEW = range(3)
 
 
 class Rows:
@@ -21,66 +23,82 @@ class Rows:
     def __init__(
         self, table: Table, columns: Mapping[str, Column], fields: Mapping[str, str]
     ) -> None:
-        self._table, self._tx = table, table.tx
-        kinds = {
+        self._table = table
+        self._tx = table.tx
+        self._fields = fields
+        self._kinds = {
             name: column.kind
             for name, column in columns.items()
             if name in fields or not (name in table.keys or column.fills_itself)
         }
-        self._names = [*map(table.quote, kinds)]
-        self._writers = [(fields.get(n), cells.writer(kinds[n], self._tx.dialect)) for n in kinds]
-        self._comparers = [*map(cells.comparer, kinds.values())]
+        self._names = [*map(table.quote, self._kinds)]
+        self._comparers = [*map(cells.comparer, self._kinds.values())]
 
-    def make_equal(self, source: Source) -> None:
-        table, (mine, job) = self._table, self._table.own_rows()
-        with Difference() as difference:
-            difference.compare(self._old(), self._new(source))
-            for keys in chunks(difference.gone(), _BATCH_VALUES):
-                gone = f"{mine} AND {KEY} IN {self._tx.marks(len(keys))}"
-                self._tx.sql(f"DELETE FROM {table.quoted} WHERE {gone}", [*job, *keys])
-            self._insert(difference.to_write(is_new=False), table.or_update(self._names))
-            self._insert(difference.to_write(is_new=True))
+    def make_equal(self, sheet: Sheet) -> None:
+        """What is gone goes first and what is new comes last, for the sake of a user's indexes."""
+        had = self._table.count()
+        with Keys() as keys:
+            keys.learn(chain.from_iterable(batch.keys for batch in sheet.batches()))
+            if had:
+                states = [bytes(self._compare(rows)) for rows in self._rows(sheet, keys)]
+            else:
+                states = [bytes([_NEW]) * len(batch.keys) for batch in sheet.batches()]
+            if had > sum(len(own) - own.count(_NEW) for own in states):
+                self._delete(keys.absent(self._old_keys()))
+            for state, tail in (_CHANGED, self._table.or_update(self._names)), (_NEW, ""):
+                if any(state in own for own in states):
+                    for rows, own in zip(self._rows(sheet, keys), states, strict=True):
+                        self._insert([*compress(rows, map(state.__eq__, own))], tail)
 
-    def _old(self) -> Iterator[tuple[str, bytes]]:
+    def _rows(self, sheet: Sheet, keys: Keys) -> Iterator[list[Row]]:
+        before = 0
+        for batch in sheet.batches():
+            columns = [
+                cells.written(kind, self._tx.dialect, batch.column(self._fields.get(name)))
+                for name, kind in self._kinds.items()
+            ]
+            yield [*zip(keys.unique(batch.keys, before), *columns, strict=True)]
+            before += len(batch.keys)
+
+    def _compare(self, rows: list[Row]) -> Iterator[int]:
         mine, job = self._table.own_rows()
         query = f"SELECT {','.join([KEY, *self._names])} FROM {self._table.quoted} WHERE {mine}"
-        with self._tx.connection.exec_driver_sql(query, job, {"yield_per": 200}) as found:
-            for key, *values in found:
-                yield key, self._sum(values)
+        query += f" AND {KEY} IN {self._tx.marks(len(rows))}"
+        found = self._tx.sql(query, [*job, *[row[0] for row in rows]]).fetchall()
+        stored = {row[0]: row for row in found}
+        for row in rows:
+            if (old := stored.get(row[0])) is None:
+                yield _NEW
+            else:
+                yield _SAME if old == row or self._is_same(old, row) else _CHANGED
 
-    def _new(self, source: Source) -> Iterator[tuple[str, bytes, str]]:
-        for key, data in source.keyed() if source.keyed else ((None, r) for r in source.rows()):
-            yield (key or digest(data)).hex(), self._sum(self._cells(data)), data
-
-    def _cells(self, data: str) -> list[Any]:
-        get = json.loads(data).get
-        return [None if (v := get(field)) is None else write(v) for field, write in self._writers]
-
-    def _sum(self, values: Sequence[Any]) -> bytes:
+    def _is_same(self, old: Sequence[Any], new: Row) -> bool:
+        """A database may give a value back in another form."""
         try:
-            pairs = zip(self._comparers, values, strict=True)
-            return digest(repr([None if v is None else comparable(v) for comparable, v in pairs]))
+            return all(
+                one == other or (None not in (one, other) and plain(one) == plain(other))
+                for plain, one, other in zip(self._comparers, old[1:], new[1:], strict=True)
+            )
         except (ArithmeticError, TypeError, ValueError):  # SQLite lets anything into any column
-            return digest(repr(values))
+            return False
 
-    def _insert(self, rows: Iterable[tuple[str, str]], tail: str = "") -> None:
+    def _old_keys(self) -> Iterator[str]:
+        mine, job = self._table.own_rows()
+        query = f"SELECT {KEY} FROM {self._table.quoted} WHERE {mine}"
+        with self._tx.connection.exec_driver_sql(query, job, {"yield_per": 2000}) as found:
+            yield from found.scalars()
+
+    def _delete(self, keys: Iterator[str]) -> None:
+        mine, job = self._table.own_rows()
+        for chunk in chunks(keys, _MOST_VALUES):
+            gone = f"{mine} AND {KEY} IN {self._tx.marks(len(chunk))}"
+            self._tx.sql(f"DELETE FROM {self._table.quoted} WHERE {gone}", [*job, *chunk])
+
+    def _insert(self, rows: list[Row], tail: str) -> None:
         _, job = self._table.own_rows()
-        names = [*self._names, JOB, KEY] if job else [*self._names, KEY]
+        names = [KEY, *self._names, JOB] if job else [KEY, *self._names]
         head = f"INSERT INTO {self._table.quoted} ({','.join(names)}) VALUES "
         marks = self._tx.marks(len(names))
-        for batch in _batches(rows, _BATCH_VALUES // len(names)):
-            values = [one for key, data in batch for one in (*self._cells(data), *job, key)]
-            self._tx.sql(head + ",".join([marks] * len(batch)) + tail, values)
-
-
-def _batches(rows: Iterable[tuple[str, str]], most: int) -> Iterator[list[tuple[str, str]]]:
-    batch: list[tuple[str, str]] = []
-    size = 0
-    for row in rows:
-        if batch and (len(batch) == most or size + len(row[1]) > _BATCH_BYTES):
-            yield batch
-            batch, size = [], 0
-        batch.append(row)
-        size += len(row[1])
-    if batch:
-        yield batch
+        for chunk in chunks(rows, _MOST_VALUES // len(names)):
+            values = chain.from_iterable(map(tuple.__add__, chunk, repeat(job)))
+            self._tx.sql(head + ",".join([marks] * len(chunk)) + tail, values)

@@ -8,7 +8,9 @@ import sqlalchemy as sa
 
 from crawler.errors import Halted, UsageError
 from crawler.exports.database import columns, ddl, layout
+from crawler.exports.database.keys import key_of
 from crawler.exports.database.rows import Rows
+from crawler.exports.sheet import Sheet
 from crawler.exports.source import Source
 from crawler.store import Database, Transaction, dialects, locate
 
@@ -52,31 +54,37 @@ def check(url: str, job: str, name: str, *, shared: bool) -> None:
 
 def write(source: Source, url: str, job: str, name: str, *, shared: bool) -> tuple[int, list[str]]:
     """Returns the number of the job's rows, and notes for the user."""
-    shapes = source.shapes(columns.widen_flat)
+    with Sheet.of(source, key_of) as sheet:
+        return sheet.count, _write(source, sheet, url, job, name, shared=shared)
+
+
+def _write(
+    source: Source, sheet: Sheet, url: str, job: str, name: str, *, shared: bool
+) -> list[str]:
+    shapes = sheet.shapes(columns.widen_flat)
     if len(shapes) > _MAX_COLUMNS:
         raise UsageError(
             f"a table holds {_MAX_COLUMNS:,} columns, and these items have {len(shapes):,} fields; "
             "nest some in a dict, or export to .jsonl"
         )
-    total = sum(1 for _ in source.rows())
 
     def update(tx: Transaction) -> list[str]:
         table = _claim(tx, db, job, name, shared)
         if not db.path:
             tx.sql(dialects.UNHURRIED[tx.dialect])
-        if table.definition() and (loss := source.check_loss(table.count(), total)):
+        if table.definition() and (loss := source.check_loss(table.count(), sheet.count)):
             raise UsageError(f"the table '{name}' {loss}")
-        fields, notes = layout.fit(table, source, shapes)
+        fields, notes = layout.fit(table, sheet, shapes)
         if not (is_keyed := table.is_keyed()):
             table.clear_unkeyed()
-        Rows(table, table.columns(), fields).make_equal(source)
+        Rows(table, table.columns(), fields).make_equal(sheet)
         if not is_keyed:
             table.add_key()
         return notes
 
     with Database(url) as db:
         try:
-            return total, db.write(update)
+            return db.write(update)
         except Halted as error:
             raise Halted(f"cannot write the table '{name}': {error}") from None
 

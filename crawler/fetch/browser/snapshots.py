@@ -3,12 +3,11 @@
 import asyncio
 import re
 import uuid
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from crawler.errors import Halted
 from crawler.extract.document import Document
-from crawler.process import disk
+from crawler.fetch.downloads.saving import writing_in
+from crawler.folders import Folder
 from crawler.records.page import Page
 
 if TYPE_CHECKING:
@@ -51,18 +50,15 @@ async def has_text(tab: "playwright.Page") -> bool:
     return await tab.get_by_text(re.compile(r"\S")).count() > 0
 
 
-async def save(png: bytes, path: Path) -> None:
-    try:
-        await asyncio.to_thread(_write_whole, png, path)
-    except OSError as error:
-        raise Halted(f"cannot write in {path.parent}: {error.strerror}") from None
+async def save(png: bytes, folder: Folder, name: str) -> str:
+    """Returns its address."""
+    with writing_in(folder):
+        await asyncio.to_thread(_write_whole, png, folder, name)
+    return folder.address(name)
 
 
-def _write_whole(content: bytes, path: Path) -> None:
-    part = path.parent / ".partial" / uuid.uuid4().hex
+def _write_whole(content: bytes, folder: Folder, name: str) -> None:
+    part = folder.scratch() / uuid.uuid4().hex
     part.parent.mkdir(parents=True, exist_ok=True)
-    with part.open("wb") as file:
-        file.write(content)
-        file.flush()
-        disk.sync(file.fileno())
-    part.replace(path)
+    part.write_bytes(content)
+    folder.take(part, name)

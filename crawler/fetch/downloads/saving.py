@@ -1,55 +1,48 @@
-"""Saving a response as a file.
+"""Receiving a response as a file.
 
-A file grows in `.partial/`, beside a note of the version it belongs to, and is renamed into
-place once it is whole and on disk. A crash leaves a prefix, which the next attempt continues.
+A file grows on this machine, beside a note of the version it belongs to, until `placing` moves it.
+A crash leaves a prefix, which the next attempt continues.
 """
 
-import asyncio
 import errno
 import fcntl
-import hashlib
 import os
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import msgspec
 
-from crawler import urls
 from crawler.errors import Fail, Halted, Postponed, Retry, Wait
 from crawler.fetch import bodies
 from crawler.fetch.backends.base import Fault, NetworkError
-from crawler.fetch.downloads import file_names, kinds
+from crawler.fetch.downloads import file_names
 from crawler.fetch.downloads.ranges import Span, Version
+from crawler.folders import Folder
 from crawler.process import disk
-from crawler.records.page import Page, SavedFile
+from crawler.records.page import Page
 
 # Against bombs: past this many bytes, a file may be only so many times what was sent.
 _FREELY_DECODED, _MAX_RATIO = 2**30, 100
 _SHOWN = 2**20  # bytes of a file that hooks get
-_NOTICE = (
-    "{} came in place of the file. If the site wants you to sign in, define login and logged_out. "
-    'If it really is the file, see "Downloads" in docs/spiders.md'
-)
 _GZIP = (".gz", ".tgz", ".svgz")
 _SUFFIXES_OF = {"gzip": _GZIP, "x-gzip": _GZIP, "br": (".br",), "zstd": (".zst", ".tzst")}
 
 
 class FileDownload:
-    """A `Sink`. With a folder `aside`, a whole file goes there in place of its own path."""
+    """A `Sink`."""
 
     _file: BinaryIO
 
-    def __init__(
-        self, folder: Path, tag: str, name: str | None, max_body: int, aside: Path | None = None
-    ) -> None:
-        self._aside = aside
+    def __init__(self, folder: Folder, tag: str, name: str | None, max_body: int) -> None:
         self.grew = False  # this attempt added bytes that the next can keep
-        self._folder, self._tag, self._name, self._max_body = folder, tag, name, max_body
-        self._part = folder / ".partial" / tag
-        self._note = self._part.with_suffix(".validator")
+        self._folder = folder
+        self._name = name
+        self._max_body = max_body
+        with writing_in(folder):
+            self.part = folder.scratch() / tag
+        self._note = self.part.with_suffix(".validator")
         self._url = ""  # of the latest hop
         self._resumed: Version | None = None  # whose rest that hop asked for
         self._offset = 0
@@ -63,9 +56,9 @@ class FileDownload:
     def headers(self, url: str) -> dict[str, str]:
         headers = {"Accept": "*/*", "Accept-Encoding": "identity"}
         self._url, self._resumed, self._offset = url, None, 0
-        if self._part.exists() and (version := self._version()) and version.is_from(url):
+        if self.part.exists() and (version := self._version()) and version.is_from(url):
             # Asking for the last byte again keeps the range valid when the part is whole.
-            self._resumed, self._offset = version, max(0, self._part.stat().st_size - 1)
+            self._resumed, self._offset = version, max(0, self.part.stat().st_size - 1)
             headers |= {"Range": f"bytes={self._offset}-", "If-Range": version.validator}
         return headers
 
@@ -77,18 +70,18 @@ class FileDownload:
 
     def discard(self) -> None:
         self._note.unlink(missing_ok=True)
-        self._part.unlink(missing_ok=True)
+        self.part.unlink(missing_ok=True)
 
     def open(self, head: Page) -> None:
         self._size, self._decoder, self._received = None, None, 0
-        with self._writing():
-            self._part.parent.mkdir(parents=True, exist_ok=True)
-            self._file = self._opened.enter_context(self._part.open("ab"))
+        with writing_in(self._folder):
+            self.part.parent.mkdir(parents=True, exist_ok=True)
+            self._file = self._opened.enter_context(self.part.open("ab"))
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             self._begin(self._file, head)
 
     def write(self, chunk: bytes) -> None:
-        with self._writing():
+        with writing_in(self._folder):
             if self._unsure and _holds_gzip(chunk):  # so it was packed again to be sent
                 self._decoder = self._unsure
                 self._vouch(None)
@@ -110,20 +103,11 @@ class FileDownload:
             self._file.write(piece)
 
     def close(self, *, whole: bool) -> None:
-        with self._writing(), self._opened:
+        with writing_in(self._folder), self._opened:
             if whole and self._decoder:
                 self._decoder.finish()
             elif whole and self._size not in (None, self._file.tell()):
                 raise NetworkError(Fault.BROKEN, "the range ended before the file did")
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            if error.errno == errno.EWOULDBLOCK:
-                raise Postponed(Wait.FILE_IN_USE) from None
-            raise Halted(f"cannot write in {self._folder}: {error.strerror}") from None
 
     def _begin(self, file: BinaryIO, head: Page) -> None:
         span = self._checked_span(file, head) if head.status == 206 else None
@@ -138,10 +122,12 @@ class FileDownload:
             self._size = (resumed and resumed.total) or span.least_total
         self._continues = resumed is not None
         start = span.first if span else 0
+        had_bytes = file.seek(0, os.SEEK_END) > 0
         file.truncate(start)
         file.seek(start)
+        if had_bytes and not resumed:
+            disk.sync(file.fileno())  # they must be gone before a new note vouches
         if not resumed:
-            disk.sync(file.fileno())  # old bytes must be gone before a new note vouches
             self._vouch(None if self._decoder else Version.of(self._url, head, span))
         elif span and span.total and not resumed.total:
             self._vouch(msgspec.structs.replace(resumed, total=span.total))
@@ -167,73 +153,18 @@ class FileDownload:
 
     def start(self) -> bytes:
         """Of the file that has just arrived."""
-        with self._writing(), self._part.open("rb") as file:
+        with writing_in(self._folder), self.part.open("rb") as file:
             return file.read(_SHOWN)
 
-    def check_kind(self, page: Page, url: str, saved: Page | None, *, was_saved: bool) -> None:
-        """`page` holds the new file's start, and `url` is the one that was asked for.
 
-        `saved` is the old file's head, if that is stored.
-        """
-        new = kinds.Sample.of(page.content, page)
-        if new.kind is kinds.Kind.BINARY:
-            return
-        path = self.location(saved or page)
-        if was_saved and not path.exists():  # the server may have named it otherwise
-            path = next(self._folder.glob(f"*-{self._tag}*"), path)
-        if path.exists():
-            with self._writing(), path.open("rb") as file:
-                is_notice = kinds.is_notice(new, kinds.Sample.of(file.read(kinds.SNIFFED), saved))
-        else:
-            names = [self._name] if self._name else [path.name, urls.path(url)]
-            is_notice = any(kinds.belies(page, name) for name in names)
-        if is_notice:
-            refusal = Fail(_NOTICE.format(new.kind), cause="not the file", status=page.status)
-            refusal.page = page
-            raise refusal
-
-    def path(self, page: Page) -> Path:
-        """A file that is already saved keeps its name."""
-        for name in file_names.earlier(page, self._tag, self._name):
-            if any(folder and (folder / name).exists() for folder in (self._folder, self._aside)):
-                return self._folder / name
-        return self._folder / file_names.best(page, self._tag, self._name)
-
-    def location(self, page: Page) -> Path:
-        """Where its latest version lies now."""
-        path = self.path(page)
-        return (
-            self._aside / path.name if self._aside and (self._aside / path.name).exists() else path
-        )
-
-    async def publish(self, page: Page) -> None:
-        with self._writing():
-            await asyncio.to_thread(
-                self._publish, (self._aside or self._folder) / self.path(page).name
-            )
-
-    def _publish(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _sync(self._part)
-        self._part.replace(path)
-        self._note.unlink(missing_ok=True)
-        for folder in path.relative_to(self._folder).parents:
-            _sync(self._folder / folder)
-
-    async def describe(self, page: Page) -> dict[str, Any]:
-        """The fields of its item. The page is told where its content is."""
-        with (path := self.location(page)).open("rb") as file:
-            checksum = await asyncio.to_thread(hashlib.file_digest, file, "sha256")
-        page.file = SavedFile(str(self.path(page).absolute()), checksum.hexdigest())
-        return {"path": str(path), "size": path.stat().st_size, "sha256": checksum.hexdigest()}
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+@contextmanager
+def writing_in(folder: Folder) -> Iterator[None]:
     try:
-        disk.sync(descriptor)
-    finally:
-        os.close(descriptor)
+        yield
+    except OSError as error:
+        if error.errno == errno.EWOULDBLOCK:
+            raise Postponed(Wait.FILE_IN_USE) from None
+        raise Halted(f"cannot write in {folder.address()}: {error.strerror}") from None
 
 
 def _holds_gzip(start: bytes) -> bool:

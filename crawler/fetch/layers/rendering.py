@@ -1,7 +1,6 @@
 """The layer that hands a fetched page to the browser, if its request asks for that."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crawler import urls
@@ -131,7 +130,7 @@ class Rendering:
             page = replace(file, captured=page.captured)
         if request.screenshot:
             tag = digest(f"{self._hooks.job.name} {request.session} {request.identity}").hex()[:16]
-            path = Path(self._settings.download_dir) / f"screenshot-{tag}.png"
-            await snapshots.save(await tab.screenshot(full_page=True), path)
-            page.screenshot = str(path)
+            png = await tab.screenshot(full_page=True)
+            folder = self._context.downloads
+            page.screenshot = await snapshots.save(png, folder, f"screenshot-{tag}.png")
         return page

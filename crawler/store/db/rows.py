@@ -36,6 +36,10 @@ class JobRow(NamedTuple):
     commands: int
     scope: str | None
     skips: str | None
+    visit_began: float | None
+    complete: str | None
+    last_run: str | None
+    filed: int
 
 
 class RunRow(NamedTuple):

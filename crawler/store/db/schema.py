@@ -58,6 +58,10 @@ jobs = _table(
     zero("peak"),  # the most items in any run that has been forgotten
     sa.Column("scope", Text),  # JSON: the settings by which its queue was last trimmed
     sa.Column("skips", Text),  # JSON: the patterns of `crawl skip`
+    sa.Column("visit_began", Time),
+    sa.Column("complete", Text),  # JSON: the `LastRun` that the next visit will get
+    sa.Column("last_run", Text),  # JSON: the one that this visit got
+    zero("filed"),  # the last draft before which every accepted download was moved into place
     zero("logins"),  # of all sessions, since the job last had no worker
 )
 
@@ -313,6 +317,15 @@ notes = _table(
     sa.Column("session", Digest),  # of a cookie, unless it is the default session's
     sa.Index("crawler_notes_session", "job", "session"),
     sa.Index("crawler_notes_stored", "job", "stored"),
+)
+
+# The columns of the latest file of each kind of export, which the next one keeps to.
+layouts = _table(
+    "layouts",
+    key("job", sa.Integer),
+    key("digest", Digest),  # of the kind's name
+    sa.Column("code", sa.BigInteger),
+    required("shapes", Text),  # JSON
 )
 
 tallies = _table(

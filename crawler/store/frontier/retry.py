@@ -21,6 +21,7 @@ from crawler.urls.patterns import Matcher
 
 _ENDED = [int(state) for state in State if state >= State.DONE]
 _AFRESH = {"attempts": 0, "crashes": 0, "rechecked": 0}
+_WHOLE = {"mode": Mode.FETCH, "response": None}
 _IS_PAGE = work.c.url.is_not(None)
 
 
@@ -65,6 +66,12 @@ def retry(tx: Transaction, job: JobRow, which: Selection) -> int:
     return total
 
 
+def fetch_again(tx: Transaction, job: JobRow, pages: Sequence[int]) -> None:
+    counts = Counts(tx, job.id)
+    counts.move_each(pages, _ENDED, State.READY, **_WHOLE, **_AFRESH)
+    counts.flush()
+
+
 def _matcher(pattern: str | None) -> Matcher:
     """The pattern may stand anywhere in a URL, or in a task's key."""
     if pattern is None:
@@ -103,8 +110,7 @@ def _requeue(counts: Counts, ids: Sequence[int], which: Selection) -> int:
     found = [] if which.refetch else counts.tx.lookup(WorkRow, work.c.id, ids)
     replays = (row.id for row in found if row.state == State.FAILED and row.mode == Mode.REPLAY)
     total = counts.move_each(array("q", replays), _ENDED, State.READY, **_AFRESH)
-    whole = {"mode": Mode.FETCH, "response": None}
-    return total + counts.move_each(ids, _ENDED, State.READY, **whole, **_AFRESH)
+    return total + counts.move_each(ids, _ENDED, State.READY, **_WHOLE, **_AFRESH)
 
 
 def _inputs(stage: str) -> sa.Select[Any]:

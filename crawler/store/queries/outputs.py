@@ -1,22 +1,21 @@
 """Reading what a job gathered, in flat memory: its items, their changes and its responses."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sa
 
 from crawler.errors import UsageError
 from crawler.records import fieldtypes, jsontext
-from crawler.records.work import DOWNLOAD, SITEMAP, lasting_key
+from crawler.records.work import DOWNLOAD, SITEMAP, Item
 from crawler.store.db.ids import ById
 from crawler.store.db.rows import JobRow, in_walk
 from crawler.store.db.schema import accepted, answers, items, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import counts, responses
-from crawler.store.queries import link_graph, with_input
+from crawler.store.queries import layouts, link_graph, with_input
 from crawler.store.runs import changes, hold, peak, phases
 from crawler.store.runs.past import WITH_PAST
 from crawler.store.runs.phases import Phase, moment
@@ -25,7 +24,7 @@ from crawler.text.secrets import redact
 
 
 class Outputs:
-    """What readers get, or else the items of `result`. Each item comes as JSON.
+    """What readers get, or else the items of `result`. Each item comes as it is stored.
 
     With a `callback`, the items are only those of that callback or stage.
     """
@@ -83,36 +82,15 @@ class Outputs:
             found = (row for row in found if result.shows(row.id))
         return found if self._pages is None else (r for r in found if self._is_chosen(r.page))
 
-    def items(self) -> Iterator[str]:
-        return (row.data for row in self.rows(items.c.data))
+    def items(self) -> Iterator[Item]:
+        return (Item._make(row[1:4]) for row in self.rows(*items.c[Item._fields]))
 
-    def keyed_items(self) -> Iterator[tuple[bytes | None, str]]:
-        return ((lasting_key(key), data) for _, key, data, *_ in self.rows(*items.c["key", "data"]))
+    def started(self) -> float:
+        """When its run began."""
+        return self._starts.get(self.run, self._latest.started)
 
-    def types(self) -> dict[str, str]:
-        """What the current items agree on for each field, or else what older ones did."""
-        past: dict[str, set[str]] = defaultdict(set)
-        typed = (items.c.job == self._job.id, items.c.types.is_not(None))
-        for (types,) in self._tx.stream(sa.select(items.c.types).where(*typed).distinct()):
-            for field, name in json.loads(types).items():
-                past[field].add(name)
-        now: dict[str, set[str]] = defaultdict(set)
-
-        @lru_cache(256)
-        def untyped(types: str | None) -> list[str]:
-            own = json.loads(types or "{}")
-            for field, name in own.items():
-                now[field].add(name)
-            return [field for field in past if field not in own]
-
-        for _, types, data, *_ in self.rows(*items.c["types", "data"]) if past else ():
-            if fields := untyped(types):
-                item = json.loads(data)
-                for field in fields:
-                    if isinstance(item.get(field), str):
-                        now[field].add("")  # plain text, whatever it looks like
-        agreed = {field: fieldtypes.common(now[field] or past[field]) for field in past}
-        return {field: name for field, name in agreed.items() if name}
+    def layout(self, name: str) -> layouts.Layout | None:
+        return layouts.find(self._tx, self._job, name)
 
     def earlier_peak(self) -> int:
         return peak.earlier(self._tx, self._job, self.run)
@@ -128,16 +106,16 @@ class Outputs:
         given = phases.rules_of(self._job, self._latest).max_drop
         return hold.MOST_VALUES if given is None else given
 
-    def links(self) -> Iterator[str]:
-        return link_graph.edges(self._tx, self._job.id, self.run)
+    def links(self) -> Iterator[Item]:
+        return map(Item, link_graph.edges(self._tx, self._job.id, self.run))
 
-    def accepted_items(self) -> Iterator[str]:
-        query = sa.select(items.c.data).where(_accepted(self._job)).order_by(items.c.id)
-        return iter(self._tx.stream(query).scalars())
+    def accepted_items(self) -> Iterator[Item]:
+        query = sa.select(*items.c[Item._fields]).where(_accepted(self._job)).order_by(items.c.id)
+        return map(Item._make, self._tx.stream(query))
 
-    def with_source(self) -> Iterator[str]:
+    def with_source(self) -> Iterator[Item]:
         facts = (
-            *items.c["data", "added", "hidden"],
+            *items.c["data", "types", "added", "hidden"],
             work.c.url,
             answers.c.seen.label("answered"),
             LAST_SEEN.label("seen"),
@@ -154,9 +132,9 @@ class Outputs:
                 "_stale": bool(row.stale) and not is_new,
                 "_run": self.run if is_new else row.added,
             }
-            yield jsontext.dump(json.loads(row.data) | source, "item")
+            yield _item(json.loads(row.data) | source, row.types)
 
-    def changes(self, since: int | None = None) -> Iterator[str]:
+    def changes(self, since: int | None = None) -> Iterator[Item]:
         earlier = [run for run in self._starts if run < self.run]
         if since is None and not earlier and 1 not in self._every_run():
             raise UsageError(f"the runs before {self.run} are forgotten, and so are its changes")
@@ -165,7 +143,7 @@ class Outputs:
             known = ", ".join(map(str, [*self._starts][-10:])) or "none"
             raise UsageError(f"{base} is not an accepted run; the latest of those are: {known}")
         if not base:
-            return (_marked(json.loads(item), _change="new") for item in self.items())
+            return (_marked(json.loads(one.data), one.types, _change="new") for one in self.items())
         if base == self.run:
             return iter(())
         found = changes.between(self._tx, self._job, base, self.run, self._result)
@@ -181,15 +159,15 @@ class Outputs:
     def _every_run(self) -> list[int]:
         return [run.run for run in phases.every(self._tx, self._job.id)]
 
-    def history(self) -> Iterator[str]:
+    def history(self) -> Iterator[Item]:
         times = [*map(moment, self._starts.values()), None]
         runs = [*self._starts]
         for one in changes.history(self._tx, self._job, runs, self._result) if runs else ():
             if self._is_chosen(one.work):
                 span = {"_from": times[one.start], "_until": times[one.stop]}
-                yield jsontext.dump(one.fields | span, "item")
+                yield _item(one.fields | span, one.types)
 
-    def with_input(self, *, saved_cells: bool = False) -> Iterator[str]:
+    def with_input(self, *, saved_cells: bool = False) -> Iterator[Item]:
         return with_input.with_input(self._tx, self._job, self.run, saved_cells=saved_cells)
 
     def exchanges(self) -> Iterator[responses.Exchange]:
@@ -206,14 +184,24 @@ def _accepted(job: JobRow) -> sa.ColumnElement[bool]:
     return sa.and_(in_force(job), items.c.added <= job.accepted, items.c.hidden == 0)
 
 
-def _marked(fields: dict[str, Any], **marks: Any) -> str:
-    return jsontext.dump({"_change": None, **fields, **marks}, "item")
+def _item(fields: dict[str, Any], types: str | None) -> Item:
+    return Item(jsontext.dump(fields, "item"), None, types)
 
 
-def _described(change: changes.Change, ignored: tuple[str, ...]) -> str:
-    old, new = (version.fields if version else {} for version in (change.old, change.new))
-    if change.kind != "changed":
-        return _marked(old | new, _change=change.kind)
+def _marked(fields: dict[str, Any], types: str | None, **marks: Any) -> Item:
+    return _item({"_change": None, **fields, **marks}, types)
 
-    differing = jsontext.differing(old, new, ignored)
-    return _marked(new, _change=change.kind, _before={name: old.get(name) for name in differing})
+
+def _described(change: changes.Change, ignored: tuple[str, ...]) -> Item:
+    old, new = change.old, change.new
+    if not (old and new):
+        version = old or new
+        assert version
+        return _marked(version.fields, version.types, _change=change.kind)
+    had = old.fields
+    has = new.fields
+    before = {name: had.get(name) for name in jsontext.differing(had, has, ignored)}
+    types = {**fieldtypes.unpack(new.types)}
+    if old.types:
+        types["_before"] = fieldtypes.unpack(old.types)
+    return _marked(has, fieldtypes.pack(types), _change=change.kind, _before=before)

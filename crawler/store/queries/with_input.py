@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,9 +12,10 @@ from w3lib.encoding import resolve_encoding
 
 from crawler.errors import UsageError
 from crawler.memory.grouping import chunks
+from crawler.records import fieldtypes
 from crawler.records.jsontext import dump
 from crawler.records.request import Spec
-from crawler.records.work import State, checksum, digest, task_digest
+from crawler.records.work import Item, State, checksum, digest, task_digest
 from crawler.spider.inputs import Input, read_rows
 from crawler.spider.inputs.rows import Cell
 from crawler.spider.request import Task
@@ -44,6 +45,11 @@ class _Input(NamedTuple):
     checksum: int | None  # of a task's payload, or a request's meta
 
 
+class _Result(NamedTuple):
+    fields: Fields
+    types: Mapping[str, Any]
+
+
 class _Work(NamedTuple):
     id: int
     digest: bytes
@@ -58,7 +64,7 @@ class _Work(NamedTuple):
     error: str | None
 
 
-def with_input(tx: Transaction, job: JobRow, run: int, *, saved_cells: bool) -> Iterator[str]:
+def with_input(tx: Transaction, job: JobRow, run: int, *, saved_cells: bool) -> Iterator[Item]:
     """`run` is the one that readers get. `saved_cells` adds the member `SAVED` to each row."""
     inputs = _inputs(tx, job)
     names = {name for row in inputs() for name in row.columns}
@@ -69,7 +75,8 @@ def with_input(tx: Transaction, job: JobRow, run: int, *, saved_cells: bool) -> 
         ends = _ends(tx, [*stored.values()])
         results, unaccepted = _results(tx, run, {*ends, *(end.id for end in ends.values())})
         for row in chunk:
-            start, result = stored.get(row.digest), {}
+            start = stored.get(row.digest)
+            result = _Result({}, {})
             if start and _was_given(start, row):
                 matched[start.id] = True
             error: str | None
@@ -85,14 +92,15 @@ def with_input(tx: Transaction, job: JobRow, run: int, *, saved_cells: bool) -> 
                 error = error or (None if _was_given(start, row) else _REPEATED)
             else:
                 state, error = State.READY.label, _EDITED if start else None
-            joined = _side_by_side(row.columns, result, names)
+            joined = _side_by_side(row.columns, result.fields, names)
             if saved_cells:
                 joined[SAVED] = {
                     name: (cell.saved, cell.number_format, cell.target)
                     for name, cell in joined.items()
                     if isinstance(cell, Cell)
                 }
-            yield dump(joined | {"_state": state, "_error": error}, "a row")
+            data = dump(joined | {"_state": state, "_error": error}, "a row")
+            yield Item(data, types=_types_beside(row.columns, result, names))
 
 
 def _inputs(tx: Transaction, job: JobRow) -> Callable[[], Iterator[_Input]]:
@@ -167,28 +175,30 @@ def _ends(tx: Transaction, starts: list[_Work]) -> dict[int, _Work]:
 
 def _results(
     tx: Transaction, run: int, ids: Iterable[int]
-) -> tuple[dict[int, list[Fields]], set[int]]:
+) -> tuple[dict[int, list[_Result]], set[int]]:
     """Each row's own items, even if a rival hides them, and the rows that have newer ones."""
     shown = (items.c.added <= run) & (items.c.removed.is_(None) | (items.c.removed > run))
-    query = sa.select(items.c.id, items.c.work, items.c.data, shown).where(items.c.work.in_(ids))
+    query = sa.select(*items.c["id", "work", "data", "types"], shown).where(items.c.work.in_(ids))
     found, unaccepted = defaultdict(list), set()
-    for _, owner, data, is_shown in sorted(
-        tx.execute(query.where(shown | items.c.removed.is_(None)))
-    ):
+    query = query.where(shown | items.c.removed.is_(None))
+    stored: list[Any] = sorted(tx.execute(query))
+    for _, owner, data, types, is_shown in stored:
         if is_shown:
-            found[owner].append(json.loads(data))
+            found[owner].append(_Result(json.loads(data), fieldtypes.unpack(types)))
         else:
             unaccepted.add(owner)
     return found, unaccepted
 
 
-def _result(start: _Work, found: list[Fields]) -> Fields:
-    if len(found) != 1:
-        return {"_items": found} if found else {}
+def _result(start: _Work, found: list[_Result]) -> _Result:
+    if not found:
+        return _Result({}, {})
+    if len(found) > 1:
+        types = {str(index): one.types for index, one in enumerate(found) if one.types}
+        return _Result({"_items": [one.fields for one in found]}, {"_items": types})
     [item] = found
-    if item.keys() == {"key", "result"} and item["key"] == start.key:  # a stage's plain value
-        return {"result": item["result"]}
-    return item
+    is_plain_value = item.fields.keys() == {"key", "result"} and item.fields["key"] == start.key
+    return item._replace(fields={"result": item.fields["result"]}) if is_plain_value else item
 
 
 def _outcome(row: _Work) -> tuple[str, str | None]:
@@ -196,6 +206,15 @@ def _outcome(row: _Work) -> tuple[str, str | None]:
     return label, None if label == "done" else row.error or (
         row.cause if row.state > State.DONE else None
     )
+
+
+def _types_beside(columns: Fields, result: _Result, names: set[str]) -> str | None:
+    """Each under the name that its field has in the row."""
+    if not result.types:
+        return None
+    types = {name: result.types.get(name) for name in result.fields}
+    joined = _side_by_side(dict.fromkeys(columns), types, names)
+    return fieldtypes.pack({name: kind for name, kind in joined.items() if kind})
 
 
 def _side_by_side(columns: Fields, result: Fields, names: set[str]) -> Fields:

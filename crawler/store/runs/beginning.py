@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from crawler import folders
 from crawler.errors import CONFLICTS, UsageError
 from crawler.options import arguments
 from crawler.options.arguments import START_OVER
 from crawler.options.settings import Settings
+from crawler.records.last_run import LastRun
 from crawler.records.work import PENDING, WHEN_IDLE, State, stage_of
 from crawler.store.db import rows
 from crawler.store.db.database import Database
@@ -45,6 +47,20 @@ class Definition:
     fresh: bool = False
     refresh: bool = False
     reparse: bool = False
+    varying: tuple[str, ...] = ()  # the arguments that a refresh may change
+    last_run: LastRun | None = None
+
+    def command(self, job: JobRow, *, signs_in: bool = False) -> lifecycle.Command:
+        return lifecycle.Command(
+            refresh=self.refresh,
+            reparse=self.reparse,
+            code=self.code,
+            has_new_arguments=bool(arguments.changed(job.arguments, self.args)),
+            last_run=self.last_run,
+            resume_within=self.settings.resume_within,
+            signs_in=signs_in,
+            overrides=self.run_overrides,
+        )
 
 
 class _NewJob(NamedTuple):
@@ -61,23 +77,23 @@ def begin(
     job, is_running = _admit(db, tx, wanted)
     files.publish(tx, job)
     settings = wanted.settings
-    command = lifecycle.Command(
-        refresh=wanted.refresh,
-        reparse=wanted.reparse,
-        code=wanted.code,
-        resume_within=settings.resume_within,
-        signs_in=declared.signs_in,
-        overrides=wanted.run_overrides,
-    )
+    command = wanted.command(job, signs_in=declared.signs_in)
     how = lifecycle.begin(tx, job, command, is_running=is_running)
     rules = declared._replace(
         keeps_unlinked=settings.unlinked == "keep",
         max_drop=settings.max_drop,
         budget=settings.budget,
         max_stale=settings.max_stale,
-        download_dir=str(Path(settings.download_dir).absolute()),
+        download_dir=folders.absolute(settings.download_dir),
     )
-    job = rows.change_job(tx, job_row(tx, job.id), rules=json.dumps(rules._asdict()))
+    job = rows.change_job(
+        tx,
+        job_row(tx, job.id),
+        rules=json.dumps(rules._asdict()),
+        arguments=arguments.renewed(job.arguments, wanted.args, wanted.varying),
+    )
+    if not (is_running or wanted.reparse) and files.fetch_missing(tx, job):
+        how = Opening.CONTINUE
     if settings.notify and not phases.is_over(run := phases.latest(tx, job)):
         notices.watch(tx, run)
     steering.apply_scope(tx, job, settings)
@@ -117,13 +133,12 @@ def _admit(db: Database, tx: Transaction, wanted: Definition) -> tuple[JobRow, b
             raise UsageError(f"the job '{job.name}' is running; stop it before using --fresh")
         peak.remember(tx, job)
         _erase(tx, job.id)
-        changes |= {"input": source, "skips": None}
+        changes |= {"input": source, "skips": None, "complete": None, "last_run": None}
         changes |= dict.fromkeys(("seeded", "run", "accepted", "reparsing", "room"), 0)
     if fresh or is_empty(tx, job.id):
         changes |= new._asdict() | {"code": wanted.code}
     else:
         _check(tx, job, wanted)
-        changes["arguments"] = arguments.renewed(job.arguments, wanted.args)
     if not running:
         # A new run signs in anew, and has all its patience for hosts that were down.
         changes |= {"logins": 0}
@@ -171,7 +186,7 @@ def _erase(tx: Transaction, job: int) -> None:
 def _check(tx: Transaction, job: JobRow, wanted: Definition) -> None:
     if job.spider != wanted.spider:
         raise UsageError(f"the job '{job.name}' belongs to '{job.spider}'; {START_OVER}")
-    arguments.recall(job.name, job.arguments, wanted.args, need_secrets=False)
+    arguments.check(job.name, job.arguments, wanted.args, wanted.varying, refresh=wanted.refresh)
     stages = json.loads(job.stages)
     if gone := [stage for stage in stages if stage not in wanted.stages]:
         raise UsageError(

@@ -29,6 +29,7 @@ class Version(NamedTuple):
 
     id: int
     data: str
+    types: str | None
     key: bytes | None
     work: int
     start: int
@@ -82,7 +83,7 @@ def _versions(
     result: Result | None,
     which: sa.ColumnElement[bool],
 ) -> Iterator[Version]:
-    query = sa.select(*items.c["id", "data", "key", "work", "added", "removed", "hidden"])
+    query = sa.select(*items.c["id", "data", "types", "key", "work", "added", "removed", "hidden"])
     is_left = items.c.removed.is_(None) | (items.c.removed > runs[0])
     last = len(runs) - 1
     for row in tx.stream(query.where(items.c.job == job.id, is_left, which)):
@@ -93,7 +94,7 @@ def _versions(
         elif result:
             stop = min(stop, last)
         if start < stop:
-            yield Version(row.id, row.data, row.key, row.work, start, stop)
+            yield Version(row.id, row.data, row.types, row.key, row.work, start, stop)
 
 
 def _by_content(job: JobRow, versions: Iterable[Version]) -> Iterator[list[Version]]:

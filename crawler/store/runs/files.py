@@ -5,76 +5,125 @@ between the two is mended by whichever command comes next.
 """
 
 import contextlib
-import hashlib
-import re
-import shutil
+import logging
+from array import array
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import sqlalchemy as sa
 
+from crawler import folders
 from crawler.errors import Halted
-from crawler.records.files import pending_folder, tag_of
-from crawler.records.page import PackedPage, Page
+from crawler.folders import Folder
+from crawler.memory.grouping import chunks
+from crawler.records.files import pending_folder, tag_in, tag_of
+from crawler.records.page import PackedPage, Page, SavedFile
 from crawler.records.request import Spec
-from crawler.records.work import DOWNLOAD
-from crawler.store.db.rows import JobRow
-from crawler.store.db.schema import accepted, responses, work
+from crawler.records.work import DOWNLOAD, Gave, Mode, State
+from crawler.store.db.rows import JobRow, change_job, in_walk
+from crawler.store.db.schema import accepted, answers, responses, work
 from crawler.store.db.transaction import Transaction
+from crawler.store.frontier import retry
 from crawler.store.runs.forgetting import has_no_items
 from crawler.store.runs.phases import rules_of
+from crawler.text.units import count
 
-_TAG = re.compile(r"-([0-9a-f]{16})(?:\.[^.]*)?$")
+log = logging.getLogger("crawler")
+
+_AT_ONCE = 16  # files that are moved, since each move in a bucket takes three requests
 
 
 def has_pending(job: JobRow) -> bool:
-    """Whether files of an accepted run are still to be moved."""
-    folder = rules_of(job).download_dir
-    return bool(folder and job.accepted == job.run and pending_folder(folder, job.name).exists())
+    """Whether files of an accepted run may be still to be moved. No bucket is asked."""
+    address = rules_of(job).download_dir
+    if not address or job.accepted != job.run:
+        return False
+    if folders.is_bucket(address):
+        return job.filed != job.draft
+    return Path(address, pending_folder(job.name)).exists()
 
 
 def publish(tx: Transaction, job: JobRow) -> None:
     """Move the accepted files into place, and delete those that no accepted item describes."""
-    download_dir = rules_of(job).download_dir
-    if not (download_dir and has_pending(job)):
+    if not has_pending(job):
         return
-    pending = pending_folder(download_dir, job.name)
-    try:
-        for file in [*pending.glob("*/*")]:
-            with contextlib.suppress(FileNotFoundError):  # another command has moved it
-                if _is_accepted(tx, job, file):
-                    file.replace(Path(download_dir, file.name))
-    except OSError as error:
-        raise Halted(f"cannot write in {download_dir}: {error.strerror}") from None
-    shutil.rmtree(pending, ignore_errors=True)
-    with contextlib.suppress(OSError):  # another job has files there
-        pending.parent.rmdir()
+    pending = pending_folder(job.name)
+    with _opened(job) as folder, ThreadPoolExecutor(_AT_ONCE) as pool:
+        for names in chunks(folder.names_under(pending)):
+            described = [_accepted_file(tx, job, name) for name in names]
+            list(pool.map(partial(_publish, folder), names, described))
+        folder.clear(pending)
+        if not folder.is_remote:
+            with contextlib.suppress(OSError):  # another job has files there
+                Path(folder.address(pending)).parent.rmdir()
+    change_job(tx, job, filed=job.draft)
 
 
-def _is_accepted(tx: Transaction, job: JobRow, file: Path) -> bool:
+def _accepted_file(tx: Transaction, job: JobRow, name: str) -> SavedFile | None:
+    row = name.split("/")[-2]
+    if not row.isdecimal():
+        return None
     is_its = (accepted.c.work == responses.c.work) & (accepted.c.response == responses.c.draft)
     query = sa.select(responses.c.head).join(accepted, is_its)
-    head = tx.scalar(
-        query.where(accepted.c.job == job.id, accepted.c.work == int(file.parent.name))
-    )
-    saved = Page.unpack(PackedPage(head, b"")).file if head else None
-    if not saved or Path(saved.path).name != file.name:
+    head = tx.scalar(query.where(accepted.c.job == job.id, accepted.c.work == int(row)))
+    return Page.unpack(PackedPage(head, b"")).file if head else None
+
+
+def _publish(folder: Folder, name: str, described: SavedFile | None) -> None:
+    final = Path(name).name
+    if not described or Path(described.path).name != final:
+        return
+    with contextlib.suppress(FileNotFoundError):  # another command has moved it
+        with folder.open(name) as content:
+            checksum = folders.sha256(content)
+        if checksum == described.sha256:
+            folder.move(name, final)
+
+
+def fetch_missing(tx: Transaction, job: JobRow) -> bool:
+    """Put back the walk's downloads that have an item and no file, as on a new disk."""
+    is_saved = (in_walk(job.id, State.DONE), work.c.step == DOWNLOAD, work.c.mode <= Mode.REPLAY)
+    saved = sa.select(work.c.id, work.c.url, work.c.spec).join(answers, answers.c.work == work.c.id)
+    saved = saved.where(*is_saved, answers.c.gives.bitwise_and(Gave.ITEMS) != 0)
+    if not tx.scalar(saved.limit(1)):
         return False
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest() == saved.sha256
+    with _opened(job) as folder:
+        present = {*map(tag_in, [*folder.names(), *folder.names_under(pending_folder(job.name))])}
+    missing = array(
+        "q", (id_ for id_, url, spec in tx.stream(saved) if _tag(job, url, spec) not in present)
+    )
+    if missing:
+        lacked = count(len(missing), "downloaded file")
+        log.warning("%s lacks %s, which will be fetched again", folder.address(), lacked)
+        retry.fetch_again(tx, job, missing)
+    return bool(missing)
 
 
 def remove_gone(tx: Transaction, job: JobRow) -> None:
     """Delete the files of the downloads that have no item, now or in the history."""
-    download_dir = rules_of(job).download_dir
     downloads = sa.select(work.c.url, work.c.spec).where(
         work.c.job == job.id, work.c.step == DOWNLOAD
     )
     downloads = downloads.join(accepted, accepted.c.work == work.c.id)
     has_gone = (accepted.c.gives.is_not(None), accepted.c.seen.is_(None), has_no_items())
-    tags = {
-        tag_of(job.name, url, Spec.unpack(spec).session)
-        for url, spec in tx.stream(downloads.where(*has_gone))
-    }
-    for file in Path(download_dir).glob("*") if download_dir and tags else ():
-        if (tagged := _TAG.search(file.name)) and tagged[1] in tags:
-            file.unlink(missing_ok=True)
+    tags = {_tag(job, url, spec) for url, spec in tx.stream(downloads.where(*has_gone))}
+    if tags and rules_of(job).download_dir:
+        with _opened(job) as folder:
+            for name in folder.names():
+                if tag_in(name) in tags:
+                    folder.remove(name)
+
+
+def _tag(job: JobRow, url: str, spec: str | None) -> str:
+    return tag_of(job.name, url, Spec.unpack(spec).session)
+
+
+@contextlib.contextmanager
+def _opened(job: JobRow) -> Iterator[Folder]:
+    folder = folders.at(rules_of(job).download_dir or "")
+    try:
+        yield folder
+    except OSError as error:
+        raise Halted(f"cannot write in {folder.address()}: {error.strerror}") from None

@@ -9,7 +9,8 @@ An item goes on one of three kinds of evidence, and otherwise stays:
 3. Three passes in a row missed it, each of which had a failure or took several visits.
 
 What lies behind a failing page stays for as long as that fails. An item with no key goes when its
-page answers without it, since nothing tells a missing one from a changed one.
+page answers without it, since nothing tells a missing one from a changed one. With the
+setting `unlinked = "keep"`, only the first kind counts.
 """
 
 from collections.abc import Iterable

@@ -9,14 +9,16 @@ An accepted run never changes: later work makes the next run. docs/architecture.
 
 import json
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from crawler.errors import UsageError
+from crawler.records.last_run import LastRun
 from crawler.records.state import Drop
-from crawler.records.work import DOWNLOAD, HIDDEN, MERGED, PENDING
+from crawler.records.work import DOWNLOAD, HIDDEN, MERGED, NOT_THERE, PENDING, State
 from crawler.store.db.rows import JobRow, RunRow, TallyRow, change_job, in_walk
 from crawler.store.db.schema import (
     accepted,
@@ -54,6 +56,8 @@ class Command(NamedTuple):
     refresh: bool = False
     reparse: bool = False
     code: int | None = None
+    has_new_arguments: bool = False
+    last_run: LastRun | None = None  # that the spider has been told of
     resume_within: float = 0
     signs_in: bool = False  # the spider has a `login`, whose cookies outlast a visit
     overrides: Mapping[str, Any] = {}  # for this run alone; None forgets one
@@ -73,6 +77,8 @@ def opening(
     is_resumable = is_unfinished and run.kind == Kind.REFRESH and not run.drops
     if command.reparse:
         return Opening.NEW_WALK
+    if command.refresh and command.has_new_arguments:
+        return Opening.NEW_VISIT
     is_undelivered = run.delivering and run.kind == Kind.REFRESH and not is_edited
     if command.refresh and is_undelivered and idle_for < command.resume_within:
         return Opening.DELIVER
@@ -87,17 +93,11 @@ def opening(
 def begin(tx: Transaction, job: JobRow, command: Command, *, is_running: bool) -> Opening:
     """Make the job ready for a command, with a new walk or run if it needs one."""
     if not job.run:
-        job = change_job(tx, job, walk=1, first_walk=1, visit=1, draft=1)
+        job = change_job(tx, job, walk=1, first_walk=1, visit=1, draft=1, visit_began=tx.now)
         _add(tx, job, Kind.REFRESH if command.refresh else Kind.CRAWL, False, command.overrides)
         return Opening.CONTINUE
     run = phases.latest(tx, job)
-    how = opening(
-        run,
-        command,
-        idle_for=_idle_for(tx, job, run) if command.refresh else 0,
-        is_edited=len({job.code, command.code} - {None}) > 1,
-        is_running=is_running,
-    )
+    how = _opening(tx, job, run, command, is_running=is_running)
     if how in (Opening.NEW_WALK, Opening.NEW_VISIT):
         _check_may_walk(tx, job, command, is_running=is_running)
         job, run = _run_for_walk(tx, job, run, command, how)
@@ -105,6 +105,26 @@ def begin(tx: Transaction, job: JobRow, command: Command, *, is_running: bool) -
     if run.phase != Phase.ACCEPTED and command.overrides:
         _change(tx, run, overrides=_merged(run.overrides, command.overrides))
     return how
+
+
+def last_run(tx: Transaction, job: JobRow, command: Command, *, is_running: bool) -> LastRun | None:
+    """It is fixed for a visit, so that `start()` gives the same work however often that resumes."""
+    if not job.run:
+        return None
+    how = _opening(tx, job, phases.latest(tx, job), command, is_running=is_running)
+    return LastRun.unpack(job.complete if how is Opening.NEW_VISIT else job.last_run)
+
+
+def _opening(
+    tx: Transaction, job: JobRow, run: RunRow, command: Command, *, is_running: bool
+) -> Opening:
+    return opening(
+        run,
+        command,
+        idle_for=_idle_for(tx, job, run) if command.refresh else 0,
+        is_edited=len({job.code, command.code} - {None}) > 1,
+        is_running=is_running,
+    )
 
 
 def is_abandoned(tx: Transaction, job: JobRow, resume_within: float) -> bool:
@@ -168,7 +188,15 @@ def _begin_walk(tx: Transaction, job: JobRow, run: RunRow, command: Command, how
         seeded=job.seeded if reparsing else 0,
     )
     if how is Opening.NEW_VISIT:
-        change_job(tx, job, visit=job.visit + 1, first_walk=job.walk + 1, room=0)
+        change_job(
+            tx,
+            job,
+            visit=job.visit + 1,
+            first_walk=job.walk + 1,
+            room=0,
+            visit_began=tx.now,
+            last_run=command.last_run and command.last_run.pack(),
+        )
         sessions.forget(tx, job.id, cookies=not command.signs_in)  # as a fresh crawl begins
         pages = sa.select(work.c.id).where(work.c.job == job.id, work.c.url.is_not(None))
         tx.execute(sa.delete(attempts).where(attempts.c.work.in_(pages)))
@@ -255,8 +283,23 @@ def accept(tx: Transaction, measure: Measure) -> tuple[JobRow, RunRow]:
     acceptance.write(tx, measure)
     done = run._replace(phase=Phase.ACCEPTED.value, hidden=0, ended=run.ended or tx.now)
     _count_items(tx, job, run.total or 0)
+    if run.ended is not None and job.visit_began and _is_complete(tx, job):
+        started = datetime.fromtimestamp(job.visit_began, UTC)
+        job = change_job(tx, job, complete=LastRun(run.run, started).pack())
     job = change_job(tx, job, accepted=run.run, draft=job.draft + 1, room=0)
     return job, _change(tx, run, **done._asdict())
+
+
+def _is_complete(tx: Transaction, job: JobRow) -> bool:
+    """Whether no work was left undone. A dead link hides nothing, unless nothing else answered."""
+
+    def has(*which: sa.ColumnElement[bool]) -> bool:
+        return tx.scalar(sa.select(work.c.id).where(*which).limit(1)) is not None
+
+    is_there = work.c.url.is_(None) | sa.func.coalesce(work.c.status, 0).not_in(NOT_THERE)
+    has_failure = has(in_walk(job.id, State.FAILED, State.HANDLED), is_there)
+    is_undone = has_failure or has(in_walk(job.id, *PENDING))
+    return not is_undone and has(in_walk(job.id, State.DONE))
 
 
 def _add(

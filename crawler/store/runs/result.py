@@ -55,6 +55,7 @@ class Result:
         self.job = job
         self.run = run
         self._ignored = rules_of(job).ignore_fields
+        self._keeps_unlinked = rules_of(job).keeps_unlinked
         self.fates = fates = Fates(tx, job, run)
         self.standings = ById()
         self.stale = ById()  # of the items that are missing; any other is as stale as its page
@@ -93,7 +94,8 @@ class Result:
         theirs = (
             item.id for item in tx.lookup(StoredItem, items.c.work, pages) if not item.missing_since
         )
-        return sum(map(self.shows, chain(self.standings.having(Standing.MISSING), theirs)))
+        keys = () if self._keeps_unlinked else self.standings.having(Standing.MISSING)
+        return sum(map(self.shows, chain(keys, theirs)))
 
     def staleness(self, tx: Transaction) -> tuple[int, float | None]:
         """How many items are stale, and when the oldest of them was last seen."""
@@ -125,6 +127,8 @@ class Result:
         query = sa.select(items.c.id, since, LAST_VISIT, is_renewed).select_from(WITH_ANSWERS)
         for chunk in chunks(self.standings.having(Standing.MISSING), 2000):
             for id_, before, visit, by_code in tx.execute(query.where(items.c.id.in_(chunk))):
+                if self._keeps_unlinked and not by_code:
+                    continue
                 if by_code or fates.evidence.is_gone(before):
                     self.standings[id_] = Standing.OUT
                     self._shown[id_] = False
