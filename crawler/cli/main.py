@@ -63,6 +63,7 @@ def main() -> int:
     if instruction := os.environ.get(_COMPLETION):
         return shell_complete(crawl, {}, "crawl", _COMPLETION, instruction)
     gc.set_threshold(200_000, 20, 20)  # importing makes no garbage worth a search
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own holds on to 20 MB
     try:
         code = _invoke(sys.argv[1:])
         sys.stdout.flush()

@@ -9,7 +9,7 @@ from crawler.exports.shapes import MAX_DIGITS, Digits, Instant, Shape, Wide
 from crawler.exports.sheet import Layout, Sheet
 from crawler.exports.values import as_text, as_texts, typed
 
-_GROUP_BYTES = 8 * 2**20  # of JSON
+_GROUP_BYTES = 2 * 2**20  # of JSON
 # Whatever the values, if they allow it, since a reader of several files casts all to the first's.
 _USUAL_PLACES = 18
 _AS_THEY_ARE = (bool, int, Wide, float)
@@ -34,7 +34,7 @@ def _groups(arrow: Any, schema: Any, sheet: Sheet) -> Iterator[list[Any]]:
     size = 0
     for batch in sheet.batches():
         columns = [
-            arrow.array(_cells(shape, batch.column(name)), field.type)
+            _array(arrow, shape, batch.column(name), field.type)
             for (name, shape), field in zip(sheet.layout.items(), schema, strict=True)
         ]
         group.append(arrow.RecordBatch.from_arrays(columns, schema=schema))
@@ -78,12 +78,15 @@ def _changes(arrow: Any, earlier: Layout, shapes: Layout) -> Iterator[str]:
             )
 
 
-def _cells(shape: Shape, column: list[Any]) -> list[Any]:
-    if shape in _AS_THEY_ARE:
-        return column
-    if shape in _TIMES or (shape and isinstance(shape, list | dict | Digits)):
-        return [_fit(shape, value) for value in column]
-    return as_texts(column)
+def _array(arrow: Any, shape: Shape, column: list[Any], kind: Any) -> Any:
+    if shape is date or isinstance(shape, Digits):  # Arrow reads these far faster than we do
+        texts = arrow.array(as_texts(column), arrow.string())
+        return texts.cast(kind)
+    if shape in _TIMES or (shape and isinstance(shape, list | dict)):
+        column = [_fit(shape, value) for value in column]
+    elif shape not in _AS_THEY_ARE:
+        column = as_texts(column)
+    return arrow.array(column, kind)
 
 
 def _fit(shape: Shape, value: Any) -> Any:

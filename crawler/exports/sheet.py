@@ -9,7 +9,10 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import chain, repeat
+from decimal import Decimal
+from itertools import chain, compress, repeat
+from operator import eq
+from types import NoneType
 from typing import IO, Any, NamedTuple
 
 from crawler.exports import shapes
@@ -23,6 +26,7 @@ Fold = Callable[[Any, Any], Any]
 Layout = dict[str, Shape]
 
 _ROWS, _BYTES = 1000, 2**20  # of a batch
+_ONES = str.maketrans("23456789", "1" * 8)
 
 
 class Batch(NamedTuple):
@@ -113,12 +117,13 @@ class Sheet:
         return count
 
     def _note_types(self, batch: Batch) -> None:
-        found = {types: fieldtypes.unpack(types) for types in set(batch.types)}
-        for name, column in batch.columns.items():
-            for types, kind in set(zip(batch.types, map(type, column), strict=True)):
-                if isinstance(own := found[types].get(name), str):
-                    self._declared[name].add(own)
-                elif kind is str:
+        for types in set(batch.types):
+            own = fieldtypes.unpack(types)
+            is_theirs = [*map(eq, batch.types, repeat(types))]
+            for name, column in batch.columns.items():
+                if isinstance(own.get(name), str):
+                    self._declared[name].add(own[name])
+                elif str in map(type, compress(column, is_theirs)):
                     self._declared[name].add("")
 
     def _arrange(self, layout: Layout) -> None:
@@ -167,7 +172,11 @@ def _samples(column: list[Any], kind: Shape) -> Iterable[Any]:
     by_type = dict(zip(map(type, column), column, strict=True))
     if list in by_type or dict in by_type:
         return column
+    if kind is Decimal and by_type.keys() <= {str, NoneType}:
+        whole = json.dumps(column)
+        if "E" not in whole:  # without an exponent, it matters only where the digits are
+            return {*json.loads(whole.translate(_ONES))}
     if kind not in (None, str, int, bool):  # whether it can be read so depends on each value
-        return {(type(value), value): value for value in column}.values()
+        return [value for _, value in set(zip(map(type, column), column, strict=True))]
     integers = [value for value in column if type(value) is int] if int in by_type else []
     return [*by_type.values(), min(integers, default=None), max(integers, default=None)]

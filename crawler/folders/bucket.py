@@ -4,6 +4,7 @@ Only whole files are uploaded, and each provider shows an object only once its u
 """
 
 import errno
+import inspect
 import os
 import re
 import socket
@@ -20,7 +21,7 @@ from crawler.text.secrets import redact
 _LIBRARIES = {"s3": "s3fs", "gs": "gcsfs", "az": "adlfs"}  # each scheme is also an extra
 _ADDRESS = re.compile(r"(?P<scheme>\w+)://(?P<path>[\w.-]+(?:/[^?]*)?)")
 _PROBE = ".crawl-check"
-_PART = 8 * 2**20  # bytes that are sent at a time
+_PART = 5 * 2**20  # bytes that are sent at a time, and the fewest that S3 takes
 _MOST_PARTS = 9000  # S3 takes 10,000
 _OUT_OF_REACH = (ConnectionError, TimeoutError, socket.gaierror)
 _BUSY = (errno.EBUSY, errno.EHOSTUNREACH, errno.ENETUNREACH)
@@ -66,6 +67,8 @@ class Bucket:
         try:
             with _as_os_errors():
                 self._files.pipe_file(self._path(_PROBE), b"")
+        except FileNotFoundError:
+            raise UsageError(f"the bucket of {self.address()} does not exist") from None
         except OSError as error:
             if not _may_pass(error):
                 raise UsageError(f"cannot write in {self.address()}: {error.strerror}") from None
@@ -99,7 +102,11 @@ class Bucket:
     def take(self, file: Path, name: str) -> None:
         part = _PART * (1 + file.stat().st_size // (_PART * _MOST_PARTS))
         with _as_os_errors():
-            self._files.put_file(str(file), self._path(name), chunksize=part, max_concurrency=2)
+            # These bound its memory. A library that lacks one would pass it on, to be refused.
+            limits = {"chunksize": part, "max_concurrency": 2}
+            known = inspect.signature(self._files.put_file).parameters
+            options = {option: limits[option] for option in limits if option in known}
+            self._files.put_file(str(file), self._path(name), **options)
         file.unlink()
 
     def move(self, name: str, to: str) -> None:
