@@ -90,7 +90,7 @@ def _write_sheet(
     store: Store, outputs: Outputs, view: View, source: Source, suffix: str, file: BinaryIO
 ) -> tuple[int, list[str]]:
     """A job's files keep their columns from one export to the next."""
-    name = f"{view.name} {view.callback or ''}"
+    name = f"{suffix} {view.name} {view.callback or ''}"
     with Sheet.of(source) as sheet:
         if earlier := outputs.layout(name):
             # If the code has changed, a field that is absent may have been renamed.

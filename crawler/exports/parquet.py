@@ -20,12 +20,16 @@ def write_parquet(sheet: Sheet, file: BinaryIO) -> list[str]:
     import pyarrow as arrow
     from pyarrow import parquet
 
-    earlier = sheet.layout
+    earlier = sheet.earlier
     sheet.layout = shapes = sheet.shapes()
     schema = arrow.schema((as_text(name), _type(arrow, shape)) for name, shape in shapes.items())
     with parquet.ParquetWriter(file, schema, compression="zstd") as writer:
         for group in _groups(arrow, schema, sheet):
             writer.write_table(arrow.Table.from_batches(group, schema))
+    # One night's mixed values are no reason for later files to leave their type.
+    sheet.layout = shapes | {
+        n: earlier[n] for n in shapes if shapes[n] is object and earlier.get(n)
+    }
     return [*_changes(arrow, earlier, shapes)]
 
 
@@ -69,9 +73,9 @@ def _type(arrow: Any, shape: Shape) -> Any:
 
 
 def _changes(arrow: Any, earlier: Layout, shapes: Layout) -> Iterator[str]:
-    for name, shape in shapes.items():
-        before = _type(arrow, earlier[name])
-        if earlier[name] is not None and before != (now := _type(arrow, shape)):
+    for name in filter(earlier.__contains__, shapes):
+        before, now = (_type(arrow, layout[name]) for layout in (earlier, shapes))
+        if before != now:
             yield (
                 f"The column {name!r} is now {now}, where earlier files have {before}. "
                 "To read them together, have the reader unite their schemas."

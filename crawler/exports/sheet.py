@@ -40,7 +40,7 @@ class Batch(NamedTuple):
 
 
 class Sheet:
-    """`layout` has its columns in order, each with the shape that the latest file gave it."""
+    """`layout` has its columns in order, each with the shape for the next file to follow."""
 
     def __init__(self, source: Source, spool: IO[bytes]) -> None:
         self.count = 0
@@ -49,7 +49,7 @@ class Sheet:
         self._spool = spool
         self._sizes: list[int] = []  # of the batches in the spool
         self._declared: dict[str, set[str]] = defaultdict(set)  # "" stands for plain text
-        self._earlier: Layout = {}
+        self.earlier: Layout = {}
 
     @classmethod
     @contextmanager
@@ -64,7 +64,7 @@ class Sheet:
 
     def follow(self, earlier: Layout, *, keeps_absent: bool) -> None:
         """Have the columns and types of an earlier file, as far as the values allow."""
-        self._earlier = earlier
+        self.earlier = earlier
         names = [*earlier, *self.layout] if keeps_absent else [*self.layout]
         self._arrange({name: earlier.get(name) for name in names})
 
@@ -95,7 +95,7 @@ class Sheet:
             usual = types.get(name)
             if shape is None or (usual is Json and isinstance(shape, dict)):
                 shape = usual
-            found[name] = shapes.carried(self._earlier.get(name), shape)
+            found[name] = shapes.carried(self.earlier.get(name), shape)
         return found
 
     def _read(self, rows: Iterable[Item], key: Callable[[Item], Any] | None) -> int:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from crawler.errors import UsageError
 from crawler.folders.base import Folder as Folder
 from crawler.folders.base import sha256 as sha256
 from crawler.folders.bucket import Bucket
@@ -10,7 +11,12 @@ from crawler.folders.disk import Disk
 
 
 def at(address: str) -> Folder:
-    return Bucket(address) if is_bucket(address) else Disk(Path(address))
+    if is_bucket(address):
+        return Bucket(address)
+    if "://" in address:
+        scheme = address.partition("://")[0]
+        raise UsageError(f"a folder cannot be at {scheme}://: give a path, s3://, gs:// or az://")
+    return Disk(Path(address))
 
 
 def absolute(address: str) -> str:

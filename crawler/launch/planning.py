@@ -1,6 +1,7 @@
 """From a run's options to its plan, all checked before the stored job is touched."""
 
 import logging
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -126,6 +127,8 @@ def _check(cls: type[Job], options: Options, settings: Settings, stages: tuple[s
     proxies.configured(settings)
     notify.check(settings)
     folders.at(settings.download_dir)
+    if re.search(r"\{(date|time|run)\}", settings.download_dir):
+        raise UsageError("download_dir takes no placeholder, since a file stays from run to run")
     urls.hostnames(as_list(settings.private_hosts), "private_hosts")
     if settings.budget and not settings.keep_responses:
         raise UsageError(

@@ -39,7 +39,8 @@ class Remarks(NamedTuple):
     hidden: Cases = Cases()  # items behind a different one with their key
     copies: int = 0  # items behind an equal one
     kept_tasks: int = 0  # that had finished before this refresh, and did not run
-    archived: int = 0  # pages that nothing links to, and that `unlinked` keeps
+    archived: int = 0  # items that it did not find, and that `unlinked` keeps
+    is_reparse: bool = False
 
     def pack(self) -> str:
         return json.dumps(self._asdict())

@@ -212,8 +212,15 @@ class Store:
             self._db.write(lambda tx: lifecycle.end_command(tx, self._now(tx)))
 
     def accept(self) -> RunRow:
+        def accept(tx: Transaction) -> RunRow:
+            job = job_row(tx, id_, lock=True)
+            lost = files.missing(tx, job)
+            run = lifecycle.accept_held(tx, job)
+            files.fetch_again(tx, job, lost)
+            return run
+
         id_ = self.job().id
-        run = self._db.write(lambda tx: lifecycle.accept_held(tx, job_row(tx, id_, lock=True)))
+        run = self._db.write(accept)
         self._publish_files()
         return run
 
@@ -241,7 +248,11 @@ class Store:
         """With the job locked, or the next run could begin meanwhile and lose its files."""
         job = self.job()
         if files.has_pending(self._db.read(self._now)):
-            self._db.write(lambda tx: files.publish(tx, job_row(tx, job.id, lock=True)))
+            try:
+                self._db.write(lambda tx: files.publish(tx, job_row(tx, job.id, lock=True)))
+            except Halted as error:
+                error.add_note("The run is accepted. The next command moves its files into place.")
+                raise
 
     def prune(self, keep: int) -> int:
         """Returns how many runs were forgotten. No worker may wait while the file is rewritten."""

@@ -135,9 +135,16 @@ def kept(job: JobState, advice: Advice) -> Iterator[Finding]:
     if job.deferred:
         headline = f"{count(job.deferred, 'page')} over the budget, and left for the next run"
         yield _note("deferred", headline)
-    if pages := run.remarks.archived:
-        headline = f"kept {count(pages, 'page')} that nothing links to, by the setting unlinked"
-        yield _note("archived", headline, gravity=Gravity.DETAIL)
+    if archived := run.remarks.archived:
+        items = count(archived, "item")
+        if run.remarks.is_reparse:
+            why = "their responses were replaced, or came with other arguments"
+            yield _warning("archived", f"kept {items} that could not be reparsed, since {why}")
+        elif archived == job.totals.items:
+            yield _warning("archived", f"found no item, and kept {items} by the setting unlinked")
+        else:
+            headline = f"kept {items} that it did not find, by the setting unlinked"
+            yield _note("archived", headline, gravity=Gravity.DETAIL)
 
 
 def already_finished(job: JobState, advice: Advice) -> Iterator[Finding]:

@@ -99,7 +99,7 @@ def test_every_file_reaches_the_disk_on_macos(project, site):
     project.spider(site.url(), body=BOTH + parse)
     project.command = sys.executable, "-P", project.write("macos.py", MACOS)
     syncs = project.crawl("job", "-o", "out.jsonl", "-o", "folder/").stdout.split()
-    assert set(syncs) == {"full"} and len(syncs) >= 5
+    assert set(syncs) == {"full"} and len(syncs) >= 4  # a download and its folder, and two exports
 
 
 def test_a_volume_without_a_full_sync_gets_the_plain_one(project, monkeypatch):

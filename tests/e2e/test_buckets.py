@@ -181,6 +181,8 @@ def test_a_job_that_never_had_an_item_empties_no_object(project, site, bucket):
         (["-o", f"s3://{KEY}:{SECRET}/x@b/out.csv"], "no key"),
         (["-o", f"az://b/out.csv?sig={SECRET}"], "no key"),
         (["-s", f"download_dir=gs://{KEY}:{SECRET}@b"], "no key"),
+        (["-s", "download_dir=s3a://b"], "cannot be at s3a://"),
+        (["-s", "download_dir=s3://b/{date}"], "no placeholder"),
         (["-o", "s3://b/corpus/"], "must be on this machine"),
     ],
 )

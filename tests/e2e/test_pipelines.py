@@ -142,6 +142,30 @@ def test_a_feed_accumulates(project, site, db):
     assert nights == {n: min(n // 30 * 30, 120) for n in range(170)}
 
 
+def test_an_archive_does_not_hide_a_broken_feed(project, site):
+    def night(first, price, code=0):
+        rows = [{"id": n, "name": "x", "price": price} for n in range(first, first + 10)]
+        site.pages["/"] = as_json(rows if first else [])
+        return project.run(refresh=True, code=code)
+
+    project.spider(site.url(), body=FEED, item_key="id", settings={"unlinked": "keep"})
+    for first in 10, 20, 30:
+        night(first, 1)
+    assert night(40, None, code=4).held
+    assert "found no item, and kept 30 items" in str(night(0, 1).findings[0])
+
+
+def test_what_a_page_gave_earlier_outlasts_its_404_and_a_reparse_tells_of_it(project, site):
+    project.spider(site.url(), body=FEED, item_key="id", settings={"unlinked": "keep"})
+    for n in 1, 2:
+        site.pages["/"] = as_json([{"id": n}])
+        project.run(refresh=True)
+    assert "1 item that could not be reparsed" in str(project.run(reparse=True).findings[0])
+    del site.pages["/"]
+    project.crawl("job", "--refresh", code=None)
+    assert project.items() == [{"id": 1}]
+
+
 DAILY = """
 def start(self):
     yield f"{self.start_urls[0]}{self.day}"
@@ -159,7 +183,61 @@ def test_an_argument_that_the_class_lets_vary(project, site):
     assert "varying_arguments" in project.refusal("job", "--refresh", "-a", "shop=b")
     project.crawl("job", "--refresh", "-a", "day=2")
     project.crawl("job")
+    project.run(reparse=True)
     assert project.items() == [{"day": "1", "text": "/1"}, {"day": "2", "text": "/2"}]
+
+
+def test_a_replay_for_a_new_day_keeps_the_days_before(project, site):
+    body = """
+        def start(self):
+            yield Request(self.start_urls[0], max_age="7d")
+        def parse(self, response):
+            yield {"day": self.day}
+    """
+    attributes = {"item_key": "day", "varying_arguments": "day", "settings": {"unlinked": "keep"}}
+    project.spider(site.url(), body=body, **attributes)
+    site.pages["/"] = "page"
+    for day in "123":
+        project.run(refresh=True, args={"day": day})
+    assert [item["day"] for item in project.items()] == [*"123"]
+
+
+def test_a_page_that_a_budget_passes_over_is_asked_for_again(project, site):
+    body = """
+        def start(self):
+            yield f"{self.start_urls[0]}?{self.last_run.number if self.last_run else 0}"
+        def parse(self, response):
+            yield from response.follow_all(callback=self.row)
+        def row(self, response):
+            yield {"url": response.url, "text": response.text}
+    """
+    project.spider(site.url(), body=body, settings={"unlinked": "keep"})
+    rows = [f"/{n}" for n in range(8)]
+    site.default = "no news"
+    site.pages = {"/?0": links(*rows), "/?1": links(*rows)} | dict.fromkeys(rows, "old")
+    project.run()
+    site.pages |= dict.fromkeys(rows, "new")
+    for _ in range(4):
+        project.run(refresh=True, settings={"budget": 4})
+    assert [item["text"] for item in project.items()] == ["new"] * 8
+
+
+def test_a_held_run_whose_files_were_lost_fetches_them_again(project, site):
+    body = """
+        def start(self):
+            yield Download(self.start_urls[0])
+        def check_run(self, run):
+            if run.number == 2:
+                raise Fail("look first")
+    """
+    project.spider(site.url("/a.bin"), body=body)
+    for content, code in ("old", 0), ("new", 4):
+        site.pages["/a.bin"] = content
+        project.run(refresh=True, code=code)
+    shutil.rmtree("downloads/.pending")
+    assert "lacks 1 downloaded file" in project.crawl("accept", "job").stderr
+    project.run()
+    assert Path(project.items()[0]["path"]).read_text() == "new"
 
 
 def test_a_refresh_with_another_day_does_not_resume_the_one_that_was_killed(project, site):
@@ -287,11 +365,12 @@ def test_an_api_that_is_read_since_the_last_run_loses_no_row(project, site):
     project.crawl("job", "--refresh")
     assert len({*api.asked}) == 1 and float(api.asked[0]) > 0 and is_whole()
 
-    api.second_page = lambda: reply("", 500)
-    night(code=3)
-    api.second_page = lambda: None
-    night()
-    assert is_whole()
+    for status in 500, 404:
+        api.second_page = lambda: reply("", status)
+        night(code=3)
+        api.second_page = lambda: None
+        night()
+        assert is_whole()
 
     Path("hold").touch()
     night(code=4)

@@ -163,12 +163,13 @@ def test_a_secret_may_be_rotated_and_data_may_not(name, first, second, agrees):
     stored = json.dumps(arguments.storable({name: first}))
     assert "hush" not in stored
     assert "110001" not in stored
-    assert arguments.recall("job", stored, {name: first}, need_secrets=True) == {name: first}
+    assert not arguments.changed(stored, {name: first})
+    assert arguments.recall(stored, {name: second}, need_secrets=True) == {name: second}
     if agrees:
-        assert arguments.recall("job", stored, {name: second}, need_secrets=True) == {name: second}
+        arguments.check("job", stored, {name: second}, (), refresh=False)
     else:
         with pytest.raises(UsageError, match="cannot take"):
-            arguments.recall("job", stored, {name: second}, need_secrets=True)
+            arguments.check("job", stored, {name: second}, (), refresh=False)
 
 
 def test_arguments_stored_under_other_rules_resume_and_are_hidden(project, site):

@@ -26,6 +26,7 @@ def test_the_public_names():
             "run_tasks",
             "arun_tasks",
             "items",
+            "export",
             "parse_html",
             "Patterns",
             "Unreadable",
@@ -82,9 +83,9 @@ def test_every_kind_of_item_and_callback(site):
 
     crawl(spider=Kinds)
     assert sorted(crawler.items("job"), key=str) == [
-        {"day": "2020-01-02"},
-        {"price": "1.10"},
-        {"price": "2.50"},
+        {"day": datetime.date(2020, 1, 2)},
+        {"price": decimal.Decimal("1.10")},
+        {"price": decimal.Decimal("2.50")},
         {"step": "streams"},
         {"text": "nul \0, half \ud83d", "big": 10**30},
     ]

@@ -223,6 +223,8 @@ class Result:
     def _stays_missing(self, row):
         """Whether an item stays that its page no longer gives."""
         page = row.page
+        if self._job.options.unlinked == "keep" and row.missing_since and not row.by_errback:
+            return True
         if row.by_errback or page in self.walk.gone | self._left | self._replaced:
             return False
         if not row.missing_since:
@@ -276,14 +278,26 @@ class Result:
             pairs = [(callback_of(row.page), name) for row in rows for name in valued(row.item)]
             return Counter(pairs) + Counter(name for _, name in pairs)
 
+        def has_lost(before, now, totals):
+            return any(
+                _falls(min(had - now[callback, name], before[name] - now[name]), had, limit)
+                for callback, total in totals.items()
+                for name in {name for row in self._past.rows for name in row.item}
+                if (had := before[callback, name]) > total / 2
+            )
+
         before = count(self._past.rows)
-        now = count(self.rows)
-        return any(
-            _falls(min(had - now[callback, name], before[name] - now[name]), had, limit)
-            for callback, total in Counter(callback_of(row.page) for row in self._past.rows).items()
-            for name in {name for row in self._past.rows for name in row.item}
-            if (had := before[callback, name]) > total / 2
-        )
+        totals = Counter(callback_of(row.page) for row in self._past.rows)
+        if has_lost(before, count(self.rows), totals):
+            return True
+        # In an archive, the items that were found should have each field as often as the rest.
+        found = [row for row in self.rows if row.page in self.walk.today and not row.missing_since]
+        amounts = Counter(callback_of(row.page) for row in found)
+        expected = Counter()
+        for callback, name in (pair for pair in before if isinstance(pair, tuple)):
+            share = before[callback, name] * amounts[callback] // totals[callback]
+            expected.update({(callback, name): share, name: share})
+        return self._job.options.unlinked == "keep" and has_lost(expected, count(found), amounts)
 
     def _emptied(self):
         """A redirect counts once, at its source. A file is a page, and a task is none."""

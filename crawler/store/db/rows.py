@@ -37,6 +37,7 @@ class JobRow(NamedTuple):
     scope: str | None
     skips: str | None
     visit_began: float | None
+    varied: int
     complete: str | None
     last_run: str | None
     filed: int

@@ -59,6 +59,7 @@ jobs = _table(
     sa.Column("scope", Text),  # JSON: the settings by which its queue was last trimmed
     sa.Column("skips", Text),  # JSON: the patterns of `crawl skip`
     sa.Column("visit_began", Time),
+    zero("varied"),  # the latest visit that changed its arguments
     sa.Column("complete", Text),  # JSON: the `LastRun` that the next visit will get
     sa.Column("last_run", Text),  # JSON: the one that this visit got
     zero("filed"),  # the last draft before which every accepted download was moved into place

@@ -92,7 +92,8 @@ def begin(
         rules=json.dumps(rules._asdict()),
         arguments=arguments.renewed(job.arguments, wanted.args, wanted.varying),
     )
-    if not (is_running or wanted.reparse) and files.fetch_missing(tx, job):
+    if not (is_running or wanted.reparse) and (lost := files.missing(tx, job)):
+        files.fetch_again(tx, job, lost)
         how = Opening.CONTINUE
     if settings.notify and not phases.is_over(run := phases.latest(tx, job)):
         notices.watch(tx, run)
@@ -134,7 +135,7 @@ def _admit(db: Database, tx: Transaction, wanted: Definition) -> tuple[JobRow, b
         peak.remember(tx, job)
         _erase(tx, job.id)
         changes |= {"input": source, "skips": None, "complete": None, "last_run": None}
-        changes |= dict.fromkeys(("seeded", "run", "accepted", "reparsing", "room"), 0)
+        changes |= dict.fromkeys(("seeded", "run", "accepted", "reparsing", "room", "varied"), 0)
     if fresh or is_empty(tx, job.id):
         changes |= new._asdict() | {"code": wanted.code}
     else:

@@ -67,6 +67,8 @@ def _is_old_page(row: KnownRow, known: Past, job: JobRow) -> bool:
     """A page with a newer reply than its accepted one is left alone, or that would be lost."""
     if row.url is None or row.walk == job.walk or row.road & Road.REDIRECTED:
         return False
+    if (known.visit or 0) < job.varied:  # today's arguments were not its own
+        return False
     is_asked = row.walk >= job.first_walk and row.mode <= Mode.REPLAY and row.state >= State.DONE
     is_accepted = known.visit == job.visit or row.response == known.response
     has_newer = is_asked and not (row.state == State.DONE and is_accepted)

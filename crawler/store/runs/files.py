@@ -7,7 +7,7 @@ between the two is mended by whichever command comes next.
 import contextlib
 import logging
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -27,6 +27,7 @@ from crawler.store.db.schema import accepted, answers, responses, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import retry
 from crawler.store.runs.forgetting import has_no_items
+from crawler.store.runs.past import WITH_PAST
 from crawler.store.runs.phases import rules_of
 from crawler.text.units import count
 
@@ -82,23 +83,30 @@ def _publish(folder: Folder, name: str, described: SavedFile | None) -> None:
             folder.move(name, final)
 
 
-def fetch_missing(tx: Transaction, job: JobRow) -> bool:
-    """Put back the walk's downloads that have an item and no file, as on a new disk."""
+def missing(tx: Transaction, job: JobRow) -> Sequence[int]:
+    """The walk's downloads that have an item and no file, as on a new disk."""
     is_saved = (in_walk(job.id, State.DONE), work.c.step == DOWNLOAD, work.c.mode <= Mode.REPLAY)
-    saved = sa.select(work.c.id, work.c.url, work.c.spec).join(answers, answers.c.work == work.c.id)
+    is_newer = accepted.c.seen.is_not(None) & (accepted.c.fingerprint != answers.c.fingerprint)
+    saved = sa.select(work.c.id, work.c.url, work.c.spec, is_newer).select_from(WITH_PAST)
+    saved = saved.join(answers, answers.c.work == work.c.id)
     saved = saved.where(*is_saved, answers.c.gives.bitwise_and(Gave.ITEMS) != 0)
     if not tx.scalar(saved.limit(1)):
-        return False
+        return ()
     with _opened(job) as folder:
-        present = {*map(tag_in, [*folder.names(), *folder.names_under(pending_folder(job.name))])}
-    missing = array(
-        "q", (id_ for id_, url, spec in tx.stream(saved) if _tag(job, url, spec) not in present)
-    )
-    if missing:
-        lacked = count(len(missing), "downloaded file")
-        log.warning("%s lacks %s, which will be fetched again", folder.address(), lacked)
-        retry.fetch_again(tx, job, missing)
-    return bool(missing)
+        aside = {*map(tag_in, folder.names_under(pending_folder(job.name)))}
+        anywhere = aside.union(map(tag_in, folder.names()))
+    found = array("q")
+    for id_, url, spec, waits_aside in tx.stream(saved):
+        if _tag(job, url, spec) not in (aside if waits_aside else anywhere):
+            found.append(id_)
+    return found
+
+
+def fetch_again(tx: Transaction, job: JobRow, downloads: Sequence[int]) -> None:
+    if downloads:
+        lacked = count(len(downloads), "downloaded file")
+        log.warning("%s lacks %s, to be fetched again", rules_of(job).download_dir, lacked)
+        retry.fetch_again(tx, job, downloads)
 
 
 def remove_gone(tx: Transaction, job: JobRow) -> None:

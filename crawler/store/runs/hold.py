@@ -15,6 +15,7 @@ from crawler.store.db.rows import RunRow, by_road, in_walk
 from crawler.store.db.schema import accepted, answers, items, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.runs import changes, phases, remarks, spending, waves
+from crawler.store.runs.keeping import Standing
 from crawler.store.runs.past import WITH_PAST
 from crawler.store.runs.phases import rules_of
 from crawler.store.runs.result import Result, in_force
@@ -133,6 +134,8 @@ def _judge(
     rules = rules_of(result.job, result.run)
     limits = Limits() if rules.max_drop is None else Limits(rules.max_drop, rules.max_drop)
     whole = drops(sa.true(), limits._replace(doubled=_doubled(tx, result) if touched else 0))
+    if rules.keeps_unlinked and not whole:
+        whole = _among_found(tx, result, limits)
     if whole or not (has_sample or rules.budget):
         return whole
     # The pages that were not requested would hide any loss among the others.
@@ -146,6 +149,22 @@ def _judge(
     # A budget may have bought only a few items so far, and a night may request none of them.
     is_small = not has_enough and result.total() < FEWEST
     return drops(sa.true(), of_sample) if is_small else []
+
+
+def _among_found(tx: Transaction, result: Result, limits: Limits) -> list[Drop]:
+    """An archive would hide any loss among the items that were found. Their number may vary."""
+    ignored = rules_of(result.job).ignore_fields
+    before, after = _censuses(tx, result, sa.true(), ignored, found_only=True)
+    expected = Census(
+        {
+            (step, field): amount * after[step, None] // before[step, None]
+            for (step, field), amount in before.items()
+        }
+    )
+    return [
+        Drop(f"only {drop.after:,} of the items found have '{drop.field}'", *drop[1:])
+        for drop in losses(+expected, after, limits)
+    ]
 
 
 def _doubled(tx: Transaction, result: Result) -> int:
@@ -168,7 +187,12 @@ def _filled(item: dict[str, Any], ignored: Collection[str]) -> set[str | None]:
 
 
 def _censuses(
-    tx: Transaction, result: Result, pages: Pages, ignored: Collection[str]
+    tx: Transaction,
+    result: Result,
+    pages: Pages,
+    ignored: Collection[str],
+    *,
+    found_only: bool = False,
 ) -> tuple[Census, Census]:
     before, after = Census(), Census()
     query = sa.select(*items.c["id", "data", "added", "hidden"], work.c.step)
@@ -176,7 +200,8 @@ def _censuses(
     for row in tx.stream(query):
         filled = [(row.step, field) for field in _filled(json.loads(row.data), ignored)]
         before.update(filled if result.was_shown(row) else ())
-        after.update(filled if result.shows(row.id) else ())
+        if not found_only or result.standings[row.id] == Standing.GIVEN:
+            after.update(filled if result.shows(row.id) else ())
     return before, after
 
 

@@ -226,7 +226,9 @@ _OF_REACHED = {
 }
 
 
-def standing(item: StoredItem, page: int, *, accepted: int, is_replayed: bool) -> Standing:
+def standing(
+    item: StoredItem, page: int, *, accepted: int, is_replayed: bool, keeps_unlinked: bool = False
+) -> Standing:
     """For an item of its page's latest answer, or of its accepted one. `page` is its `Fate`.
 
     One that is `MISSING` is out too, if the evidence says that it is gone.
@@ -238,7 +240,8 @@ def standing(item: StoredItem, page: int, *, accepted: int, is_replayed: bool) -
             return Standing.GIVEN
         if page in STAYING:
             return Standing.KEPT if (is_latest if is_replayed else is_accepted) else Standing.OUT
-    if page in (Fate.HANDLED, Fate.BYPASSED, Fate.GONE):
+    is_archived = keeps_unlinked and item.missing_since  # its page no longer speaks for it
+    if page in (Fate.HANDLED, Fate.BYPASSED, Fate.GONE) and not is_archived:
         return Standing.OUT
     was_shown = is_accepted and not item.hidden
     may_have_moved = item.kind == ItemKind.CALLBACK and lasting_key(item.key) is not None

@@ -34,7 +34,8 @@ from crawler.store.db.schema import (
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import sessions
 from crawler.store.frontier.counts import ITEMS, Counts
-from crawler.store.runs import acceptance, forgetting, hold, phases, spending
+from crawler.store.runs import acceptance, forgetting, hold, past, phases, spending
+from crawler.store.runs.fates import IS_UNREQUESTED
 from crawler.store.runs.hold import Measure
 from crawler.store.runs.phases import Kind, Phase
 from crawler.store.runs.result import Result
@@ -195,6 +196,7 @@ def _begin_walk(tx: Transaction, job: JobRow, run: RunRow, command: Command, how
             first_walk=job.walk + 1,
             room=0,
             visit_began=tx.now,
+            varied=job.visit + 1 if command.has_new_arguments else job.varied,
             last_run=command.last_run and command.last_run.pack(),
         )
         sessions.forget(tx, job.id, cookies=not command.signs_in)  # as a fresh crawl begins
@@ -291,14 +293,19 @@ def accept(tx: Transaction, measure: Measure) -> tuple[JobRow, RunRow]:
 
 
 def _is_complete(tx: Transaction, job: JobRow) -> bool:
-    """Whether no work was left undone. A dead link hides nothing, unless nothing else answered."""
+    """Whether every page was requested and has answered. A dead link hides nothing."""
 
     def has(*which: sa.ColumnElement[bool]) -> bool:
         return tx.scalar(sa.select(work.c.id).where(*which).limit(1)) is not None
 
-    is_there = work.c.url.is_(None) | sa.func.coalesce(work.c.status, 0).not_in(NOT_THERE)
-    has_failure = has(in_walk(job.id, State.FAILED, State.HANDLED), is_there)
-    is_undone = has_failure or has(in_walk(job.id, *PENDING))
+    is_dead = work.c.url.is_not(None) & sa.func.coalesce(work.c.status, 0).in_(NOT_THERE)
+    is_listing = work.c.step.in_(past.listings(tx, job.id))
+    is_undone = (
+        has(in_walk(job.id, *PENDING))
+        or has(in_walk(job.id, State.FAILED, State.HANDLED), ~is_dead | is_listing)
+        or has(in_walk(job.id, State.SKIPPED), is_dead, is_listing)
+        or has(in_walk(job.id, State.DONE), IS_UNREQUESTED)
+    )
     return not is_undone and has(in_walk(job.id, State.DONE))
 
 

@@ -9,7 +9,6 @@ from crawler.store.db.schema import queues, tallies, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier.counts import IS_STAGE, is_paused
 from crawler.store.runs import phases
-from crawler.store.runs.keeping import Fate
 from crawler.store.runs.phases import Kind
 from crawler.store.runs.result import Result
 
@@ -30,7 +29,8 @@ def of(tx: Transaction, result: Result) -> Remarks:
         hidden=hidden,
         copies=result.copies,
         kept_tasks=_kept_tasks(tx, job, result.run),
-        archived=sum(1 for _ in result.fates.of.having(Fate.ARCHIVED)),
+        archived=result.archived(tx),
+        is_reparse=result.run.kind == Kind.REPARSE,
     )
 
 

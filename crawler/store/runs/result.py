@@ -23,7 +23,7 @@ from crawler.store.db.transaction import Transaction
 from crawler.store.runs import keeping, rivals
 from crawler.store.runs.fates import Fates, shortest_depths
 from crawler.store.runs.keeping import Fate, Standing, StoredItem
-from crawler.store.runs.phases import rules_of
+from crawler.store.runs.phases import Kind, rules_of
 from crawler.store.runs.rivals import Rival
 from crawler.text.secrets import redact
 
@@ -66,7 +66,11 @@ class Result:
         for item in self.stored_items(tx):
             page = item.work
             standing = keeping.standing(
-                item, fates.of[page], accepted=job.accepted, is_replayed=fates.replayed[page]
+                item,
+                fates.of[page],
+                accepted=job.accepted,
+                is_replayed=fates.replayed[page],
+                keeps_unlinked=self._keeps_unlinked,
             )
             self.standings[item.id] = standing
             self._shown[item.id] = standing != Standing.OUT and item.kind != ItemKind.INPUT
@@ -90,12 +94,19 @@ class Result:
 
     def missing(self, tx: Transaction) -> int:
         """How many items it shows without having found them, or a failure that explains that."""
-        pages = self.fates.of.having(Fate.MISSING)
+        return 0 if self._keeps_unlinked else self._unfound(tx, self.fates.of.having(Fate.MISSING))
+
+    def archived(self, tx: Transaction) -> int:
+        """How many it shows by the setting `unlinked` alone, and has not made anew."""
+        pages = (id_ for id_ in self.fates.of.having(Fate.ARCHIVED) if not self.fates.replayed[id_])
+        return self._unfound(tx, pages) if self._keeps_unlinked else 0
+
+    def _unfound(self, tx: Transaction, pages: Iterator[int]) -> int:
+        """The items of these pages, and those whose key no page gives."""
         theirs = (
             item.id for item in tx.lookup(StoredItem, items.c.work, pages) if not item.missing_since
         )
-        keys = () if self._keeps_unlinked else self.standings.having(Standing.MISSING)
-        return sum(map(self.shows, chain(keys, theirs)))
+        return sum(map(self.shows, chain(self.standings.having(Standing.MISSING), theirs)))
 
     def staleness(self, tx: Transaction) -> tuple[int, float | None]:
         """How many items are stale, and when the oldest of them was last seen."""
@@ -127,7 +138,7 @@ class Result:
         query = sa.select(items.c.id, since, LAST_VISIT, is_renewed).select_from(WITH_ANSWERS)
         for chunk in chunks(self.standings.having(Standing.MISSING), 2000):
             for id_, before, visit, by_code in tx.execute(query.where(items.c.id.in_(chunk))):
-                if self._keeps_unlinked and not by_code:
+                if self._keeps_unlinked and not (by_code and self.run.kind == Kind.REPARSE):
                     continue
                 if by_code or fates.evidence.is_gone(before):
                     self.standings[id_] = Standing.OUT
