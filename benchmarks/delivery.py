@@ -3,6 +3,7 @@
 import argparse
 import json
 import sqlite3
+from collections.abc import Callable
 from contextlib import closing
 from hashlib import blake2b
 from pathlib import Path
@@ -56,12 +57,13 @@ def bucket(_: argparse.Namespace) -> None:
             print(f"{suffix:8} {cost.seconds:5.1f} s {cost.megabytes:4.0f} MB")
 
 
-def fill(folder: Path, count: int) -> None:
+def fill(folder: Path, count: int, item: Callable[[int], str] | None = None) -> None:
     """The items go straight into the store, since the crawl is not what is measured."""
     (folder / "shop.py").write_text(_JOB)
     measure(crawl("./shop.py"), folder)
     rows = (
-        (blake2b(n.to_bytes(8), digest_size=16).digest(), _item(n), _TYPES) for n in range(count)
+        (blake2b(n.to_bytes(8), digest_size=16).digest(), (item or _item)(n), _TYPES)
+        for n in range(count)
     )
     with closing(sqlite3.connect(folder / ".crawl/shop.db")) as store, store:
         [[job, work]] = store.execute("SELECT job, work FROM crawler_items")

@@ -34,8 +34,10 @@ from memory import memory
 from repairing import repair
 from shop import shop
 from steering import steering
+from width import FEATURES, width
 
 PEERS = ("Scrapy", "Scrapling", "Silkworm")
+TUNED = "Scrapy, tuned"
 
 
 def tree(port: int, settings: str = "", **arguments: object) -> list[object]:
@@ -55,6 +57,7 @@ def speed(options: argparse.Namespace) -> None:
         ours = crawl(job("manual"), "-a", f"urls={' '.join(urls)}", "-o", "items.jsonl")
         commands = {"crawler": ours, "crawler --workers 2": [*ours, "--workers", 2]}
         commands |= {peer: [sys.executable, job(f"manual_{peer.lower()}"), *urls] for peer in PEERS}
+        commands[TUNED] = [sys.executable, job("manual_scrapy"), "--tuned", *urls]
         if shutil.which("wget2"):
             recursive = ["-q", "-r", "-l", "0", "-nH", "-R", "*.css,*.svg", "--max-threads=8"]
             commands["Wget2"] = ["wget2", *recursive, *urls]
@@ -67,7 +70,7 @@ def speed(options: argparse.Namespace) -> None:
                     found = _pages_found(folder)
                 pages = pages or found
                 expect(sorted(set(found) ^ set(pages)), [], f"the pages that {name} found")
-                if name not in PEERS:
+                if name not in (*PEERS, TUNED):
                     expect(len(found), len(set(found)), f"the count of {name}'s pages")
         refreshing = statistics.median(_refresh_cpu(ours) for _ in range(options.repeat))
     seconds = {name: statistics.median(cost.seconds for cost in costs[name]) for name in costs}
@@ -79,6 +82,8 @@ def speed(options: argparse.Namespace) -> None:
     print(
         f"One process: {seconds[best] / seconds['crawler']:.2f} x {best}, the fastest Python peer"
     )
+    print(f"One process: {seconds[TUNED] / seconds['crawler']:.2f} x {TUNED}")
+    print(f"--workers 2: {seconds['crawler'] / seconds['crawler --workers 2']:.2f} x one process")
     print(f"A refresh takes {refreshing:.2f} x the CPU of the first crawl")
 
 
@@ -286,6 +291,7 @@ def machines(options: argparse.Namespace) -> None:
 
 BENCHMARKS = (
     speed,
+    width,
     shop,
     cores,
     hosts,
@@ -316,8 +322,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=by_name, nargs="?", default="speed")
     parser.add_argument(
-        "--repeat", type=int, default=3, help="rounds of `speed`, `freshness` and `arrivals`"
+        "--repeat",
+        type=int,
+        default=3,
+        help="rounds of `speed`, `width`, `freshness` and `arrivals`",
     )
+    parser.add_argument("--features", nargs="+", choices=FEATURES, help="the rows of `width`")
     parser.add_argument("--urls", type=int, default=10_000_000, help="the size of `frontier`")
     parser.add_argument(
         "--sizes",
