@@ -16,7 +16,7 @@ async def connect(url: str, job: str, settings: Settings) -> Broker:
 
         broker = RabbitMQ(url, job, settings.concurrency)
     elif url.startswith("sqs://"):
-        import_extra("boto3", "sqs")
+        import_extra("botocore", "sqs")
         from crawler.brokers.sqs import SQS
 
         broker = SQS(url, job, settings.lease)

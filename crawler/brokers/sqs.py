@@ -11,7 +11,7 @@ import re
 from functools import partial
 from typing import Any
 
-import boto3
+import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
@@ -75,7 +75,9 @@ class SQS:
             config = Config(
                 connect_timeout=5, max_pool_connections=_CALLS, retries={"max_attempts": 1}
             )
-            self._client = self._client or boto3.client("sqs", config=config)
+            self._client = self._client or botocore.session.get_session().create_client(
+                "sqs", config=config
+            )
             return getattr(self._client, operation)(**arguments)
 
         try:

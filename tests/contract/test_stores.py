@@ -176,7 +176,7 @@ def test_a_wrong_password_or_address_is_one_line(project, service, kind):
         ("psycopg", ["--db", "postgresql://127.0.0.1/x"], "postgres"),
         ("pymysql", ["--db", "mysql://127.0.0.1/x"], "mysql"),
         ("aio_pika", ["--broker", "amqp://127.0.0.1"], "rabbitmq"),
-        ("boto3", ["--broker", "sqs://x"], "sqs"),
+        ("botocore", ["--broker", "sqs://x"], "sqs"),
         ("pyarrow", ["-o", "x.parquet"], "parquet"),
     ],
 )
