@@ -7,8 +7,10 @@ implementation.
 
 import asyncio
 import contextlib
+import os
 import shutil
 from collections.abc import AsyncIterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from crawler import urls
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from playwright import async_api as playwright
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome")
+_LEAN = str(Path(__file__).with_name("lean.sh"))
 _FLAGS = [
     "--host-resolver-rules=MAP * ~NOTFOUND",
     "--no-proxy-server",
@@ -123,6 +126,9 @@ class Browser:
                     )
                     raise NoBrowser(self._lack)
                 self._browser = await driver.chromium.launch(
-                    executable_path=found, args=_FLAGS, handle_sigint=False
+                    executable_path=found and _LEAN,  # Playwright's own build has no address bar
+                    env={**os.environ, "CRAWLER_CHROMIUM": found or ""},
+                    args=_FLAGS,
+                    handle_sigint=False,
                 )
             return self._browser
