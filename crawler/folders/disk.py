@@ -47,7 +47,8 @@ class Disk:
 
     def take(self, file: Path, name: str) -> None:
         path = self._root / name
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if "/" in name:
+            path.parent.mkdir(parents=True, exist_ok=True)
         _sync(file)
         file.replace(path)
         for folder in Path(name).parents:

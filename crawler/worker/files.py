@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 from crawler import urls
 from crawler.errors import (
-    Halted,
     Postponed,
     Retry,
     Wait,
@@ -103,17 +102,17 @@ class Files:
     ) -> dict[str, Any]:
         def take() -> dict[str, Any]:
             place.check_kind(page, request.url, saved, was_saved=bool(claim.gave))
+            file.finish()
             return place.take(file.part, page)
 
         try:
             await self._responses.check(page, request)
             described = await self._in_thread(take)
-        except Halted:  # the file is good, so the next attempt may continue it
+        except Postponed:  # another process has the part
             raise
         except Exception:
             file.discard()
             raise
-        file.discard()
         page.content = b""  # the file has it
         return described
 

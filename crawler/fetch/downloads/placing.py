@@ -1,5 +1,6 @@
 """Where a download's file lies in `download_dir`. Every method may block."""
 
+import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -67,9 +68,12 @@ class Place:
 
     def take(self, part: Path, page: Page) -> dict[str, Any]:
         """Returns the fields of its item. The page is told where its content is."""
-        with part.open("rb") as file:
-            checksum = folders.sha256(file)
-            size = file.tell()
+        size = part.stat().st_size
+        if size == len(page.content):  # which has the file's start
+            checksum = hashlib.sha256(page.content).hexdigest()
+        else:
+            with part.open("rb") as file:
+                checksum = folders.sha256(file)
         name = self._name(page)
         location = f"{self._aside}/{name}" if self._aside else name
         self._folder.take(part, location)

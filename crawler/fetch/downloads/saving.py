@@ -10,6 +10,7 @@ import os
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from io import BytesIO
 from typing import BinaryIO
 
 import msgspec
@@ -25,6 +26,7 @@ from crawler.records.page import Page
 
 # Against bombs: past this many bytes, a file may be only so many times what was sent.
 _FREELY_DECODED, _MAX_RATIO = 2**30, 100
+_SMALL = 2**16  # bytes of a file that arrives in memory, so that the event loop touches no disk
 _SHOWN = 2**20  # bytes of a file that hooks get
 _GZIP = (".gz", ".tgz", ".svgz")
 _SUFFIXES_OF = {"gzip": _GZIP, "x-gzip": _GZIP, "br": (".br",), "zstd": (".zst", ".tzst")}
@@ -34,6 +36,7 @@ class FileDownload:
     """A `Sink`."""
 
     _file: BinaryIO
+    _head: Page
 
     def __init__(self, folder: Folder, tag: str, name: str | None, max_body: int) -> None:
         self.grew = False  # this attempt added bytes that the next can keep
@@ -50,6 +53,7 @@ class FileDownload:
         self._size: int | None = None  # of the whole file, or the least that it may have
         self._decoder: bodies.Decoder | None = None  # of a body that cannot be continued
         self._unsure: bodies.Decoder | None = None  # of an archive, until its first bytes come
+        self._small: BytesIO | None = None
         self._received = 0
         self._continues = False  # the response is the range that was asked for
 
@@ -74,11 +78,39 @@ class FileDownload:
 
     def open(self, head: Page) -> None:
         self._size, self._decoder, self._received = None, None, 0
+        length = head.header("content-length") or ""
+        is_plain = head.status == 200 and not head.header("content-encoding")
+        is_small = length.isdecimal() and float(length) <= _SMALL
+        self._small = BytesIO() if is_plain and is_small and not self._resumed else None
+        if self._small:
+            self._file = self._small
+            self._head = head
+        else:
+            self._open_part(head)
+
+    def _open_part(self, head: Page) -> None:
         with writing_in(self._folder):
-            self.part.parent.mkdir(parents=True, exist_ok=True)
-            self._file = self._opened.enter_context(self.part.open("ab"))
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._file = self._opened.enter_context(self._locked_part())
             self._begin(self._file, head)
+
+    @contextmanager
+    def _locked_part(self) -> Iterator[BinaryIO]:
+        if not self.part.parent.exists():
+            self.part.parent.mkdir(parents=True, exist_ok=True)
+        with self.part.open("ab") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            yield file
+
+    def finish(self) -> None:
+        """Put the whole file at `part`, if it is not there yet. This may block."""
+        if self._small:
+            with self._locked_part() as file:
+                self._note.unlink(missing_ok=True)
+                if file.tell():
+                    file.truncate(0)
+                file.write(self._small.getvalue())
+        else:
+            self._note.unlink(missing_ok=True)
 
     def write(self, chunk: bytes) -> None:
         with writing_in(self._folder):
@@ -103,6 +135,11 @@ class FileDownload:
             self._file.write(piece)
 
     def close(self, *, whole: bool) -> None:
+        if self._small and not whole:  # for the next attempt to continue
+            received = self._small.getvalue()
+            self._small = None
+            self._open_part(self._head)
+            self.write(received)
         with writing_in(self._folder), self._opened:
             if whole and self._decoder:
                 self._decoder.finish()
@@ -153,6 +190,8 @@ class FileDownload:
 
     def start(self) -> bytes:
         """Of the file that has just arrived."""
+        if self._small:
+            return self._small.getvalue()
         with writing_in(self._folder), self.part.open("rb") as file:
             return file.read(_SHOWN)
 
