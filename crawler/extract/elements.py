@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from selectolax.lexbor import LexborNode
@@ -91,7 +92,7 @@ class Searchable:
 
     def xpath(self, query: str, **variables: Any) -> "parsel.SelectorList[parsel.Selector]":
         """parsel's selectors, as in Scrapy: call `.get()` or `.getall()` on the result."""
-        local = _FROM_THE_ROOT.sub(lambda m: m[1] or f"{m[2]}.//", query) if self._node else query
+        local = _within_element(query) if self._node else query
         try:
             return self._document.selector(self._node).xpath(local, **variables)
         except ValueError as error:
@@ -164,6 +165,11 @@ class Element(Searchable):
     @property
     def html(self) -> str:
         return self._node.html or ""
+
+
+@lru_cache(maxsize=1024)
+def _within_element(xpath: str) -> str:
+    return _FROM_THE_ROOT.sub(lambda m: m[1] or f"{m[2]}.//", xpath)
 
 
 def _outermost(nodes: list[LexborNode]) -> Iterator[LexborNode]:

@@ -2,6 +2,7 @@
 
 import html.entities
 import re
+from functools import lru_cache
 from typing import Any
 
 from lxml import etree
@@ -24,7 +25,7 @@ def mend_ampersands(xml: bytes) -> bytes:
         known = html.entities.html5.get(name, "")
         return "".join(f"&#{ord(c)};" for c in known).encode() or (match[0] if name else b"&amp;")
 
-    return _AMPERSAND.sub(mend, xml)
+    return _AMPERSAND.sub(mend, xml) if b"&" in xml else xml
 
 
 def parse_with_lxml(text: str, *, is_xml: bool) -> Any:
@@ -70,24 +71,36 @@ def _written(name: str, element: Any) -> str:
 
 
 def to_lxml(root: LexborNode) -> Twins:
-    builder, twins = etree.TreeBuilder(parser=etree.HTMLParser()), {}
-    open_: list[LexborNode] = []
+    builder = etree.TreeBuilder(parser=etree.HTMLParser())
+    twins = {}
+    open_: list[tuple[LexborNode, str]] = []
     node: LexborNode | None = root
     while open_ or node is root:
         if node is None:
-            builder.end(_name(open_[-1].tag))
-            node = open_.pop().next
+            ended, name = open_.pop()
+            builder.end(name)
+            node = ended.next
         elif node.is_element_node:
-            attributes = {_name(n): _NOT_XML.sub(" ", v or "") for n, v in node.attributes.items()}
-            twins[node.mem_id] = builder.start(_name(node.tag), attributes)
-            open_.append(node)
+            name = _name(node.tag)
+            attributes = node.attributes
+            if attributes:
+                attributes = {_name(key): _text(value) for key, value in attributes.items()}
+            twins[node.mem_id] = builder.start(name, attributes)
+            open_.append((node, name))
             node = node.first_child
         else:
-            builder.data(_NOT_XML.sub(" ", node.text_content or ""))
+            builder.data(_text(node.text_content))
             node = node.next
     builder.close()
     return twins
 
 
+@lru_cache(maxsize=1024)
 def _name(name: str | None) -> str:
     return _NOT_A_NAME.sub("_", name or "_")
+
+
+def _text(text: str | None) -> str:
+    if not text:
+        return ""
+    return text if text.isprintable() else _NOT_XML.sub(" ", text)

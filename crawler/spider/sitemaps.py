@@ -6,6 +6,7 @@ import io
 import re
 import zlib
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from lxml import etree
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 MAX_SIZE = 50 * 2**20  # the protocol's limit, uncompressed
 
 _ROOTS = ("urlset", "sitemapindex", "feed", "rss", "RDF")
+_PARENTS = (*_ROOTS, "channel")  # of entries
+_KEPT = 200  # entries that stay in the tree after they are read
 _OTHER_RDF = re.compile(rb"<(?:[\w.-]+:)?RDF\b(?![^<>]*(?:purl\.org/rss/|netscape\.com/rdf/))")
 _NO_LINK = "feed or sitemap entry with no link"
 _ROOT_TAG = re.compile(rb"<((?:[\w.-]+:)?(?:%b))(?:\s[^<>]*)?(?<!/)>" % "|".join(_ROOTS).encode())
@@ -55,7 +58,7 @@ def listed(response: "Response", page: Request, sitemap: Request) -> Iterator[Re
         if not entry.href:
             response.dropped[_NO_LINK] += 1
             continue
-        link = base.within(entry.bases).link(entry.href.strip())
+        link = (base.within(entry.bases) if entry.bases else base).link(entry.href.strip())
         request = (sitemap if entry.is_sitemap else page).at(link.url, link.flaw)
         request.lastmod = entry.lastmod
         yield request
@@ -115,10 +118,8 @@ def _is_cut_off(xml: bytes) -> bool:
     return root is not None and not re.search(rb"</%b\s*>" % re.escape(root[1]), xml)
 
 
-def _link(entry: etree._Element, kind: str) -> tuple[str | None, etree._Element]:
+def _feed_link(entry: etree._Element, kind: str) -> tuple[str | None, etree._Element]:
     """The address, and the element that has it."""
-    if kind in ("url", "sitemap"):
-        return entry.findtext("{*}loc") or entry.text, entry
     # RSS has the address as text. Atom has an attribute, also where RSS borrows its element.
     links = entry.findall("{*}link")
     texts = [(link.text, link) for link in links if kind == "item" and (link.text or "").strip()]
@@ -136,6 +137,26 @@ def _permalink(entry: etree._Element) -> str | None:
     return text if _URL.match(text) or text.startswith("/") else None
 
 
+@lru_cache(maxsize=256)
+def _local(tag: object) -> str:
+    """Without its namespace. What is no element, such as an entity, has a function for its tag."""
+    return tag.rpartition("}")[2] if isinstance(tag, str) else ""
+
+
+def _xml_entry(element: etree._Element, *, has_bases: bool) -> _Entry:
+    kind = _local(element.tag)
+    texts = {_local(child.tag): child.text for child in reversed(element)}  # the first of each
+    if kind in ("url", "sitemap"):
+        href = texts.get("loc") or element.text
+        link = element
+    else:
+        href, link = _feed_link(element, kind)
+    lastmod = texts.get("lastmod") or texts.get("updated") or ""
+    around = (link, *link.iterancestors()) if has_bases else ()
+    bases = [base for one in around if (base := one.get(_XML_BASE))] if around else ()
+    return _Entry((href or "").strip(), kind == "sitemap", lastmod.strip() or None, bases)
+
+
 def _xml_entries(body: bytes) -> Iterator[_Entry]:
     if _is_cut_off(body):
         raise Fail("the sitemap is cut off before its closing tag", cause="bad sitemap")
@@ -147,24 +168,15 @@ def _xml_entries(body: bytes) -> Iterator[_Entry]:
         remove_comments=True,
         resolve_entities=False,
     )
+    has_bases = b"xml:base" in body.replace(b"\0", b"")
     try:
-        for _, element in elements:
-            kind = etree.QName(element).localname
-            href, link = _link(element, kind)
+        for count, (_, element) in enumerate(elements, 1):
             parent = element.getparent()
-            if parent is None or etree.QName(parent).localname not in (*_ROOTS, "channel"):
+            if parent is None or _local(parent.tag) not in _PARENTS:
                 continue
-            lastmod = element.findtext("{*}lastmod") or element.findtext("{*}updated") or ""
-            bases = [one.get(_XML_BASE) for one in (link, *link.iterancestors())]
-            yield _Entry(
-                href=(href or "").strip(),
-                is_sitemap=kind == "sitemap",
-                lastmod=lastmod.strip() or None,
-                bases=[*filter(None, bases)],
-            )
-            element.clear()
-            while element.getprevious() is not None:
-                del parent[0]
+            yield _xml_entry(element, has_bases=has_bases)
+            if not count % _KEPT:
+                del parent[: parent.index(element)]
     except etree.XMLSyntaxError as error:
         raise Fail(f"the sitemap is not XML: {error}", cause="bad sitemap") from None
     if elements.root is None or elements.root.tag.rpartition("}")[2] not in _ROOTS:
