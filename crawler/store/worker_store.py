@@ -134,8 +134,8 @@ class WorkerStore:
         def join() -> bool:
             self._job, self._member = begun.job, membership.Member(self._db, begun.job)
             walk, is_hidden = self._db.write(enter)
-            self._joined = True
             self._exchange = Exchange(self._job, self._member.id, walk, settings, self._brokered)
+            self._joined = True
             return is_hidden
 
         return self._writer.call(join)
@@ -268,7 +268,7 @@ class WorkerStore:
                 attempts.append(operation(tx))
             return attempts[-1]
 
-        result = self._db.write(attempt)
+        result = self._db.write(attempt, has_peers=self._joined and self._exchange.has_peers)
         self._set_back = 0
         return result
 

@@ -4,7 +4,7 @@ import logging
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Self, TypeVar
@@ -13,7 +13,7 @@ import sqlalchemy as sa
 import tenacity
 
 from crawler.errors import Halted, UsageError
-from crawler.store.db import dialects, migrations, schema
+from crawler.store.db import dialects, migrations, schema, turns
 from crawler.store.db.read_only import ReadOnly, is_unwritable
 from crawler.store.db.transaction import Transaction
 from crawler.text.secrets import redact, redact_address
@@ -176,12 +176,13 @@ class Database:
         if self.path:
             self._retry(attempt)
 
-    def write(self, operation: Callable[[Transaction], T]) -> T:
+    def write(self, operation: Callable[[Transaction], T], *, has_peers: bool = False) -> T:
         """Commit `operation`, which is run again from the top if the transaction is lost."""
         self._check_writable()
 
         def attempt() -> T:
-            with self.engine.begin() as connection:
+            turn = turns.turn(self.lock_folder) if has_peers and self.path else nullcontext()
+            with turn, self.engine.begin() as connection:
                 tx = Transaction(connection)
                 if self._openings.write:
                     tx.sql(self._openings.write)
