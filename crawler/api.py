@@ -3,10 +3,11 @@
 The engine is imported on first use, so that importing `crawler` in a spider stays quick.
 """
 
+import gc
 import os
 import signal
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from os import PathLike
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -43,7 +44,8 @@ def run(job_class: type[Job] | str, /, **options: "Unpack[RunOptions]") -> Summa
 
     Ctrl-C stops it cleanly, and is then raised as usual.
     """
-    from crawler.program import Call
+    with _importing():
+        from crawler.program import Call
 
     call = Call(job_class, options)
     try:
@@ -63,7 +65,8 @@ async def arun(job_class: type[Job] | str, /, **options: "Unpack[RunOptions]") -
     """`run`, on the caller's event loop."""
     import asyncio
 
-    from crawler.program import Call
+    with _importing():
+        from crawler.program import Call
 
     call = Call(job_class, options)
     try:
@@ -104,7 +107,7 @@ def items(
 def export(
     job: type[Job] | str,
     /,
-    target: str | PathLike[str],
+    target: str | os.PathLike[str],
     *,
     db: str | Path | None = None,
     table: str | None = None,
@@ -112,13 +115,26 @@ def export(
     **choices: Unpack[Choices],
 ) -> Written:
     """Write a job's items to a file, a bucket, a folder or a table, as `crawl export` does."""
-    from crawler import program
-    from crawler.exports import Delivery
+    with _importing():
+        from crawler import program
+        from crawler.exports import Delivery
 
     if not (name := os.fspath(target)):
         raise UsageError("export needs a target, such as items.jsonl")
     with _store(job, db) as store:
         return program.export(store, db, Delivery([name], table, shared, _view(choices)))
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Importing the engine makes no garbage, and the search for some would take a fifth longer."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _store(job: type[Job] | str, db: str | Path | None) -> "Store":
@@ -129,7 +145,8 @@ def _store(job: type[Job] | str, db: str | Path | None) -> "Store":
 
 
 def _view(choices: Choices) -> "View":
-    from crawler.exports import View
+    with _importing():
+        from crawler.exports import View
 
     given: dict[str, Any] = {**choices}
     if unknown := given.keys() - Choices.__annotations__.keys():

@@ -4,9 +4,9 @@ import pickle
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from itertools import groupby, islice
+from itertools import groupby, islice, repeat
 from operator import itemgetter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -26,3 +26,8 @@ def grouped(values: Iterable[T], key: Callable[[T], bytes | int]) -> Iterator[li
         ordered = scratch.execute("SELECT k, v FROM pairs ORDER BY k, rowid")
         for _, group in groupby(ordered, itemgetter(0)):
             yield [pickle.loads(value) for _, value in group]
+
+
+def as_records(kind: type[T], rows: Iterable[Iterable[Any]]) -> Iterator[T]:
+    """Named tuples, in a third of the time that their `_make` takes."""
+    return map(tuple.__new__, repeat(kind), rows)  # type: ignore[arg-type]

@@ -93,12 +93,12 @@ def restored(value: Any, kind: Any) -> Any:
         return value
     if isinstance(kind, str):
         return parsed(value, TYPES[kind]) if isinstance(value, str) else value
+    if isinstance(value, dict) and not isinstance(kind, list):
+        return value | {key: restored(value[key], kind[key]) for key in kind if key in value}
     if isinstance(value, list) and isinstance(kind, list):
         return [restored(inner, kind[0]) for inner in value]
     if isinstance(value, list):
         return [restored(inner, kind.get(str(index))) for index, inner in enumerate(value)]
-    if isinstance(value, dict) and not isinstance(kind, list):
-        return value | {key: restored(value[key], kind[key]) for key in kind if key in value}
     return value
 
 

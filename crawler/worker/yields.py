@@ -2,9 +2,11 @@
 
 import inspect
 import json
+import sys
 import zlib
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import aclosing
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from crawler import urls
@@ -30,9 +32,8 @@ from crawler.worker.traps import Traps
 MAX_YIELDS = 1_000_000
 _SEEN_BYTES = 10 * 2**20
 _ENTRY_BYTES = 200
-_BARE = frozenset({"url", "confined"})  # the fields of a link that was given no options
-_PLAIN = _BARE | {"lastmod"}
-_NO_EXTRAS = Extras()
+_LINK = frozenset({"url", "confined", "callback"})  # the fields of one with no other options
+_LISTED = _LINK | {"lastmod"}
 
 
 class Known(NamedTuple):
@@ -40,6 +41,9 @@ class Known(NamedTuple):
     digest: bytes
     options: int  # a hash of what the request has besides its identity
     extras: Extras
+
+
+_UNKNOWN = Known(sys.maxsize, b"", 0, Extras())
 
 
 class Seen:
@@ -61,10 +65,28 @@ class Seen:
         self._size += sum(map(len, found)) + _ENTRY_BYTES * len(found)
 
 
+class _Traits(NamedTuple):
+    options: int
+    extras: Extras
+
+
+@lru_cache(maxsize=256)
+def _of_link(callback: str | None) -> _Traits:
+    """Of a request that has no option but that."""
+    if callback is None:
+        return _Traits(0, Extras())
+    return _Traits(hash(callback), Extras.of(callback, {}, {}, None))
+
+
+def _link_traits(request: Request) -> _Traits:
+    callback = request.callback
+    return _of_link(str(getattr(callback, "__name__", callback)) if callback else None)
+
+
 def _options(request: Request, name: str) -> int:
     """Equal for two requests of one name if the store would have no choice to make."""
-    if request.url == name and vars(request).keys() <= _PLAIN:
-        return 0
+    if request.url == name and vars(request).keys() <= _LISTED:
+        return _link_traits(request).options
     methods = [getattr(one, "__name__", one) for one in (request.callback, request.errback)]
     asked = vars(request).get("meta") or None, vars(request).get("headers") or None
     reading = (
@@ -79,8 +101,8 @@ def _options(request: Request, name: str) -> int:
 
 def _extras(request: Request) -> Extras:
     fields = vars(request)
-    if fields.keys() <= _PLAIN:
-        return _NO_EXTRAS
+    if fields.keys() <= _LISTED:
+        return _link_traits(request).extras
     callback = getattr(request.callback, "__name__", request.callback) or "parse"
     keyed_url = request.url if request.key else None
     return Extras.of(str(callback), fields.get("meta", {}), fields.get("headers", {}), keyed_url)
@@ -164,14 +186,22 @@ class Yields:
             self.add(result)
 
     def _add_each(self, values: Iterable[Any]) -> None:
-        """Most of what pages yield is bare links to known pages, and each costs one lookup."""
-        newer, depth, links = self.seen.newer, self._depth, self.links
+        """Most of what pages yield is links to known pages, and each costs one lookup."""
+        newer = self.seen.newer
+        depth = self._depth
         is_anonymous = not (self._session or "@" in self._source_url)
+        callback = None
+        options = _of_link(None).options
         for value in values:
-            if type(value) is Request and value.__dict__.keys() <= _BARE and is_anonymous:
-                known = newer.get(value.url)
-                if known and (known.depth < depth or (known.depth == depth and not known.options)):
-                    links[known.digest] = None
+            if type(value) is Request and value.__dict__.keys() <= _LINK and is_anonymous:
+                if value.callback is not callback:
+                    callback = value.callback
+                    options = _link_traits(value).options
+                known = newer.get(value.url, _UNKNOWN)
+                is_the_same = known.options == options and known.depth <= depth
+                # A bare link that comes from further away loses nothing.
+                if is_the_same or (known.depth < depth and not options):
+                    self.links[known.digest] = None
                     continue
             self.add(value)
 

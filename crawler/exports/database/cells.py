@@ -54,9 +54,11 @@ def _digits(value: Any) -> str:
 
 
 def _sqlite_number(value: Any) -> int | float:
-    """SQLite has no decimals."""
+    """SQLite has no decimals. It stores a whole float as an integer, which is exact if small."""
+    if abs(near := float(value)) < 2**53:
+        return near
     number = Decimal(str(value))
-    return int(number) if abs(number) < 2**63 and number == int(number) else float(number)
+    return int(number) if abs(number) < 2**63 and number == int(number) else near
 
 
 def _utc(value: Any) -> str:

@@ -7,14 +7,14 @@ Rows are named tuples, whose fields are the columns. Each statement is for many 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property, lru_cache
-from itertools import chain
+from itertools import chain, compress, repeat
 from operator import length_hint
 from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
 import sqlalchemy as sa
 from sqlalchemy.engine.interfaces import DBAPICursor
 
-from crawler.memory.grouping import chunks
+from crawler.memory.grouping import as_records, chunks
 
 Ts = TypeVarTuple("Ts")
 R = TypeVar("R", bound=NamedTuple)
@@ -66,7 +66,7 @@ class Transaction:
         return f"({','.join([self.mark] * count)})"
 
     def rows(self, kind: type[R], query: sa.Select[Any], **parameters: Any) -> list[R]:
-        return [*map(kind._make, self.execute(query, parameters).all())]
+        return [*as_records(kind, self.execute(query, parameters).all())]
 
     def stream(self, query: sa.Select[*Ts], rows: int = _ROWS) -> sa.Result[*Ts]:
         """Read it to its end before the next statement, as MySQL requires."""
@@ -95,7 +95,7 @@ class Transaction:
         tail = " ORDER BY id FOR UPDATE" if lock and self.dialect != "sqlite" else ""
         for chunk in chunks(values, 2000):
             cursor = self.sql(head + self.marks(len(chunk)) + tail, chunk)
-            yield from map(kind._make, cursor.fetchall())
+            yield from as_records(kind, cursor.fetchall())
 
     def insert(
         self,
@@ -111,18 +111,23 @@ class Transaction:
         """
         if not rows:
             return 0
-        names = [self.quote(name) for name in rows[0]._fields]
         verb, tail = "INSERT", self._on_conflict(table, merge) if merge else ""
         if ignore and self.dialect == "postgresql":
             tail = " ON CONFLICT DO NOTHING"
         elif ignore:
             verb = "INSERT OR IGNORE" if self.dialect == "sqlite" else "INSERT IGNORE"
-        head = f"{verb} INTO {table.name} ({','.join(names)}) VALUES "
-        row = self.marks(len(names))
-        return sum(
-            self.sql(head + ",".join([row] * len(batch)) + tail, chain(*batch)).rowcount
-            for batch in self._batches(rows)
-        )
+        inserted = 0
+        for columns in _batches(rows):
+            # Binding a None takes longer than any other value, and many columns have nothing else.
+            count = len(columns[0])
+            nulls = map(tuple.count, columns, repeat(None))
+            given = [True] * len(columns) if merge else [n < count for n in nulls]
+            names = ",".join(map(self.quote, compress(rows[0]._fields, given)))
+            marks = ",".join([self.marks(sum(given))] * count)
+            values = chain.from_iterable(zip(*compress(columns, given), strict=True))
+            statement = f"{verb} INTO {table.name} ({names}) VALUES {marks}{tail}"
+            inserted += self.sql(statement, values).rowcount
+        return inserted
 
     def _on_conflict(self, table: sa.Table, merge: Mapping[str, str]) -> str:
         keys = ",".join(self.quote(column.name) for column in table.primary_key)
@@ -136,8 +141,7 @@ class Transaction:
 
     def update(self, table: sa.Table, rows: Sequence[NamedTuple]) -> None:
         """The first field of each row is `id`."""
-        for batch in self._batches(rows):
-            ids, *by_column = zip(*batch, strict=True)
+        for ids, *by_column in _batches(rows):
             assignments, values = [], []
             for name, column in zip(map(self.quote, rows[0]._fields[1:]), by_column, strict=True):
                 if column.count(column[0]) == len(column):
@@ -166,13 +170,21 @@ class Transaction:
             where = f"{self.quote(column.name)} IN {self.marks(len(chunk))}"
             self.sql(f"DELETE FROM {column.table.name} WHERE {where}", chunk)
 
-    def _batches(self, rows: Sequence[Sequence[Any]]) -> Iterator[Sequence[Sequence[Any]]]:
-        # MySQL drops the connection over a statement larger than `max_allowed_packet`, and
-        # sqlite3 keeps the values of every statement in its cache.
-        pending = [rows[at : at + _ROWS] for at in reversed(range(0, len(rows), _ROWS))]
-        while pending:
-            batch = pending.pop()
-            if (half := len(batch) // 2) and sum(map(length_hint, chain(*batch))) > _BYTES:
-                pending += [batch[half:], batch[:half]]
-            else:
-                yield batch
+
+def _batches(rows: Sequence[Sequence[Any]]) -> Iterator[list[tuple[Any, ...]]]:
+    """Each as its columns."""
+    # MySQL drops the connection over a statement larger than `max_allowed_packet`, and
+    # sqlite3 keeps the values of every statement in its cache.
+    pending = [rows[at : at + _ROWS] for at in reversed(range(0, len(rows), _ROWS))]
+    while pending:
+        batch = pending.pop()
+        columns = [*zip(*batch, strict=True)]
+        if (half := len(batch) // 2) and _size(columns) > _BYTES:
+            pending += [batch[half:], batch[:half]]
+        else:
+            yield columns
+
+
+def _size(columns: list[tuple[Any, ...]]) -> int:
+    sized = [column for column in columns if not isinstance(column[0], int | float)]
+    return sum(map(length_hint, filter(None, chain.from_iterable(sized))))

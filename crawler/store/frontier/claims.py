@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from crawler.memory.grouping import chunks
+from crawler.memory.grouping import as_records, chunks
 from crawler.options.settings import Settings
 from crawler.records.rounds import HORIZON, Demand, Share
 from crawler.records.work import LAST, SITEMAP, Claim, Mode, Road, State, stage_of
@@ -170,7 +170,7 @@ class Sharing:
         )
         for chunk in chunks(self._amounts.items(), 8):
             union = " UNION ALL ".join(f"SELECT * FROM ({first}) q{n}" for n in range(len(chunk)))
-            found += map(ClaimRow._make, tx.sql(union, chain(*chunk)).fetchall())
+            found += as_records(ClaimRow, tx.sql(union, chain(*chunk)).fetchall())
         return self._leaders_first(self._real_pages_first(found))
 
     def _real_pages_first(self, found: list[ClaimRow]) -> list[ClaimRow]:

@@ -3,11 +3,14 @@
 import json
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import sqlalchemy as sa
 
 from crawler.errors import UsageError
+from crawler.memory.grouping import as_records
 from crawler.records import fieldtypes, jsontext
 from crawler.records.work import DOWNLOAD, SITEMAP, Item
 from crawler.store.db.ids import ById
@@ -77,13 +80,13 @@ class Outputs:
             query = query.add_columns(items.c.work.label("page"))
         result = self._result
         shown = in_force(self._job) if result else _accepted(self._job)
-        found: Iterator[Any] = iter(self._tx.stream(query.where(shown)))
+        found: Iterator[Any] = chain.from_iterable(self._tx.stream(query.where(shown)).partitions())
         if result:
             found = (row for row in found if result.shows(row.id))
         return found if self._pages is None else (r for r in found if self._is_chosen(r.page))
 
     def items(self) -> Iterator[Item]:
-        return (Item._make(row[1:4]) for row in self.rows(*items.c[Item._fields]))
+        return as_records(Item, map(itemgetter(1, 2, 3), self.rows(*items.c[Item._fields])))
 
     def started(self) -> float:
         """When its run began."""
@@ -111,7 +114,7 @@ class Outputs:
 
     def accepted_items(self) -> Iterator[Item]:
         query = sa.select(*items.c[Item._fields]).where(_accepted(self._job)).order_by(items.c.id)
-        return map(Item._make, self._tx.stream(query))
+        return as_records(Item, self._tx.stream(query))
 
     def with_source(self) -> Iterator[Item]:
         facts = (

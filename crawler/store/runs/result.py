@@ -12,7 +12,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from crawler.memory.grouping import chunks, grouped
+from crawler.memory.grouping import as_records, chunks, grouped
 from crawler.records import jsontext
 from crawler.records.state import Cases
 from crawler.records.work import Gave, ItemKind, digest, lasting_key
@@ -123,7 +123,7 @@ class Result:
 
     def stored_items(self, tx: Transaction) -> Iterator[StoredItem]:
         query = sa.select(*items.c[StoredItem._fields]).where(in_force(self.job))
-        return map(StoredItem._make, tx.stream(query, 2000))
+        return as_records(StoredItem, tx.stream(query, 2000))
 
     def was_shown(self, item: Any) -> bool:
         """By the last accepted run, for a row that is in force."""
