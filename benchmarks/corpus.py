@@ -82,7 +82,8 @@ def _generated(name: str) -> None:
         expect((len(items), sorted(texts)), (2, sorted(one.stem for one in sources)), "the pages")
         kept = total = formulas = tabs = 0
         for path in sources:
-            source, text = path.read_text(), texts[path.stem]
+            source = path.read_text()
+            text = texts[path.stem]
             wanted = _words(SYNTAX.sub(" ", FORMULA.sub(" ", source)))
             found = _words(_shown(OUR_FORMULA.sub(" ", text)))
             same = difflib.SequenceMatcher(None, wanted, found, autojunk=False)
@@ -92,7 +93,8 @@ def _generated(name: str) -> None:
             expect([*_formulas(text, OUR_FORMULA)], in_source, f"{name}'s formulas")
             labels = ["".join(groups) for groups in TAB.findall(source)]
             expect([one for one in labels if f"**{one}**" in text], labels, f"{name}'s tabs")
-            formulas, tabs = formulas + len(in_source), tabs + len(labels)
+            formulas = formulas + len(in_source)
+            tabs = tabs + len(labels)
     print(f"{name}: {kept / total:.1%} of {total} words, all {formulas} formulas and {tabs} tabs")
 
 
@@ -114,7 +116,8 @@ def _streamed() -> None:
 
 
 def _manual(name: str, root: Path, main: str) -> None:
-    lost, total = [], 0
+    lost = []
+    total = 0
     with scratch() as folder, folder_site(root) as url:
         items = [
             item for item in _pages(f"{url}index.html", folder) if item["url"].endswith(".html")
@@ -157,7 +160,8 @@ def _edited() -> None:
             embedded.get(path) != path.stat().st_mtime_ns for path in folder.glob("vectors/*")
         )
     before, after = ({json.dumps(one) for one in chunks} for chunks in (first, second))
-    new, gone = len(after - before), len(before - after)
+    new = len(after - before)
+    gone = len(before - after)
     print(f"an edit and a new section: of {len(first):,} chunks, {new} are new and {gone} gone")
     print(f"the recipe's stage ran {len(embedded):,} times, and then {again}")
 

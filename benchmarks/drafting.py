@@ -228,7 +228,8 @@ def listings(pages: list[Page], *, shows_faults: bool) -> None:
     """A list is right if nine in ten of its links are records."""
     with ThreadPoolExecutor(2) as pool:
         results = [*pool.map(listed_paths, pages)]
-    right, total = Counter[object](), Counter[object]()
+    right = Counter[object]()
+    total = Counter[object]()
     for page, paths in zip(pages, results, strict=True):
         group = (
             "no list" if not page["records"] else is_held_back(urls.site(urls.resolve(page["url"])))
@@ -264,7 +265,8 @@ def drafting(options: argparse.Namespace) -> None:
     if not options.drafts.exists():
         raise SystemExit(f"{options.drafts} is missing: give the folder of pages with --drafts")
     swde, shops = (by_site(load(options.drafts, name)) for name in ("swde", "shops"))
-    ours, faults = {"crawler": drafted_items}, options.faults
+    ours = {"crawler": drafted_items}
+    faults = options.faults
 
     def beside(name: str, peer: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
         return ours | ({name: peer} if importlib.util.find_spec(name) else {})

@@ -27,7 +27,9 @@ from harness import (
 
 import crawler
 
-PRODUCTS, BUDGET, NIGHTS = 600, 90, 40
+PRODUCTS = 600
+BUDGET = 90
+NIGHTS = 40
 JUDGED = slice(25, None)  # nights 26 to 40
 # The chance that a product changes in one night.
 SPREADS: dict[str, Callable[[int, random.Random], float]] = {
@@ -83,7 +85,8 @@ def _shop(
 
 def _simulated(nights: list[list[int]], urgency: Callable[[int, int], float]) -> float:
     """Like the crawl, it spends one request a night on the listing."""
-    seen, wrong = [0] * PRODUCTS, []
+    seen = [0] * PRODUCTS
+    wrong = []
     for night, versions in enumerate(nights[1:], 1):
         for n in sorted(range(PRODUCTS), key=lambda n: -urgency(n, night - seen[n]))[: BUDGET - 1]:
             seen[n] = night
@@ -92,7 +95,9 @@ def _simulated(nights: list[list[int]], urgency: Callable[[int, int], float]) ->
 
 
 def _crawled(nights: list[list[int]]) -> tuple[float, float]:
-    today, requests, wrong = [*nights[0]], [], []
+    today = [*nights[0]]
+    requests = []
+    wrong = []
 
     def page(name: str) -> str:
         requests.append(name)

@@ -104,7 +104,8 @@ def folder_site(folder: Path) -> contextlib.AbstractContextManager[str]:
 
 @contextlib.contextmanager
 def _nginx(server: str) -> Iterator[str]:
-    port, user = _free_port(), "user root;" * (os.geteuid() == 0)  # who can read a scratch folder
+    port = _free_port()
+    user = "user root;" * (os.geteuid() == 0)  # who can read a scratch folder
     with scratch() as folder:
         (folder / "nginx.conf").write_text(
             f"{user} daemon off; pid {folder}/pid; events {{}} http {{ access_log off; "
@@ -123,7 +124,8 @@ def python_site(page: Callable[[str], str | None]) -> Iterator[str]:
     """
 
     class Handler(BaseHTTPRequestHandler):
-        protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
 
         def do_GET(self) -> None:
             html = "" if self.path == "/robots.txt" else page(self.path[1:])
@@ -174,7 +176,8 @@ class Synthetic(NamedTuple):
     def steady_rate(self) -> float:
         """Requests a second, between the first and the last tenth."""
         times = self.arrivals()
-        first, last = len(times) // 10, len(times) * 9 // 10
+        first = len(times) // 10
+        last = len(times) * 9 // 10
         return (last - first) / (times[last] - times[first])
 
 

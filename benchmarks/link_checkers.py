@@ -103,7 +103,8 @@ def _compare(title: str, site: Path, url: str) -> set[str]:
         ours = ours or found
         # We report a missing page once, whatever fragments its links have.
         missed = {link for link in found - ours if link.partition("#")[0] not in ours}
-        name, seconds = tool.__name__[1:], time.perf_counter() - started
+        name = tool.__name__[1:]
+        seconds = time.perf_counter() - started
         print(f"  {name:12} {len(found):3} in {seconds:.1f} s; that we lack: {sorted(missed)}")
     return ours
 

@@ -88,9 +88,11 @@ def f1(found: str, wanted: str) -> float:
 
 def survival(paths: Iterable[Path], navigation: str) -> tuple[Counter[str], Counter[str]]:
     """Of each kind of structure in these files, how many are read back, and how many there are."""
-    kept, total = Counter(), Counter()
+    kept = Counter()
+    total = Counter()
     for path in paths:
-        html, url = path.read_text(errors="replace"), f"http://manual.test/{path.name}"
+        html = path.read_text(errors="replace")
+        url = f"http://manual.test/{path.name}"
         source = LexborHTMLParser(html)
         for node in reversed(source.css(f"{navigation}, script, svg")):
             node.decompose()

@@ -12,7 +12,10 @@ from pathlib import Path
 
 from harness import crawl, expect, job, measure, scratch, status
 
-BIG, SITEMAPS, URLS, LINKS = 32, 40, 50_000, 500_000
+BIG = 32
+SITEMAPS = 40
+URLS = 50_000
+LINKS = 500_000
 
 
 class Site(BaseHTTPRequestHandler):

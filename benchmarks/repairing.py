@@ -27,7 +27,8 @@ from lxml.html import HtmlElement
 
 from crawler import parse_html
 
-SHOWN, HELD_OUT = 8, 4  # pages of a shop
+SHOWN = 8  # pages of a shop
+HELD_OUT = 4
 FIELDS = ("title", "price")
 MARK = "benchmark-field"  # the old spider selects by this, and the redesign removes it
 PRICE = re.compile(r"(?:[A-Z]{0,3} ?[$£€] ?)(\d{1,4}(?:\.\d\d)?)(?: [A-Z]{3})?")
@@ -62,7 +63,8 @@ def measure(pages: list[dict[str, str]], *, with_scrapling: bool) -> None:
     templates = {page["id"]: found for page in pages if (found := template(page["html"]))}
     print(f"{len(templates)} of {len(pages)} product pages have a heading and a price after it")
     for redesign in REDESIGNS:
-        right, seconds = Counter[tuple[str, str]](), []
+        right = Counter[tuple[str, str]]()
+        seconds = []
         for name, found in templates.items():
             products = [*shop(found, f"{name} {redesign}", is_bare=redesign == "bare")]
             offered, took = first_selectors(products[:SHOWN])
@@ -125,7 +127,8 @@ def scrapling(field: str, product: Product) -> bool:
 
 def is_right(field: str, text: str | None, product: Product) -> bool:
     """By a rule of its own, so that a fault in the engine's matching cannot pass for a success."""
-    text, wanted = " ".join((text or "").split()), product.today[field]
+    text = " ".join((text or "").split())
+    wanted = product.today[field]
     if field == "title":
         return wanted in text and len(text) <= len(wanted) + 40
     return [*map(float, re.findall(r"\d+(?:\.\d+)?", text))] == [float(wanted)]
@@ -166,9 +169,11 @@ def shop(found: Template, seed: str, *, is_bare: bool) -> Iterator[Product]:
     for number in range(SHOWN + HELD_OUT):
         cents = chance.randrange(1000, 40_000)
         before = {"title": " ".join(chance.sample(WORDS, 3)), "price": f"{cents / 100:.2f}"}
-        today, decoy = before, f"{cents * 1.3 / 100:.2f}" if chance.random() < 0.5 else None
+        today = before
+        decoy = f"{cents * 1.3 / 100:.2f}" if chance.random() < 0.5 else None
         if number % 4 == 1:
-            today, decoy = before | {"price": f"{cents * 0.8 / 100:.2f}"}, before["price"]
+            today = before | {"price": f"{cents * 0.8 / 100:.2f}"}
+            decoy = before["price"]
         page = filled(found, today)
         redesign(page, seed, decoy, is_bare=is_bare)
         yield Product(filled(found, before), html.tostring(page, encoding="unicode"), before, today)
@@ -200,13 +205,15 @@ def filled(found: Template, values: dict[str, str]) -> HtmlElement:
                 element.set(name, new)
     for field, text in (("title", values["title"]), ("price", wording)):
         element = marked(root, field)
-        element[:], element.text = [], text
+        element[:] = []
+        element.text = text
     return root
 
 
 def redesign(root: HtmlElement, seed: str, decoy: str | None, *, is_bare: bool) -> None:
     """The same for every page of a shop, apart from the decoy."""
-    chance, names = random.Random(seed), dict[str, str]()
+    chance = random.Random(seed)
+    names = dict[str, str]()
 
     def renamed(name: str) -> str:
         if name not in names:
@@ -243,13 +250,15 @@ def strip(element: HtmlElement) -> None:
 
 def add_decoy(price: HtmlElement, amount: str | None, chance: random.Random, name: str) -> None:
     """It has the price's tag and classes, and either one more class or a `del` around it."""
-    is_struck, comes_first = chance.random() < 0.5, chance.random() < 0.75
+    is_struck = chance.random() < 0.5
+    comes_first = chance.random() < 0.75
     if amount is None:
         return
     decoy = html.Element(price.tag, {"class": price.get("class", "")})
     decoy.text = re.sub(r"\d+\.\d\d", amount, price.text)
     if is_struck:
-        inner, decoy = decoy, html.Element("del")
+        inner = decoy
+        decoy = html.Element("del")
         decoy.append(inner)
     else:
         decoy.classes.add(name)

@@ -134,7 +134,8 @@ def broad(_: argparse.Namespace) -> None:
 
 
 def refresh(options: argparse.Namespace) -> None:
-    times, bad_times = [], []
+    times = []
+    bad_times = []
     with synthetic_site() as site:
         for pages in options.sizes:
             command = tree(site.port, "per_host=32", pages=pages)
@@ -249,7 +250,8 @@ def startup(_: argparse.Namespace) -> None:
 
 
 def tasks(_: argparse.Namespace) -> None:
-    count, huey = 100_000, [sys.executable, job("empty_huey")]
+    count = 100_000
+    huey = [sys.executable, job("empty_huey")]
     with scratch() as folder:
         ours = measure(crawl(job("empty"), f"-atasks={count}"), folder).seconds
         expect(status(job("empty"), folder)["done"], count, "tasks done")

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from harness import crawl, expect, folder_site, job, measure, scratch
 
-PAGES, TEMPLATES, SIZE = 3000, 20, 130_000
+PAGES = 3000
+TEMPLATES = 20
+SIZE = 130_000
 
 
 def shop(options: argparse.Namespace) -> None:
@@ -19,7 +21,8 @@ def shop(options: argparse.Namespace) -> None:
             "crawler": crawl(job("shop"), f"-aurl={url}", f"-apages={PAGES}", "-o", "items.jsonl"),
             "Scrapy": [sys.executable, job("shop_scrapy"), url, PAGES],
         }
-        costs, items = {name: [] for name in commands}, {}
+        costs = {name: [] for name in commands}
+        items = {}
         for _ in range(options.repeat):
             for name, command in commands.items():
                 with scratch() as folder:

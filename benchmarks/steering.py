@@ -8,7 +8,8 @@ from harness import crawl, expect, job, measure, scratch, status, synthetic_site
 
 
 def steering(options: argparse.Namespace) -> None:
-    target, urls = job("shapes"), options.queued
+    target = job("shapes")
+    urls = options.queued
     with synthetic_site() as site, scratch() as folder:
         measure(
             crawl(target, f"-aport={site.port}", f"-aurls={urls}", "--limit", urls // 1000), folder

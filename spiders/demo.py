@@ -48,7 +48,8 @@ class Demo(Spider):
 
 # The rest is the shop. A real spider has nothing like it.
 
-PAGES, PER_PAGE = 15, 20
+PAGES = 15
+PER_PAGE = 20
 COLOURS = ("Red", "Green", "Blue", "Amber", "Ivory")
 THINGS = ("kettle", "lamp", "teapot 茶壶", "chair", "clock", "vase", "rug")
 

@@ -16,7 +16,8 @@ from crawler import Fail, Failure, Request, Response, Spider, UsageError
 Row = dict[str, Any]
 
 PARSED = ["text/html", "application/xhtml+xml", "text/css"]
-INVALID, NO_FRAGMENT = "not a valid URL", "no such fragment"
+INVALID = "not a valid URL"
+NO_FRAGMENT = "no such fragment"
 
 USER = re.compile(r"(?<=://)[^/]*@")
 HYPERLINKS = "a[href], area[href]"
@@ -124,7 +125,8 @@ class Links(Spider):
         is_same_folder = f"{urlsplit(start).path}/".startswith(f"{public}/")
         root = urljoin(start, f"{public}/" if is_same_folder else ".")
         path = target.path.removeprefix(public).removeprefix("/")
-        query, fragment = link.url.partition("?")[1:], href.strip().partition("#")[1:]
+        query = link.url.partition("?")[1:]
+        fragment = href.strip().partition("#")[1:]
         return USER.sub("", root) + path + "".join(query + fragment)
 
     def _check(self, page: Response) -> Iterator[Row | Request]:
@@ -138,7 +140,8 @@ class Links(Spider):
             yield link
         hyperlinks = values(page, HYPERLINKS, "href") if is_html(page) else ()
         for href in dict.fromkeys(self._unaliased(page, one) for one in hyperlinks):
-            link, name = page.follow(href), href.strip().partition("#")[2]
+            link = page.follow(href)
+            name = href.strip().partition("#")[2]
             if not name or link.site != page.site:
                 continue
             # It goes last, so that its page has answered by then.

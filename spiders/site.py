@@ -69,7 +69,8 @@ HEADING = re.compile(r"(?m)^#+ .*")
 LINK_TARGET = re.compile(r"\]\(\S*\)|<?https?://\S*")
 PROMPT_REFRESH = re.compile(r"""(?i)\s*(?:10|\d)(?:\.\d*)?\s*[;,]\s*(?:url\s*=\s*)?["']?([^"']+)""")
 SHORT = 200  # characters
-PAGE_PATIENCE, PART_PATIENCE = 8, 3  # seconds for a script to replace a placeholder
+PAGE_PATIENCE = 8  # seconds for a script to replace a placeholder
+PART_PATIENCE = 3
 
 # Where a page states each fact: in a <meta> of one of these names, or in this field of its JSON-LD.
 FACTS = {

@@ -41,7 +41,9 @@ decoding.be_lenient()
 
 class RabbitMQ:
     def __init__(self, url: str, job: str, prefetch: int) -> None:
-        self._url, self._name, self._prefetch = url, f"crawler.{job}", min(prefetch, 65535)
+        self._url = url
+        self._name = f"crawler.{job}"
+        self._prefetch = min(prefetch, 65535)
         try:
             Queue.Declare(queue=f"{self._name}.delay.{_MAX_DELAY}")
         except ValueError:
@@ -103,7 +105,9 @@ class RabbitMQ:
             await channel.default_exchange.publish(aio_pika.Message(b""), "", mandatory=False)
 
     async def close(self) -> None:
-        connection, self._connection, self._channel = self._connection, None, None
+        connection = self._connection
+        self._connection = None
+        self._channel = None
         if connection:
             with contextlib.suppress(Exception):
                 await asyncio.wait_for(connection.close(), 2)

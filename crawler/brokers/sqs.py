@@ -146,7 +146,8 @@ class SQS:
         for letter in letters:
             if len(batch) == _BATCH or (batch and size + len(letter.body) > _BATCH_BYTES):
                 await self._batch("send_message_batch", batch)
-                batch, size = [], 0
+                batch = []
+                size = 0
             size += len(letter.body)
             attempt = {"DataType": "Number", "StringValue": str(letter.attempt)}
             batch.append(

@@ -13,7 +13,8 @@ class Board:
     def __init__(self, *, as_json: bool) -> None:
         self.is_live = sys.stderr.isatty() and not as_json
         self._as_json = as_json
-        self._height, self._drawn_at = 0, 0.0
+        self._height = 0
+        self._drawn_at = 0.0
 
     def say(self, line: str, job: str | None = None) -> None:
         """A line of a job's gets its name, unless it has that."""
@@ -39,7 +40,8 @@ class Board:
         # With wrapping off, a line of wide characters also takes one row.
         sys.stderr.write("\x1b[?7l" + "".join(f"{line}\n" for line in shown) + "\x1b[?7h")
         sys.stderr.flush()
-        self._height, self._drawn_at = len(shown), time.monotonic()
+        self._height = len(shown)
+        self._drawn_at = time.monotonic()
 
     def clear(self) -> None:
         if self._height:

@@ -100,7 +100,8 @@ def runs(found: list[Facts]) -> list[str]:
 def pending(groups: list[Facts], commands: Commands) -> list[str]:
     if not groups:
         return ["Nothing is pending."]
-    width, lines = len(f"{groups[0]['count']:,}"), []
+    width = len(f"{groups[0]['count']:,}")
+    lines = []
     for group in groups[:_SHAPES]:
         lines += [
             f"{group['count']:{width},}  {group['shape']}",

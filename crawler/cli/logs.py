@@ -20,12 +20,14 @@ def as_json(level: str, message: str, facts: dict[str, object]) -> str:
 class _Formatter(logging.Formatter):
     def __init__(self, job: str, style: str) -> None:
         super().__init__()
-        self._job, self._is_json = job, style == "json"
+        self._job = job
+        self._is_json = style == "json"
         # On a terminal, each line replaces the progress display, which is then drawn again.
         self._prefix = _CLEAR_LINE if sys.stderr.isatty() else ""
 
     def format(self, record: logging.LogRecord) -> str:
-        message, facts = presentable(super().format(record)), getattr(record, "facts", {})
+        message = presentable(super().format(record))
+        facts = getattr(record, "facts", {})
         if self._is_json:
             return as_json(record.levelname.lower(), message, {"job": self._job, **facts})
         first, newline, rest = message.partition("\n")

@@ -96,9 +96,11 @@ class _Pool:
         self._parallel = parallel
         self._run_words = run_words
         self._board = Board(as_json=invocation.log_format == "json")
-        self._waiting, self._running = jobs[::-1], list[_Job]()
+        self._waiting = jobs[::-1]
+        self._running = list[_Job]()
         self._signals: list[int] = []
-        self._started, self._stop_by = time.monotonic(), float("inf")
+        self._started = time.monotonic()
+        self._stop_by = float("inf")
 
     def run(self) -> int:
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -156,7 +158,8 @@ class _Pool:
             elif isinstance(content, Ended):
                 job.code = content.code
             else:
-                job.summary, job.progress = content, "finishing"
+                job.summary = content
+                job.progress = "finishing"
         if job.child.code is None:
             return
         self._running.remove(job)
@@ -188,7 +191,8 @@ class _Pool:
         begun = [job.target for job in self._jobs if job.child and job.is_cut_short]
         rest = [job.target for job in self._jobs if not job.child]
         if not self._invocation.fresh:
-            begun, rest = begun + rest, []
+            begun = begun + rest
+            rest = []
         given = self._run_words
         steps = [
             ("To resume:", begun, [word for word in given if word != "--fresh"]),

@@ -41,10 +41,12 @@ class Member(Run):
 
     def __init__(self, invocation: Invocation, entry: Entry | None, *, is_live: bool) -> None:
         super().__init__(invocation)
-        self._entry, self._is_live = entry, is_live
+        self._entry = entry
+        self._is_live = is_live
 
     def serve(self, send: Send) -> None:
-        self._send, self.stop = send, StopSignal()  # here, since it counts this process's children
+        self._send = send
+        self.stop = StopSignal()  # here, since it counts this process's children
         if self._is_live:
             self.draw = lambda text, *_: send(Drawn(text))
         try:
@@ -95,7 +97,8 @@ class Witness(Member):
         self, invocation: Invocation, entry: Entry | None, death: str, can_load: bool
     ) -> None:
         super().__init__(invocation, entry, is_live=False)
-        self._can_load, self._error = can_load, Halted(f"the job's process died ({death})")
+        self._can_load = can_load
+        self._error = Halted(f"the job's process died ({death})")
         self._error.add_note(f"What was stored is safe. To resume: {Commands(invocation).repeat}")
 
     def load(self) -> type[Job]:

@@ -62,7 +62,8 @@ class Metrics(Collector):
         self._tallies: dict[str, dict[str, int]] = {kind: {} for kind in _KINDS}
         self._paused = self._new_failures = 0
         self._is_updated = self._has_ended = False
-        self._stale, self._stale_since = 0, 0.0
+        self._stale = 0
+        self._stale_since = 0.0
         self._findings: list[Finding] = []
         self._last_success = time.monotonic()
         registry = CollectorRegistry()
@@ -102,14 +103,18 @@ class Metrics(Collector):
             self._last_success = time.monotonic()
         if self._is_updated:
             self._new_failures += max(0, totals.failed - self._totals.failed)
-        self._totals, self._paused, self._is_updated = totals, paused, True
+        self._totals = totals
+        self._paused = paused
+        self._is_updated = True
 
     def collect(self) -> Iterable[Metric]:
-        totals, tallies = self._totals, self._tallies
+        totals = self._totals
+        tallies = self._tallies
         queued = totals.unfinished
         silence = time.monotonic() - self._last_success
         stale_age = time.time() - self._stale_since if self._stale else 0
-        gauge, counter = GaugeMetricFamily, CounterMetricFamily
+        gauge = GaugeMetricFamily
+        counter = CounterMetricFamily
         for kind, name, meaning, value in (
             (gauge, "queue_length", "Pages and tasks still to do.", queued),
             (gauge, "items", "Items stored.", totals.items),

@@ -29,8 +29,11 @@ class Progress:
         metrics_address: str | None,
         draw: Draw | None = None,
     ) -> None:
-        self._job, self._settings, self._as_json = job, settings, as_json
-        self._size, self._grew_at = 0, time.monotonic()
+        self._job = job
+        self._settings = settings
+        self._as_json = as_json
+        self._size = 0
+        self._grew_at = time.monotonic()
         self._is_live = bool(draw) or (sys.stderr.isatty() and not as_json)
         self._draw = draw or self._draw_bar
         self._line: Any = None
@@ -55,7 +58,8 @@ class Progress:
         """`breakpoint()`, with no progress drawn over its prompt."""
         import pdb
 
-        self._printed, self._is_live = float("inf"), False
+        self._printed = float("inf")
+        self._is_live = False
         self.__exit__()
         pdb.Pdb(nosigint=True).set_trace(sys._getframe(1))
 
@@ -78,11 +82,13 @@ class Progress:
         is_due = self._is_live or now - self._printed >= _PLAIN_INTERVAL or not self._history
         if not (is_due or self._metrics):
             return
-        totals, paused = store.totals(), store.paused_hosts()
+        totals = store.totals()
+        paused = store.paused_hosts()
         if self._metrics:
             self._metrics.update(store, totals, paused)
         self._history.append((now, totals.ended))
-        (then, before), (_, ended) = self._history[0], self._history[-1]
+        (then, before) = self._history[0]
+        (_, ended) = self._history[-1]
         rate = (ended - before) / (now - then or 1)
         left = self._time_left(totals, rate, now)
         has_room = totals.processing < self._settings.concurrency
@@ -100,7 +106,8 @@ class Progress:
         if self._is_live:
             self._draw(", ".join(parts), ended, ended + totals.unfinished)
         elif now - self._printed >= _PLAIN_INTERVAL:
-            self._printed, line = now, f"{self._job}: {', '.join(parts)}"
+            self._printed = now
+            line = f"{self._job}: {', '.join(parts)}"
             facts = {
                 "job": self._job,
                 **totals._asdict(),
@@ -125,5 +132,6 @@ class Progress:
             self._line = tqdm(
                 bar_format="{desc} {bar:10}", leave=False, dynamic_ncols=True, desc=text
             )
-        self._line.n, self._line.total = ended, total or 1
+        self._line.n = ended
+        self._line.total = total or 1
         self._line.set_description_str(text)

@@ -47,7 +47,8 @@ class Run:
         notify.after_refusal(name, cls, dict(invocation.settings), Commands(invocation), error)
 
     def main(self) -> int:
-        invocation, cls = self.invocation, None
+        invocation = self.invocation
+        cls = None
         logs.configure(
             invocation.job or invocation.target, invocation.log_level, invocation.log_format
         )
@@ -130,6 +131,7 @@ def _tune_interpreter() -> None:
 def _keep_freed_memory() -> None:
     """glibc would give each page's tree back to the kernel, and fault it in again for the next."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        trim_threshold = -1  # these numbers are from malloc.h
+        mmap_threshold = -3
         mallopt(trim_threshold, 16 * 2**20)
         mallopt(mmap_threshold, 2**20)

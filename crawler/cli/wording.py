@@ -21,7 +21,8 @@ class Commands:
     """The commands to suggest for the job in hand, with `FILL_IN` in place of each secret."""
 
     def __init__(self, invocation: Invocation, job: "JobRow | None" = None) -> None:
-        self._invocation, self._job = invocation, job
+        self._invocation = invocation
+        self._job = job
 
     @property
     def repeat(self) -> str:
@@ -74,10 +75,12 @@ class Commands:
 
     def _words(self, command: str) -> list[str]:
         invocation = self._invocation
-        target, instance = invocation.target, invocation.job
+        target = invocation.target
+        instance = invocation.job
         loads_spider = command in ("", "reparse")
         if loads_spider and self._job and not instance and self._job.spider != self._job.name:
-            target, instance = self._job.spider, self._job.name  # it was named by its --job
+            target = self._job.spider  # it was named by its --job
+            instance = self._job.name
         words = [command, target] if command else to_run(target)
         for option, given in (("--db", invocation.db), ("--job", instance)):
             words += [option, given] if given else []

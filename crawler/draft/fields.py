@@ -92,7 +92,8 @@ def by_example(name: str, example: str, source: ParsedPage, pages: Sequence[Pars
         votes.update(enumerate(outcome))
 
     def merit(reading: Reading) -> float:
-        own, found = reading.value(source), given[reading]
+        own = reading.value(source)
+        found = given[reading]
         total = _VARIED * any(one not in (None, own) for one in found) - costs[reading]
         if reading.is_price and any(_is_ambiguous(reading.rule, page) for page in pages):
             total -= _AMBIGUOUS

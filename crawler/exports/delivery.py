@@ -58,7 +58,9 @@ class Delivery:
         return self.write(store, advice)
 
     def write(self, store: Store, advice: Advice) -> Delivered:
-        written, notes, errors = [], [], []
+        written = []
+        notes = []
+        errors = []
         for output in self._outputs(store.name):
             try:
                 one, more = output.write(store, self.view)

@@ -55,7 +55,8 @@ def write(store: Store, outputs: Outputs, view: View, target: str) -> tuple[int,
     with drafts.replacing(target) as draft:
         with _packed(draft, target) as file:
             if suffix in _STREAMS:
-                total, notes = _STREAMS[suffix](source, file), list[str]()
+                total = _STREAMS[suffix](source, file)
+                notes = list[str]()
             else:
                 total, notes = _write_sheet(store, outputs, view, source, suffix, file)
         if not total and (loss := source.check_emptying()) and _has_more(target, draft):

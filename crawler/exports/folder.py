@@ -21,7 +21,9 @@ from crawler.exports.source import Source
 from crawler.process import disk
 
 _STATE = ".crawl-export"
-_LOCK, _MANIFEST, _DRAFT = "lock", "manifest.db", "draft"
+_LOCK = "lock"
+_MANIFEST = "manifest.db"
+_DRAFT = "draft"
 _TABLES = """
 CREATE TABLE IF NOT EXISTS written (
     path TEXT, digest BLOB, job TEXT, url TEXT, PRIMARY KEY (path, digest)
@@ -64,7 +66,10 @@ def write(source: Source, root: Path, job: str) -> tuple[int, list[str]]:
 
 class _Export:
     def __init__(self, source: Source, root: Path, job: str, db: sqlite3.Connection) -> None:
-        self._source, self._root, self._job, self._db = source, root, job, db
+        self._source = source
+        self._root = root
+        self._job = job
+        self._db = db
         self._unfit = self._displaced = self._intact = 0
 
     def run(self) -> tuple[int, list[str]]:
@@ -90,7 +95,8 @@ class _Export:
         self._unfit = 0
         for item in self._source.rows():
             fields = json.loads(item.data)
-            url, text = fields.get("url"), fields.pop("text", None)
+            url = fields.get("url")
+            text = fields.pop("text", None)
             if isinstance(url, str) and isinstance(text, str) and url and text:
                 content = front_matter.dump(fields) + text
                 yield url.encode(errors="replace").decode(), content.encode(errors="replace")
@@ -121,7 +127,8 @@ class _Export:
         )
 
     def _new_path(self, url: str, digest: bytes) -> str:
-        db, stem = self._db, paths.stem_of(url)
+        db = self._db
+        stem = paths.stem_of(url)
         if is_displaced := not self._is_reachable(stem):
             stem = paths.flat_stem_of(url)
         [tried] = db.execute("SELECT tried FROM stems WHERE stem = ?", [stem]).fetchone() or [0]
@@ -159,7 +166,8 @@ class _Export:
     def _put(self, path: str, content: bytes) -> None:
         if (found := self._found(path)) == _digest(content):
             return
-        file, draft = self._root / path, self._root / _STATE / _DRAFT
+        file = self._root / path
+        draft = self._root / _STATE / _DRAFT
         ours = self._db.execute(
             "SELECT 1 FROM written WHERE (path, digest) = (?, ?)", [path, found]
         )

@@ -17,7 +17,8 @@ _URL = re.compile(r"(?s)(?:https?://(?:[^/?#]*@)?)?([^?#]*)(.*)")
 def stem_of(url: str) -> str:
     """`https://host/a/b` gives `host/a/b`, and `https://host/a/` gives `host/a/index`."""
     parts: tuple[str, str] = _URL.findall(url)[0]
-    (host, _, path), query = parts[0].partition("/"), parts[1]
+    (host, _, path) = parts[0].partition("/")
+    query = parts[1]
     *folders, name = [host.replace(":", "_"), *path.split("/")]
     # Only files end in `.md`, so no folder can take the name of one.
     folder = "/".join(_part(one, unquote(one).endswith(".md")) for one in folders)

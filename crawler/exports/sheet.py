@@ -25,7 +25,8 @@ from crawler.records.work import Item
 Fold = Callable[[Any, Any], Any]
 Layout = dict[str, Shape]
 
-_ROWS, _BYTES = 1000, 2**20  # of a batch
+_ROWS = 1000  # of a batch
+_BYTES = 2**20
 _ONES = str.maketrans("23456789", "1" * 8)
 
 

@@ -51,7 +51,8 @@ class _Request(NamedTuple):
 
 def write_warc(exchanges: Iterator[Exchange], file: BinaryIO, job: str) -> tuple[int, list[str]]:
     """Returns the number of responses, and notes for the user."""
-    archive, missing = _Archive(file, job), 0
+    archive = _Archive(file, job)
+    missing = 0
     folder_at = cache(folders.at)
     for spec, is_download, page, fetched in exchanges:
         request = _Request.of(spec)
@@ -93,11 +94,13 @@ class _Archive:
         self._writer.write_record(info)
 
     def add(self, request: _Request, page: Page, content: BinaryIO, fetched: float) -> None:
-        url, size = redaction.url(page.url), content.seek(0, io.SEEK_END)
+        url = redaction.url(page.url)
+        size = content.seek(0, io.SEEK_END)
         content.seek(0)
         date = f"{datetime.fromtimestamp(fetched, UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
         fields = {"WARC-Date": date, "WARC-Warcinfo-ID": self._info}
-        create, body = self._writer.create_warc_record, request.body
+        create = self._writer.create_warc_record
+        body = request.body
         asked = _request_head(request, url)
         answered = _response_head(page, size)
         # None of the standard's other reasons is a body that was not wanted.
@@ -117,11 +120,14 @@ def _request_head(request: _Request, url: str) -> _Verbatim:
 
 
 def _response_head(page: Page, size: int) -> _Verbatim:
-    status, ours, dropped = page.status, {"content-length": str(size)}, {*_FRAMING}
+    status = page.status
+    ours = {"content-length": str(size)}
+    dropped = {*_FRAMING}
     if page.rendered:
         ours["content-type"] = "text/html; charset=utf-8"
     if page.file and status == 206:  # the last part of a download that is now whole
-        status, dropped = 200, dropped | {"content-range"}
+        status = 200
+        dropped = dropped | {"content-range"}
     kept = [(n, v) for n, v in page.headers if n not in dropped and n not in ours]
     headers = [*redaction.response_headers(kept), *ours.items()]
     return _Verbatim(f"{status} {responses.get(status, 'Unknown')}", headers, protocol="HTTP/1.1")

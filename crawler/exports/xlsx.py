@@ -79,7 +79,8 @@ def _write_workbook(source: Sheet, file: BinaryIO, scratch: str) -> None:
         row = (count - 1) % (_EXCEL_ROWS - 1) + 1
         if row == 1 and count > 1:
             sheet = add_sheet()
-        column, saved = 0, item.get(SAVED) or {}
+        column = 0
+        saved = item.get(SAVED) or {}
         for name, (_, cells) in sizes.items():
             value = item.get(name)
             if name in saved:

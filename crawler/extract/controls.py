@@ -36,7 +36,8 @@ def controls(page: LexborHTMLParser, form: LexborNode) -> list[Control]:
     elements = [(node, scope) for node, scope in _walk(page) if node.tag in _TAGS]
     offsets, ends = _offsets(page.raw_html)
     if len(offsets) != len(elements):  # the spider has edited the tree, so only the tree can say
-        offsets, owners = [*range(len(elements))], {}
+        offsets = [*range(len(elements))]
+        owners = {}
     else:
         owners = _pointers(dict(zip(offsets, (node for node, _ in elements), strict=True)), ends)
     first = next((node for node in page.css("[id]") if node.id == form.id), None)
@@ -77,7 +78,8 @@ def _walk(page: LexborHTMLParser) -> Iterator[tuple[LexborNode, Scope]]:
             scope = scope._replace(directed=node)
         yield node, scope
         children = [child for child in node.iter() if child.is_element_node]
-        inner, legend = scope, None
+        inner = scope
+        legend = None
         if node.tag == "fieldset" and "disabled" in node.attrs:
             inner = scope._replace(disabled=True)
             legend = next((child for child in children if child.tag == "legend"), None)
@@ -95,7 +97,8 @@ def _offsets(source: bytes) -> tuple[list[int], list[int]]:
         template = b"%s><!%s=%d" if tag[0].startswith(b"</") else b"%s %s=%d "
         return template % (tag[0], _MARK.encode(), tag.start())
 
-    starts, ends = [], []
+    starts = []
+    ends = []
     root = LexborHTMLParser(_TAG.sub(marked, source), options=LexborDocumentOptions.WO_EVENTS).root
     for node in root.traverse(include_text=True) if root else ():
         if node.tag in _TAGS:
@@ -107,7 +110,8 @@ def _offsets(source: bytes) -> tuple[list[int], list[int]]:
 
 def _pointers(starts: dict[int, LexborNode], ends: list[int]) -> dict[int, int]:
     """Replays the parser's form element pointer: a form owns all up to the next `</form>`."""
-    owners, pointer = {}, None
+    owners = {}
+    pointer = None
     for offset in sorted([*starts, *ends]):
         if offset not in starts:
             pointer = None

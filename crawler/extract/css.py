@@ -150,7 +150,8 @@ def _plain(query: str) -> str:
 
 @lru_cache(maxsize=1024)
 def _parts(query: str) -> list[_Part]:
-    written, depth = [""], 0
+    written = [""]
+    depth = 0
     for token in _TOKEN.findall(query):
         depth += (token in ("(", "[")) - (token in (")", "]"))
         if token == "," and not depth:
@@ -164,7 +165,8 @@ def _part(css: str) -> _Part:
     css = f"[{_MARK}] {css}" if css.startswith(">") else css
     if not (pseudo := _PSEUDO.fullmatch(css)):
         return _Part(css, None)
-    css, wants = pseudo[1].removesuffix("*"), pseudo[2].lower() if pseudo[2] else _TEXT
+    css = pseudo[1].removesuffix("*")
+    wants = pseudo[2].lower() if pseudo[2] else _TEXT
     if css.rstrip().endswith((">", "+", "~")):
         return _Part(f"{css}*", wants)
     return _Part(css.rstrip(), wants, is_deep=not css or css[-1].isspace())

@@ -42,7 +42,8 @@ _OPEN_GRAPH = {
 
 class Declared:
     def __init__(self, tree: LexborHTMLParser, base: Base) -> None:
-        self._tree, self._base = tree, base
+        self._tree = tree
+        self._base = base
 
     def find(self, kind: str, path: str | None) -> Any:
         """Each source is asked of one thing only, since the next may be a related product."""

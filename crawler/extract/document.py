@@ -32,14 +32,16 @@ class Document:
     """`encoding` overrides what the page says."""
 
     def __init__(self, page: Page, encoding: str | None) -> None:
-        self.content, self._page = page.content, page
+        self.content = page.content
+        self._page = page
         self._forced = "utf-8" if page.rendered else encoding
         self._content_type = page.header("content-type") or ""
 
     @lazy
     def kind(self) -> str:
         """html, xml, json, pdf or text."""
-        media, content = self._page.media_type, self.content
+        media = self._page.media_type
+        content = self.content
         if self._page.rendered:
             return "html"
         if content.startswith(b"%PDF-"):

@@ -111,7 +111,8 @@ class Searchable:
     ) -> str:
         from crawler.extract.markdown import conversion
 
-        document, base = self._document, self._document.base
+        document = self._document
+        base = self._document.base
         is_whole = css is None and not self._node
         if is_whole and document.kind == "pdf":
             from crawler.extract import pdf
@@ -145,7 +146,8 @@ class Element(Searchable):
     _node: LexborNode
 
     def __init__(self, document: Document, node: LexborNode) -> None:
-        self._document, self._node = document, node
+        self._document = document
+        self._node = node
 
     def __repr__(self) -> str:
         return f"<Element {self.tag} {self.text:.40}>"

@@ -27,12 +27,14 @@ def _choose(
         raise ValueError(f"no form on the page matches {css!r}")
     first, *others = forms.values()
     owned = controls(page, first)
-    best, most = first, len(wanted.intersection(control.name for control in owned))
+    best = first
+    most = len(wanted.intersection(control.name for control in owned))
     for form in others if most < len(wanted) else ():
         # `controls` reads the whole page, which is too much to do for each of its forms.
         found = len(wanted.intersection(node.attrs.sget("name") for node in form.css("[name]")))
         if found > most and (click is None or form.css_first(click) is not None):
-            best, most = form, found
+            best = form
+            most = found
     return best, owned if best is first else controls(page, best)
 
 
@@ -99,7 +101,8 @@ class Form:
         elif kind == "text/plain":
             body = b"".join(b"%s=%s\r\n" % pair for pair in pairs)
         else:
-            body, kind = query.encode(), "application/x-www-form-urlencoded"
+            body = query.encode()
+            kind = "application/x-www-form-urlencoded"
         return action, "POST", body, {"Content-Type": kind}
 
     def _filled(self, fields: Mapping[str, Any], charset: str) -> Iterator[tuple[str, str]]:
@@ -117,7 +120,9 @@ class Form:
 
     def _entries(self, control: Control, charset: str) -> Iterator[tuple[str, str | None]]:
         """What a control sends. The first entry has no value: it keeps a filled field's place."""
-        node, kind, name = control.node, control.kind, control.name
+        node = control.node
+        kind = control.kind
+        name = control.name
         yield name, None
         if kind in ("button", "reset", "submit", "image") and control is not self._button:
             return

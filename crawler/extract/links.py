@@ -41,7 +41,8 @@ class Base:
     def __init__(self, url: str, encoding: str) -> None:
         self._with_userinfo = url
         url = urls.without_userinfo(url)  # or a password would end up in Markdown
-        self._url, self._encoding = url, encoding
+        self._url = url
+        self._encoding = encoding
         self._folder = url[: url.partition("?")[0].rfind("/") + 1]
         self._root = url[: url.index("/", 8) + 1]
 
@@ -114,7 +115,10 @@ class Outline(NamedTuple):
 
 def outline(page: LexborHTMLParser) -> Outline:
     """Nearly every page is asked for it. Searching by tag is several times quicker than by CSS."""
-    targets, bases, policies, own_policies = [], [], [], []
+    targets = []
+    bases = []
+    policies = []
+    own_policies = []
     for tag, name in _LINKS:
         for node in page.tags(tag):
             if name in (attributes := node.attributes):

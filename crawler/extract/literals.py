@@ -64,7 +64,8 @@ def _literals(script: str, starts: Iterator[int]) -> Iterator[Any]:
 
 class _Reader:
     def __init__(self, script: str, at: int) -> None:
-        self._script, self.at = script, at
+        self._script = script
+        self.at = at
 
     def whole(self) -> Any:
         """JSON is far quicker to read, and is what most scripts hold."""
@@ -127,12 +128,14 @@ class _Reader:
             try:
                 value = self._value()
             except _NoLiteral:
-                value, self.at = None, start
+                value = None
+                self.at = start
         return None if self._skip_expression() else value
 
     def _skip_expression(self) -> bool:
         """Returns whether there was any."""
-        start, depth = self.at, 0
+        start = self.at
+        depth = 0
         while (token := self._peek()) and (depth or token not in (",", "]", "}", ")")):
             depth += (token in ("[", "{", "(")) - (token in ("]", "}", ")"))
             self._take()

@@ -122,7 +122,8 @@ def _current_page(link: LexborNode, pagers: dict[int, int | None]) -> int | None
 
 def _marked_number(pager: LexborNode) -> int | None:
     """The one that is marked, or is no link, or else the one that its links begin after."""
-    linked, others = set[int](), list[int]()
+    linked = set[int]()
+    others = list[int]()
     for count, text in enumerate(pager.traverse(include_text=True)):
         if count > _LARGEST_PAGER:
             return None

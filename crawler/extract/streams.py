@@ -21,7 +21,8 @@ def settled(html: str) -> str | None:
     has_moved = False
     for kind, first, second in calls:
         place_id, part_id = (second, first) if kind == "S" else (first, second)
-        place, part = by_id.pop(place_id, None), by_id.pop(part_id, None)
+        place = by_id.pop(place_id, None)
+        part = by_id.pop(part_id, None)
         if place and part and place.tag == "template" and part not in place.ancestors:
             if kind != "S":
                 _drop_fallback(place)

@@ -19,7 +19,8 @@ def mend_ampersands(xml: bytes) -> bytes:
     """Sites write a bare & or HTML's entities, and a recovering parser would drop what follows."""
 
     def mend(match: re.Match[bytes]) -> bytes:
-        cdata, name = match[1], (match[2] or b"").decode()
+        cdata = match[1]
+        name = (match[2] or b"").decode()
         if cdata or name.startswith("#"):
             return match[0]
         known = html.entities.html5.get(name, "")
@@ -33,7 +34,8 @@ def parse_with_lxml(text: str, *, is_xml: bool) -> Any:
     options = {"recover": True, "huge_tree": True, "encoding": "utf-8"}
     body = text.strip().replace("\0", "").encode()
     if is_xml:
-        parser, body = etree.XMLParser(resolve_entities=False, **options), mend_ampersands(body)
+        parser = etree.XMLParser(resolve_entities=False, **options)
+        body = mend_ampersands(body)
     else:
         parser = etree.HTMLParser(**options)
     root = etree.fromstring(body or b" ", parser)
@@ -42,7 +44,8 @@ def parse_with_lxml(text: str, *, is_xml: bool) -> Any:
 
 def to_lexbor(root: Any) -> tuple[LexborHTMLParser, Twins]:
     """Names keep their prefixes, so that `link` is not `atom:link`."""
-    tree, twins = LexborHTMLParser(""), {}
+    tree = LexborHTMLParser("")
+    twins = {}
     open_: list[Any] = [tree.root]
     for part in [*open_[0].iter()]:
         part.decompose()

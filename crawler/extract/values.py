@@ -90,7 +90,8 @@ def _option_value(option: LexborNode) -> str:
 
 def own_text(element: LexborNode) -> str:
     """The text that decides `dir=auto`: none from elements with a direction of their own."""
-    parts, stack = [], [element]
+    parts = []
+    stack = [element]
     while stack:
         node = stack.pop()
         if node.is_text_node:

@@ -20,7 +20,8 @@ def are_in(content: bytes) -> bool:
 
 
 def lifted(markup: str) -> str:
-    parts, start = [], 0
+    parts = []
+    start = 0
     for match in _TEXT.finditer(markup):
         if (tag := markup.rfind("<", start, match.start())) >= 0:
             parts += [markup[start:tag], _decoded(match[1])]

@@ -79,7 +79,8 @@ class Decoder:
 
 class _Layer:
     def __init__(self, encoding: str, *, is_hasty: bool) -> None:
-        self._encoding, self._magic = encoding, _MAGIC[encoding]
+        self._encoding = encoding
+        self._magic = _MAGIC[encoding]
         self._creeps = encoding == "br" and not is_hasty
         self._stream: Any = None  # of the member that is open
         self._after: bytes | None = None  # the first bytes after the last member
@@ -110,7 +111,9 @@ class _Layer:
             data = getattr(self._stream, "unconsumed_tail", b"")
             yield piece
             if self._stream.eof:
-                data, self._stream, self._after = self._stream.unused_data, None, b""
+                data = self._stream.unused_data
+                self._stream = None
+                self._after = b""
             elif not (piece or data):
                 return
 
@@ -135,7 +138,8 @@ def _with_ends_by_byte(chunks: Iterable[bytes]) -> Iterator[bytes]:
 class _Unbrotli:
     """Brotli, with the interface that the others share."""
 
-    eof, unused_data = False, b""
+    eof = False
+    unused_data = b""
 
     def __init__(self) -> None:
         self._stream = brotli.Decompressor()

@@ -19,7 +19,8 @@ class Notes:
         self._unsaved.append(note)
 
     def take(self) -> list[Note]:
-        taken, self._unsaved = self._unsaved, []
+        taken = self._unsaved
+        self._unsaved = []
         return taken
 
     def take_cookies(self, session: str) -> list[Note]:

@@ -78,12 +78,15 @@ class Prober:
         request.render = False
         fetch = Fetch(request, Purpose.PROBE, slot or failed.slot, epoch=failed.epoch)
         is_named = failed.purpose is Purpose.DIRECT and not failed.strayed  # by the spider itself
-        fetch.local, fetch.strayed = failed.local or is_named, failed.strayed
+        fetch.local = failed.local or is_named
+        fetch.strayed = failed.strayed
         fetch.proxy = failed.proxy if same_proxy else None
         if anonymous:
             fetch.cookie_scope = "no site"
         if urls.site(request.url) != urls.site(failed.request.url):
-            fetch.local, fetch.strayed, fetch.cookie_scope = True, True, "no site"
+            fetch.local = True
+            fetch.strayed = True
+            fetch.cookie_scope = "no site"
         try:
             return Probe(await send(fetch), fetch)
         except (NetworkError, Setback) as error:

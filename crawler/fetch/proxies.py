@@ -44,7 +44,9 @@ class Proxies:
     def __init__(
         self, settings: Settings, clock: Callable[[], float], save: Callable[[Note], None]
     ) -> None:
-        self._settings, self._clock, self._save = settings, clock, save
+        self._settings = settings
+        self._clock = clock
+        self._save = save
         self._of_session, self.configured = configured(settings)
         self._environment = {} if self.configured else getproxies_environment()
         self._by_scheme = {
@@ -121,7 +123,8 @@ class Proxies:
         self._failed_logins[session, self._chosen.pop(session, None)] += 1
 
     def rest(self, proxy: str, host: str, cause: str, sent_at: float) -> None:
-        before, now = self._rest(proxy, host), self._clock()
+        before = self._rest(proxy, host)
+        now = self._clock()
         if sent_at < before.since:  # requests that were in flight together are one strike
             return
         rest = _Rest(

@@ -38,8 +38,10 @@ class Refusals:
     def __init__(
         self, settings: Settings, scheduler: Scheduler, proxies: Proxies, prober: Prober
     ) -> None:
-        self._settings, self._scheduler = settings, scheduler
-        self._proxies, self._prober = proxies, prober
+        self._settings = settings
+        self._scheduler = scheduler
+        self._proxies = proxies
+        self._prober = prober
         self._evidence: Recent[tuple[str, str | None], Evidence] = Recent(2000)
 
     def evidence_of(self, fetch: Fetch, host: str) -> Evidence:
@@ -49,7 +51,9 @@ class Refusals:
     def served(self, fetch: Fetch, host: str) -> None:
         """The spider has taken the page."""
         evidence = self.evidence_of(fetch, host)
-        evidence.served, evidence.served_at, evidence.streak = evidence.served + 1, fetch.sent_at, 0
+        evidence.served += 1
+        evidence.served_at = fetch.sent_at
+        evidence.streak = 0
         if not fetch.sink:
             self._prober.remember(host, fetch.request)
         self.lift(fetch, host)
@@ -63,7 +67,8 @@ class Refusals:
 
     def block(self, fetch: Fetch, host: str, cause: str) -> Postponed:
         """Rest the proxy, and pause the host if there is no other in good standing."""
-        proxies, request = self._proxies, fetch.request
+        proxies = self._proxies
+        request = fetch.request
         if fetch.proxy and proxies.configured:
             proxies.rest(fetch.proxy, host, cause, fetch.sent_at)
             choices = proxies.for_request(request.url, request.session)

@@ -83,11 +83,13 @@ def _group(text: str, token: str) -> _Group:
     groups: dict[str, _Group] = {}
     ruled: set[str] = set()  # the agents that a rule here is for
     delayed: set[str] = set()  # and a Crawl-delay, which ends no group but is not for later agents
-    has_rules, previous = False, None
+    has_rules = False
+    previous = None
     for kind, value in _records(text):
         if kind == "agent":
             if has_rules:
-                ruled, has_rules = set(), False
+                ruled = set()
+                has_rules = False
             if previous != "agent":
                 delayed = set()
             if (agent := re.split(r"[^\w*-]", value.lower(), maxsplit=1)[0]) in (token, "*"):

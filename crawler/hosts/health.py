@@ -97,7 +97,8 @@ def is_dead(health: Health, now: float, settings: Settings) -> bool:
 
 def is_stranded(health: Health, now: float, settings: Settings) -> bool:
     """It has been down, or asks us to stay away, for longer than we wait."""
-    patience, down_for = settings.outage_patience, now - (health.down_since or now)
+    patience = settings.outage_patience
+    down_for = now - (health.down_since or now)
     return down_for > patience or health.paused_until - now > max(patience, REST)
 
 

@@ -104,8 +104,12 @@ class Queue:
             back_at=ours.back_at,
         )
         moved = (share.position, share.workers) != (self.position, self.workers)
-        self.slots, self.position, self.workers = share.slots, share.position, share.workers
-        self.more, self.named, self.has_untried = share.more, share.named, share.has_untried
+        self.slots = share.slots
+        self.position = share.position
+        self.workers = share.workers
+        self.more = share.more
+        self.named = share.named
+        self.has_untried = share.has_untried
         self.quiet_until = max(self.quiet_until, share.next_at)
         if self.workers > 1 and self.gap and moved:
             self.next_at = self._own_turn(max(now, self.quiet_until))

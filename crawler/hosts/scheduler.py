@@ -39,8 +39,10 @@ class Scheduler:
         self.clock = clock
         self.buffered = 0
         self.returned: list[Claim] = []  # rows of hosts that are paused for long
-        self._settings, self._call_later = settings, call_later
-        self._on_ready, self._on_need = on_ready, on_need
+        self._settings = settings
+        self._call_later = call_later
+        self._on_ready = on_ready
+        self._on_need = on_need
         self._line: deque[Queue] = deque()
         # Later stages come first, so that tasks finish before more begin.
         self._queues = {
@@ -56,7 +58,8 @@ class Scheduler:
 
     def report(self, host: str, event: health.Event) -> Health:
         """Something happened to a host. Returns its health after that."""
-        queue, now = self.queue(host), self.clock()
+        queue = self.queue(host)
+        now = self.clock()
         before = queue.health
         queue.health = health.after(before, event, now, self._settings, host)
         if queue.health != before:
@@ -160,8 +163,10 @@ class Scheduler:
 
     def describe(self, round_: Round, *, free: int, pages: bool, tasks: bool) -> None:
         """Say what this worker wants of each queue it holds, and how many more it could take."""
-        now, settings = self.clock(), self._settings
-        concurrency, hosts = settings.concurrency, 0
+        now = self.clock()
+        settings = self._settings
+        concurrency = settings.concurrency
+        hosts = 0
         fair = 4 * concurrency // max(1, len(self._queues) - self._stages)
 
         def depth(host: str) -> int:
@@ -186,7 +191,8 @@ class Scheduler:
                 urgent = hungry or not busy
             if urgent := urgent or queue.changed or (used and not queue.slots):
                 queue.asked_at = now
-            holding, news = max(queue.slots, queue.active), queue.health if queue.changed else None
+            holding = max(queue.slots, queue.active)
+            news = queue.health if queue.changed else None
             round_.demands[queue.name] = Demand(
                 holding, max(0, wanted), busy, urgent, queue.quiet_until, news
             )

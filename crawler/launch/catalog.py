@@ -81,7 +81,8 @@ def _survey(paths: list[Path]) -> list[Entry]:
             why = f"importing it takes over {_PATIENCE} s"
             child.signal(signal.SIGKILL)  # it might wait for a thread that a file has started
     if paths:
-        path, why = paths.pop(0), why or f"importing it ends the process ({child.death})"
+        path = paths.pop(0)
+        why = why or f"importing it ends the process ({child.death})"
         found.append(Entry(str(path), path, error=f"cannot load {path}: {why}"))
     return found
 

@@ -21,7 +21,8 @@ log = logging.getLogger("crawler")
 
 # After how many deaths on the same work a parent process watches the worker. The command loses
 # nothing by that. A program's objects would no longer see its job's changes, so it comes last.
-WATCH_COMMAND, WATCH_PROGRAM = 2, 5
+WATCH_COMMAND = 2
+WATCH_PROGRAM = 5
 
 _TICK = 0.5
 
@@ -40,8 +41,11 @@ class Launch:
         watch_after: int = WATCH_PROGRAM,
         stop: StopSignal | None = None,
     ) -> None:
-        self._plan, self._progress, self._watch_after = plan, progress, watch_after
-        self._stop, self._has_parent = stop or StopSignal(), stop is not None
+        self._plan = plan
+        self._progress = progress
+        self._watch_after = watch_after
+        self._stop = stop or StopSignal()
+        self._has_parent = stop is not None
         self._advise = advise or (lambda job: ProgramAdvice(job.name, None))
         # A lock that another thread holds at a fork stays held in the child for ever. Those of a
         # bucket's library begin later, and are idle by then.

@@ -50,7 +50,8 @@ def for_this_run(given: Mapping[str, Any], settings: Settings) -> dict[str, Any]
 
 
 def announce(stored: str | None, given: Mapping[str, Any], remembered: Mapping[str, Any]) -> None:
-    before, named = json.loads(stored or "{}"), {str(name).strip().lower() for name in given}
+    before = json.loads(stored or "{}")
+    named = {str(name).strip().lower() for name in given}
     kept = [shlex.quote(as_word(*pair)) for pair in remembered.items() if pair[0] not in named]
     if kept:
         log.warning("using the job's remembered -s %s", " -s ".join(kept))

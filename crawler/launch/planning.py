@@ -57,9 +57,11 @@ def make_plan(cls: type[Job], options: Options, *, amends: bool = True) -> Plan:
     if not (isinstance(cls, type) and issubclass(cls, Job)):
         raise UsageError(f"expected a subclass of Spider or Batch, not {cls!r}")
     name = options.get("job") or name_of(cls)
-    db, stages = locate(name, options.get("db")), stages_of(cls)
+    db = locate(name, options.get("db"))
+    stages = stages_of(cls)
     max_time = _seconds(options.get("max_time"))
-    args, source = options.get("args", {}), options.get("input")
+    args = options.get("args", {})
+    source = options.get("input")
     varying = tuple(as_list(cls.varying_arguments))
     with Store(db, name) as store:
         job = store.job() if options.get("reparse") else store.find()

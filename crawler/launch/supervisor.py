@@ -42,7 +42,9 @@ class Supervisor:
         on_wait: Callable[[frozenset[str]], None],
     ) -> None:
         self._on_wait = on_wait
-        self._plan, self._stop, self._on_begin = plan, stop, on_begin
+        self._plan = plan
+        self._stop = stop
+        self._on_begin = on_begin
         self._begun: Begun | None = None
         self._workers: list[_Worker] = []
         self._error: CrawlerError | None = None

@@ -87,12 +87,16 @@ class _Stored(NamedTuple):
 
 
 def _within_job(stored: _Stored, action: Callable[[Spider], Awaitable[T]]) -> T:
-    plan, cls, results = stored.plan, stored.plan.cls, []
+    plan = stored.plan
+    cls = stored.plan.cls
+    results = []
 
     async def start(job: Spider) -> AsyncIterator[Request]:
-        fetch, job._fetch = job._fetch, _refuse if stored.page else job._fetch
+        fetch = job._fetch
+        job._fetch = _refuse if stored.page else job._fetch
         await _prime(cls, job)
-        job._fetch, job.sitemap_urls = _refuse if plan.reparse else fetch, ()
+        job._fetch = _refuse if plan.reparse else fetch
+        job.sitemap_urls = ()
         results.append(await action(job))
         return
         yield

@@ -12,7 +12,8 @@ LIMIT = 64 * 2**20
 
 class MemoryLimit:
     def __init__(self, limit: int = LIMIT) -> None:
-        self._limit, self._used = limit, 0
+        self._limit = limit
+        self._used = 0
         self._bodies: dict[int, int] = {}  # by claim
         self._results = 0
         self._freed = asyncio.Event()

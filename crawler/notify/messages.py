@@ -20,7 +20,9 @@ from crawler.verdict import Advice
 EXAMPLES = 3  # of each kind of change, and of a finding's details
 
 _FIELDS = 3
-_VALUE, _LINE, _ERROR = 50, 160, 500  # characters
+_VALUE = 50  # characters, as are those below
+_LINE = 160
+_ERROR = 500
 _MOST = 1900  # with the title, since a plain webhook may lead to a chat that takes 2,000
 
 
@@ -56,7 +58,8 @@ class Notice(NamedTuple):
 
 
 def of_run(notice: Notice, changes: list[str], advice: Advice, error: Exception | None) -> Message:
-    run, alarm = notice.run, notice.alarm
+    run = notice.run
+    alarm = notice.alarm
     least = Gravity.ALARM if notice.is_late else Gravity.WARNING
     shown = [finding for finding in notice.findings if finding.gravity >= least]
     lines = []
@@ -100,9 +103,11 @@ def _message(title: str, lines: list[str], tone: str) -> Message:
 
 
 def _failure(error: Exception, advice: Advice) -> list[str]:
-    text, notes = f"{type(error).__name__}: {error}", list[str]()
+    text = f"{type(error).__name__}: {error}"
+    notes = list[str]()
     if isinstance(error, CrawlerError):  # its notes are ours, and give the command that goes on
-        text, notes = str(error), getattr(error, "__notes__", [])
+        text = str(error)
+        notes = getattr(error, "__notes__", [])
     if not (notes or isinstance(error, UsageError)):  # whose text says what to do
         notes = [f"Once that is mended: {advice.resume}"]
     return [inert(text, _ERROR), *notes]

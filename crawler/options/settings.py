@@ -21,7 +21,8 @@ T = TypeVar("T")
 
 SETTINGS_FILE = Path("config/settings.toml")
 _PREFIX = "CRAWL_"
-_PER_HOST, _DELAY = 4, 0.25
+_PER_HOST = 4
+_DELAY = 0.25
 OTHER_HOSTS = "*"
 _YEAR = 365 * 86400
 

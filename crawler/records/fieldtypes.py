@@ -152,7 +152,8 @@ def _resolved(kind: Any, field: dataclasses.Field[Any]) -> Any:
 
 
 def _names_in(hint: Any) -> set[str]:
-    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    origin = typing.get_origin(hint)
+    parts = typing.get_args(hint)
     if origin is Annotated:
         return _names_in(parts[0])
     if origin in (Union, UnionType):

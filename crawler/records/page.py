@@ -185,7 +185,8 @@ class Page:
         """From what `head` and `body` gave."""
         url, status, headers, rendered, extras = _decode_head(head)
         page = cls(url, status, headers, content, rendered, extras.history, extras.file)
-        page.screenshot, page.variant = extras.screenshot, extras.variant
+        page.screenshot = extras.screenshot
+        page.variant = extras.variant
         page.is_truncated = extras.is_truncated
         if extras.captured or extras.parts:
             body = BytesIO(content)

@@ -15,7 +15,8 @@ IN_SESSION = " session="  # joins an identity to the name of its session
 SITEMAP = "<sitemap>"
 DOWNLOAD = "<download>"
 # Tallies by callback, of its runs on a new response and of the requests that those made.
-ANSWERS, PARTS = "answers", "parts"
+ANSWERS = "answers"
+PARTS = "parts"
 
 # Kinds of tally. Each name is an example, which is credited with the cases that came with it.
 MERGED = "merged"  # requests that lost their callback, `meta` or headers to another for one page
@@ -273,7 +274,8 @@ class Outcome:
 
     def clear_answer(self) -> None:
         """The page is not there, so it has no items and leads nowhere."""
-        self.items, self.links = [], b""
+        self.items = []
+        self.links = b""
 
     def size(self) -> int:
         """Roughly, in bytes of memory."""

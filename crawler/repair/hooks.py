@@ -81,7 +81,8 @@ def tag_of(node: LexborNode) -> str:
 
 
 def position(node: LexborNode) -> Hook:
-    place, sibling = 1, node.prev
+    place = 1
+    sibling = node.prev
     while sibling is not None:
         place += sibling.tag == node.tag
         sibling = sibling.prev

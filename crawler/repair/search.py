@@ -210,7 +210,8 @@ def _shares(
     candidate: Candidate, known: list[_Known], is_many: bool, needed: int
 ) -> list[float] | None:
     """None as soon as it cannot agree on enough pages."""
-    shares, spare = [], len(known) - needed
+    shares = []
+    spare = len(known) - needed
     for one in known:
         share = _share(candidate, one, is_many)
         shares.append(share)
@@ -226,10 +227,13 @@ def _agrees(share: float) -> bool:
 
 def _share(candidate: Candidate, known: _Known, is_many: bool) -> float:
     """A match too many counts like a value too few. Order does not, since cards move about."""
-    page, rule = known.page, candidate.rule
-    texts, attr = page.texts(rule), rule.detail
+    page = known.page
+    rule = candidate.rule
+    texts = page.texts(rule)
+    attr = rule.detail
     found = [*islice(texts, 2 * len(known.values) if is_many else 1)]
-    count, compared = len(found), known.values[:_COMPARED]
+    count = len(found)
+    compared = known.values[:_COMPARED]
     for value in compared:
         fits = (at for at, text in enumerate(found) if page.fit(value, text, attr))
         if (at := next(fits, None)) is not None:

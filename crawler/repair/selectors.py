@@ -86,7 +86,8 @@ def _joined(outer: float, inner: float) -> float:
 
 def _paths(node: LexborNode, field: str) -> Iterator[Hook]:
     """Ever longer chains of parents, by name and by position, for when nothing shorter will do."""
-    named, counted = hooks.of(node, field)[0], hooks.position(node)
+    named = hooks.of(node, field)[0]
+    counted = hooks.position(node)
     yield counted
     for parent in ancestors(node, _ANCESTORS):
         outer = hooks.of(parent, field)[0]

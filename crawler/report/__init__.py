@@ -36,7 +36,9 @@ def write(store: Store, target: str, advice: Advice) -> None:
 
 def write_all(entries: list[Entry], db: str | None, target: str, advise: Advise) -> list[Health]:
     """A page for each stored job, and last the index, so that its links always lead somewhere."""
-    folder, refusal, taken = Path(target), f"cannot write {redact_address(target)}", {_INDEX}
+    folder = Path(target)
+    refusal = f"cannot write {redact_address(target)}"
+    taken = {_INDEX}
     if not target.endswith("/") or "://" in target:
         raise UsageError(f"{refusal}: --all needs a folder, such as health/")
     try:

@@ -31,7 +31,9 @@ def _takes_argument(method: Callable[..., Any]) -> bool:
 
 class Hooks:
     def __init__(self, job: Job, rules: Rules, thread: SpiderThread) -> None:
-        self.job, self.rules, self.thread = job, rules, thread
+        self.job = job
+        self.rules = rules
+        self.thread = thread
         self.signs_in = hook(job, "login") is not None
         self.login_takes_name = self.signs_in and _takes_argument(job.login)
         self.prepares = hook(job, "prepare_request") is not None

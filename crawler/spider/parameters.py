@@ -35,7 +35,9 @@ def unread(cls: type[Job], names: Iterable[str]) -> list[str]:
         trees = [ast.parse(Path(inspect.getfile(c)).read_bytes()) for c in _own_classes(cls)]
     except (OSError, TypeError, SyntaxError):
         return []
-    selves, read, explained = {"self"}, set(), set()
+    selves = {"self"}
+    read = set()
+    explained = set()
     nodes = [node for tree in trees for node in ast.walk(tree)]
     for node in nodes:
         match node:

@@ -49,7 +49,8 @@ class Reading(Searchable):
         self.dropped: defaultdict[str, int] = defaultdict(int)
         self._page = page
         self._document = Document(page, encoding)
-        self._domains, self._scope = domains, scope
+        self._domains = domains
+        self._scope = scope
 
     def __repr__(self) -> str:
         return f"<Response {self.status} {self.url}>"
@@ -177,7 +178,8 @@ class Reading(Searchable):
         if not isinstance(size, int) or size < 1:
             raise UsageError(f"a chunk's size is a number of characters above 0, not {size!r}")
         marked: list[chunks.Heading] = []
-        markdown, url = self._markdown(css, without, marked), self.stable_url
+        markdown = self._markdown(css, without, marked)
+        url = self.stable_url
         # The views of an application all name one page as canonical.
         page = (url if "#" in url else self.canonical_url or url).removesuffix("index.html")
         return [*chunks.cut(markdown, marked, size, url=url, page=page)]

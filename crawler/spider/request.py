@@ -129,7 +129,8 @@ class Request:
             self.flaw = urls.INVALID
         if not isinstance(priority, int) or abs(priority) > _MAX_PRIORITY:
             raise UsageError(f"priority must be a 32-bit integer, not {priority!r}")
-        self.callback, self.errback = callback, errback
+        self.callback = callback
+        self.errback = errback
         self.method = method.upper()
         self.headers = {name.title(): str(value) for name, value in _given(headers or {})}
         self.body = self._encode_body(data, json)
@@ -150,7 +151,8 @@ class Request:
         self.max_age = _seconds(max_age)
         if reuse and key is None:
             raise UsageError("a Request with reuse=True needs a key, to tell it from the plain one")
-        self.ignore_include, self.reuse = bool(ignore_include), bool(reuse)
+        self.ignore_include = bool(ignore_include)
+        self.reuse = bool(reuse)
 
     @property
     def site(self) -> str:

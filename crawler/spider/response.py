@@ -69,7 +69,8 @@ class Response(Reading):
         """Requests for the matching links that are in scope, other than media and archives."""
         template = Request.template(callback, options).inheriting(self.request.session)
         template.confined = not self._domains
-        site, domains = urls.site(self.url), self._domains
+        site = urls.site(self.url)
+        domains = self._domains
         requests: list[Request] = []
         found = self._document.outline.targets if css is None else self._hrefs(css)
         met = set()

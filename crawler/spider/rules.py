@@ -18,7 +18,8 @@ _hostnames = lru_cache(maxsize=1)(urls.hostnames)
 
 class Rules:
     def __init__(self, job: Job, settings: Settings) -> None:
-        self._job, self.scope = job, settings.scope()
+        self._job = job
+        self.scope = settings.scope()
         self.reread()
 
     def reread(self) -> None:

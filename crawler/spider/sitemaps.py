@@ -68,7 +68,8 @@ def is_one(url: str, body: bytes) -> bool:
     if body.startswith(b"\x1f\x8b"):
         with contextlib.suppress(zlib.error):
             body = zlib.decompressobj(31).decompress(body, _OPENING)
-    opening, name = plain_text(body[:_OPENING]).lstrip(), _file_name(url)
+    opening = plain_text(body[:_OPENING]).lstrip()
+    name = _file_name(url)
     if opening.startswith("<"):
         first = _FIRST_TAG.search(_COMMENT.sub(b"", opening.encode()))
         return bool(first and _ROOT_TAG.match(first[0]) and not _OTHER_RDF.match(first[0]))

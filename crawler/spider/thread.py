@@ -52,8 +52,11 @@ class _Interrupt(BaseException):
 class SpiderThread:
     def __init__(self, timeout: float, stop: StopSignal, *, advises: bool = True) -> None:
         self.is_stoppable = True
-        self._timeout, self._stop, self._advises = timeout, stop, advises
-        self._loop, self._thread = asyncio.get_running_loop(), threading.current_thread()
+        self._timeout = timeout
+        self._stop = stop
+        self._advises = advises
+        self._loop = asyncio.get_running_loop()
+        self._thread = threading.current_thread()
         self._beat_at = time.monotonic()
         self._awake = 0.0
         self._blocked_at = float("-inf")
@@ -148,7 +151,8 @@ class SpiderThread:
             self._waiting.pop(deadline, None)
 
     def _beat(self) -> None:
-        self._awake, now = self.clock(), time.monotonic()
+        self._awake = self.clock()
+        now = time.monotonic()
         if now - self._beat_at > _LONG:
             self._blocked_at = now
         self._beat_at = now
@@ -162,9 +166,11 @@ class SpiderThread:
 
     def _watch(self) -> None:
         began = then = time.monotonic()
-        cpu_then, idle = time.process_time(), 0.0
+        cpu_then = time.process_time()
+        idle = 0.0
         while not self._closed.wait(_TICK):
-            now, cpu = time.monotonic(), time.process_time()
+            now = time.monotonic()
+            cpu = time.process_time()
             if (holder := self._holder()) and not self._is_in_debugger():
                 spent = min(now - then, _LONG)  # more, and the whole process was suspended
                 self._held[holder] = self._held.get(holder, 0) + spent
@@ -176,7 +182,8 @@ class SpiderThread:
             if self._advises and idle > max(_NOTICEABLE, (now - began) / 2):
                 self._advises = False
                 log.warning(_SLOW)
-            then, cpu_then = now, cpu
+            then = now
+            cpu_then = cpu
 
     def _is_in_debugger(self) -> bool:
         if "bdb" not in sys.modules:
@@ -239,7 +246,8 @@ def outside_loop(function: Callable[..., T], *arguments: Any) -> T:
     The only public way is another thread, where the spider's connections would not work.
     tests/unit/test_private_names.py checks what we expect of these private names.
     """
-    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    loop = asyncio.get_running_loop()
+    task = asyncio.current_task()
     assert task
     asyncio._leave_task(loop, task)
     asyncio._set_running_loop(None)

@@ -57,7 +57,8 @@ class WorkerStore:
     def __init__(self, db: str, wanted: Definition, *, brokered: bool) -> None:
         self.clock = clock.Clock()
         self._set_back = 0.0  # seconds by which the stored times have yet to follow the clock
-        self._wanted, self._brokered = wanted, brokered
+        self._wanted = wanted
+        self._brokered = brokered
         self._settings = settings = wanted.settings
         self._db = Database(db, lease=settings.lease, patience=settings.outage_patience)
         self._writer = Writer(min(1, settings.lease / 6), self._heartbeat)
@@ -90,7 +91,8 @@ class WorkerStore:
 
     def join(self, begun: Begun, *, seeding: bool, is_first: bool) -> Awaitable[bool]:
         """Returns whether what this worker does is hidden until its run is accepted."""
-        settings, wanted = self._settings, self._wanted
+        settings = self._settings
+        wanted = self._wanted
 
         def enter(tx: Transaction) -> tuple[Walk, bool]:
             self.clock.follow(tx)
@@ -132,7 +134,8 @@ class WorkerStore:
             return walk, guide.hidden
 
         def join() -> bool:
-            self._job, self._member = begun.job, membership.Member(self._db, begun.job)
+            self._job = begun.job
+            self._member = membership.Member(self._db, begun.job)
             walk, is_hidden = self._db.write(enter)
             self._exchange = Exchange(self._job, self._member.id, walk, settings, self._brokered)
             self._joined = True
@@ -144,7 +147,8 @@ class WorkerStore:
         """Give back the claims. If the database is out of reach, the next run does that."""
 
         def leave() -> None:
-            joined, self._joined = self._joined, False
+            joined = self._joined
+            self._joined = False
             with self._db:
                 if joined:
                     with contextlib.closing(self._member):

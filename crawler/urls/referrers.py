@@ -72,5 +72,6 @@ def own_policy(rel: str, referrerpolicy: str) -> str | None:
 
 @lru_cache(maxsize=256)
 def _forms(url: str) -> tuple[str, str]:
-    origin, whole = f"{urls.origin(url)}/", redact(urls.without_userinfo(url))
+    origin = f"{urls.origin(url)}/"
+    whole = redact(urls.without_userinfo(url))
     return origin, whole if len(whole) <= _MAX_LENGTH else origin

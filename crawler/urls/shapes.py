@@ -36,7 +36,8 @@ class _Node:
 
 class Shapes:
     def __init__(self) -> None:
-        self._root, self._room = _Node(None), _NODES
+        self._root = _Node(None)
+        self._room = _NODES
 
     def add(self, url: str) -> None:
         path, mark, query = url.partition("?")
@@ -52,7 +53,8 @@ class Shapes:
         is_named = node.is_open and self._room > 0 and (is_origin or not _has_digit(part))
         name = part if is_named or part in node.children or not part else _ANY
         if name not in node.children:
-            node.children[name], self._room = _Node(part), self._room - 1
+            node.children[name] = _Node(part)
+            self._room -= 1
             if len(node.children) > _SIBLINGS:
                 _close(node)
                 return self._child(node, part)
@@ -83,10 +85,12 @@ def _count(node: _Node, query: str, count: int, example: str) -> None:
 
 def _close(node: _Node) -> None:
     """A folder's own page, whose last segment is empty, stays apart."""
-    merged, own = _Node(None), node.children.pop("", None)
+    merged = _Node(None)
+    own = node.children.pop("", None)
     for child in node.children.values():
         _merge(merged, child)
-    node.children, node.is_open = {_ANY: merged, **({"": own} if own else {})}, False
+    node.children = {_ANY: merged, **({"": own} if own else {})}
+    node.is_open = False
 
 
 def _merge(into: _Node, other: _Node) -> None:

@@ -48,9 +48,13 @@ class Callbacks:
     def __init__(
         self, context: Context, encoder: Encoder, outcomes: Outcomes, store: WorkerStore
     ) -> None:
-        self._settings, self._hooks, self._job = context.settings, context.hooks, context.hooks.job
-        self._runner, self._outcomes = Runner(encoder, self._settings), outcomes
-        self._memory, self._jars = context.memory, context.sessions.jars
+        self._settings = context.settings
+        self._hooks = context.hooks
+        self._job = context.hooks.job
+        self._runner = Runner(encoder, self._settings)
+        self._outcomes = outcomes
+        self._memory = context.memory
+        self._jars = context.sessions.jars
         self._store = store
         self._seen = Seen()
         self._shared: dict[str, Awaitable[dict[str, Any]]] = {}  # by all of a callback's items
@@ -87,7 +91,8 @@ class Callbacks:
             self._doubt(claim, lost, has_emptied=poor_answers.has_emptied(before.gave, gives))
         outcome = self._outcomes.success(claim, started, page.status)
         self._credit(outcome, yields, response)
-        outcome.gives, outcome.fingerprint = gives, yields.fingerprint()
+        outcome.gives = gives
+        outcome.fingerprint = yields.fingerprint()
         return outcome
 
     async def _lost(
@@ -119,7 +124,8 @@ class Callbacks:
 
     async def handle(self, failed: Outcome) -> None:
         """Run its errback. Unless that gives items, the page keeps those that it had."""
-        claim, page = failed.claim, failed.refused
+        claim = failed.claim
+        page = failed.refused
         request = decode_request(claim, self._job)  # as stored, whatever the attempt did to it
         yields = self.yields(claim, page.url if page else request.url, request.session)
         response = self._respond(page, request) if page else None
@@ -132,7 +138,9 @@ class Callbacks:
             failed.error = failure.error + ERRBACK_FAILED + abridged(explain(error)[1])
             return
         has_gone = failed.items is not None
-        failed.state, failed.replay, failed.tallies = State.HANDLED, False, Tallies()
+        failed.state = State.HANDLED
+        failed.replay = False
+        failed.tallies = Tallies()
         is_expected = self._job.item_fault or (has_gone and not yields.items)
         if not is_expected:
             yields.tallies["warning", _HANDLED] += 1
@@ -145,7 +153,8 @@ class Callbacks:
         self, step: str, response: Response, yields: Yields, parts: Parts
     ) -> None:
         """Its page gets them even if the callback fails, so that a mended one can be replayed."""
-        page, token = response._page, current_parts.set(parts)
+        page = response._page
+        token = current_parts.set(parts)
         try:
             await self._call(step, response, yields)
         finally:

@@ -20,7 +20,8 @@ from crawler.worker.plan import Plan
 class _StoredRun(Run):
     def __init__(self, store: Store, result: Result) -> None:
         self.number = result.run.run
-        self._store, self._result = store, result
+        self._store = store
+        self._result = result
 
     def items(self) -> Iterator[dict[str, Any]]:
         return self._read(Outputs.items)

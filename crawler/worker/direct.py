@@ -38,13 +38,15 @@ class DirectFetch:
 
     def __init__(self, hooks: Hooks, *, offline: bool) -> None:
         self.is_needed = asyncio.Event()
-        self._hooks, self._offline = hooks, offline
+        self._hooks = hooks
+        self._offline = offline
         self._opened: asyncio.Future[None] = asyncio.Future()
         self._last_good: dict[str, Fetch] = {}  # of each stage
         self._advised: set[str] = set()
 
     def open(self, send: Send, context: Context) -> None:
-        self._send, self._context = send, context
+        self._send = send
+        self._context = context
         self._opened.set_result(None)
 
     async def __call__(self, request: Request) -> Response:
@@ -73,7 +75,8 @@ class DirectFetch:
             raise Postponed(Wait.OUTGROWN)
         page, fetch = await self._live(request)
         parts.keep(request, page)
-        response, host = self._hooks.respond(page, request), urls.site(request.url)
+        response = self._hooks.respond(page, request)
+        host = urls.site(request.url)
         try:
             await self._hooks.check(response)
         except Blocked as error:
@@ -114,7 +117,8 @@ class DirectFetch:
 
     def _unless_stranded(self, wait: Postponed, fetch: Fetch) -> Postponed | Fail:
         """A run ends when a page's own host stays down, but would wait for another for ever."""
-        scheduler, host = self._context.scheduler, urls.site(fetch.final_url or fetch.request.url)
+        scheduler = self._context.scheduler
+        host = urls.site(fetch.final_url or fetch.request.url)
         health = scheduler.queue(host).health
         is_own = fetch.caller is not None and fetch.caller.queue == host
         if is_own or not is_stranded(health, scheduler.clock(), self._context.settings):
@@ -132,7 +136,8 @@ class DirectFetch:
 
     def _advise(self, stage: str, host: str) -> None:
         """Say so once, if a host's limits keep a stage below its `rate_limit`."""
-        settings, queue = self._context.settings, self._context.scheduler.queue(host)
+        settings = self._context.settings
+        queue = self._context.scheduler.queue(host)
         gap = settings.stage_gap(stage)
         is_troubled = (
             queue.health.slowdown or queue.health.paused_until > self._context.scheduler.clock()
@@ -140,10 +145,12 @@ class DirectFetch:
         if not gap or len(queue.waiters) < _CROWD or is_troubled or stage in self._advised:
             return
         if queue.delay > gap:
-            name, raised = "delay", 0
+            name = "delay"
+            raised = 0
             limit = f"delay={queue.delay:g} allows {1 / queue.delay:g} requests a second"
         elif queue.active >= (most := settings.per_host_at(host)):
-            name, raised = "per_host", settings.concurrency
+            name = "per_host"
+            raised = settings.concurrency
             limit = f"per_host={most} allows that many requests at a time"
         else:
             return

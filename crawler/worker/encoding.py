@@ -44,8 +44,10 @@ class Encoder:
     """`largest` is the most bytes that the database takes in one value."""
 
     def __init__(self, job: Job, rules: Rules, stages: tuple[str, ...], largest: int) -> None:
-        self.job, self.rules = job, rules
-        self._stages, self._largest = stages, largest
+        self.job = job
+        self.rules = rules
+        self._stages = stages
+        self._largest = largest
         self._process = hook(job, "process_item")
         self._content = hook(job, "item_content")
         self.hides_copies = self._content is not None
@@ -88,7 +90,8 @@ class Encoder:
             step = DOWNLOAD
         else:
             step = self._method_name(request.callback) if request.callback else "parse"
-        identity, url = self.rules.identity(request), request.url
+        identity = self.rules.identity(request)
+        url = request.url
         plain_identity = self.rules.scope.ignored.identity(url)
         referred: list[str] = []
         if referrer and referrer != (parent_url, DEFAULT):
@@ -164,16 +167,19 @@ class Encoder:
         self, value: Any, tallies: Tallies
     ) -> tuple[dict[str, Any], fieldtypes.Types] | None:
         """An item's fields and their declared types, unless `process_item` drops it."""
-        fields, known = value, {}
+        fields = value
+        known = {}
         if type(value) is not dict:
-            fields, known = jsontext.plain(value), fieldtypes.declared(value)
+            fields = jsontext.plain(value)
+            known = fieldtypes.declared(value)
         if self._process:
             if (value := self._process(fields)) is None:
                 tallies["dropped", "items, by process_item"] += 1
                 return None
             fields = value
             if is_item(value):
-                fields, known = jsontext.plain(value), known | fieldtypes.declared(value)
+                fields = jsontext.plain(value)
+                known = known | fieldtypes.declared(value)
         if not isinstance(fields, dict):
             raise BadResult(
                 f"an item must be a dict, not {type(fields).__name__}", cause="not an item"
@@ -215,9 +221,11 @@ def decode_request(claim: Claim, job: Job) -> Request:
     assert claim.url
     request = Request.template(getattr(job, claim.step, claim.step), {})
     request.url = claim.url
-    request.key, request.confined = claim.key, claim.confined
+    request.key = claim.key
+    request.confined = claim.confined
     request.priority = 0 if claim.priority == LAST else claim.priority
-    policy, found_on = DEFAULT, claim.found_on
+    policy = DEFAULT
+    found_on = claim.found_on
     if claim.spec:
         spec = Spec.unpack(claim.spec)
         policy, *elsewhere = spec.referrer or [DEFAULT]

@@ -41,8 +41,12 @@ class Files:
         callbacks: Callbacks,
         is_hidden: bool,
     ) -> None:
-        self._settings, self._hooks, self._is_hidden = context.settings, context.hooks, is_hidden
-        self._outcomes, self._responses, self._callbacks = outcomes, responses, callbacks
+        self._settings = context.settings
+        self._hooks = context.hooks
+        self._is_hidden = is_hidden
+        self._outcomes = outcomes
+        self._responses = responses
+        self._callbacks = callbacks
         self._folder = context.downloads
 
     async def download(self, claim: Claim, started: float, fetch: Fetch) -> Outcome:
@@ -87,7 +91,8 @@ class Files:
         outcome.tallies = yields.tallies
         outcome.gives = Gave.ITEMS if yields.items else 0
         outcome.fingerprint = int(record["sha256"][:12], 16)
-        outcome.fetched, outcome.from_store = not claim.replay, is_saved
+        outcome.fetched = not claim.replay
+        outcome.from_store = is_saved
         outcome.page = page
         return outcome
 

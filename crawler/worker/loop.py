@@ -52,9 +52,16 @@ class Worker:
         pages: Pages,
         stages: Stages,
     ) -> None:
-        self._plan, self._stop, self._wakeups, self._store = plan, stop, wakeups, store
-        self._scheduler, self._sessions, self._seeder = context.scheduler, context.sessions, seeder
-        self._pages, self._stages, self._tallies = pages, stages, context.tallies
+        self._plan = plan
+        self._stop = stop
+        self._wakeups = wakeups
+        self._store = store
+        self._scheduler = context.scheduler
+        self._sessions = context.sessions
+        self._seeder = seeder
+        self._pages = pages
+        self._stages = stages
+        self._tallies = context.tallies
         self._memory = context.memory
         self._outbox_size = self._committing_size = 0
         self._concurrency = plan.settings.concurrency
@@ -98,7 +105,8 @@ class Worker:
         may_correct = bool(self._plan.stages or self._plan.input) and begun.totals.unfinished > 0
         seed_lazily = begun.seeded and not (may_correct or self._plan.reparse)
         self._seeds_first = may_correct and not self._plan.seeds_once
-        starter, hungry = asyncio.create_task(self._keep_starting()), True
+        starter = asyncio.create_task(self._keep_starting())
+        hungry = True
         try:
             while True:
                 if self._stop.signal and not self._stop_by:
@@ -149,12 +157,16 @@ class Worker:
         self._wakeups.round.clear()
         while self._timers:
             self._timers.popitem()[1].cancel()
-        scheduler, round_ = self._scheduler, Round(self._outbox)
+        scheduler = self._scheduler
+        round_ = Round(self._outbox)
         if self._stop.may_have_hit_children:
             round_.outcomes = [Outcome.unstarted(o.claim, Wait.SIGNAL) for o in self._outbox]
         round_.outcomes += [Outcome.unstarted(claim, Wait.PAUSED) for claim in scheduler.returned]
-        self._outbox, scheduler.returned, self._committing = [], [], len(round_.outcomes)
-        self._outbox_size, self._committing_size = 0, self._outbox_size
+        self._outbox = []
+        scheduler.returned = []
+        self._committing = len(round_.outcomes)
+        self._committing_size = self._outbox_size
+        self._outbox_size = 0
         self._tasks_held -= sum(outcome.claim.url is None for outcome in round_.outcomes)
         if seeding and not self._seeder.finished and not self._stop_by:
             try:
@@ -167,11 +179,13 @@ class Worker:
 
         held = len(self._running) + scheduler.buffered + len(self._replays)
         self._alone = self._alone and held > 0
-        is_open, free = self._is_open(), self._concurrency - len(self._running)
+        is_open = self._is_open()
+        free = self._concurrency - len(self._running)
         fetches = is_open and not self._plan.reparse
         tasks = fetches and not self._plan.broker
         scheduler.describe(round_, free=free, pages=fetches, tasks=tasks)
-        round_.task_room, round_.idle = self.task_room, is_open and not held
+        round_.task_room = self.task_room
+        round_.idle = is_open and not held
         round_.replay_room = max(0, self._concurrency - len(self._replays)) if is_open else 0
         return round_
 
@@ -179,7 +193,8 @@ class Worker:
         self._committing = 0
         self._memory.commit(self._committing_size)
         if reply.alone:
-            self._alone, what = True, reply.claims[0].url or reply.claims[0].key or ""
+            self._alone = True
+            what = reply.claims[0].url or reply.claims[0].key or ""
             log.warning("running %s alone: processes have died on it", presentable(what))
         self._sessions.accept(reply)
         self.adopt(reply.claims)
@@ -197,7 +212,8 @@ class Worker:
         most = min(self._concurrency, 2 * self._concurrency - uncommitted, self._left)
         while len(self._running) < most and not (self._stop_by or self._stop.signal):
             if self._replays:
-                claim, slot = self._replays.popleft(), Slot(self._scheduler)
+                claim = self._replays.popleft()
+                slot = Slot(self._scheduler)
             elif started := self._scheduler.next():
                 claim, slot = started
             else:

@@ -60,8 +60,10 @@ class Outages:
         *,
         brokered: bool,
     ) -> None:
-        self._settings, self._scheduler = context.settings, context.scheduler
-        self._still_works, self._brokered = still_works, brokered
+        self._settings = context.settings
+        self._scheduler = context.scheduler
+        self._still_works = still_works
+        self._brokered = brokered
         self._streaks: dict[str, _Streak] = {}
 
     def succeeded(self, outcome: Outcome) -> None:
@@ -69,7 +71,8 @@ class Outages:
         self._streaks.pop(name, None)
         queue = self._scheduler.queue(name)
         if not queue.health.answered:
-            queue.health, queue.changed = queue.health._replace(answered=_WORKED), True
+            queue.health = queue.health._replace(answered=_WORKED)
+            queue.changed = True
         if (
             queue.health.down_since
             and not self._scheduler.report(name, Served(outcome.started)).down_since
@@ -78,7 +81,8 @@ class Outages:
 
     async def excuse(self, outcome: Outcome, error: Exception) -> None:
         """Put a failed task off, if its stage is down."""
-        name, suspect = outcome.claim.queue, suspect_of(error)
+        name = outcome.claim.queue
+        suspect = suspect_of(error)
         queue = self._scheduler.queue(name)
         if not outcome.ended or suspect is Suspect.TASK or self._settings.outages == "fail":
             return
@@ -96,7 +100,8 @@ class Outages:
             self._scheduler.give_back(queue)
         # The attempt shows that the task has been tried. It is never one of its last two.
         outcome.attempts = max(min(outcome.attempts, self._settings.max_attempts - 2), 1)
-        outcome.state, outcome.due = State.READY, None
+        outcome.state = State.READY
+        outcome.due = None
         outcome.tallies = Tallies({("postponed", Wait.STAGE_DOWN.value): 1})
 
     async def _has_gone_down(self, outcome: Outcome, error: Exception, suspect: Suspect) -> bool:
@@ -104,7 +109,8 @@ class Outages:
         streak = self._streaks.setdefault(claim.queue, _Streak())
         if not claim.attempts:
             if streak.cause != outcome.cause:
-                streak.cause, streak.tasks = outcome.cause, set()
+                streak.cause = outcome.cause
+                streak.tasks = set()
             streak.tasks.add(claim.id)
         # Code that has never worked has a bug, and waiting would not mend that.
         has_worked = bool(self._scheduler.queue(claim.queue).health.answered)

@@ -30,8 +30,10 @@ class Outcomes:
     def __init__(
         self, job: str, settings: Settings, clock: Callable[[], float], *, brokered: bool
     ) -> None:
-        self.job, self.clock = job, clock
-        self._settings, self._brokered = settings, brokered
+        self.job = job
+        self.clock = clock
+        self._settings = settings
+        self._brokered = brokered
         self._shown: set[str] = set()
 
     def success(self, claim: Claim, started: float, status: int | None = None) -> Outcome:
@@ -51,7 +53,8 @@ class Outcomes:
         final: bool = False,
     ) -> Outcome:
         """`final` fails the work whatever the policy would say."""
-        now, attempts = self.clock(), claim.attempts + 1
+        now = self.clock()
+        attempts = claim.attempts + 1
         if isinstance(error, Postponed):
             due = error.until if error.until > now else None
             state = State.WAITING if due else State.READY
@@ -70,12 +73,14 @@ class Outcomes:
         judged = Fail() if final else error
         wait = wait_after(self._settings, judged, attempts, jitter=not self._brokered)
         if isinstance(error, Skip):
-            outcome.state, outcome.attempts = State.SKIPPED, claim.attempts
+            outcome.state = State.SKIPPED
+            outcome.attempts = claim.attempts
             outcome.clear_answer()
             self._log(logging.INFO, "skipped", outcome)
         elif wait is not None:
             outcome.state = State.READY if self._brokered else State.WAITING
-            outcome.due, outcome.tallies = now + wait, Tallies({("retries", kind): 1})
+            outcome.due = now + wait
+            outcome.tallies = Tallies({("retries", kind): 1})
             # A bug in a stage should not stay hidden through all its retries.
             news = not isinstance(error, Setback) and self._is_news(outcome.cause)
             self._log(logging.WARNING if news else logging.INFO, "will retry", outcome)

@@ -56,16 +56,23 @@ class Pages:
         *,
         is_hidden: bool,
     ) -> None:
-        self._settings, self._hooks, self._job = context.settings, context.hooks, context.hooks.job
-        self._encoder, self._outcomes, self._offline = encoder, outcomes, plan.reparse
-        self._refusals, self._store, self._is_hidden = context.refusals, store, is_hidden
+        self._settings = context.settings
+        self._hooks = context.hooks
+        self._job = context.hooks.job
+        self._encoder = encoder
+        self._outcomes = outcomes
+        self._offline = plan.reparse
+        self._refusals = context.refusals
+        self._store = store
+        self._is_hidden = is_hidden
         self._responses = Responses(context, outcomes, send, store)
         self._callbacks = Callbacks(context, encoder, outcomes, store)
         self._files = Files(context, outcomes, self._responses, self._callbacks, is_hidden)
 
     async def do(self, claim: Claim, slot: Slot) -> Outcome:
         """The outcome must join the outbox before anything else runs, since `Seen` counts on it."""
-        started, request = self._outcomes.clock(), decode_request(claim, self._job)
+        started = self._outcomes.clock()
+        request = decode_request(claim, self._job)
         current_session.set(request.session)
         current_work.set(claim)
         fetch = Fetch(request, Purpose.PAGE, slot, claim, local=claim.local)
@@ -130,7 +137,8 @@ class Pages:
         return outcome
 
     async def _visit(self, claim: Claim, started: float, fetch: Fetch) -> Outcome:
-        request, stored = fetch.request, claim.stored
+        request = fetch.request
+        stored = claim.stored
         if claim.replay:
             page = await self._responses.stored(claim)
             page.history = stored.history if stored else ()
@@ -152,7 +160,8 @@ class Pages:
                 claim, started, request, page, final_url, from_store=False
             )
         confirmed = await self._responses.stored(claim)
-        has_news, confirmed.fetched = caching.update(confirmed, page), page.fetched
+        has_news = caching.update(confirmed, page)
+        confirmed.fetched = page.fetched
         outcome = await self._parse(claim, started, request, confirmed, final_url, from_store=True)
         if outcome.fetched and has_news:
             outcome.page = confirmed
@@ -168,8 +177,10 @@ class Pages:
         *,
         from_store: bool,
     ) -> Outcome:
-        target, keeps = self._target(claim, final_url), self._settings.keep_responses
-        before, parts = claim.gave or 0, page.parts
+        target = self._target(claim, final_url)
+        keeps = self._settings.keep_responses
+        before = claim.gave or 0
+        parts = page.parts
         if target and self._is_hidden:
             before |= await self._store.last_gave(target)
         try:
@@ -184,8 +195,10 @@ class Pages:
             if outcome.state < State.DONE:
                 outcome.distrusts |= from_store and not claim.replay
                 return outcome
-            outcome.refused, outcome.target = page, target
-        outcome.fetched, outcome.from_store = not claim.replay, from_store
+            outcome.refused = page
+            outcome.target = target
+        outcome.fetched = not claim.replay
+        outcome.from_store = from_store
         is_in_place = from_store and not target and _is_stored_as_it_is(page, claim)
         is_in_place &= page.parts == parts
         is_in_place &= claim.replay or outcome.state == State.DONE  # a failure has its own copy

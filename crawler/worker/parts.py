@@ -20,7 +20,8 @@ class Parts:
         self.sent = 0
         # The page must wait, even if its callback has caught the error that said so.
         self.wait: Setback | None = None
-        self._unused, self._fetched = [*stored], fetched
+        self._unused = [*stored]
+        self._fetched = fetched
 
     def recall(self, request: Request) -> Page | None:
         """A request that was sent several times gets its answers in their order."""

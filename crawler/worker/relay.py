@@ -38,8 +38,12 @@ class Relay:
     def __init__(
         self, plan: Plan, broker: Broker, worker: Worker, encoder: Encoder, store: WorkerStore
     ) -> None:
-        self._settings, self._stages, self._encoder = plan.settings, plan.stages, encoder
-        self._broker, self._worker, self._store = broker, worker, store
+        self._settings = plan.settings
+        self._stages = plan.stages
+        self._encoder = encoder
+        self._broker = broker
+        self._worker = worker
+        self._store = store
         self._held: dict[int, Delivery] = {}
         self._committed = asyncio.Event()
         self._room = asyncio.Event()

@@ -40,8 +40,12 @@ class Responses:
     def __init__(
         self, context: Context, outcomes: Outcomes, send: Send, store: WorkerStore
     ) -> None:
-        self._hooks, self._memory, self._outcomes = context.hooks, context.memory, outcomes
-        self._chain, self._store, self._loading = send, store, asyncio.Lock()
+        self._hooks = context.hooks
+        self._memory = context.memory
+        self._outcomes = outcomes
+        self._chain = send
+        self._store = store
+        self._loading = asyncio.Lock()
         self._keeps = context.settings.keep_responses
 
     async def stored(self, claim: Claim) -> Page:
@@ -98,14 +102,16 @@ class Responses:
         try:
             await self._hooks.check(self._hooks.respond(page, request))
         except Setback as setback:
-            setback.page, setback.status = page, setback.status or page.status
+            setback.page = page
+            setback.status = setback.status or page.status
             raise
 
     async def ending(
         self, claim: Claim, started: float, request: Request, page: Page
     ) -> Outcome | None:
         """The outcome of a response that reaches no callback."""
-        status, is_ours = page.status, claim.step in (SITEMAP, DOWNLOAD)
+        status = page.status
+        is_ours = claim.step in (SITEMAP, DOWNLOAD)
         if 200 <= status < 300 or (self._hooks.rules.accepts(status) and not is_ours):
             return None
         await self.check(page, request)

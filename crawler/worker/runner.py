@@ -20,7 +20,9 @@ from crawler.worker.yields import Seen, Yields
 
 class Runner:
     def __init__(self, encoder: Encoder, settings: Settings) -> None:
-        self._encoder, self._job, self._rules = encoder, encoder.job, encoder.rules
+        self._encoder = encoder
+        self._job = encoder.job
+        self._rules = encoder.rules
         has_hook = hook(self._job, "login") or hook(self._job, "prepare_request")
         self._signs_in = bool(has_hook) or has_credentials(settings.headers)
 

@@ -48,8 +48,12 @@ class Seeder:
         *,
         is_first: bool,
     ) -> None:
-        self._plan, self._job, self._rules = plan, hooks.job, hooks.rules
-        self._thread, self._encoder, self._is_first = hooks.thread, encoder, is_first
+        self._plan = plan
+        self._job = hooks.job
+        self._rules = hooks.rules
+        self._thread = hooks.thread
+        self._encoder = encoder
+        self._is_first = is_first
         has_source = (is_first and not plan.reparse) or not (plan.input or plan.seeds_once)
         self.finished = not has_source  # the last batch has been taken
         self.waiting: deque[Entry] = deque()
@@ -98,7 +102,8 @@ class Seeder:
         if self._is_full():
             self._full_at = time.monotonic()
         self._rules.reread()
-        batch, self._bytes = [self.waiting.popleft() for _ in range(len(self.waiting))], 0
+        batch = [self.waiting.popleft() for _ in range(len(self.waiting))]
+        self._bytes = 0
         round_.seeds = [*filter(self._in_scope, batch)]
         if self._is_first:
             round_.tallies["dropped", STRAY_STARTS] += len(batch) - len(round_.seeds)
@@ -128,10 +133,12 @@ class Seeder:
             log.info("going on from the stored start pages: %s", error)
 
     async def _run(self) -> None:
-        call, job = partial(self._thread.call, patient=True), self._job
+        call = partial(self._thread.call, patient=True)
+        job = self._job
         with stopping_on_error("start()", CrawlerError):
             if path := self._plan.input:
-                is_batch, threads = not isinstance(job, Spider), Threads(asyncio.get_running_loop())
+                is_batch = not isinstance(job, Spider)
+                threads = Threads(asyncio.get_running_loop())
                 rows = read_input(Input(path, is_batch, self._rules.encoding, job.key_column))
                 while await threads.submit(partial(self._pull, rows)):
                     await self._make_room()

@@ -21,10 +21,13 @@ class Stages:
         self, plan: Plan, context: Context, encoder: Encoder, outcomes: Outcomes, outages: Outages
     ) -> None:
         self._outages = outages
-        self._encoder, self._outcomes, self._session = encoder, outcomes, context.sessions[None]
+        self._encoder = encoder
+        self._outcomes = outcomes
+        self._session = context.sessions[None]
         # A login that takes a name is left until `self.fetch` shows which session is needed.
         self._signs_in_first = not context.hooks.login_takes_name
-        self._thread, self._threads = context.hooks.thread, Threads(asyncio.get_running_loop())
+        self._thread = context.hooks.thread
+        self._threads = Threads(asyncio.get_running_loop())
         self._memory = context.memory
         self._next = dict(zip(plan.stages, plan.stages[1:], strict=False))
         self._methods = {stage: getattr(context.hooks.job, stage) for stage in plan.stages}
@@ -53,20 +56,25 @@ class Stages:
         return outcome
 
     async def _run(self, claim: Claim, started: float) -> Outcome:
-        task, method = decode_task(claim), self._methods[claim.step]
-        key, call = task.key, partial(method, task)
+        task = decode_task(claim)
+        method = self._methods[claim.step]
+        key = task.key
+        call = partial(method, task)
         result = call() if claim.step in self._are_async else await self._threads.run(call)
         if inspect.isawaitable(result):
             result = await result
         if following := self._next.get(claim.step):
             handover = following, self._encoder.handover(key, result)
             outcome = self._outcomes.success(claim, started)
-            outcome.state, outcome.handover = State.READY, handover
+            outcome.state = State.READY
+            outcome.handover = handover
             return outcome
-        value, tallies = result if is_item(result) else {"key": key, "result": result}, Tallies()
+        value = result if is_item(result) else {"key": key, "result": result}
+        tallies = Tallies()
         fields = None if result is None else self._encoder.fields(value, tallies)
         item = fields and self._encoder.item(*fields, tallies)
         outcome = self._outcomes.success(claim, started)
-        outcome.items, outcome.tallies = [item] if item else [], tallies
+        outcome.items = [item] if item else []
+        outcome.tallies = tallies
         outcome.gives = Gave.ITEMS if item else 0
         return outcome

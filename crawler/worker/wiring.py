@@ -90,7 +90,8 @@ async def _until_stopped(plan: Plan, part: Part, stop: StopSignal, hooks: Hooks)
 
 
 async def _run(plan: Plan, part: Part, stop: StopSignal, hooks: Hooks) -> bool:
-    settings, wakeups = plan.settings, Wakeups()
+    settings = plan.settings
+    wakeups = Wakeups()
     async with AsyncExitStack() as parts:
         # Whatever can be refused comes before anything is stored, `start()` included.
         downloads = folders.at(settings.download_dir)
@@ -122,12 +123,14 @@ async def _run(plan: Plan, part: Part, stop: StopSignal, hooks: Hooks) -> bool:
         is_hidden = await store.join(begun, seeding=not seeder.finished, is_first=part.is_first)
         part.on_begin(begun)
 
-        clock, call_later = store.clock, asyncio.get_running_loop().call_later
+        clock = store.clock
+        call_later = asyncio.get_running_loop().call_later
         scheduler = Scheduler(
             settings, plan.stages, clock, call_later, wakeups.start.set, wakeups.round.set
         )
         parts.callback(asyncio.create_task(_report_waits(scheduler, part)).cancel)
-        notes, has_cookies = Notes(store.notes), await store.has_cookies()
+        notes = Notes(store.notes)
+        has_cookies = await store.has_cookies()
         proxies = Proxies(settings, clock, notes.save)
         proxies.recall(await notes.load(PROXIES))
         sessions = Sessions(

@@ -60,7 +60,9 @@ class Seen:
 
     def update(self, found: dict[str, Known]) -> None:
         if self._size > _SEEN_BYTES:
-            self.older, self.newer, self._size = self.newer, {}, 0
+            self.older = self.newer
+            self.newer = {}
+            self._size = 0
         self.newer.update(found)
         self._size += sum(map(len, found)) + _ENTRY_BYTES * len(found)
 
@@ -124,8 +126,11 @@ class Yields:
         self.found: dict[str, Known] = {}
         self.links: dict[bytes, None] = {}  # the digests of all that it leads to, known or new
         self.tallies = Tallies()
-        self._encoder, self.seen, self._local = encoder, seen, local
-        self._depth, self._session = depth, session
+        self._encoder = encoder
+        self.seen = seen
+        self._local = local
+        self._depth = depth
+        self._session = session
         self._source: Response | None = None
         self._source_url = ""  # with any password
         self.meta: dict[str, Any] = {}  # as the callback was given it
@@ -144,7 +149,8 @@ class Yields:
 
     def fingerprint(self) -> int:
         """Of its items but for their ignored fields, its links, and what it says of those."""
-        ignored, value = self._encoder.rules.ignore_fields, self._said
+        ignored = self._encoder.rules.ignore_fields
+        value = self._said
         for data, _, _ in self.items:
             if ignored:
                 data = str([*jsontext.compared(json.loads(data), ignored).items()])
@@ -247,7 +253,8 @@ class Yields:
         if not (flaw := request.flaw):
             if said := vars(request).get("meta") or request.lastmod:
                 self._said += zlib.crc32(ascii((request.url, said)).encode())
-            seen, rules = self.seen, self._encoder.rules
+            seen = self.seen
+            rules = self._encoder.rules
             name = rules.identity(request)
             known = self.found.get(name) or seen.newer.get(name) or seen.older.get(name)
             # The store must hear of a nearer request, or of another one that is as near.
@@ -283,7 +290,8 @@ class Yields:
     def _encode(self, request: Request) -> Entry:
         if vars(request).get("meta"):
             request.check_meta(self.meta)
-        referrer, parent_url = request.referrer, None
+        referrer = request.referrer
+        parent_url = None
         if (page := self._source) and page.request.callback != SITEMAP:
             referrer = referrer or page._referrer
             # A redirected POST, or a request with a key, has no row for where it ended.
@@ -292,7 +300,8 @@ class Yields:
         return self._encoder.request(request, *place, referrer=referrer, parent_url=parent_url)
 
     def _bar(self, request: Request) -> str | None:
-        rules, is_file = self._encoder.rules, isinstance(request, Download)
+        rules = self._encoder.rules
+        is_file = isinstance(request, Download)
         if not urls.within(request.url, rules.domains):
             return urls.OFF_SITE
         is_exempt = request.ignore_include or request.callback == SITEMAP

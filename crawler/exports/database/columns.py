@@ -11,9 +11,12 @@ from typing import Any
 from crawler.exports.shapes import Instant, Json, Shape, Wide, joined, widen
 from crawler.records.work import digest
 
-KEY, JOB = "_row", "_job"  # our own columns
+# Our own columns.
+KEY = "_row"
+JOB = "_job"
 
-WHOLE_DIGITS, PLACES = 35, 30  # MySQL's DECIMAL has the fewest
+WHOLE_DIGITS = 35  # MySQL's DECIMAL has the fewest
+PLACES = 30
 _NAME_BYTES = 63  # PostgreSQL's limit
 _JSON_DEPTH = 30  # MariaDB's limit is 31
 _UNFIT = re.compile("[\0-\x1f\x7f\ud800-\udfff\U00010000-\U0010ffff]")
@@ -111,7 +114,8 @@ def folded(name: str) -> str:
 
 def names_of(fields: Iterable[str], own: Iterable[str]) -> dict[str, str]:
     """The column of each field. Of `name` and `Name`, the first keeps its spelling."""
-    names, taken = {}, {*_RESERVED, *own}
+    names = {}
+    taken = {*_RESERVED, *own}
     for field in sorted(fields, reverse=True):
         name = fitted(field)
         while folded(name) in taken:

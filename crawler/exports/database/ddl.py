@@ -55,7 +55,10 @@ class Table(ABC):
     _UNIQUE: str  # the columns of unique indexes, each with whether that is the primary key
 
     def __init__(self, tx: Transaction, job: str, name: str, *, shared: bool) -> None:
-        self.tx, self.job, self.name, self.shared = tx, job, name, shared
+        self.tx = tx
+        self.job = job
+        self.name = name
+        self.shared = shared
         self.quote = tx.connection.dialect.identifier_preparer.quote_identifier
         self.quoted = self.quote(name)
         self.keys = (JOB, KEY) if shared else (KEY,)
@@ -196,7 +199,8 @@ class _Sqlite(Table):
         self.tx.sql(f"CREATE TABLE {self.quoted} (/* {self.mark} */ {self._listed(kinds)})")
 
     def retype(self, name: str, old: Column, kind: Kind) -> bool:
-        definition, column = self.definition() or "", f"{self.quote(name)} {old.sql}"
+        definition = self.definition() or ""
+        column = f"{self.quote(name)} {old.sql}"
         if is_ours := definition.count(f" {column}") == 1:
             self._rebuild(definition.replace(f" {column}", f" {self._column(name, kind)}"))
         return is_ours
@@ -211,7 +215,8 @@ class _Sqlite(Table):
 
     def _rebuild(self, definition: str) -> None:
         """Views outlive a table. Its indexes and triggers are put back once it has its rows."""
-        sql, attached = self.tx.sql, self._ask(self._ATTACHED)
+        sql = self.tx.sql
+        attached = self._ask(self._ATTACHED)
         names = ",".join(map(self.quote, self.columns()))
         sql(f"CREATE TEMP TABLE {self.draft} AS SELECT {names} FROM {self.quoted}")
         sql(f"DROP TABLE {self.quoted}")

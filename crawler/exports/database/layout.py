@@ -21,9 +21,12 @@ def fit(
         return fields, []
     present = {name: field for name, field in fields.items() if name in found}
     shapes = _as_columns_read_them(sheet, shapes, {present[n]: found[n] for n in present})
-    unfit, as_text = {}, {}
+    unfit = {}
+    as_text = {}
     for name, field in present.items():
-        old, shape, kind = found[name], shapes[field], columns.kind_of(shapes[field])
+        old = found[name]
+        shape = shapes[field]
+        kind = columns.kind_of(shapes[field])
         if old.kind and table.types[old.kind] == table.types[kind]:
             continue
         fits = columns.holds(old.kind, shape)

@@ -102,15 +102,18 @@ def _lines(markdown: str) -> Iterator[tuple[str, bool]]:
 
 def _section(path: list[Heading], lines: list[tuple[str, bool]]) -> _Section:
     cuts: list[_Cut] = []
-    at, after_gap = 0, False
+    at = 0
+    after_gap = False
     for line, is_code in lines:
-        is_blank, is_item = not line.strip(), _ITEM.match(line)
+        is_blank = not line.strip()
+        is_item = _ITEM.match(line)
         if at and not (is_code or is_blank) and (after_gap or is_item):
             seam = _Seam.BETWEEN_BLOCKS if after_gap and line[0] != " " else _Seam.IN_LIST
             if path and not cuts:
                 seam = _Seam.UNDER_HEADING
             cuts.append(_Cut(at, seam, zlib.crc32(ascii(line[:_OPENING]).encode())))
-        at, after_gap = at + len(line) + 1, is_blank
+        at += len(line) + 1
+        after_gap = is_blank
     return _Section(path, "\n".join(line for line, _ in lines), cuts)
 
 

@@ -52,7 +52,8 @@ def _grid(rows: list[list[Element]]) -> list[list[Element]] | None:
         for cell in row:
             while free_from.get(len(slots), 0) > y:
                 slots.append(Element(cell.tag))
-            width, height = _take_span(cell, "colspan"), _take_span(cell, "rowspan")
+            width = _take_span(cell, "colspan")
+            height = _take_span(cell, "rowspan")
             if len(slots) + width > widest:
                 return None
             free_from.update(dict.fromkeys(range(len(slots), len(slots) + width), y + height))

@@ -74,7 +74,8 @@ def mark_ticks(root: Element) -> None:
     for box in root.select(
         "li input[type=checkbox]:not([name], [id], form *), li [disabled][type=checkbox]"
     ):
-        item, label = box.closest("li"), box.closest("label")
+        item = box.closest("li")
+        label = box.closest("label")
         if label and label.text.strip():
             label.tag = "span"
         elif label:

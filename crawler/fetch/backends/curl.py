@@ -70,7 +70,8 @@ _is_private = lru_cache(maxsize=4096)(urls.is_private)
 class CurlBackend:
     def __init__(self, settings: Settings, clock: Callable[[], float]) -> None:
         self._trust = Trust(settings)
-        self._transfers, self._resolver = Transfers(settings, clock), Resolver()
+        self._transfers = Transfers(settings, clock)
+        self._resolver = Resolver()
         # A proxy is told this agent when it is asked for a tunnel.
         agent = {pycurl.USERAGENT: settings.user_agent.encode()}
         self._options = _OPTIONS | agent
@@ -136,7 +137,8 @@ class _Handle:
             self.curl.setopt(pycurl.SSL_VERIFYHOST, 2 if verifies else 0)
 
     def prepare(self, transfer: "_CurlTransfer", addresses: str | None) -> None:
-        request, setopt = transfer.request, self.curl.setopt
+        request = transfer.request
+        setopt = self.curl.setopt
         if self._asked != (request.method, request.headers, request.proxy, not request.referer):
             lines = header_lines(request)
             self._asked = request.method, dict(request.headers), request.proxy, not request.referer
@@ -229,9 +231,11 @@ class _CurlTransfer(Transfer):
             kind = Fault.PROXY_DOWN
         elif proxy.startswith("https:") and kind is Fault.CERTIFICATE and not self._lines:
             # The site's certificate comes only after the proxy has answered.
-            kind, detail = Fault.PROXY_DOWN, f"its certificate is bad: {detail}"
+            kind = Fault.PROXY_DOWN
+            detail = f"its certificate is bad: {detail}"
         elif _OLD_RENEGOTIATION in detail:
-            kind, detail = Fault.OBSOLETE_TLS, _ALLOW_IT
+            kind = Fault.OBSOLETE_TLS
+            detail = _ALLOW_IT
         elif self._may_want_http2(kind, detail):
             is_secure = urls.scheme(self.request.url) == "https"
             detail += _TRY_HTTP2.format(

@@ -41,7 +41,8 @@ class Multi:
         self._multi.close()
 
     def _watch(self, wanted: int, socket: int, *_: object) -> None:
-        wanted, before = wanted & pycurl.POLL_INOUT, self._watched.pop(socket, 0)
+        wanted = wanted & pycurl.POLL_INOUT
+        before = self._watched.pop(socket, 0)
         if wanted:
             self._watched[socket] = wanted
         if wanted & pycurl.POLL_IN:

@@ -64,7 +64,8 @@ class Transfer:
     def __init__(self, request: Outgoing) -> None:
         task = asyncio.current_task()
         assert task
-        self.request, self.task = request, task
+        self.request = request
+        self.task = task
         self._chunks: list[bytes] = []
 
     def progress(self) -> object:
@@ -130,7 +131,8 @@ class Transfer:
         return self.head
 
     def close(self, *, whole: bool) -> None:
-        self.head, self._chunks = None, []  # a backend may hold on to the transfer
+        self.head = None
+        self._chunks = []  # a backend may hold on to the transfer
         if self._file:
             with contextlib.suppress(OSError):  # it has what a full disk refused
                 self._file.close()
@@ -142,7 +144,8 @@ class Transfers:
     """Those in flight. One sweep keeps their deadlines, since a timer cannot follow `clock`."""
 
     def __init__(self, settings: Settings, clock: Callable[[], float]) -> None:
-        self._settings, self._clock = settings, clock
+        self._settings = settings
+        self._clock = clock
         self._open: dict[Transfer, float] = {}  # when each began
         self._sweep()
 
@@ -151,7 +154,8 @@ class Transfers:
 
     async def run(self, transfer: Transfer, exchange: Awaitable[None]) -> Page:
         """`exchange` feeds `transfer` until the response is whole."""
-        self._open[transfer], whole = self._clock(), False
+        self._open[transfer] = self._clock()
+        whole = False
         transfer.most_in_memory = limit.LIMIT // self._settings.concurrency
         try:
             await exchange
@@ -165,7 +169,8 @@ class Transfers:
         except (NetworkError, asyncio.CancelledError) as error:
             if transfer.timeout and transfer.task.uncancel():
                 raise
-            failure, head = transfer.timeout or error, transfer.head
+            failure = transfer.timeout or error
+            head = transfer.head
             if isinstance(failure, NetworkError) and head and head.is_redirect:
                 return head  # browsers do not read a redirect's body
             raise failure from None

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
 class TabCookies:
     def __init__(self, context: "playwright.BrowserContext", jar: Jar, hostname: str) -> None:
-        self._context, self._jar, self._hostname = context, jar, hostname
+        self._context = context
+        self._jar = jar
+        self._hostname = hostname
         self._lent: dict[CookieKey, str] = {}  # the jar's, at the last exchange
         self._held: dict[CookieKey, str] = {}  # the tab's, which lacks those that Chromium refused
         self._lock = asyncio.Lock()
@@ -25,7 +27,8 @@ class TabCookies:
             await self._lend()
 
     async def _collect(self) -> None:
-        found, ours = await self._in_tab(), self._in_jar()
+        found = await self._in_tab()
+        ours = self._in_jar()
         for key in self._held.keys() - found.keys():
             if key in ours and ours[key].value == self._lent.get(key):
                 self._jar.delete(key)
@@ -38,7 +41,8 @@ class TabCookies:
 
     async def _lend(self) -> None:
         ours = {key: c for key, c in self._in_jar().items() if _is_lendable(c)}
-        lent, self._lent = self._lent, {key: c.value for key, c in ours.items()}
+        lent = self._lent
+        self._lent = {key: c.value for key, c in ours.items()}
         for domain, path, name in lent.keys() - ours.keys():
             await self._context.clear_cookies(domain=domain, path=path, name=name)
             self._held.pop((domain, path, name), None)

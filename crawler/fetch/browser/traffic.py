@@ -77,8 +77,11 @@ class Traffic:
         self.file: Page | None = None  # what it navigated to after that, such as JSON
         self.answered: set[str] = set()  # addresses
         self._first: Page | None = document
-        self._cookies, self._prepare, self._send = cookies, prepare, send
-        self._settings, self._encoding = context.settings, context.hooks.rules.encoding
+        self._cookies = cookies
+        self._prepare = prepare
+        self._send = send
+        self._settings = context.settings
+        self._encoding = context.hooks.rules.encoding
         self._clock = context.scheduler.clock
         self._matches = patterns.matcher(request.capture)
         self._unseen = ("Media",) if request.screenshot else ("Media", *_PICTURES)
@@ -225,9 +228,12 @@ class Traffic:
 
     async def _answer(self, event: Any) -> Page | None:
         if self._first:
-            first, self._first, self._top_frame = self._first, None, event["frameId"]
+            first = self._first
+            self._first = None
+            self._top_frame = event["frameId"]
             return first
-        kind, request = event["resourceType"], _request(event["request"])
+        kind = event["resourceType"]
+        request = _request(event["request"])
         is_captured = request.method != "OPTIONS" and bool(
             event.get("redirectedRequestId") in self._redirected
             or (self._matches and self._matches(request.url))
@@ -256,7 +262,8 @@ class Traffic:
         if not snapshots.is_web_page(page):
             self.file = page
         elif page.content:
-            self.document, self.file = page, None
+            self.document = page
+            self.file = None
 
     async def _fetch(self, call: _Call) -> Page | None:
         await self._cookies.exchange()

@@ -46,7 +46,8 @@ class Jars:
     def __init__(self, notes: Notes, clock: Callable[[], float], *, has_cookies: bool) -> None:
         self.has_cookies = has_cookies  # the job has some, in memory or not
         self.recent: Recent[tuple[object, str], Jar] = Recent(_JARS)
-        self.clock, self._notes = clock, notes
+        self.clock = clock
+        self._notes = notes
 
     async def load(self, scope: str) -> list[Note]:
         return await self._notes.load(scope) if self.has_cookies else []
@@ -61,7 +62,8 @@ class Jar:
 
     def __init__(self, scope: str, jars: Jars) -> None:
         self.stale = True
-        self._scope, self._jars = scope, jars
+        self._scope = scope
+        self._jars = jars
         self._cookies: dict[CookieKey, Cookie] = {}
         self._changed: dict[CookieKey, float] = {}  # deleted ones too, lest a refresh revive them
 
@@ -75,7 +77,9 @@ class Jar:
     def header(self, url: str) -> str | None:
         if not self._cookies:
             return None
-        hostname, path, is_safe = urls.hostname(url), urls.path(url), urls.is_trustworthy(url)
+        hostname = urls.hostname(url)
+        path = urls.path(url)
+        is_safe = urls.is_trustworthy(url)
         sent = [
             c for c in self.cookies() if c.matches(hostname, path) and (is_safe or not c.secure)
         ]
@@ -90,7 +94,8 @@ class Jar:
             self.set(cookie)
 
     def set(self, cookie: Cookie) -> None:
-        now, old = self._jars.clock(), self._cookies.get(cookie.key)
+        now = self._jars.clock()
+        old = self._cookies.get(cookie.key)
         if cookie.is_expired(now):
             self.delete(cookie.key)
             return
@@ -147,7 +152,8 @@ class Cookies:
     def __init__(self, session: str, jars: Jars) -> None:
         self.received = 0  # responses that set a cookie
         self.epoch = 0  # rises with each login, after which older responses are out of date
-        self._session, self._jars = session, jars
+        self._session = session
+        self._jars = jars
         self._owner = object()  # of its jars; those of an earlier one are left to age out
 
     async def jar(self, url: str) -> Jar:
@@ -183,10 +189,12 @@ class Cookies:
 
 class CookieLayer:
     def __init__(self, below: Send, cookies_of: Callable[[str | None], Cookies]) -> None:
-        self._below, self._cookies_of = below, cookies_of
+        self._below = below
+        self._cookies_of = cookies_of
 
     async def send(self, fetch: Fetch) -> Page:
-        url, scope = fetch.request.url, fetch.cookie_scope
+        url = fetch.request.url
+        scope = fetch.cookie_scope
         cookies = self._cookies_of(fetch.request.session)
         is_welcome = not scope or scope == scope_of(urls.hostname(url))
         fetch.cookie = await cookies.header(url) if is_welcome else None

@@ -47,7 +47,10 @@ class Sessions:
         has_cookies: bool,
         offline: bool,
     ) -> None:
-        self.settings, self.store, self.notes, self.hooks = settings, store, notes, hooks
+        self.settings = settings
+        self.store = store
+        self.notes = notes
+        self.hooks = hooks
         self.proxies = proxies
         self.jars = Jars(notes, clock, has_cookies=has_cookies)
         self.signs_in = hooks.signs_in and not offline
@@ -65,7 +68,8 @@ class Sessions:
         return session
 
     def describe(self, round_: Round) -> None:
-        round_.notes, round_.last_login = self.notes.take(), self._last_login
+        round_.notes = self.notes.take()
+        round_.last_login = self._last_login
         names = {session_of(note.scope) for note in round_.notes}
         round_.logins = {name: self[name].login for name in names if name is not None}
 
@@ -86,11 +90,15 @@ class Sessions:
 
 class Session:
     def __init__(self, name: str, shared: Sessions) -> None:
-        self.name, self.cookies = name, Cookies(name, shared.jars)
+        self.name = name
+        self.cookies = Cookies(name, shared.jars)
         self.login = 0  # the number of the one that its cookies come from
         self.label = f" as {name!r}" if name else ""
-        self._settings, self._store, self._hooks = shared.settings, shared.store, shared.hooks
-        self._notes, self._jars = shared.notes, shared.jars
+        self._settings = shared.settings
+        self._store = shared.store
+        self._hooks = shared.hooks
+        self._notes = shared.notes
+        self._jars = shared.jars
         self._proxies = shared.proxies
         self._renewal: asyncio.Task[None] | None = None
         self._signed_in = not shared.signs_in
@@ -101,7 +109,9 @@ class Session:
 
     def _adopt(self, login: int) -> None:
         """Take up the cookies of a login that another worker did."""
-        self.login, self._jars.has_cookies, self._signed_in = login, True, True
+        self.login = login
+        self._jars.has_cookies = True
+        self._signed_in = True
         self._forget_cookies()
         self.cookies.epoch += 1
 
@@ -146,7 +156,8 @@ class Session:
             received = self.cookies.received
             await self._sign_in()
             # A login that set no cookie cannot be shared, so each worker does its own.
-            notes, shared = self._notes.take_cookies(self.name), self.cookies.received > received
+            notes = self._notes.take_cookies(self.name)
+            shared = self.cookies.received > received
             self.login = await self._store.end_login(self.name, notes, shared=shared)
             self._signed_in = True
         else:
@@ -162,7 +173,8 @@ class Session:
             except Halted:
                 raise
             except Exception as error:
-                reason, is_lost = explain(error)[1], network_error_in(error)
+                reason = explain(error)[1]
+                is_lost = network_error_in(error)
                 self._proxies.login_failed(self.name)
                 if not is_lost:  # a site that still knows us may not show its sign-in form
                     self._forget_cookies()

@@ -94,7 +94,8 @@ def _date(text: str) -> datetime | None:
         return None
     if (year := int(found["year"])) < 100:
         year += 1900 if year >= 70 else 2000
-    month, day = _MONTHS.index(found["month"]) + 1, int(found["day"])
+    month = _MONTHS.index(found["month"]) + 1
+    day = int(found["day"])
     hour, minute, second = map(int, found["time"].split(":"))
     with suppress(ValueError):
         return datetime(year, month, day, hour, minute, second, tzinfo=UTC) if year > 1600 else None

@@ -44,7 +44,8 @@ def offered(page: Page) -> str:
 
 def earlier(page: Page, tag: str, given: str | None) -> Iterator[str]:
     """Its names in jobs of formats 1 and 2, whose items hold them."""
-    head, in_url = _head(page), unquote(page.url.partition("?")[0])
+    head = _head(page)
+    in_url = unquote(page.url.partition("?")[0])
     with suppress(TypeError, ValueError):  # no file was saved under a header that raises these
         plain = given or head.get_filename() or in_url
         stem, suffix = _split(plain)

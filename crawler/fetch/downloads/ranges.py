@@ -29,7 +29,8 @@ class Span(NamedTuple):
         """None if its headers are malformed, or contradict each other."""
         if not (match := _SPAN.fullmatch(head.header("content-range") or "")):
             return None
-        first, last = int(match[1]), int(match[2])
+        first = int(match[1])
+        last = int(match[2])
         total = None if match[3] == "*" else int(match[3])
         is_inside = first <= last and (total is None or last < total)
         is_filled = _length(head) in (None, last - first + 1)

@@ -25,7 +25,8 @@ from crawler.process import disk
 from crawler.records.page import Page
 
 # Against bombs: past this many bytes, a file may be only so many times what was sent.
-_FREELY_DECODED, _MAX_RATIO = 2**30, 100
+_FREELY_DECODED = 2**30
+_MAX_RATIO = 100
 _SMALL = 2**16  # bytes of a file that arrives in memory, so that the event loop touches no disk
 _SHOWN = 2**20  # bytes of a file that hooks get
 _GZIP = (".gz", ".tgz", ".svgz")
@@ -59,10 +60,13 @@ class FileDownload:
 
     def headers(self, url: str) -> dict[str, str]:
         headers = {"Accept": "*/*", "Accept-Encoding": "identity"}
-        self._url, self._resumed, self._offset = url, None, 0
+        self._url = url
+        self._resumed = None
+        self._offset = 0
         if self.part.exists() and (version := self._version()) and version.is_from(url):
             # Asking for the last byte again keeps the range valid when the part is whole.
-            self._resumed, self._offset = version, max(0, self.part.stat().st_size - 1)
+            self._resumed = version
+            self._offset = max(0, self.part.stat().st_size - 1)
             headers |= {"Range": f"bytes={self._offset}-", "If-Range": version.validator}
         return headers
 
@@ -77,7 +81,9 @@ class FileDownload:
         self.part.unlink(missing_ok=True)
 
     def open(self, head: Page) -> None:
-        self._size, self._decoder, self._received = None, None, 0
+        self._size = None
+        self._decoder = None
+        self._received = 0
         length = head.header("content-length") or ""
         is_plain = head.status == 200 and not head.header("content-encoding")
         is_small = length.isdecimal() and float(length) <= _SMALL
@@ -176,7 +182,8 @@ class FileDownload:
         return any(name.lower().endswith(suffixes) for name in names)
 
     def _checked_span(self, file: BinaryIO, head: Page) -> Span:
-        span, resumed = Span.of(head), self._resumed
+        span = Span.of(head)
+        resumed = self._resumed
         # Another process may have written since the request was made.
         is_as_left = self._version() == resumed and file.seek(0, os.SEEK_END) >= self._offset
         is_joinable = span and (not resumed or (is_as_left and resumed.has_part(head, span)))

@@ -20,9 +20,13 @@ _REORDERING = 1.0  # requests sent this close together may have been answered in
 
 class Bans:
     def __init__(self, below: Send, context: Context) -> None:
-        self._below, self._settings, self._rules = below, context.settings, context.hooks.rules
-        self._scheduler, self._proxies = context.scheduler, context.proxies
-        self._prober, self._refusals = context.prober, context.refusals
+        self._below = below
+        self._settings = context.settings
+        self._rules = context.hooks.rules
+        self._scheduler = context.scheduler
+        self._proxies = context.proxies
+        self._prober = context.prober
+        self._refusals = context.refusals
 
     async def send(self, fetch: Fetch) -> Page:
         try:
@@ -68,7 +72,8 @@ class Bans:
         return is_final or claim.gave is not None or len(self._proxies.configured) > 1
 
     async def _is_ban(self, fetch: Fetch, claim: Claim, status: int, evidence: Evidence) -> bool:
-        health, request = self._scheduler.queue(claim.queue).health, fetch.request
+        health = self._scheduler.queue(claim.queue).health
+        request = fetch.request
         if health.banned and fetch.sent_at < health.struck_at:
             return True
         if evidence.cleared[0] == fetch.proxy and evidence.cleared[1] >= fetch.sent_at:
@@ -79,7 +84,8 @@ class Bans:
         for one in good[: 1 if health.banned else _PROBES]:
             probe = await self._prober.ask(self._below, one, fetch, same_proxy=True)
             if probe.status not in (None, *_STREAK):
-                evidence.cleared, evidence.streak = (fetch.proxy, probe.fetch.sent_at), 0
+                evidence.cleared = (fetch.proxy, probe.fetch.sent_at)
+                evidence.streak = 0
                 self._refusals.lift(probe.fetch, claim.queue)
                 return False
         return bool(good) or status == 429

@@ -57,13 +57,13 @@ class _Evidence:
 
 class Blame:
     def __init__(self, below: Send, context: Context) -> None:
-        self._network, self._prober = Network(below, context), context.prober
-        self._below, self._settings, self._hooks = (
-            self._network.send,
-            context.settings,
-            context.hooks,
-        )
-        self._scheduler, self._clock = context.scheduler, context.scheduler.clock
+        self._network = Network(below, context)
+        self._prober = context.prober
+        self._below = self._network.send
+        self._settings = context.settings
+        self._hooks = context.hooks
+        self._scheduler = context.scheduler
+        self._clock = context.scheduler.clock
         self._tallies = context.tallies
         self._evidence: Recent[str, _Evidence] = Recent(10_000)
         self._excuses: Recent[str, int] = Recent(10_000)
@@ -110,7 +110,8 @@ class Blame:
         return await self._whose(fetch, work, setback) if work else setback
 
     async def _judge(self, error: NetworkError, fetch: Fetch) -> Setback:
-        setback, url = setback_of(error, fetch.request.url), fetch.request.url
+        setback = setback_of(error, fetch.request.url)
+        url = fetch.request.url
         excuses = self._excuses.get(url) or 0
         # A server hangs up on a client that neither writes nor reads.
         blocked = self._hooks.thread.blocked_within(self._clock() - fetch.sent_at)
@@ -130,14 +131,16 @@ class Blame:
         return setback
 
     def _our_fault(self, fetch: Fetch, reason: Wait) -> Postponed:
-        url, sent_at = fetch.request.url, fetch.sent_at or self._clock()
+        url = fetch.request.url
+        sent_at = fetch.sent_at or self._clock()
         return Postponed(
             reason, self._scheduler.report(urls.site(url), Failing(sent_at)).paused_until
         )
 
     def _strike(self, fetch: Fetch, setback: Setback) -> Setback:
         """The host itself failed a request. Returns what that means for the work."""
-        host, endpoint = urls.site(fetch.request.url), urls.endpoint(fetch.request.url)
+        host = urls.site(fetch.request.url)
+        endpoint = urls.endpoint(fetch.request.url)
         was_down = self._scheduler.queue(host).health.down_since
         health = self._scheduler.report(host, Unreachable(endpoint, fetch.sent_at))
         if not has_answered(health, endpoint) or self._settings.outages == "fail":
@@ -152,8 +155,10 @@ class Blame:
 
     async def _whose(self, fetch: Fetch, claim: Claim, setback: Setback) -> Setback:
         """Decide whose fault an ambiguous failure is."""
-        url, settings = fetch.request.url, self._settings
-        evidence, queue = self._evidence_of(url), self._scheduler.queue(urls.site(url))
+        url = fetch.request.url
+        settings = self._settings
+        evidence = self._evidence_of(url)
+        queue = self._scheduler.queue(urls.site(url))
         if fetch.sent_at < queue.health.back_at:
             return Postponed(Wait.DOWN)
         unrelieved = claim.id in evidence.failing or not claim.attempts or not evidence.has_served
@@ -170,7 +175,8 @@ class Blame:
 
     async def _is_up(self, failed: Fetch, *, needs_page: bool) -> bool:
         """One probe serves all the requests that were sent before it."""
-        evidence, request = self._evidence_of(failed.request.url), failed.request
+        evidence = self._evidence_of(failed.request.url)
+        request = failed.request
         async with evidence.probing:
             if not needs_page and evidence.worked_at > failed.sent_at:
                 return True

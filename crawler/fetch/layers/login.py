@@ -30,14 +30,17 @@ class _Evidence:
 
 class Login:
     def __init__(self, below: Send, context: Context) -> None:
-        self._below, self._sessions = below, context.sessions
-        self._hooks, self._prober = context.hooks, context.prober
+        self._below = below
+        self._sessions = context.sessions
+        self._hooks = context.hooks
+        self._prober = context.prober
         self._evidence = WeakKeyDictionary[Session, _Evidence]()
 
     async def send(self, fetch: Fetch) -> Page:
         if fetch.purpose is Purpose.ASSET:  # it belongs to a page that has come through
             return await self._below(fetch)
-        session, request = self._sessions[fetch.request.session], fetch.request
+        session = self._sessions[fetch.request.session]
+        request = fetch.request
         for logins in range(_FRESH_LOGINS + 1):
             if not session.is_ready:
                 fetch.slot.release()
@@ -49,7 +52,8 @@ class Login:
                 page = await self._below(fetch)
             except Skip as skip:
                 # Sign-in pages are often on another host, or barred by robots.txt.
-                page, is_elsewhere = Page(skip.url, 302), skip.url != request.url
+                page = Page(skip.url, 302)
+                is_elsewhere = skip.url != request.url
                 if not is_elsewhere or urls.flaw(skip.url):
                     raise
                 if not await self._hooks.logged_out(page, request):

@@ -24,7 +24,9 @@ class Network:
 
     def __init__(self, below: Send, context: Context) -> None:
         self.is_lost = False
-        self._below, self._scheduler, self._prober = below, context.scheduler, context.prober
+        self._below = below
+        self._scheduler = context.scheduler
+        self._prober = context.prober
         self._answered: dict[str, str] = {}  # the latest hosts, each with a URL
         self._silent: set[str] = set()
         self._worked_at = self._failed_at = 0.0
@@ -33,7 +35,8 @@ class Network:
     async def send(self, fetch: Fetch) -> Page:
         page = await self._below(fetch)
         if not is_transient(page.status) and fetch.sent_at > self._worked_at:
-            self._worked_at, host = fetch.sent_at, urls.site(page.url)
+            self._worked_at = fetch.sent_at
+            host = urls.site(page.url)
             self._answered.pop(host, None)
             self._answered[host] = page.url
             if len(self._answered) > 2 * _ASKED:
@@ -51,7 +54,8 @@ class Network:
                 if await self._is_down(failed, error) and self._worked_at < failed.sent_at:
                     if not self.is_lost:
                         log.warning("no host answers, so our network may be down; pages wait")
-                    self.is_lost, self._failed_at = True, asked_at
+                    self.is_lost = True
+                    self._failed_at = asked_at
         return self._worked_at < failed.sent_at <= self._failed_at
 
     async def _is_down(self, failed: Fetch, error: NetworkError) -> bool:
@@ -75,7 +79,8 @@ class Network:
                 probe.cancel()
 
     async def _fails(self, url: str, failed: Fetch) -> bool:
-        queue, now = self._scheduler.queue(urls.site(url)), self._scheduler.clock()
+        queue = self._scheduler.queue(urls.site(url))
+        now = self._scheduler.clock()
         if queue.health.down_since or queue.opens_at > now + _SOON:  # it is not to be disturbed
             return bool(queue.health.down_since) and not queue.health.banned
         request = self._prober.robots_txt(url, failed.request)

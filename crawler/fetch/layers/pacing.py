@@ -22,18 +22,23 @@ _NOTABLE_PAUSE = 5
 
 class Pacing:
     def __init__(self, below: Send, context: Context) -> None:
-        self._below, self._settings, self._tallies = below, context.settings, context.tallies
-        self._scheduler, self._clock = context.scheduler, context.scheduler.clock
+        self._below = below
+        self._settings = context.settings
+        self._tallies = context.tallies
+        self._scheduler = context.scheduler
+        self._clock = context.scheduler.clock
 
     async def send(self, fetch: Fetch, *, is_repeat: bool = False) -> Page:
-        host, purpose = urls.site(fetch.request.url), fetch.purpose
+        host = urls.site(fetch.request.url)
+        purpose = fetch.purpose
         health = self._scheduler.queue(host).health
         if purpose is not Purpose.DIRECT and is_dead(health, self._clock(), self._settings):
             if health.answered:
                 raise DeadHost(f"{host} keeps failing", cause="host down")
             raise DeadHost(f"cannot connect: {host} has never answered", cause="cannot connect")
         # A browser keeps to `per_host`, but does not pause between a page's own requests.
-        patient, paced = purpose in (Purpose.DIRECT, Purpose.PROBE), purpose is not Purpose.ASSET
+        patient = purpose in (Purpose.DIRECT, Purpose.PROBE)
+        paced = purpose is not Purpose.ASSET
         await fetch.slot.acquire(host, patient=patient, paced=paced)
         try:
             fetch.sent_at = self._clock()
@@ -50,7 +55,8 @@ class Pacing:
         return await self.send(fetch, is_repeat=True)  # nothing has failed, so it uses no attempt
 
     def _report(self, host: str, fetch: Fetch, page: Page) -> None:
-        now, health = self._clock(), self._scheduler.queue(host).health
+        now = self._clock()
+        health = self._scheduler.queue(host).health
         if is_transient(page.status) or not is_well(health, urls.endpoint(page.url)):
             self._report_change(host, fetch, page, health, now)
         seconds = now - fetch.sent_at

@@ -20,14 +20,18 @@ _SESSION_MISSES = 2  # in a row, before a session is sent through another proxy
 
 class Proxying:
     def __init__(self, below: Send, context: Context) -> None:
-        self._below, self._proxies, self._clock = below, context.proxies, context.scheduler.clock
+        self._below = below
+        self._proxies = context.proxies
+        self._clock = context.scheduler.clock
 
     async def send(self, fetch: Fetch) -> Page:
-        proxies, request = self._proxies, fetch.request
+        proxies = self._proxies
+        request = fetch.request
         if not (left := proxies.for_request(request.url, request.session)):
             fetch.proxy = None
             return await self._below(fetch)
-        host, suspects = urls.site(request.url), list[tuple[str, str, float]]()
+        host = urls.site(request.url)
+        suspects = list[tuple[str, str, float]]()
         result: Page | NetworkError = NetworkError(Fault.PROXY_DOWN, "every proxy is resting")
         left = [fetch.proxy] if fetch.proxy and fetch.purpose is Purpose.PROBE else [*left]
         while proxy := self._choose(fetch, left, host, is_first=not fetch.sent_at):
@@ -72,7 +76,8 @@ class Proxying:
     def _deserves_another(
         self, fetch: Fetch, answer: Page | NetworkError, proxy: str, suspects: int
     ) -> bool:
-        misses, is_page = self._proxies.misses[proxy], isinstance(answer, Page)
+        misses = self._proxies.misses[proxy]
+        is_page = isinstance(answer, Page)
         is_refusal = isinstance(answer, Page) and answer.status < 500
         was_unsent = isinstance(answer, NetworkError) and answer.kind in _UNSENT
         if not (fetch.request.method in ("GET", "HEAD") or is_refusal or was_unsent):

@@ -18,8 +18,10 @@ _MAX_REDIRECTS = 20
 
 class Redirects:
     def __init__(self, below: Send, context: Context) -> None:
-        self._below, self._settings = below, context.settings
-        self._scheduler, self._rules = context.scheduler, context.hooks.rules
+        self._below = below
+        self._settings = context.settings
+        self._scheduler = context.scheduler
+        self._rules = context.hooks.rules
 
     async def send(self, first: Fetch) -> Page:
         page = await self._below(first)
@@ -59,7 +61,8 @@ class Redirects:
             been.add((fetch.request.method, fetch.request.url, cookies))
             cookies |= {value for name, value in page.headers if name == "set-cookie"}
             first.redirects.append(page.as_hop())
-            source, fetch = fetch.request.url, _follow(fetch, page)
+            source = fetch.request.url
+            fetch = _follow(fetch, page)
             fetch.request = self._rules.authorised(fetch.request, source)
             url = first.final_url = fetch.request.url
             if (fetch.request.method, url, cookies) in been:
@@ -83,7 +86,8 @@ class Redirects:
             return await self._below(fetch)
         except (Postponed, Retry) as wait:
             # A row waits for its own host, but the run could not tell that it is stranded here.
-            host, now = urls.site(fetch.request.url), self._scheduler.clock()
+            host = urls.site(fetch.request.url)
+            now = self._scheduler.clock()
             health = self._scheduler.queue(host).health
             if is_stranded(health, now, self._settings) and host != urls.site(first.request.url):
                 reason = f"it redirects to {host}, which stays down or paused"
@@ -97,7 +101,8 @@ class Redirects:
 
 
 def _follow(fetch: Fetch, page: Page) -> Fetch:
-    location, before = page.header("location") or "", fetch.request
+    location = page.header("location") or ""
+    before = fetch.request
     try:
         url = urls.resolve(quote(location, safe=f"{punctuation} ", encoding="latin-1"), before.url)
     except ValueError:
@@ -107,7 +112,8 @@ def _follow(fetch: Fetch, page: Page) -> Fetch:
         raise Skip(f"redirect: {flaw}", url[:200])
     request = before.at(urls.as_linked(before.url, url))
     if turns_to_get(before.method, page.status):
-        request.method, request.body = "GET", b""
+        request.method = "GET"
+        request.body = b""
         request.headers = {n: v for n, v in before.headers.items() if not n.startswith("Content-")}
     leaves = urls.leaves_site(before.url, url)
     if leaves:

@@ -30,8 +30,11 @@ class Rendering:
     """The page's own requests go to `assets`, one hop at a time."""
 
     def __init__(self, below: Send, assets: Send, context: Context) -> None:
-        self._below, self._assets, self._context = below, assets, context
-        self._settings, self._hooks = context.settings, context.hooks
+        self._below = below
+        self._assets = assets
+        self._context = context
+        self._settings = context.settings
+        self._hooks = context.hooks
         self._browser = Browser(context.settings)
         self._polls = LongPolls()
 
@@ -65,7 +68,8 @@ class Rendering:
         self, tab: "playwright.Page", request: Request, document: Page, view: str
     ) -> Page:
         session = self._context.sessions[request.session]
-        jars, hostname = session.cookies, urls.hostname(document.url)
+        jars = session.cookies
+        hostname = urls.hostname(document.url)
 
         def prepare(asset: Request) -> Fetch:
             asset = self._hooks.rules.authorised(asset, document.url)
@@ -87,7 +91,8 @@ class Rendering:
             await cookies.exchange()
             traffic.check()
             page = await self._snapshot(tab, request, traffic)
-        page.history, page.fetched = document.history, document.fetched
+        page.history = document.history
+        page.fetched = document.fetched
         return page
 
     async def _wait(self, tab: "playwright.Page", request: Request, traffic: Traffic) -> None:
@@ -117,7 +122,8 @@ class Rendering:
             self._context.tallies["warning", _STILL_OPEN] += 1
 
     async def _snapshot(self, tab: "playwright.Page", request: Request, traffic: Traffic) -> Page:
-        content, url = await snapshots.html(tab), urls.resolve(tab.url) + urls.view(tab.url)
+        content = await snapshots.html(tab)
+        url = urls.resolve(tab.url) + urls.view(tab.url)
         if urls.flaw(url):
             raise Retry("a script sent the page somewhere barred", cause="browser error")
         if len(content) > self._settings.max_body:

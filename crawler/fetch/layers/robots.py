@@ -25,11 +25,14 @@ _CACHE_BYTES = 4 * 2**20
 
 class Robots:
     def __init__(self, below: Send, context: Context) -> None:
-        self._below, self._notes = below, context.notes
+        self._below = below
+        self._notes = context.notes
         self._redirects = Redirects(below, context)  # those of robots.txt itself
-        self._scheduler, self._clock = context.scheduler, context.scheduler.clock
+        self._scheduler = context.scheduler
+        self._clock = context.scheduler.clock
         settings = context.settings
-        self._obeyed, self._token = settings.robots, robots_txt.product_token(settings.user_agent)
+        self._obeyed = settings.robots
+        self._token = robots_txt.product_token(settings.user_agent)
         self._known: Recent[str, RobotsTxt] = Recent(_CACHE_BYTES)
         self._wanted: dict[str, asyncio.Future[RobotsTxt | Setback]] = {}
 
@@ -73,7 +76,8 @@ class Robots:
         return answer
 
     async def _find(self, origin: str, asker: Fetch) -> RobotsTxt:
-        host, scope = urls.site(origin), ROBOTS + origin
+        host = urls.site(origin)
+        scope = ROBOTS + origin
         if self._scheduler.queue(host).health.answered:
             for note in await self._notes.load(scope):
                 self._remember(origin, note)
@@ -99,7 +103,8 @@ class Robots:
         request = Request(url, session=asker.request.session)
         request.referrer = asker.request.referrer  # not sent, but it tells of a step down to http
         fetch = Fetch(request, Purpose.ROBOTS, asker.slot, epoch=asker.epoch)
-        fetch.local, fetch.strayed = asker.local, asker.strayed
+        fetch.local = asker.local
+        fetch.strayed = asker.strayed
         try:
             page = await self._redirects.send(fetch)
         except (Fail, Skip) as error:

@@ -17,8 +17,12 @@ from crawler.text.secrets import harmless
 
 class Wire:
     def __init__(self, backend: Backend, context: Context, start_sites: frozenset[str]) -> None:
-        settings, hooks, self._memory = context.settings, context.hooks, context.memory
-        self._backend, self._hooks, self._start_sites = backend, hooks, start_sites
+        settings = context.settings
+        hooks = context.hooks
+        self._memory = context.memory
+        self._backend = backend
+        self._hooks = hooks
+        self._start_sites = start_sites
         self._max_body = settings.max_body
         self._private = urls.hostnames(as_list(settings.private_hosts), "private_hosts")
         self._headers = {
@@ -33,8 +37,11 @@ class Wire:
         self._plain = {urls.site(url) for url in starts if urls.scheme(url) == "http"}
 
     async def send(self, fetch: Fetch) -> Page:
-        request, domains = fetch.request, self._hooks.rules.domains
-        method, url, body = request.method, urls.without_userinfo(request.url), request.body
+        request = fetch.request
+        domains = self._hooks.rules.domains
+        method = request.method
+        url = urls.without_userinfo(request.url)
+        body = request.body
         named = self._is_named(fetch)
         guarded = not (named or fetch.local or self._is_listed(urls.hostname(url)))
         if guarded and urls.is_local(url):
@@ -86,12 +93,14 @@ class Wire:
         if page.status == 407 and fetch.proxy:
             raise NetworkError(Fault.PROXY_DOWN, "it wants a password (HTTP 407)")
         page.fetched = time.time()
-        page.url, page.variant = request.url, caching.variant(page, selecting)
+        page.url = request.url
+        page.variant = caching.variant(page, selecting)
         return page
 
     def _is_downgraded(self, fetch: Fetch) -> bool:
         """Whether it goes in the clear to a site that was reached by https."""
-        url, referrer = fetch.request.url, fetch.request.referrer
+        url = fetch.request.url
+        referrer = fetch.request.referrer
         if urls.scheme(url) == "https" or urls.site(url) in self._plain:
             return False
         if fetch.purpose is Purpose.DIRECT or (fetch.claim and not fetch.claim.depth):

@@ -52,7 +52,8 @@ def read_rows(source: Input) -> Iterator[tuple[dict[str, Any], Request | Task]]:
 
 
 def _read(source: Input) -> Iterator[tuple[Row, Request | Task]]:
-    path, make = source.path, _task if source.as_tasks else _request
+    path = source.path
+    make = _task if source.as_tasks else _request
     try:
         for row in _rows(path, source.keys, source.encoding):
             place, value, _ = row

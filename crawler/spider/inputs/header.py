@@ -28,7 +28,8 @@ def csv_records(lines: Iterable[str], keys: tuple[str, ...]) -> Iterator[Record]
     lines = bounded(lines)
     head = [*islice(lines, _HEAD)]
     if head and (named := re.fullmatch(r'"?sep=(.)"?\1*\s*', head[0], re.I)):
-        separator, head[0] = named[1], "\n"
+        separator = named[1]
+        head[0] = "\n"
     else:
         separator = _separator(head, keys)
     reader = csv.reader(chain(head, lines), delimiter=separator, strict=True, skipinitialspace=True)

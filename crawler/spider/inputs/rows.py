@@ -31,7 +31,8 @@ def leave_out(place: str, text: str, reason: str) -> None:
 
 def unfenced(rows: Iterable[tuple[str, T]], text_of: Callable[[T], str]) -> Iterator[tuple[str, T]]:
     """Without the Markdown fence that wraps a file copied from a chat or a manual."""
-    fences, has_begun = 0, False
+    fences = 0
+    has_begun = False
     for place, row in rows:
         text = text_of(row).strip()
         if is_fence := _FENCE.fullmatch(text):

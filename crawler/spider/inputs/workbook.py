@@ -61,7 +61,8 @@ def workbook_rows(file: IO[bytes], keys: tuple[str, ...]) -> Iterator[Row]:
 
 def _choose(sheets: list[Any], keys: tuple[str, ...]) -> Any:
     """The sheet that holds a table with a key column. Others may be empty, or hold notes."""
-    tables, errors = [], []
+    tables = []
+    errors = []
     for sheet in sheets:
         if any(any(cells) for _, cells in _records(sheet, {})):
             try:
@@ -90,7 +91,8 @@ def _cell(cell: Any, target: str | None) -> str:
     rich = Cell(_text(cell))
     is_time = isinstance(cell.value, date | time | timedelta)
     rich.saved = to_excel(cell.value) if is_time else cell.value  # type: ignore[no-untyped-call]
-    rich.number_format, rich.target = cell.number_format, target
+    rich.number_format = cell.number_format
+    rich.target = target
     return rich
 
 

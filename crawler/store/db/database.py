@@ -43,7 +43,8 @@ class Database:
         self.path = Path(url.database or "") if self.engine.name == "sqlite" else None
         self.name = redact_address(db)
         self.troubled_at = float("-inf")  # when it was last out of reach, on the monotonic clock
-        self._url, self._patience = db, patience
+        self._url = db
+        self._patience = patience
         self._openings = dialects.openings(self.engine.name, lease)
         self._locked_at: float | None = None
         self._read_only: ReadOnly | None = None

@@ -20,7 +20,8 @@ class ReadOnly:
     """`refusal` is how the usual way failed, and so the answer to any write."""
 
     def __init__(self, path: Path, refusal: Halted) -> None:
-        self.refusal, self._path = refusal, path.resolve()
+        self.refusal = refusal
+        self._path = path.resolve()
         self._modified = self._path.stat().st_mtime_ns
         wal, shm = (Path(f"{self._path}-{side}") for side in ("wal", "shm"))
         self._is_locked = wal.exists() and shm.exists()

@@ -49,7 +49,8 @@ class Transaction:
 
     def sql(self, text: str, values: Iterable[Any] = ()) -> DBAPICursor:
         """On the driver's own cursor. SQLAlchemy's would double what a round asks of the GIL."""
-        dialect, raw = self.connection.dialect, self.connection.connection
+        dialect = self.connection.dialect
+        raw = self.connection.connection
         try:
             cursor = raw.cursor()
             cursor.execute(text, tuple(values))
@@ -111,7 +112,8 @@ class Transaction:
         """
         if not rows:
             return 0
-        verb, tail = "INSERT", self._on_conflict(table, merge) if merge else ""
+        verb = "INSERT"
+        tail = self._on_conflict(table, merge) if merge else ""
         if ignore and self.dialect == "postgresql":
             tail = " ON CONFLICT DO NOTHING"
         elif ignore:
@@ -131,9 +133,11 @@ class Transaction:
 
     def _on_conflict(self, table: sa.Table, merge: Mapping[str, str]) -> str:
         keys = ",".join(self.quote(column.name) for column in table.primary_key)
-        clause, new = f" ON CONFLICT ({keys}) DO UPDATE SET ", "excluded.{}"
+        clause = f" ON CONFLICT ({keys}) DO UPDATE SET "
+        new = "excluded.{}"
         if self.dialect == "mysql":
-            clause, new = " ON DUPLICATE KEY UPDATE ", "VALUES({})"
+            clause = " ON DUPLICATE KEY UPDATE "
+            new = "VALUES({})"
         return clause + ",".join(
             f"{name}={rule.format(old=f'{table.name}.{name}', new=new.format(name))}"
             for name, rule in zip(map(self.quote, merge), merge.values(), strict=True)
@@ -142,7 +146,8 @@ class Transaction:
     def update(self, table: sa.Table, rows: Sequence[NamedTuple]) -> None:
         """The first field of each row is `id`."""
         for ids, *by_column in _batches(rows):
-            assignments, values = [], []
+            assignments = []
+            values = []
             for name, column in zip(map(self.quote, rows[0]._fields[1:]), by_column, strict=True):
                 if column.count(column[0]) == len(column):
                     assignments.append(f"{name}={self.mark}")

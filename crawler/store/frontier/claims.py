@@ -97,7 +97,8 @@ class Sharing:
             queue.health = demand.health._replace(paused_until=paused_until)
         holders = queue.holders
         holders[self._worker] = demand.holding
-        position, workers = [*holders].index(self._worker), len(holders)
+        position = [*holders].index(self._worker)
+        workers = len(holders)
         amount = min(demand.wanted, queue.ready) if self.is_open(queue) else 0
         if stage_of(queue.name) is None:
             slots = self._slots(queue, position)
@@ -105,7 +106,8 @@ class Sharing:
             queue.due = self._now if amount else queue.due  # to the back of the line
             waiting = demand.wanted > 0 and self.is_open(queue)
         else:
-            slots, waiting = self._settings.concurrency, False
+            slots = self._settings.concurrency
+            waiting = False
             amount = min(amount, self._task_room)
             self._task_room -= amount
         kept = bool(amount or demand.busy or waiting)
@@ -134,7 +136,8 @@ class Sharing:
         )
 
     def _slots(self, queue: Queue, position: int) -> int:
-        limit, holders = self._settings.per_host_at(queue.name), queue.holders
+        limit = self._settings.per_host_at(queue.name)
+        holders = queue.holders
         each, remainder = divmod(limit, len(holders))
         lucky = (position + int(self._now / _ROTATION)) % len(holders) < remainder
         others = sum(holders.values()) - holders[self._worker]
@@ -142,7 +145,8 @@ class Sharing:
 
     def _probe_of(self, queue: Queue) -> list[ClaimRow]:
         """Bad rows often stand together, so the probes of a stage come from far apart in turn."""
-        untried, turn = work.c.attempts == 0, queue.health.strikes % 3
+        untried = work.c.attempts == 0
+        turn = queue.health.strikes % 3
         if turn == 0:
             return self._ready(queue)
         found = self._ready(queue, untried, from_end=turn == 1)

@@ -30,9 +30,12 @@ class Clock:
 
     def follow(self, tx: Transaction) -> float:
         """Returns by how much the database's clock has been set back, if it has."""
-        before, now, after = self(), tx.now + self._ahead, self()
+        before = self()
+        now = tx.now + self._ahead
+        after = self()
         if not self._is_set or now > after + _TOLERANCE:
-            self._origin, self._is_set = self._origin + now - after, True
+            self._origin += now - after
+            self._is_set = True
         elif before > now + _JUMP:
             self._ahead += before - now
             return before - now
@@ -72,7 +75,8 @@ def _at(moment: float | None, shift: float) -> float | None:
 
 
 def _health(health: Health, shift: float) -> Health:
-    paused_until, down_since = health.paused_until + shift, _at(health.down_since, shift)
+    paused_until = health.paused_until + shift
+    down_since = _at(health.down_since, shift)
     return health._replace(paused_until=paused_until, down_since=down_since)
 
 

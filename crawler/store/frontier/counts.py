@@ -80,7 +80,8 @@ class Queue:
         )
 
     def to_row(self, now: float) -> QueueRow:
-        health, due = self.health, None
+        health = self.health
+        due = None
         if self.ready and stage_of(self.name) is None:
             due = max(self.due or now, self.next_at, health.paused_until)
         return QueueRow(
@@ -215,7 +216,8 @@ class Counts:
 
     def move_all(self, *conditions: Any, to: State, **values: Any) -> int:
         """In a few statements, however many rows. It counts them once their queues are locked."""
-        mine, total = (in_walk(self.job), *conditions), 0
+        mine = (in_walk(self.job), *conditions)
+        total = 0
         touched = self.tx.execute(sa.select(work.c.queue).where(*mine).distinct()).scalars().all()
         self.lock(ids=touched)
         groups = work.c["queue", "state", "mode", "cause"]

@@ -39,9 +39,12 @@ class Exchange:
     def __init__(
         self, job: int, worker: int, walk: Walk, settings: Settings, brokered: bool
     ) -> None:
-        self._job, self._worker, self.walk = job, worker, walk
+        self._job = job
+        self._worker = worker
+        self.walk = walk
         self._settings = settings
-        self._reparse, self._brokered = walk.offline, brokered
+        self._reparse = walk.offline
+        self._brokered = brokered
         self._live: set[int] = set()
         self._held: dict[str, int] = {}
         self._chores_at = self._notes_at = 0.0
@@ -80,7 +83,8 @@ class Exchange:
     def _run(
         self, tx: Transaction, round_: Round, packed: dict[int, PackedPage], chores: bool
     ) -> Result:
-        counts, reply = Counts(tx, self._job), Reply()
+        counts = Counts(tx, self._job)
+        reply = Reply()
         walk = self.walk
         if any(outcome.state >= State.DONE for outcome in round_.outcomes):
             walk = walk.guide.open(tx, walk)
@@ -124,7 +128,8 @@ class Exchange:
 
     def finish(self, tx: Transaction) -> bool:
         """For when the work has run dry. Returns whether that is the end."""
-        job, counts = job_row(tx, self._job, lock=True), Counts(tx, self._job)
+        job = job_row(tx, self._job, lock=True)
+        counts = Counts(tx, self._job)
         is_over = self._has_run_dry(tx) and self.walk.guide.on_dry(counts, job, self.walk)
         counts.flush()
         self._chores_at = 0  # the guide may have found work on any host
@@ -193,7 +198,8 @@ class Exchange:
             since = (self._notes_at or tx.now) - _NOTE_OVERLAP
             stamps = sessions.changed_by_peers(tx, self._job, self._worker, since)
             reply.stale_scopes = [s for s, at in stamps.items() if self._note_stamps.get(s) != at]
-            self._notes_at, self._note_stamps = tx.now, stamps
+            self._notes_at = tx.now
+            self._note_stamps = stamps
 
     def _has_run_dry(self, tx: Transaction) -> bool:
         # As literals, since they may be more than a statement can have parameters.

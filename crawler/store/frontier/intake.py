@@ -226,7 +226,8 @@ def _note_conflict(counts: Counts, held: KnownRow | Entry, entry: Entry) -> None
 
 
 def note_merge(counts: Counts, walk: Walk, loser: Discovery, winner: Discovery) -> None:
-    lost, kept = loser.entry, winner.entry
+    lost = loser.entry
+    kept = winner.entry
     is_repeat = loser.inherited or (loser.parent is None and walk.repeats_starts)
     if lost.url and not (is_repeat or requests.is_same(lost, kept)):
         requests.extras(lost).count_loss(
@@ -282,11 +283,17 @@ def create(counts: Counts, walk: Walk, new: Sequence[Discovery], steps: Sequence
 def _new_row(counts: Counts, walk: Walk, discovery: Discovery, step: Step) -> _New:
     entry = discovery.entry
     queue = counts.queues[entry.queue]
-    state, cause, error = step.state, None, None
+    state = step.state
+    cause = None
+    error = None
     if entry.error:
-        state, cause, error = State.FAILED, NOT_JSON, entry.error
+        state = State.FAILED
+        cause = NOT_JSON
+        error = entry.error
     elif walk.is_skipped(entry):
-        state, cause, error = State.SKIPPED, BY_HAND, BY_HAND
+        state = State.SKIPPED
+        cause = BY_HAND
+        error = BY_HAND
     counts.count(queue, state, +1, cause)
     counts.tallies["step", entry.step] += 1
     return _New(
@@ -322,7 +329,11 @@ def reach(counts: Counts, walk: Walk, taken: Sequence[tuple[KnownRow, Discovery]
 def place(
     counts: Counts, walk: Walk, taken: Sequence[tuple[KnownRow, Discovery]], steps: Sequence[Step]
 ) -> None:
-    reached, placed, changed, troubles, restarted = [], [], [], [], []
+    reached = []
+    placed = []
+    changed = []
+    troubles = []
+    restarted = []
     for (row, discovery), step in zip(taken, steps, strict=True):
         entry = discovery.entry
         queue = counts.queue(row.queue)

@@ -43,7 +43,9 @@ class Member:
     """A worker's identity, and a lock that the OS frees the instant its process ends."""
 
     def __init__(self, db: Database, job: int) -> None:
-        self.id, self.rounds, self._job = secrets.randbits(62) + 1, 0, job
+        self.id = secrets.randbits(62) + 1
+        self.rounds = 0
+        self._job = job
         self._path = _lock_path(db, self.id)
         self._path.parent.mkdir(mode=0o700, exist_ok=True)
         self._lock = os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600)
@@ -129,7 +131,8 @@ def _reap(db: Database, tx: Transaction, member: WorkerRow, seen: str | None = N
     unchanged = (workers.c.id == member.id, workers.c.rounds == member.rounds)
     if not tx.scalar(sa.select(workers.c.id).where(*unchanged).with_for_update(skip_locked=True)):
         return False
-    counts, held = Counts(tx, member.job), _held_by(member.id)
+    counts = Counts(tx, member.job)
+    held = _held_by(member.id)
     if seen and len(counts.select(held, limit=2)) == 1:
         error = f"the process ended ({seen}) while this was the only work in it"
         ending = {
@@ -148,7 +151,8 @@ def _reap(db: Database, tx: Transaction, member: WorkerRow, seen: str | None = N
 
 
 def _release(counts: Counts, worker: int, *, deaths: int) -> None:
-    held, crashes = _held_by(worker), work.c.crashes + deaths
+    held = _held_by(worker)
+    crashes = work.c.crashes + deaths
     counts.move_all(held, to=State.READY, crashes=crashes)
     counts.flush()
     counts.tx.execute(sa.delete(workers).where(workers.c.id == worker))

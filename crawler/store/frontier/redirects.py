@@ -86,7 +86,8 @@ def _find(counts: Counts, source: int, entry: Entry) -> tuple[KnownRow | None, E
     key = intake.variant_key(entry)
     variant = entry._replace(digest=digest(key), key=key)
     rows = intake.known(counts, [entry.digest, variant.digest])
-    row, other = rows.get(entry.digest), rows.get(variant.digest)
+    row = rows.get(entry.digest)
+    other = rows.get(variant.digest)
     is_taken = row.step != entry.step and (other or row.parent != source) if row else other
     return (other, variant) if is_taken else (row, entry)
 

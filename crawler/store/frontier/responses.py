@@ -138,5 +138,6 @@ def every(
     for _, group in groupby(tx.stream(query, rows=16), lambda row: row.work):
         parts = [*group]
         packed = PackedPage(parts[0].head, b"".join(part.body for part in parts))
-        request, is_download = Spec.unpack(parts[0].spec), parts[0].step == DOWNLOAD
+        request = Spec.unpack(parts[0].spec)
+        is_download = parts[0].step == DOWNLOAD
         yield Exchange(request, is_download, Page.unpack(packed), parts[0].fetched)

@@ -86,7 +86,10 @@ class Results:
     """The outcomes of one round. `settle` comes before `discoveries` and `store`."""
 
     def __init__(self, counts: Counts, walk: Walk, worker: int, outcomes: list[Outcome]) -> None:
-        self._counts, self._tx, self._walk, self._all = counts, counts.tx, walk, outcomes
+        self._counts = counts
+        self._tx = counts.tx
+        self._walk = walk
+        self._all = outcomes
         found = self._tx.lookup(_Held, work.c.id, [outcome.claim.id for outcome in outcomes])
         self._held = {r.id: r for r in found if r.state == State.CLAIMED and r.worker == worker}
         self._outcomes = [*{o.claim.id: o for o in outcomes if o.claim.id in self._held}.values()]
@@ -106,7 +109,10 @@ class Results:
     def settle(self) -> None:
         """Move each row out of its claim."""
         counts = self._counts
-        settled, postponed, handovers, tried = [], [], [], []
+        settled = []
+        postponed = []
+        handovers = []
+        tried = []
         for outcome in self._outcomes:
             claim = outcome.claim
             held = self._held[claim.id]
@@ -132,7 +138,8 @@ class Results:
         self._follow_redirects()
 
     def _next(self, outcome: Outcome, held: _Held) -> Step:
-        claim, state = outcome.claim, outcome.state
+        claim = outcome.claim
+        state = outcome.state
         replay = claim.mode or Mode.REPLAY
         if claim.id in self._outdated and not requests.asks_the_same(claim, held):
             return self._unanswered(outcome, State.READY)
@@ -183,7 +190,8 @@ class Results:
     def _follow_redirects(self) -> None:
         changed = []
         for outcome in self._outcomes:
-            claim, entry = outcome.claim, outcome.target
+            claim = outcome.claim
+            entry = outcome.target
             if not (entry or claim.target):
                 continue
             if target := entry and redirects.arrive(self._counts, self._walk, outcome, entry):
@@ -206,7 +214,8 @@ class Results:
     def discoveries(self) -> Iterator[Discovery]:
         """Even those of an answer that does not stand, since the worker takes them for stored."""
         for outcome in self._all:
-            claim, target = outcome.claim, self._target_of(outcome)
+            claim = outcome.claim
+            target = self._target_of(outcome)
             is_current = claim.id in self._held and claim.id not in self._outdated
             stands = is_current and (not target or target.asked)
             parent = target.id if target else claim.id
@@ -269,7 +278,8 @@ class Results:
         return claim.stored.fetched if claim.replay and claim.stored else self._tx.now
 
     def _responses(self, packed: dict[int, PackedPage]) -> dict[int, tuple[PackedPage, float]]:
-        own, given = {}, {}
+        own = {}
+        given = {}
         for outcome in self._outcomes:
             if not (page := outcome.page):
                 continue

@@ -37,7 +37,8 @@ class Selection(NamedTuple):
 
 def retry(tx: Transaction, job: JobRow, which: Selection) -> int:
     """Put work back as pending. A key may also be a finished page's, or with a stage a task's."""
-    counts, stage = Counts(tx, job.id), which.stage
+    counts = Counts(tx, job.id)
+    stage = which.stage
     if which.finished_too and not stage:
         raise UsageError("--all runs finished tasks again, so it needs --from STAGE")
     # A task whose payload could not be stored has nothing to run with.

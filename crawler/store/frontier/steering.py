@@ -38,13 +38,15 @@ class Placed(NamedTuple):
 
 def pending(tx: Transaction, job: int) -> list[dict[str, Any]]:
     """Largest group first. Tasks are grouped by stage, and have no pattern."""
-    shapes, mine = Shapes(), in_walk(job, *PENDING)
+    shapes = Shapes()
+    mine = in_walk(job, *PENDING)
     for url in tx.stream(
         sa.select(work.c.url).where(mine, work.c.url.is_not(None)), 5000
     ).scalars():
         shapes.add(url)
     hosts = sa.select(sa.func.count()).where(queues.c.job == job, ~queues.c.name.contains(" "))
-    is_one_site, groups = tx.scalar(hosts) == 1, []
+    is_one_site = tx.scalar(hosts) == 1
+    groups = []
     for origin, path, count, example in shapes:
         pattern = path if is_one_site or origin == "*" else origin + path
         groups.append(
@@ -97,7 +99,8 @@ def out_of_scope(page: Placed | KnownRow, scope: Scope) -> str | None:
 
 def apply_scope(tx: Transaction, job: JobRow, settings: Settings) -> None:
     """Skip what is queued and now out of scope, and bring back what no longer is."""
-    scope, counts = settings.scope(), Counts(tx, job.id)
+    scope = settings.scope()
+    counts = Counts(tx, job.id)
     limits = {"include": scope.include, "exclude": scope.exclude, "max_depth": settings.max_depth}
     if (stored := json.dumps(limits | {"ignore_params": scope.ignored.names})) == job.scope:
         return

@@ -17,7 +17,8 @@ class Writer:
     whose event loop is blocked by user code still counts as alive."""
 
     def __init__(self, interval: float, heartbeat: Callable[[], object]) -> None:
-        self._interval, self._heartbeat = interval, heartbeat
+        self._interval = interval
+        self._heartbeat = heartbeat
         self._loop = asyncio.get_running_loop()
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None]
         self._calls = queue.SimpleQueue()
@@ -44,7 +45,8 @@ class Writer:
             if call is None:
                 return
             function, future = call
-            result, error = None, None
+            result = None
+            error = None
             try:
                 result = function()
             except Exception as raised:

@@ -39,7 +39,8 @@ def blank_fields(tx: Transaction, job: JobRow) -> dict[str, int]:
 
 def _count(tx: Transaction, job: JobRow, *which: Any) -> tuple[Counter[str], Counter[str]]:
     """How many items have each field, and how many fill it."""
-    present, filled = Counter[str](), Counter[str]()
+    present = Counter[str]()
+    filled = Counter[str]()
     query = sa.select(items.c.data).where(items.c.job == job.id, items.c.kind != ItemKind.INPUT)
     query = query.where(*which).order_by(items.c.id.desc())
     for part in (query.limit(_SAMPLE), query.offset(_SAMPLE).limit(_MOST - _SAMPLE)):

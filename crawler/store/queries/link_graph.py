@@ -12,7 +12,8 @@ from crawler.store.db.transaction import Transaction
 from crawler.store.runs.answers import DIGEST
 from crawler.text.secrets import redact
 
-_PAGES, _LINKS = 50, 2000  # read at a time
+_PAGES = 50  # read at a time
+_LINKS = 2000
 
 
 class _Target(NamedTuple):
@@ -44,7 +45,8 @@ def _stored(tx: Transaction, job: int, run: int) -> Iterator[tuple[str, bytes]]:
     query = sa.select(links.c.id, work.c.url, links.c.digests).join(work, work.c.id == links.c.work)
     # The sum keeps planners to the primary key.
     query = query.where(links.c.job + 0 == job, shown, work.c.url.is_not(None))
-    query, after = query.order_by(links.c.id).limit(_PAGES), 0
+    query = query.order_by(links.c.id).limit(_PAGES)
+    after = 0
     while rows := tx.execute(query.where(links.c.id > after)).all():
         for _, url, digests in rows:
             page = redact(url)

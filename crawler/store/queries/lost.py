@@ -103,7 +103,8 @@ def _of_callback(
     vanished: list[Item] = []
     for suspect in suspects:
         before, now = _answers(tx, job, suspect)
-        had, has = _census(before, ignored), _census(now, ignored)
+        had = _census(before, ignored)
+        has = _census(now, ignored)
         lost = [field for field, count in had.items() if 2 * has[field] < count]
         is_emptied = 2 * len(now) < len(before)
         if suspect.state != State.DONE or (has_lost_items and is_emptied):

@@ -39,7 +39,9 @@ class Outputs:
         result: Result | None = None,
         callback: str | None = None,
     ) -> None:
-        self._tx, self._job, self._given = tx, job, result
+        self._tx = tx
+        self._job = job
+        self._given = result
         self._latest = phases.latest(tx, job)
         self._is_open = bool(result) or phases.is_readable_as_it_goes(self._latest)
         self.run = job.run if self._is_open else job.accepted
@@ -196,7 +198,8 @@ def _marked(fields: dict[str, Any], types: str | None, **marks: Any) -> Item:
 
 
 def _described(change: changes.Change, ignored: tuple[str, ...]) -> Item:
-    old, new = change.old, change.new
+    old = change.old
+    new = change.new
     if not (old and new):
         version = old or new
         assert version

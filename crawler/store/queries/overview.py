@@ -27,7 +27,8 @@ _FIELDS = 1000
 _CAUSES = 10
 # Multiples of the golden ratio spread evenly, where every nth id would fall in step with pages
 # that each give the same kinds of item.
-_PRIME, _GOLDEN = 10_000_019, 6_180_352
+_PRIME = 10_000_019
+_GOLDEN = 6_180_352
 
 
 class Fill(NamedTuple):
@@ -78,7 +79,9 @@ def overview(db: Database, tx: Transaction, job: JobRow) -> Overview:
 
 
 def _fill(outputs: Outputs, total: int) -> Fill:
-    is_sample, read, filled = total > _SAMPLE, 0, Counter[str]()
+    is_sample = total > _SAMPLE
+    read = 0
+    filled = Counter[str]()
     is_picked = items.c.id * _GOLDEN % _PRIME < _PRIME * _SAMPLE // max(total, _SAMPLE)
     for row in outputs.rows(items.c.data, only=is_picked):
         read += 1
@@ -90,7 +93,8 @@ def _fill(outputs: Outputs, total: int) -> Fill:
 
 def _failures(tx: Transaction, job: int) -> list[Failure]:
     """The commonest causes, each with its first and last row."""
-    amount, ends = sa.func.count(), (sa.func.min(work.c.id), sa.func.max(work.c.id))
+    amount = sa.func.count()
+    ends = (sa.func.min(work.c.id), sa.func.max(work.c.id))
     query = sa.select(work.c.cause, amount, *ends).group_by(work.c.cause)
     query = query.where(in_walk(job, State.FAILED))
     return [

@@ -76,7 +76,8 @@ def status(db: Database, tx: Transaction, job: JobRow, state: JobState) -> Recor
 
 def every_run(tx: Transaction, job: JobRow) -> list[Record]:
     """A run that format 1 stored has no counts of its changes, so they are made here."""
-    described, before = [], 0
+    described = []
+    before = 0
     for run in phases.every(tx, job.id):
         if run.phase == Phase.ACCEPTED and run.new is None and (before or run.run == 1):
             kinds = Counter(change.kind for change in changes.between(tx, job, before, run.run))
@@ -118,7 +119,8 @@ def _stages(
 ) -> Record:
     """A task at a later stage is done with this one, unless it began after it."""
     stages = {name: _counts(queues_.get(name), claimed) for name in json.loads(job.stages)}
-    begun, beyond = tally(tx, job.id, "step", most=10_000), 0
+    begun = tally(tx, job.id, "step", most=10_000)
+    beyond = 0
     for name, counts in reversed(stages.items()):
         here = sum(counts.values()) - begun.get(name, 0)
         counts["done"] += beyond

@@ -81,17 +81,16 @@ def with_input(tx: Transaction, job: JobRow, run: int, *, saved_cells: bool) -> 
                 matched[start.id] = True
             error: str | None
             if start and not start.url and start.id in unaccepted:
-                state, error = (
-                    State.READY.label,
-                    f"run {job.run} has redone it, and is not accepted",
-                )
+                state = State.READY.label
+                error = f"run {job.run} has redone it, and is not accepted"
             elif start and matched[start.id]:
                 end = ends[start.id]
                 result = _result(start, results[start.id] or results[end.id])
                 state, error = _outcome(end if start.state == State.DONE else start)
                 error = error or (None if _was_given(start, row) else _REPEATED)
             else:
-                state, error = State.READY.label, _EDITED if start else None
+                state = State.READY.label
+                error = _EDITED if start else None
             joined = _side_by_side(row.columns, result.fields, names)
             if saved_cells:
                 joined[SAVED] = {
@@ -132,7 +131,8 @@ def _stored_tasks(tx: Transaction, job: int) -> Iterator[_Input]:
     """In pages by id, since MySQL answers no other query while it streams one."""
     # The sum keeps planners to the primary key; by the index on `job`, each page would sort all.
     tasks = rows.select(_Work, work).where(work.c.job + 0 == job, work.c.url.is_(None))
-    tasks, after = tasks.order_by(work.c.id).limit(_CHUNK), 0
+    tasks = tasks.order_by(work.c.id).limit(_CHUNK)
+    after = 0
     while page := tx.rows(_Work, tasks.where(work.c.id > after)):
         # Each stage replaces the payload, but the attempts keep what they were given.
         specs = {task.id: [task.spec] for task in page}
@@ -179,7 +179,8 @@ def _results(
     """Each row's own items, even if a rival hides them, and the rows that have newer ones."""
     shown = (items.c.added <= run) & (items.c.removed.is_(None) | (items.c.removed > run))
     query = sa.select(*items.c["id", "work", "data", "types"], shown).where(items.c.work.in_(ids))
-    found, unaccepted = defaultdict(list), set()
+    found = defaultdict(list)
+    unaccepted = set()
     query = query.where(shown | items.c.removed.is_(None))
     stored: list[Any] = sorted(tx.execute(query))
     for _, owner, data, types, is_shown in stored:

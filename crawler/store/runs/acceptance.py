@@ -45,8 +45,11 @@ def write(tx: Transaction, measure: Measure) -> None:
 
 
 def _write_items(tx: Transaction, measure: Measure) -> None:
-    result, moves, run = measure.result, measure.moves, measure.run.run
-    has_moved, since = ById(), ById("L")
+    result = measure.result
+    moves = measure.moves
+    run = measure.run.run
+    has_moved = ById()
+    since = ById("L")
     for _, old in moves.items():
         has_moved[old] = True
     ids: dict[str, array[int]] = defaultdict(lambda: array("q"))
@@ -75,7 +78,8 @@ def _write_items(tx: Transaction, measure: Measure) -> None:
 
 def _edits(item: StoredItem, measure: Measure, *, has_moved: bool) -> Iterator[str]:
     result = measure.result
-    standing, is_shown = result.standings[item.id], result.shows(item.id)
+    standing = result.standings[item.id]
+    is_shown = result.shows(item.id)
     is_history = result.was_shown(item) and not is_shown and not has_moved
     if standing == Standing.OUT or (standing == Standing.MISSING and not is_shown):
         yield "end" if is_history else "delete"

@@ -216,7 +216,9 @@ class Answers:
         spare: dict[Hashable, list[_ItemRow | _LinksRow]] = defaultdict(list)
         for stored, content in sorted(old, key=lambda pair: -pair[0].id):
             spare[content].append(stored)
-        added, changed, dropped = [], [], []
+        added = []
+        changed = []
+        dropped = []
         for row, content in new:
             if not (equal := spare.get(content)):
                 added.append(row)

@@ -116,9 +116,11 @@ def _apply_budget(counts: Counts, job: JobRow, budget: int | None, how: Opening)
 
 def _admit(db: Database, tx: Transaction, wanted: Definition) -> tuple[JobRow, bool]:
     """Create or check the job, and free the claims of workers that died. Says if others live."""
-    name, stored = wanted.name, json.dumps(arguments.storable(wanted.args))
+    name = wanted.name
+    stored = json.dumps(arguments.storable(wanted.args))
     source = str(wanted.input.absolute()) if wanted.input else None
-    new, fresh = _NewJob(name, wanted.spider, stored, json.dumps(wanted.stages)), wanted.fresh
+    new = _NewJob(name, wanted.spider, stored, json.dumps(wanted.stages))
+    fresh = wanted.fresh
     if not find(tx, name):
         tx.insert(jobs, [new], ignore=True)
     job = job_row(tx, get(tx, name).id, lock=True)
@@ -163,14 +165,16 @@ def _shorten_gaps(counts: Counts, settings: Settings) -> None:
     waiting = sa.select(queues.c.id).where(queues.c.job == counts.job, queues.c.next_at > now + 1)
     counts.lock(ids=counts.tx.execute(waiting).scalars())
     for queue in counts.queues.values():
-        stage, health = stage_of(queue.name), queue.health
+        stage = stage_of(queue.name)
+        health = queue.health
         of_host = max(
             1.5 * settings.delay_at(queue.name),
             health.crawl_delay if settings.robots else 0,
             health.slowdown,
         )
         gap = of_host if stage is None else settings.stage_gap(stage)
-        queue.next_at, queue.due = min(queue.next_at, now + gap), None
+        queue.next_at = min(queue.next_at, now + gap)
+        queue.due = None
     counts.flush()
 
 

@@ -90,7 +90,8 @@ def _versions(
         start = len(runs) if row.hidden else bisect_left(runs, row.added)
         stop = len(runs) if row.removed is None else bisect_left(runs, row.removed)
         if result and result.shows(row.id):
-            start, stop = min(start, last), len(runs)
+            start = min(start, last)
+            stop = len(runs)
         elif result:
             stop = min(stop, last)
         if start < stop:

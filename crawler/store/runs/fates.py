@@ -47,7 +47,9 @@ class Fates:
         self.stale = ById()
         self.missing_since = ById("L")
         self._job = job
-        self._behind_failure, self._sources, self._today = ById(), ById(), ById()
+        self._behind_failure = ById()
+        self._sources = ById()
+        self._today = ById()
         requests = round(_count_pages(tx, job) * past.costs(tx, job.id).get(None, 1))
         self._patience = planner.patience(requests, rules_of(job).budget)
         this_pass = phases.current_pass(tx, job)
@@ -142,7 +144,8 @@ class Fates:
 
     def _follow_failures(self, tx: Transaction, failed: Sequence[int]) -> None:
         """Mark the unreached pages that the last good links of these lead to."""
-        job, pages = self._job, array("q", failed)
+        job = self._job
+        pages = array("q", failed)
         pages.extend(filter(self._is_unreached, self._behind_failure.having(True)))
         while pages:
             behind = array("q")
@@ -159,7 +162,8 @@ class Fates:
 
     def _pages(self, tx: Transaction, *, unreached_only: bool = False) -> Iterator[Page]:
         """Those that went long ago have no answer stored, and are left out."""
-        job, source = self._job, work.alias()
+        job = self._job
+        source = work.alias()
         if unreached_only and job.walk == 1:
             return iter(())
         is_reached = is_linked(job)
@@ -226,7 +230,9 @@ def shortest_depths(tx: Transaction, job: JobRow) -> ById:
 
     A row's own `depth` is that of the road which happened to be found first.
     """
-    depths, queued, depth = ById("L"), ById(), 1
+    depths = ById("L")
+    queued = ById()
+    depth = 1
     is_start = (work.c.parent.is_(None), work.c.mode != Mode.UNLINKED, ~by_road(Road.INHERITED))
     starts = sa.select(work.c.id).where(in_walk(job.id), *is_start)
     level = array("q", tx.stream(starts).scalars())
@@ -251,5 +257,6 @@ def shortest_depths(tx: Transaction, job: JobRow) -> ById:
                 if not queued[id_]:
                     queued[id_] = True
                     deeper.append(id_)
-        level, depth = deeper, depth + 1
+        level = deeper
+        depth += 1
     return depths

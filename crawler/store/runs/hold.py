@@ -54,7 +54,8 @@ class Limits(NamedTuple):
 
 
 def losses(before: Census, after: Census, limits: Limits) -> Iterator[Drop]:
-    all_before, all_after = _of_all_callbacks(before), _of_all_callbacks(after)
+    all_before = _of_all_callbacks(before)
+    all_after = _of_all_callbacks(after)
     if limits.has_fallen(all_before[None] - limits.doubled, all_after[None], limits.items):
         yield _fall("items", None, all_before[None], all_after[None])
     reported = set()
@@ -80,9 +81,12 @@ def _fall(what: str, field: str | None, before: int, after: int) -> Drop:
 
 
 def measure(tx: Transaction, result: Result) -> Measure:
-    job, run = result.job, result.run
-    rules, total = rules_of(job, run), result.total()
-    kinds, moves = Counter[str](), ById("q")
+    job = result.job
+    run = result.run
+    rules = rules_of(job, run)
+    total = result.total()
+    kinds = Counter[str]()
+    moves = ById("q")
     examples: Examples = defaultdict(set)
     found = changes.between(tx, job, job.accepted, run.run, result) if job.accepted else ()
     for kind, old, new in found:
@@ -194,7 +198,8 @@ def _censuses(
     *,
     found_only: bool = False,
 ) -> tuple[Census, Census]:
-    before, after = Census(), Census()
+    before = Census()
+    after = Census()
     query = sa.select(*items.c["id", "data", "added", "hidden"], work.c.step)
     query = query.join(work, work.c.id == items.c.work).where(in_force(result.job), pages)
     for row in tx.stream(query):

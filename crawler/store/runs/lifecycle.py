@@ -252,7 +252,8 @@ def conclude(tx: Transaction, job: JobRow, measure: Measure, drops: list[Drop]) 
 
     Another command may have got there first, or have given it more work.
     """
-    run, measured = phases.latest(tx, job), measure.run
+    run = phases.latest(tx, job)
+    measured = measure.run
     if (run.run, run.phase, run.ended) != (measured.run, Phase.CHECKING, measured.ended):
         return run.run != measured.run or phases.is_over(run)
     if not drops:
@@ -281,7 +282,8 @@ def accept_held(tx: Transaction, job: JobRow) -> RunRow:
 
 
 def accept(tx: Transaction, measure: Measure) -> tuple[JobRow, RunRow]:
-    job, run = measure.result.job, measure.run
+    job = measure.result.job
+    run = measure.run
     acceptance.write(tx, measure)
     done = run._replace(phase=Phase.ACCEPTED.value, hidden=0, ended=run.ended or tx.now)
     _count_items(tx, job, run.total or 0)

@@ -173,7 +173,8 @@ class _Choice:
         self.half = max(1, budget // 2)
         self.amounts = Counter[Page]()
         self.taken = 0
-        self._pages, self._budget = pages, budget
+        self._pages = pages
+        self._budget = budget
         self.patience = patience(self.count(pages), budget)
         self.left = budget - self.count(one for one in pages if one.status is Status.CHARGED)
         records = Counter[tuple[str, Record]]()

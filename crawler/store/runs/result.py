@@ -114,7 +114,8 @@ class Result:
             return 0, None
         query = sa.select(items.c.id, items.c.work, LAST_SEEN)
         query = query.join(accepted, accepted.c.work == items.c.work).where(in_force(self.job))
-        amount, oldest = 0, None
+        amount = 0
+        oldest = None
         for id_, page, time in tx.stream(query, 2000):
             if self.shows(id_) and self.is_stale(id_, page):
                 amount += 1

@@ -84,7 +84,8 @@ def park(counts: Counts, job: JobRow, *, renews: bool) -> None:
     is_unpaid = (work.c.url.is_not(None), work.c.mode == Mode.FETCH, work.c.tried != job.draft)
     queued = (State.READY, State.WAITING)
     query = sa.select(work.c.id, work.c.spec, accepted.c.seen).select_from(WITH_PAST)
-    spared, deferred = array("q"), array("q")
+    spared = array("q")
+    deferred = array("q")
     for id_, spec, seen in counts.tx.stream(query.where(in_walk(job.id, *queued), *is_unpaid)):
         if not revisit.is_free(spec):
             (spared if seen and renews else deferred).append(id_)
@@ -121,7 +122,8 @@ def _release(
     sizes = {page: len(ids) for page, ids in pages.items()}
     plan = planner.plan(sizes, budget, visit=job.visit, is_first=is_first)
     change_job(tx, job, room=plan.room)
-    listings, others = array("q"), array("q")
+    listings = array("q")
+    others = array("q")
     for page, amount in plan.amounts.items():
         (listings if page.is_listing else others).extend(nsmallest(amount, pages[page]))
     busy = sa.select(queues.c.id).where(
@@ -157,7 +159,8 @@ def _give_tickets(counts: Counts, job: JobRow, chosen: list[_Chosen]) -> int:
 def _candidates(
     tx: Transaction, job: JobRow, *, expects_unreached: bool, renews: bool
 ) -> Candidates:
-    listings, costs = past.listings(tx, job.id), past.costs(tx, job.id)
+    listings = past.listings(tx, job.id)
+    costs = past.costs(tx, job.id)
 
     @lru_cache(maxsize=50_000)
     def describe(*facts: object) -> Page | None:

@@ -20,7 +20,9 @@ from crawler.store.db.migrations.tables_3 import links, notes, queues, responses
 from crawler.store.db.transaction import Transaction
 from crawler.urls.scope import IgnoredParams
 
-_DONE, _FAILED, _REVISIT = 5, 6, 2
+_DONE = 5
+_FAILED = 6
+_REVISIT = 2
 _BATCH = 5000
 
 
@@ -79,7 +81,8 @@ def _add_runs(tx: Transaction, job: int, run: int) -> None:
 
 def _drop_tracking(tx: Transaction) -> None:
     """The first page with each tracking parameter left out takes the identity that it has now."""
-    ignored, after = IgnoredParams(as_list(TRACKING_PARAMS)), 0
+    ignored = IgnoredParams(as_list(TRACKING_PARAMS))
+    after = 0
     query = sa.select(work.c.id, work.c.job, work.c.url, work.c.digest).order_by(work.c.id)
     query = query.where(work.c.url.contains("=")).limit(_BATCH)
     while rows := tx.execute(query.where(work.c.id > after)).all():
@@ -111,7 +114,8 @@ def _join_www(tx: Transaction) -> None:
 
 
 def _add_links(tx: Transaction) -> None:
-    target, after = work.alias(), 0
+    target = work.alias()
+    after = 0
     landing = sa.select(target.c.digest).where(target.c.id == work.c.target).scalar_subquery()
     query = sa.select(work.c.id, work.c.job, work.c.parent, work.c.digest, landing).order_by(
         work.c.id

@@ -85,7 +85,8 @@ def rewrite(tx: Transaction) -> None:
 
 def _rewrite_runs(tx: Transaction, job: Any) -> tuple[int, int]:
     """Returns the numbers of the latest run and of the last accepted one."""
-    latest, accepted = job.run, job.accepted
+    latest = job.run
+    accepted = job.accepted
     for run in tx.execute(sa.select(runs).where(runs.c.job == job.id)).all():
         is_refresh = run.run > 1 or (run.run == job.run and job.refreshing)
         values = {"kind": "refresh" if is_refresh else "crawl", "phase": run.phase}
@@ -144,7 +145,8 @@ def _spans(won: list[int], numbers: list[int]) -> Iterator[tuple[int, int | None
 def _split(
     tx: Transaction, id_: int, spans: list[tuple[int, int | None]], *, is_in_force: bool
 ) -> None:
-    this, copied = items.c.id == id_, ["job", "work", "key", "data"]
+    this = items.c.id == id_
+    copied = ["job", "work", "key", "data"]
     for added, removed in spans:
         if removed is None:
             tx.execute(sa.update(items).where(this).values(added=added))
@@ -187,7 +189,8 @@ def _note_answers(tx: Transaction, job: Any, accepted: int) -> None:
     is_answered |= (work.c.mode == _REVISIT) & (work.c.state != _GONE)
     mine = sa.update(work).where(work.c.job == job.id)
     tx.execute(mine.where(is_answered).values(gives=0, gave=0 if accepted else None))
-    listings, after = set[str](), 0
+    listings = set[str]()
+    after = 0
     pages = sa.select(work.c.id, work.c.step, work.c.target).where(work.c.job + 0 == job.id)
     while rows := tx.execute(pages.where(work.c.id > after).order_by(work.c.id).limit(500)).all():
         after = rows[-1].id
@@ -240,7 +243,8 @@ def _rewrite_work(tx: Transaction, job: Any, accepted: int) -> None:
     def change(*which: Any, **values: Any) -> None:
         tx.execute(sa.update(work).where(work.c.job == job.id, *which).values(values))
 
-    state, is_page = work.c.state, work.c.url.is_not(None)
+    state = work.c.state
+    is_page = work.c.url.is_not(None)
     # Ages. A page that was last fetched by an earlier run was seen no later than that run ended.
     is_over = (runs.c.job == job.id, runs.c.run <= accepted, runs.c.run <= work.c.run)
     by_run = sa.select(sa.func.max(runs.c.started)).where(*is_over).scalar_subquery()
