@@ -17,7 +17,7 @@ import string
 import subprocess
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import harness
@@ -221,13 +221,7 @@ def redesign(root: HtmlElement, seed: str, decoy: str | None, *, is_bare: bool) 
             names[name] = f"c{''.join(letters)}"
         return names[name]
 
-    for element in [*root.iter("*")]:
-        if "class" in element.attrib:
-            element.set("class", " ".join(map(renamed, element.get("class").split())))
-        if is_bare:
-            strip(element)
-            if "id" in element.attrib:
-                element.set("id", renamed(element.get("id")))
+    rename(root, renamed, is_bare=is_bare)
     for field in FIELDS:
         element = marked(root, field)
         for ancestor in [*element.iterancestors()][:3]:
@@ -240,6 +234,16 @@ def redesign(root: HtmlElement, seed: str, decoy: str | None, *, is_bare: bool) 
             wrapper.append(element)
     add_decoy(marked(root, "price"), decoy, chance, renamed("decoy"))
     unmark(root)
+
+
+def rename(root: HtmlElement, renamed: Callable[[str], str], *, is_bare: bool) -> None:
+    for element in [*root.iter("*")]:
+        if "class" in element.attrib:
+            element.set("class", " ".join(map(renamed, element.get("class").split())))
+        if is_bare:
+            strip(element)
+            if "id" in element.attrib:
+                element.set("id", renamed(element.get("id")))
 
 
 def strip(element: HtmlElement) -> None:

@@ -24,9 +24,7 @@ MOMENTS = {
 
 
 def value(node: LexborNode, kind: str) -> str:
-    """The value of anything but a select, sanitised as its type asks."""
-    text = node.attrs.sget("value")
-    line = text.replace("\r", "").replace("\n", "")
+    """The value of anything but a select."""
     match kind:
         case "textarea":
             return node.text()
@@ -35,9 +33,17 @@ def value(node: LexborNode, kind: str) -> str:
         case "submit" if node.tag == "input" and "value" not in node.attrs:
             return "Submit"
         case "hidden" | "checkbox" | "radio" | "submit":
-            return text
+            return node.attrs.sget("value")
         case "file":
             return ""
+    return _sanitised(node, kind)
+
+
+def _sanitised(node: LexborNode, kind: str) -> str:
+    """The value of a control that is typed in, after HTML's "value sanitization algorithm"."""
+    text = node.attrs.sget("value")
+    line = text.replace("\r", "").replace("\n", "")
+    match kind:
         case "email" if "multiple" in node.attrs:
             return ",".join(address.strip(_SPACE) for address in line.split(","))
         case "email" | "url":

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -73,7 +73,9 @@ def make_plan(cls: type[Job], options: Options, *, amends: bool = True) -> Plan:
             offline=bool(options.get("reparse")),
         )
         settings = _within_open_files(settings)
-        _check(cls, options, settings, stages)
+        _check_options(cls, options)
+        _check_settings(cls, settings, stages)
+        _check_arguments(cls, options.get("args", {}))
         if job and not options.get("fresh") and not store.is_empty():
             arguments.check(
                 name, job.arguments, args, varying, refresh=bool(options.get("refresh"))
@@ -118,13 +120,22 @@ def _has_step(cls: type[Job], step: str) -> bool:
     return step in (SITEMAP, DOWNLOAD) or callable(getattr(cls, step, None))
 
 
-def _check(cls: type[Job], options: Options, settings: Settings, stages: tuple[str, ...]) -> None:
+def _check_options(cls: type[Job], options: Options) -> None:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise UsageError(f"unknown option '{unknown.pop()}'")
     if not 1 <= options.get("workers", 1) <= _MAX_WORKERS:
         raise UsageError(f"workers must be between 1 and {_MAX_WORKERS}")
     if (limit := options.get("limit")) is not None and limit < 1:
         raise UsageError("the limit must be at least 1")
+    if options.get("fresh") and options.get("refresh"):
+        raise UsageError("--fresh starts over and --refresh revisits: choose one")
+    if options.get("broker") and options.get("refresh"):
+        raise UsageError("a job that takes tasks from a broker has no end, so it cannot --refresh")
+    if options.get("broker") and issubclass(cls, Spider):
+        raise UsageError("--broker is for batch jobs; a spider's workers share --db alone")
+
+
+def _check_settings(cls: type[Job], settings: Settings, stages: tuple[str, ...]) -> None:
     settings.scope()  # each of these refuses a bad value
     proxies.configured(settings)
     notify.check(settings)
@@ -138,16 +149,13 @@ def _check(cls: type[Job], options: Options, settings: Settings, stages: tuple[s
         )
     if settings.budget and not issubclass(cls, Spider):
         raise UsageError("a budget counts a spider's pages; for a batch job, use --limit")
-    if options.get("fresh") and options.get("refresh"):
-        raise UsageError("--fresh starts over and --refresh revisits: choose one")
-    if options.get("broker") and options.get("refresh"):
-        raise UsageError("a job that takes tasks from a broker has no end, so it cannot --refresh")
-    if options.get("broker") and issubclass(cls, Spider):
-        raise UsageError("--broker is for batch jobs; a spider's workers share --db alone")
     for stage in settings.rate_limit if isinstance(settings.rate_limit, dict) else ():
         if stage not in stages:
             raise UsageError(f"rate_limit names '{stage}', which is not one of the stages")
-    for name in options.get("args", {}):
+
+
+def _check_arguments(cls: type[Job], names: Iterable[str]) -> None:
+    for name in names:
         if name.startswith("_") or callable(getattr(cls, name, None)):
             raise UsageError(f"-a {name} would replace a part of {cls.__name__}")
         if name in ("settings", "stages", "varying_arguments") or not name.isidentifier():

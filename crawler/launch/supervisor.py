@@ -63,7 +63,9 @@ class Supervisor:
                     worker.child.signal(number)
             for worker in [*self._workers]:
                 first = worker if worker.is_first else first
-                self._tend(worker)
+                self._hear(worker)
+                if worker.child.code is not None:
+                    self._after_exit(worker)
             self._on_wait(frozenset(what for worker in self._workers for what in worker.waits))
             on_tick()
         if self._error:
@@ -77,7 +79,7 @@ class Supervisor:
         self._workers.append(worker)
         return worker
 
-    def _tend(self, worker: _Worker) -> None:
+    def _hear(self, worker: _Worker) -> None:
         for _, message in worker.child.read():
             if isinstance(message, frozenset):
                 worker.waits = message
@@ -88,8 +90,8 @@ class Supervisor:
                 self._on_begin(message)
                 for _ in range(0 if self._stop.signal else self._plan.workers - 1):
                     self._start(is_first=False)
-        if worker.child.code is None:
-            return
+
+    def _after_exit(self, worker: _Worker) -> None:
         self._workers.remove(worker)
         if isinstance(worker.ending, CrawlerError):
             self._error = self._error or worker.ending

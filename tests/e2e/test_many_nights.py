@@ -64,6 +64,16 @@ def query(db, sql):
         return [tuple(row) for row in connection.exec_driver_sql(sql)]
 
 
+def kill_during(project, seller, command):
+    path = f"/p/{max(seller.prices)}"
+    answer, seller.site.pages[path] = seller.site.pages[path], slowly(200)
+    process = project.start(*command, "--parallel", 1)
+    wait_until(lambda: seller.site.hits[path] or process.poll() is not None, 150)
+    os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+    seller.site.pages[path] = answer
+
+
 @pytest.mark.timeout(40 * JOBS + 200)
 def test_the_table_is_right_and_only_troubled_jobs_are_told(
     project, new_site, service, monkeypatch
@@ -98,19 +108,12 @@ def test_the_table_is_right_and_only_troubled_jobs_are_told(
         if 2 <= night < mended:
             banned.site.pages = dict.fromkeys(banned.site.pages, reply("Go away", 403))
             troubled = {"banned": "too stale", "redesigned": "held"}
-        if night == fatal:
-            dead.site.stop()
         if night >= fatal:
             troubled["dead"] = "too stale"
 
         if night == fatal:
-            path = f"/p/{max(killed.prices)}"
-            answer, killed.site.pages[path] = killed.site.pages[path], slowly(200)
-            process = project.start(*command, "--parallel", 1)
-            wait_until(lambda: killed.site.hits[path] or process.poll() is not None, 150)
-            os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-            killed.site.pages[path] = answer
+            dead.site.stop()
+            kill_during(project, killed, command)
             assert [row for row in table() if row[0] == "killed"] == rows_of(
                 {"killed": delivered["killed"]}
             )

@@ -79,16 +79,14 @@ class Shop:
     def change(self, chance):
         """Values are few, so that old ones come back."""
         sometimes = lambda share: chance.random() < share
+        self._change_products(chance, sometimes)
+        self._change_articles(chance, sometimes)
+        self._change_shelves(chance, sometimes)
+
+    def _change_products(self, chance, sometimes):
         is_clearance = sometimes(0.06)
         for product in self.products:
-            product.views += 1
-            if sometimes(0.15):
-                product.price = -1 if sometimes(0.03) else chance.randrange(4)
-            product.price = abs(product.price) if sometimes(0.5) else product.price
-            if sometimes(0.1):
-                product.name = chance.randrange(3)
-            if sometimes(0.03):
-                product.sku = f"p{chance.randrange(len(self.products) + 3)}"
+            self._relabel(product, chance, sometimes)
             if sometimes(0.15):
                 product.shelves = _some_shelves(chance, 0)
             if is_clearance and sometimes(0.8):
@@ -100,6 +98,18 @@ class Shop:
             if self.has_related and sometimes(0.3):
                 product.related = chance.randrange(len(self.products))
             product.has_variant, product.is_withdrawn = sometimes(0.003), sometimes(0.02)
+
+    def _relabel(self, product, chance, sometimes):
+        product.views += 1
+        if sometimes(0.15):
+            product.price = -1 if sometimes(0.03) else chance.randrange(4)
+        product.price = abs(product.price) if sometimes(0.5) else product.price
+        if sometimes(0.1):
+            product.name = chance.randrange(3)
+        if sometimes(0.03):
+            product.sku = f"p{chance.randrange(len(self.products) + 3)}"
+
+    def _change_articles(self, chance, sometimes):
         for article in self.articles:
             if sometimes(0.2):
                 article.shelves = _some_shelves(chance, 0)
@@ -107,6 +117,8 @@ class Shop:
                 article.text = chance.randrange(3)
             if sometimes(0.3):
                 article.file = chance.randrange(3)
+
+    def _change_shelves(self, chance, sometimes):
         for shelf in self.shelves:
             shelf.deals = [_deal(chance) if sometimes(0.15) else deal for deal in shelf.deals]
             if sometimes(0.4):

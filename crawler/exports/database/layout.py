@@ -21,12 +21,27 @@ def fit(
         return fields, []
     present = {name: field for name, field in fields.items() if name in found}
     shapes = _as_columns_read_them(sheet, shapes, {present[n]: found[n] for n in present})
+    as_text = _retype(table, found, {name: shapes[field] for name, field in present.items()})
+    for name, field in fields.items():
+        if name not in found:
+            table.add(name, columns.kind_of(shapes[field]))
+    if not as_text:
+        return fields, []
+    return fields, [
+        f"The table '{table.name}' keeps {_listed(as_text)} as text. For a type that suits the "
+        f"values, run this and export again: {table.statement_to_retype(as_text)}"
+    ]
+
+
+def _retype(
+    table: Table, found: Mapping[str, Column], shapes: Mapping[str, Shape]
+) -> dict[str, Kind]:
+    """Make each column hold its shape. Returns a better type for those that stay text."""
     unfit = {}
     as_text = {}
-    for name, field in present.items():
+    for name, shape in shapes.items():
         old = found[name]
-        shape = shapes[field]
-        kind = columns.kind_of(shapes[field])
+        kind = columns.kind_of(shape)
         if old.kind and table.types[old.kind] == table.types[kind]:
             continue
         fits = columns.holds(old.kind, shape)
@@ -45,15 +60,7 @@ def fit(
             f"{_listed(unfit)}. A change of type disturbs its readers, so when they can spare it, "
             f"run this and export again: {table.statement_to_retype(unfit)}"
         )
-    for name, field in fields.items():
-        if name not in found:
-            table.add(name, columns.kind_of(shapes[field]))
-    if not as_text:
-        return fields, []
-    return fields, [
-        f"The table '{table.name}' keeps {_listed(as_text)} as text. For a type that suits the "
-        f"values, run this and export again: {table.statement_to_retype(as_text)}"
-    ]
+    return as_text
 
 
 def _fields(

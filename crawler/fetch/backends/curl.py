@@ -219,28 +219,12 @@ class _CurlTransfer(Transfer):
             raise self._error from None
         if self._barred == {True}:
             raise NetworkError(Fault.PRIVATE, self.request.url) from None
+        head = self.connected and self._lines and (self.head or self._parse_head())
+        if head and _NO_GOODBYE.search(detail) and not is_framed(head):
+            return
         kind = _FAULTS.get(code, Fault.BROKEN if self.connected else Fault.CONNECT)
-        proxy = self.request.proxy or ""
-        if self.connected and self._lines:
-            head = self.head or self._parse_head()
-            if _NO_GOODBYE.search(detail) and head and not is_framed(head):
-                return
-        elif self._lines and b" 200" not in self._lines[0]:  # the answer to CONNECT
-            kind = Fault.PROXY_DOWN if b" 407" in self._lines[0] else Fault.PROXY
-        elif proxy and (code in _NO_PROXY or _SOCKS_REFUSAL.search(detail)):
-            kind = Fault.PROXY_DOWN
-        elif proxy.startswith("https:") and kind is Fault.CERTIFICATE and not self._lines:
-            # The site's certificate comes only after the proxy has answered.
-            kind = Fault.PROXY_DOWN
-            detail = f"its certificate is bad: {detail}"
-        elif _OLD_RENEGOTIATION in detail:
-            kind = Fault.OBSOLETE_TLS
-            detail = _ALLOW_IT
-        elif self._may_want_http2(kind, detail):
-            is_secure = urls.scheme(self.request.url) == "https"
-            detail += _TRY_HTTP2.format(
-                options="http2=True" if is_secure else "http1=False, http2=True"
-            )
+        if not (self.connected and self._lines):
+            kind, detail = self._before_any_answer(code, kind, detail)
         if _NO_ISSUER in detail:
             detail += _ADD_ISSUER
         elif kind is Fault.CERTIFICATE:
@@ -248,6 +232,24 @@ class _CurlTransfer(Transfer):
         error = NetworkError(kind, detail or _UNWORDED.get(code, f"libcurl's error {code}"))
         error.was_refused = bool(self._curl and self._curl.getinfo(pycurl.OS_ERRNO) == ECONNREFUSED)
         raise error from None
+
+    def _before_any_answer(self, code: int, kind: Fault, detail: str) -> tuple[Fault, str]:
+        """Until the site has said something, the fault may be a proxy's or the handshake's."""
+        proxy = self.request.proxy or ""
+        if self._lines and b" 200" not in self._lines[0]:  # the answer to CONNECT
+            return Fault.PROXY_DOWN if b" 407" in self._lines[0] else Fault.PROXY, detail
+        if proxy and (code in _NO_PROXY or _SOCKS_REFUSAL.search(detail)):
+            return Fault.PROXY_DOWN, detail
+        if proxy.startswith("https:") and kind is Fault.CERTIFICATE and not self._lines:
+            # The site's certificate comes only after the proxy has answered.
+            return Fault.PROXY_DOWN, f"its certificate is bad: {detail}"
+        if _OLD_RENEGOTIATION in detail:
+            return Fault.OBSOLETE_TLS, _ALLOW_IT
+        if self._may_want_http2(kind, detail):
+            is_secure = urls.scheme(self.request.url) == "https"
+            options = "http2=True" if is_secure else "http1=False, http2=True"
+            return kind, detail + _TRY_HTTP2.format(options=options)
+        return kind, detail
 
     def _may_want_http2(self, kind: Fault, detail: str) -> bool:
         """Such a server refuses the handshake, answers in its own frames, or just hangs up."""

@@ -48,20 +48,10 @@ class Login:
             fetch.epoch = session.cookies.epoch
             if not self._hooks.checks_login or session.is_signing_in:
                 return await self._below(fetch)
-            try:
-                page = await self._below(fetch)
-            except Skip as skip:
-                # Sign-in pages are often on another host, or barred by robots.txt.
-                page = Page(skip.url, 302)
-                is_elsewhere = skip.url != request.url
-                if not is_elsewhere or urls.flaw(skip.url):
-                    raise
-                if not await self._hooks.logged_out(page, request):
-                    raise
-            else:
-                if not await self._hooks.logged_out(page, request):
-                    self._note_success(fetch, self._evidence_of(session))
-                    return page
+            page, is_logged_out = await self._attempt(fetch, request)
+            if not is_logged_out:
+                self._note_success(fetch, self._evidence_of(session))
+                return page
             fetch.redirects.clear()
             if fetch.sink:
                 fetch.sink.discard()
@@ -69,6 +59,19 @@ class Login:
                 async with self._evidence_of(session).checking:
                     session.expire(fetch.epoch)
         raise await self._give_up(fetch, session, page.status)
+
+    async def _attempt(self, fetch: Fetch, request: Request) -> tuple[Page, bool]:
+        """The response, and whether it is logged out."""
+        try:
+            page = await self._below(fetch)
+        except Skip as skip:
+            # Sign-in pages are often on another host, or barred by robots.txt.
+            page = Page(skip.url, 302)
+            is_elsewhere = skip.url != request.url and not urls.flaw(skip.url)
+            if is_elsewhere and await self._hooks.logged_out(page, request):
+                return page, True
+            raise
+        return page, await self._hooks.logged_out(page, request)
 
     def _evidence_of(self, session: Session) -> _Evidence:
         if session not in self._evidence:

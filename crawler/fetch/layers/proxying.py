@@ -4,6 +4,8 @@ A proxy that cannot be reached, or asks for a password, is plainly at fault. A l
 refusal may be the site's, so the proxy is blamed only if the next one does better.
 """
 
+from typing import NamedTuple
+
 from crawler import urls
 from crawler.fetch.backends.base import Fault, NetworkError
 from crawler.fetch.base import Fetch, Purpose, Send
@@ -16,6 +18,14 @@ _NOT_THE_PROXY = (Fault.CERTIFICATE, Fault.PRIVATE, Fault.UNSENDABLE)
 _UNSENT = (Fault.CONNECT, Fault.CONNECT_TIMEOUT, Fault.PROXY)
 _MOST_SUSPECTS = 3
 _SESSION_MISSES = 2  # in a row, before a session is sent through another proxy
+
+
+class _Suspect(NamedTuple):
+    """A proxy through which the request failed, for a cause that may be the site's."""
+
+    proxy: str
+    cause: str
+    sent_at: float
 
 
 class Proxying:
@@ -31,7 +41,7 @@ class Proxying:
             fetch.proxy = None
             return await self._below(fetch)
         host = urls.site(request.url)
-        suspects = list[tuple[str, str, float]]()
+        suspects: list[_Suspect] = []
         result: Page | NetworkError = NetworkError(Fault.PROXY_DOWN, "every proxy is resting")
         left = [fetch.proxy] if fetch.proxy and fetch.purpose is Purpose.PROBE else [*left]
         while proxy := self._choose(fetch, left, host, is_first=not fetch.sent_at):
@@ -49,20 +59,25 @@ class Proxying:
             if isinstance(answer, Page):
                 proxies.works(proxy, ANY_HOST, fetch.sent_at)
             if not (failure := _ambiguous_failure(answer)):
-                proxies.misses[proxy] = 0
-                if request.session and fetch.purpose is not Purpose.ROBOTS:
-                    proxies.settled.add(request.session)
-                for suspect, cause, sent_at in suspects:
-                    proxies.rest(suspect, host, cause, sent_at)
+                self._note_success(fetch, proxy, host, suspects)
                 break
             proxies.misses[proxy] += 1
-            suspects.append((proxy, failure, fetch.sent_at))
+            suspects.append(_Suspect(proxy, failure, fetch.sent_at))
             if not self._deserves_another(fetch, answer, proxy, len(suspects)):
                 break
-        fetch.proxy = suspects[-1][0] if suspects and _ambiguous_failure(result) else fetch.proxy
+        if suspects and _ambiguous_failure(result):
+            fetch.proxy = suspects[-1].proxy
         if isinstance(result, NetworkError):
             raise result
         return result
+
+    def _note_success(self, fetch: Fetch, proxy: str, host: str, suspects: list[_Suspect]) -> None:
+        """The site answers through this proxy, so the others were at fault."""
+        self._proxies.misses[proxy] = 0
+        if fetch.request.session and fetch.purpose is not Purpose.ROBOTS:
+            self._proxies.settled.add(fetch.request.session)
+        for suspect in suspects:
+            self._proxies.rest(suspect.proxy, host, suspect.cause, suspect.sent_at)
 
     def _choose(self, fetch: Fetch, left: list[str], host: str, *, is_first: bool) -> str | None:
         """A redirect stays with its proxy. `self.fetch` cannot wait, so it tries one anyway."""

@@ -118,50 +118,82 @@ def known(counts: Counts, digests: Iterable[bytes]) -> dict[bytes, KnownRow]:
 def add(counts: Counts, walk: Walk, found: list[Discovery], *, insist: bool = False) -> None:
     """Store what was found. With `insist`, no task's new payload waits."""
     existing = known(counts, {discovery.entry.digest for discovery in found})
-    taken: dict[bytes, Discovery] = {}
-    learnt: dict[int, _Learnt] = {}
-    waiting = []
-    for given, discovery in zip(
-        found, walk.guide.weigh(counts, walk, found, existing), strict=True
-    ):
+    batch = _Batch(counts, walk, existing, insist=insist)
+    weighed = walk.guide.weigh(counts, walk, found, existing)
+    for given, discovery in zip(found, weighed, strict=True):
         if discovery.inherited:
             note_merge(counts, walk, given, discovery)
+        batch.sort(discovery)
+    batch.write()
+
+
+class _Batch:
+    """Discoveries, each of which is taken, waits, or only tells its row something."""
+
+    def __init__(
+        self, counts: Counts, walk: Walk, existing: dict[bytes, KnownRow], *, insist: bool
+    ) -> None:
+        self._counts = counts
+        self._walk = walk
+        self._existing = existing
+        self._insist = insist
+        self._taken: dict[bytes, Discovery] = {}
+        self._learnt: dict[int, _Learnt] = {}
+        self._waiting: list[_Waiting] = []
+
+    def sort(self, discovery: Discovery) -> None:
+        counts = self._counts
         entry = discovery.entry
-        row = existing.get(entry.digest)
-        if row and _makes_way(counts, walk, row, discovery):
-            del existing[entry.digest]
+        row = self._existing.get(entry.digest)
+        if row and _makes_way(counts, self._walk, row, discovery):
+            del self._existing[entry.digest]
             row = None
-        if first := taken.get(entry.digest):
-            taken[entry.digest] = better = _better(counts, first, discovery)
-            note_merge(counts, walk, first if better is discovery else discovery, better)
+        if first := self._taken.get(entry.digest):
+            self._taken[entry.digest] = better = _better(counts, first, discovery)
+            note_merge(counts, self._walk, first if better is discovery else discovery, better)
         elif row is None:
-            taken[entry.digest] = discovery
-        elif not walk.has_reached(row):
-            if discovery.parent and not insist and _may_be_a_rival(row, discovery):
-                fields = json.dumps(entry[1:])
-                waiting.append(_Waiting(counts.job, row.id, 0, discovery.parent, fields))
-            else:
-                taken[entry.digest] = discovery
-        elif row.id in learnt and discovery.parent is None and not row.road & Road.INHERITED:
+            self._taken[entry.digest] = discovery
+        elif self._walk.has_reached(row):
+            self._contest(row, discovery)
+        elif discovery.parent and not self._insist and _may_be_a_rival(row, discovery):
+            fields = json.dumps(entry[1:])
+            self._waiting.append(_Waiting(counts.job, row.id, 0, discovery.parent, fields))
+        else:
+            self._taken[entry.digest] = discovery
+
+    def _contest(self, row: KnownRow, discovery: Discovery) -> None:
+        """The walk has reached the row already, by another discovery."""
+        counts = self._counts
+        walk = self._walk
+        entry = discovery.entry
+        if row.id in self._learnt and discovery.parent is None and not row.road & Road.INHERITED:
             _note_conflict(counts, row, entry)  # this command has already given it
         elif requests.replaces(discovery, row, walk):
-            taken[entry.digest] = discovery
+            self._taken[entry.digest] = discovery
             if row.parent != discovery.parent and not row.road & Road.INHERITED:
                 note_merge(counts, walk, as_discovery(counts, row), discovery)
         elif not discovery.inherited:
             _note_conflict(counts, row, entry)
             if (row.url, row.step, row.spec) != (entry.url, entry.step, entry.spec):
                 note_merge(counts, walk, discovery, as_discovery(counts, row))
-            if news := _learn(learnt.get(row.id), row, discovery, walk):
-                learnt[row.id] = news
-    new = [discovery for key, discovery in taken.items() if key not in existing]
-    create(counts, walk, new, walk.guide.admit(counts, walk, new))
-    counts.tx.insert(discoveries, waiting, ignore=True)
-    others = [row for key, row in existing.items() if row.id in learnt and key not in taken]
-    counts.tx.update(work, [learnt[row.id] for row in others])
-    if walk.depth_matters:
-        _bring_nearer(counts, [row for row in others if learnt[row.id].depth < row.depth])
-    reach(counts, walk, [(existing[key], one) for key, one in taken.items() if key in existing])
+            if news := _learn(self._learnt.get(row.id), row, discovery, walk):
+                self._learnt[row.id] = news
+
+    def write(self) -> None:
+        counts = self._counts
+        walk = self._walk
+        existing = self._existing
+        taken = self._taken
+        learnt = self._learnt
+        new = [discovery for key, discovery in taken.items() if key not in existing]
+        create(counts, walk, new, walk.guide.admit(counts, walk, new))
+        counts.tx.insert(discoveries, self._waiting, ignore=True)
+        others = [row for key, row in existing.items() if row.id in learnt and key not in taken]
+        counts.tx.update(work, [learnt[row.id] for row in others])
+        if walk.depth_matters:
+            _bring_nearer(counts, [row for row in others if learnt[row.id].depth < row.depth])
+        again = [(existing[key], one) for key, one in taken.items() if key in existing]
+        reach(counts, walk, again)
 
 
 def add_waiting(counts: Counts, walk: Walk) -> bool:
@@ -339,21 +371,17 @@ def place(
         queue = counts.queue(row.queue)
         is_in_walk = row.walk == walk.number
         if is_in_walk:
-            counts.uncount(row)
-        if is_in_walk and row.state == State.CLAIMED:  # its outcome will find the request changed
-            step = Step(State.CLAIMED, Mode(row.mode), row.response, step.turn)
+            step = _taken_back(counts, row, step)
         if trouble := _trouble(row, entry, step):
             troubles.append(trouble)
         if step.goes_on:
             _note_conflict(counts, row, entry)
         elif not discovery.inherited:
             queue = counts.queues[entry.queue]
-            if (request := as_request(counts, row, entry)) != _request_of(row):
+            if request := _new_request(counts, row, entry):
                 changed.append(request)
             if not row.url:
                 restarted.append(row.id)
-            elif row.step != entry.step:
-                counts.tallies["step", entry.step] += 1
         if (row.parent, row.depth) != (discovery.parent, entry.depth):
             placed.append(_Placed(row.id, discovery.parent, entry.depth))
         counts.count(queue, step.state, +1, trouble.cause if trouble else row.cause, step.mode)
@@ -376,6 +404,22 @@ def place(
     for rows in (reached, placed, changed, troubles):
         counts.tx.update(work, rows)
     counts.tx.delete(attempts.c.work, restarted)  # no stage may reuse its input
+
+
+def _taken_back(counts: Counts, row: KnownRow, step: Step) -> Step:
+    """The walk has counted the row. If a worker holds it, it stays held."""
+    counts.uncount(row)
+    if row.state == State.CLAIMED:  # its outcome will find the request changed
+        return Step(State.CLAIMED, Mode(row.mode), row.response, step.turn)
+    return step
+
+
+def _new_request(counts: Counts, row: KnownRow, entry: Entry) -> _Request | None:
+    """None if the row has it already."""
+    if row.url and row.step != entry.step:
+        counts.tallies["step", entry.step] += 1
+    request = as_request(counts, row, entry)
+    return request if request != _request_of(row) else None
 
 
 def _trouble(row: KnownRow, entry: Entry, step: Step) -> _Trouble | None:

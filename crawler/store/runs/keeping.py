@@ -235,14 +235,17 @@ def standing(
     """
     is_latest = item.removed is None
     is_accepted = item.added <= accepted
-    if not item.missing_since:  # it is part of one of its page's answers
-        if is_latest and page in (Fate.ANSWERED, Fate.HANDLED):
-            return Standing.GIVEN
-        if page in STAYING:
-            return Standing.KEPT if (is_latest if is_replayed else is_accepted) else Standing.OUT
-    is_archived = keeps_unlinked and item.missing_since  # its page no longer speaks for it
-    if page in (Fate.HANDLED, Fate.BYPASSED, Fate.GONE) and not is_archived:
-        return Standing.OUT
+    is_in_an_answer = not item.missing_since
+    is_archived = keeps_unlinked and not is_in_an_answer  # its page no longer speaks for it
+    is_in_kept_answer = is_latest if is_replayed else is_accepted
     was_shown = is_accepted and not item.hidden
     may_have_moved = item.kind == ItemKind.CALLBACK and lasting_key(item.key) is not None
-    return Standing.MISSING if was_shown and may_have_moved else Standing.OUT
+    match page:
+        case Fate.ANSWERED | Fate.HANDLED if is_in_an_answer and is_latest:
+            return Standing.GIVEN
+        case _ if page in STAYING and is_in_an_answer:
+            return Standing.KEPT if is_in_kept_answer else Standing.OUT
+        case Fate.HANDLED | Fate.BYPASSED | Fate.GONE if not is_archived:
+            return Standing.OUT
+        case _:
+            return Standing.MISSING if was_shown and may_have_moved else Standing.OUT
