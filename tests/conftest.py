@@ -147,6 +147,15 @@ def crawl(*urls, spider=Follow, options=None, **settings):
     return summary, sorted(item.get("url") for item in found if "url" in item)
 
 
+def response_to(html, url="https://example.com/a/b?c"):
+    class Keep(crawler.Spider):
+        def parse(self, response):
+            self.response = response
+
+    crawler.parse_html((spider := Keep()).parse, html, url=url)
+    return spider.response
+
+
 @pytest.fixture
 def service(request, tmp_path_factory):
     """Gives a server's address. A test marked `restarts` has those servers to itself."""

@@ -4,7 +4,7 @@ RabbitMQ passes on any bytes as an id, and any number as a timestamp. pamqp want
 and its error closes the connection, so the message comes first again for ever. It has no hook for
 this. What it could already read, it reads as before.
 
-tests/unit/test_private_names.py fails once this patch stops working, or is no longer needed.
+tests/libraries/test_private_names.py fails once this patch stops working, or is no longer needed.
 """
 
 import contextlib

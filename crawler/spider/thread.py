@@ -244,7 +244,7 @@ def outside_loop(function: Callable[..., T], *arguments: Any) -> T:
     """Call plain code with the event loop hidden, so that it may run one of its own.
 
     The only public way is another thread, where the spider's connections would not work.
-    tests/unit/test_private_names.py checks what we expect of these private names.
+    tests/libraries/test_private_names.py checks what we expect of these private names.
     """
     loop = asyncio.get_running_loop()
     task = asyncio.current_task()

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pydantic
 import pytest
-from conftest import Follow, crawl
-from test_urls import response_to
+from conftest import Follow, crawl, response_to
 from website import in_turn, links, reply
 
 import crawler

@@ -207,7 +207,7 @@ def test_metrics_are_served_and_the_alert_rules_hold(project, site):
     assert 'crawler_failures_total{cause="HTTP 404",crawl="job"} 1.0' in text
     subprocess.run([promtool, "check", "metrics"], input=text, text=True, check=True)
     subprocess.run([promtool, "check", "rules", ROOT / "config/alerts.yml"], check=True)
-    subprocess.run([promtool, "test", "rules", ROOT / "tests/alerts_test.yml"], check=True)
+    subprocess.run([promtool, "test", "rules", ROOT / "tests/command/alerts_test.yml"], check=True)
     used = re.findall(r"crawler_\w+", (ROOT / "config/alerts.yml").read_text())
     assert all(name in text for name in used)
 

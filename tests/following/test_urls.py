@@ -6,20 +6,11 @@ import socket
 
 import ada_url
 import pytest
-from conftest import Follow, crawl, shared
+from conftest import Follow, crawl, response_to, shared
 from website import in_turn, links, redirect, reply
 
 import crawler
 from crawler import Request
-
-
-def response_to(html, url="https://example.com/a/b?c"):
-    class Keep(crawler.Spider):
-        def parse(self, response):
-            self.response = response
-
-    crawler.parse_html((spider := Keep()).parse, html, url=url)
-    return spider.response
 
 
 def test_the_web_platform_tests_resolve():

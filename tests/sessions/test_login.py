@@ -3,9 +3,8 @@
 import urllib.parse
 
 import pytest
-from conftest import Follow, crawl
+from conftest import Follow, crawl, response_to
 from project import FOLLOW
-from test_urls import response_to
 from website import links, redirect, reply, slowly
 
 LOGIN = """

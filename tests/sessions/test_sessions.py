@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
-from test_urls import response_to
+from conftest import response_to
 from website import links, redirect, reply
 
 USERS = ["alice", "bob"]

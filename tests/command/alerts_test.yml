@@ -1,4 +1,4 @@
-rule_files: [../config/alerts.yml]
+rule_files: [../../config/alerts.yml]
 tests:
   - interval: 1m
     input_series:

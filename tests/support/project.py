@@ -16,7 +16,7 @@ import warm
 
 import crawler
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 CRAWL = str(Path(sys.executable).with_name("crawl"))
 COLD = sys.platform != "linux" or "TEST_COLD" in os.environ
 _NUMBERS = itertools.count()
