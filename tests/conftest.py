@@ -23,7 +23,7 @@ EXCUSED = (NO_SHARED, NO_MOUNT)  # CI cannot install these
 
 
 def pytest_addoption(parser):
-    parser.addoption("--rest", action="store_true", help="leave out what passed in the last run")
+    parser.addoption("--rest", action="store_true", help="run what plain `pytest` leaves out")
 
 
 def pytest_sessionstart():
@@ -52,24 +52,22 @@ def pytest_collection_finish():
     gc.set_threshold(20_000)
 
 
-def is_quick(item):
-    """A unit test, or one that needs at most a website: it asks for no `project` and no server."""
-    if item.path.is_relative_to(ROOT / "tests" / "unit"):
-        return True
-    values = item.callspec.params if hasattr(item, "callspec") else ()
+def is_core(item):
+    """It is marked so, or runs in this process and needs at most a website. None needs a server."""
+    values = item.callspec.params if hasattr(item, "callspec") else {}
+    if item.get_closest_marker("core"):
+        return values.get("db", "sqlite") == "sqlite"
     asked = set(inspect.signature(item.function).parameters).difference(values)
     heavy = {"service", "chromium"}.intersection(item.fixturenames)
     return asked <= {"site", "new_site", "monkeypatch"} and not (heavy or "slow" in item.keywords)
 
 
-@pytest.hookimpl(tryfirst=True)  # before `-m` looks at the marks
 def pytest_collection_modifyitems(config, items):
-    for item in items:
-        if is_quick(item):
-            item.add_marker("quick")
-    if config.getoption("rest"):
-        passed = set(config.cache.get("crawler/passed", []))
-        items[:] = [item for item in items if item.nodeid not in passed]
+    """Plain `pytest` runs the core. Tests that are chosen, by a path or by `-k`, all run."""
+    wants_rest = config.getoption("rest")
+    is_plain = config.args_source is not config.ArgsSource.ARGS and not config.option.keyword
+    if wants_rest or is_plain:
+        items[:] = [item for item in items if is_core(item) != wants_rest]
 
 
 def pytest_sessionfinish(session):
@@ -77,8 +75,6 @@ def pytest_sessionfinish(session):
     if hasattr(config, "workerinput"):
         return
     reporter = config.pluginmanager.get_plugin("terminalreporter")
-    if not config.getoption("rest"):
-        config.cache.set("crawler/passed", [r.nodeid for r in reporter.stats.get("passed", [])])
     skipped = [r for r in reporter.stats.get("skipped", []) if not r.longrepr[2].endswith(EXCUSED)]
     if skipped and os.environ.get("TEST_ALL"):
         reporter.write_line(f"\nTEST_ALL allows no skips: {[r.nodeid for r in skipped]}", red=True)

@@ -52,10 +52,8 @@ class Bucket:
 
 @pytest.fixture
 def bucket(service, monkeypatch, credentials):
-    import boto3
-
     monkeypatch.setenv("AWS_ENDPOINT_URL", service("s3"))
-    monkeypatch.setattr(boto3, "DEFAULT_SESSION", None)
+    monkeypatch.setattr("boto3.DEFAULT_SESSION", None)
     return Bucket()
 
 

@@ -20,6 +20,8 @@ from crawler.notify.services import Services
 from crawler.options.settings import Settings
 from crawler.spider.inputs import Input, read_input
 
+pytestmark = pytest.mark.core
+
 
 def test_whatever_a_user_installs_has_a_lower_bound():
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]

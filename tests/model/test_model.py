@@ -12,7 +12,9 @@ FIRST, _, LAST = os.environ.get("TEST_SEEDS", "0-3").partition("-")
 SEEDS = range(int(FIRST), int(LAST or FIRST) + 1)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    "seed", [pytest.param(n, marks=[pytest.mark.core] * (n < 2)) for n in SEEDS]
+)
 def test_readers_get_what_the_model_says(db, seed):
     story = Story(seed, db)
     try:

@@ -20,7 +20,7 @@ def cases():
     for kind, default in DEFAULT_SEEDS.items():
         first, _, last = os.environ.get("TEST_SEEDS", default).partition("-")
         for seed in range(int(first), int(last or first) + 1):
-            yield kind, seed
+            yield pytest.param(kind, seed, marks=[pytest.mark.core] * (seed < 2))
 
 
 @pytest.mark.parametrize(("db", "seed"), list(cases()), indirect=["db"])

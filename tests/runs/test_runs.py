@@ -77,6 +77,7 @@ def states(project):
 # Today's site and today's code
 
 
+@pytest.mark.core
 def test_a_refresh_has_todays_prices_and_products_and_counts_the_difference(project, shop):
     shop.pages["/"] = listing(a=1, b=2, c=3, d=4)
     project.run()
@@ -314,6 +315,7 @@ def banned(project, shop):
     return paths
 
 
+@pytest.mark.core
 def test_a_ban_is_held_until_it_is_accepted(project, shop, banned):
     items, history = unordered(view()), unordered(view(history=True))
     summary = project.crawl("job", "--refresh", "-o", "out.jsonl", code=4).stderr

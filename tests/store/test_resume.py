@@ -12,7 +12,9 @@ from project import FOLLOW, have_ended, wait_until
 from website import links, reply, slowly
 
 
-@pytest.mark.parametrize(("seed", "workers"), [(1, 1), (2, 1), (3, 2)])
+@pytest.mark.parametrize(
+    ("seed", "workers"), [pytest.param(1, 1, marks=pytest.mark.core), (2, 1), (3, 2)]
+)
 def test_kills_at_random_points_lose_and_double_nothing(project, site, seed, workers):
     chance, urls = random.Random(seed), site.tree(700, wait=0.01)
     extra = [site.url(f"/seed{n}") for n in range(300)]
@@ -45,6 +47,7 @@ def start(self):
     assert site.hits.total() - len(site.hits) <= 8 * 2 * 8 * workers
 
 
+@pytest.mark.core
 def test_one_kill_refetches_at_most_twice_the_concurrency(project, site):
     urls = site.tree(1000)
     project.spider(site.url("/0"), settings={"concurrency": 4})

@@ -18,6 +18,8 @@ from crawler.store.runs.phases import RunRules
 from crawler.store.store import Store
 from crawler.store.worker_store import WorkerStore
 
+pytestmark = pytest.mark.core
+
 HOST = "shop.test"
 
 
