@@ -4,8 +4,10 @@ import functools
 import gc
 import inspect
 import os
+import shutil
 import subprocess
 import uuid
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -141,6 +143,12 @@ def crawl(*urls, spider=Follow, options=None, **settings):
     summary = crawler.run(started, settings=settings, **(options or {}))
     found = crawler.items("job", db=(options or {}).get("db"))
     return summary, sorted(item.get("url") for item in found if "url" in item)
+
+
+@pytest.fixture
+def chromium():
+    found = find_spec("playwright") and shutil.which("chromium")
+    return need(found, "Chromium and the browser extra")
 
 
 def response_to(html, url="https://example.com/a/b?c"):

@@ -1,14 +1,11 @@
 """What a download is called, and that it holds what its name says."""
 
 import gzip
-import importlib.util
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import brotli
-import pytest
-from conftest import need
 from website import reply
 
 SAVE = "def start(self): return map(Download, self.start_urls)"
@@ -47,12 +44,6 @@ def save(project, site):
 
 def untagged(path):
     return path.stem.rpartition("-")[0] + path.suffix
-
-
-@pytest.fixture
-def chromium():
-    found = shutil.which("chromium") and importlib.util.find_spec("playwright")
-    need(found, "Chromium and the browser extra")
 
 
 def names_in_chromium(urls):

@@ -1,11 +1,8 @@
 """`site` stores what a reader ends up seeing, and not what stood in its place."""
 
-import importlib.util
 import os
-import shutil
 
 import pytest
-from conftest import need
 from website import links, reply
 
 import crawler
@@ -22,12 +19,6 @@ REACT = """<nav>Menu</nav><main><h1>Title</h1>
 <script>$RC("B:0","S:0")</script>
 <table hidden><tbody id="S:1"><tr><td>9 euros</tr></tbody></table>
 <script>$RC("B:1","S:1")</script>"""
-
-
-@pytest.fixture
-def chromium():
-    found = shutil.which("chromium") and importlib.util.find_spec("playwright")
-    need(found, "Chromium and the browser extra")
 
 
 def walk(project, site, *words, code=0, **options):

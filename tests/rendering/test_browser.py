@@ -1,12 +1,10 @@
 """Real Chromium."""
 
-import importlib.util
 import os
-import shutil
+from pathlib import Path
 
 import psutil
 import pytest
-from conftest import need
 from project import have_ended, wait_until
 from website import reply, slowly
 
@@ -26,12 +24,7 @@ def parse(self, response):
 """
 
 
-@pytest.fixture(autouse=True)
-def chromium():
-    need(
-        shutil.which("chromium") and importlib.util.find_spec("playwright"),
-        "Chromium and the browser extra",
-    )
+pytestmark = pytest.mark.usefixtures("chromium")
 
 
 def browsers(process):
@@ -125,3 +118,19 @@ def test_a_rendered_page_sees_only_its_own_session(project, site):
     project.spider(body=body, settings={"browser_pages": 1}, users=users, home=site.url())
     project.crawl()
     assert sorted(project.items(), key=str) == [{u: f"u={u} u={u} undefined"} for u in users]
+
+
+def test_a_whole_chromium_serves_where_there_is_no_headless_shell(project, site, chromium):
+    programs = project.folder / "bin"
+    programs.mkdir()
+    for program in Path(chromium).parent.iterdir():
+        if program.name != "chromium-headless-shell":
+            (programs / program.name).symlink_to(program)
+    site.pages["/"] = "<h1></h1><script>document.querySelector('h1').append('Built')</script>"
+    body = f"""
+    def start(self): yield Request({site.url()!r}, render=True)
+    def parse(self, response): yield {{"title": response.get("h1")}}
+    """
+    project.spider(body=body)
+    project.crawl(env=os.environ | {"PATH": str(programs)})
+    assert project.items() == [{"title": "Built"}]

@@ -1,6 +1,5 @@
 """A rendered page is the page that Chromium shows."""
 
-import importlib.util
 import json
 import os
 import shutil
@@ -8,17 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from conftest import need
 from website import Raw, in_turn, redirect, reply, slowly
 
 SHOW = "<body><h1></h1><script>const show = t => document.querySelector('h1').append(t);</script>"
 NO_BROWSER = {**os.environ, "PATH": "", "PLAYWRIGHT_BROWSERS_PATH": "/nowhere"}
 
 
-@pytest.fixture(autouse=True)
-def chromium():
-    found = shutil.which("chromium") and importlib.util.find_spec("playwright")
-    need(found, "Chromium and the browser extra")
+pytestmark = pytest.mark.usefixtures("chromium")
 
 
 def script(code):

@@ -21,7 +21,8 @@ from crawler.options.settings import Settings
 if TYPE_CHECKING:
     from playwright import async_api as playwright
 
-_NAMES = ("chromium", "chromium-browser", "google-chrome")
+# The first has no windows to build, and so takes half the time.
+_NAMES = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 _LEAN = str(Path(__file__).with_name("lean.sh"))
 _FLAGS = [
     "--host-resolver-rules=MAP * ~NOTFOUND",
@@ -122,7 +123,7 @@ class Browser:
                 if not (found or shutil.which(driver.chromium.executable_path)):
                     self._lack = (
                         "render=True needs Chromium: install your system's package "
-                        "(apt install chromium), or run: playwright install chromium"
+                        "(apt install chromium-headless-shell), or run: playwright install chromium"
                     )
                     raise NoBrowser(self._lack)
                 self._browser = await driver.chromium.launch(
