@@ -146,7 +146,8 @@ class Document:
         """For XPath, at a node or else at the root."""
         import parsel
 
-        root = self._as_written if node is None else self._twins.get(node.mem_id, self._as_written)
+        twin = None if node is None else self._twins.get(node.mem_id)
+        root = self._as_written if twin is None else twin
         return parsel.Selector(root=root, type="xml" if self.kind == "xml" else "html")
 
     @lazy

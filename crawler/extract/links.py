@@ -32,7 +32,6 @@ class Link(NamedTuple):
     site: str
     flaw: str | None
     is_media: bool
-    signs_out: bool = False  # to judge by its URL
 
 
 class Base:
@@ -94,10 +93,12 @@ def _resolve(href: str, base: str, encoding: str) -> Link:
     if flaw := urls.flaw(url):
         return Link(url, "", flaw, False)
     url = urls.as_linked(base, url)
-    return Link(url, urls.site(url), urls.trap(url), urls.is_media(url), signs_out(url))
+    return Link(url, urls.site(url), urls.trap(url), urls.is_media(url))
 
 
+@lru_cache(maxsize=4096)
 def signs_out(url: str) -> bool:
+    """To judge by the URL alone."""
     return bool(_LEAVING_URL.search(url, 8))
 
 

@@ -52,7 +52,8 @@ class Response(Reading):
         if href is None:
             return request.at("", urls.INVALID)
         link = (self._view if request.render else self._document.base.link)(str(href))
-        if self._visitor is not links.Visitor.ANONYMOUS and self._signs_out(link):
+        is_anonymous = self._visitor is links.Visitor.ANONYMOUS
+        if link.site and not is_anonymous and self._signs_out(link.url):
             return request.at(link.url, urls.SIGN_OUT)
         # An API's cursor can be long without being a trap.
         flaw = urls.flaw(link.url) if link.flaw == urls.TOO_LONG else link.flaw
@@ -76,14 +77,13 @@ class Response(Reading):
         met = set()
         is_anonymous = self._visitor is links.Visitor.ANONYMOUS
         resolve = self._view if template.render else self._document.base.link
-        for link in map(resolve, found):
-            url, link_site, flaw, is_media, _ = link
+        for url, link_site, flaw, is_media in map(resolve, found):
             if url in met:
                 continue
             met.add(url)
             if flaw:
                 self.dropped[flaw] += 1
-            elif not is_anonymous and self._signs_out(link):
+            elif not is_anonymous and self._signs_out(url):
                 self.dropped[urls.SIGN_OUT] += 1
             elif not (urls.within(url, domains) if domains else link_site == site):
                 self.dropped[urls.OFF_SITE] += 1
@@ -173,15 +173,15 @@ class Response(Reading):
         if link.flaw:
             return link
         if view := urls.view(href):
-            return link._replace(url=link.url + view, signs_out=links.signs_out(link.url + view))
+            return link._replace(url=link.url + view)
         is_section = href.lstrip().startswith("#") and href.strip() not in ("#/", "#!", "#!/")
         return link._replace(url=link.url + urls.view(self.url)) if is_section else link
 
-    def _signs_out(self, link: links.Link) -> bool:
+    def _signs_out(self, url: str) -> bool:
         """Cookies alone may not be a session, so then both its URL and its label must say so."""
         if self._visitor is links.Visitor.SIGNED_IN:
-            return link.signs_out or link.url in self._labelled_sign_out
-        return link.signs_out and link.url in self._labelled_sign_out
+            return links.signs_out(url) or url in self._labelled_sign_out
+        return links.signs_out(url) and url in self._labelled_sign_out
 
     @lazy
     def _labelled_sign_out(self) -> set[str]:
@@ -207,7 +207,7 @@ class Response(Reading):
         action = self.urljoin(form.action) if form.action.strip() else self._page.url
         is_stray = fields and form.names.isdisjoint(fields)
         if is_stray and (
-            self._document.base.link(action).signs_out or links.says_sign_out(form.label)
+            links.signs_out(self._document.base.link(action).url) or links.says_sign_out(form.label)
         ):
             raise ValueError(f"the form {css!r} signs out, and has none of the fields given")
         url, method, body, own = form.encode(action, fields or {}, self.encoding)

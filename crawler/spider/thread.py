@@ -100,7 +100,7 @@ class SpiderThread:
             await asyncio.sleep(0.001)
         if self._has_quit and self.is_stoppable:
             raise asyncio.CancelledError
-        task = asyncio.current_task()
+        task = asyncio.current_task(self._loop)
         assert task
         if _inside.get() is None:  # a hook under `self.fetch` goes on its caller's time
             self._held.pop(task, None)
@@ -247,7 +247,7 @@ def outside_loop(function: Callable[..., T], *arguments: Any) -> T:
     tests/libraries/test_private_names.py checks what we expect of these private names.
     """
     loop = asyncio.get_running_loop()
-    task = asyncio.current_task()
+    task = asyncio.current_task(loop)
     assert task
     asyncio._leave_task(loop, task)
     asyncio._set_running_loop(None)

@@ -235,7 +235,7 @@ class Worker:
             if not self._left:
                 self.stop()
         finally:
-            self._running.discard(asyncio.current_task())
+            self._running.discard(asyncio.current_task(self._loop))
             slot.close()
         self._start_work()
         if not self._running or 2 * len(self._outbox) >= self._concurrency:

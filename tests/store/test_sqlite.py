@@ -5,12 +5,15 @@ import re
 import shutil
 import signal
 import sqlite3
+import threading
 import time
 
 import psutil
 import pytest
 from conftest import need
 from project import wait_until
+
+from crawler.store.db import turns
 
 GATED = """
 def start(self): yield Task("a")
@@ -111,3 +114,18 @@ def test_a_wait_for_the_write_lock_ends_with_ctrl_c_or_with_the_lock(project):
     project.write(f"go-{patient.pid}", "")
     assert patient.wait(30) == 0
     assert project.items() == [{"pid": patient.pid}]
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_writer_waits_its_turn_but_not_for_ever(tmp_path, monkeypatch, is_frozen):
+    monkeypatch.setattr(turns, "_PATIENCE", 0.01 if is_frozen else 60)
+    has_turn = threading.Event()
+
+    def write():
+        with turns.turn(tmp_path):
+            has_turn.set()
+
+    with turns.turn(tmp_path):
+        threading.Thread(target=write).start()
+        assert has_turn.wait(30 if is_frozen else 0.2) is is_frozen
+    assert has_turn.wait(30)
