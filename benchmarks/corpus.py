@@ -137,8 +137,10 @@ def _manual(name: str, root: Path, main: str) -> None:
 
 
 def _edited() -> None:
-    """With the recipe of docs/corpus.md, whose stage notes each chunk that it is run for."""
-    recipe = re.search(r"(?s)```python\n(.*?)```", (HERE.parent / "docs/corpus.md").read_text())[1]
+    """With the manual's recipe, whose stage notes each chunk that it is run for."""
+    recipe = re.search(
+        r"(?s)```python\n(.*?)```", (HERE.parent / "docs/recipes/corpus.md").read_text()
+    )[1]
     with scratch() as folder:
         manual = shutil.copytree(DOCS / "python3.11/html", folder / "html", symlinks=True)
         with folder_site(manual) as url:

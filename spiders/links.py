@@ -1,6 +1,6 @@
 """A broken-link checker: `crawl links -a url=https://example.com/ -o broken.csv`.
 
-Each link that fails is an item, with its cause and a page that it is on. See docs/links.md.
+Each link that fails is an item, with its cause and a page that it is on. See docs/recipes/links.md.
 """
 
 import re

@@ -1,4 +1,7 @@
-"""Any site as Markdown: `crawl site -a url=https://example.com/ -o corpus/`. See docs/corpus.md."""
+"""Any site as Markdown: `crawl site -a url=https://example.com/ -o corpus/`.
+
+See docs/recipes/corpus.md.
+"""
 
 import asyncio
 import json

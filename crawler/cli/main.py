@@ -5,6 +5,7 @@ import gc
 import os
 import re
 import sys
+from pathlib import Path
 
 import click
 from click.shell_completion import CompletionItem, shell_complete
@@ -23,7 +24,7 @@ Exit codes: 0 nothing failed, 1 could not go on, 2 usage error, 3 failed or stra
 4 the run is held, 5 the data is not getting current, 130 or 143 interrupted."""
 
 _COMPLETION = "_CRAWL_COMPLETE"
-_OWN_OPTIONS = ("-h", "--help", "--version")
+_OWN_OPTIONS = ("-h", "--help", "--version", "--cheatsheet")
 _SHORT_WITH_EQUALS = re.compile(r"^(-[aso])=")
 
 
@@ -43,6 +44,12 @@ class _Crawl(click.Group):
         return [*super().shell_complete(context, start), *jobs]
 
 
+def _print_cheatsheet(context: click.Context, _: click.Parameter, is_wanted: bool) -> None:
+    if is_wanted and not context.resilient_parsing:
+        click.echo(Path(__file__).with_name("cheatsheet.md").read_text("utf-8"), nl=False)
+        context.exit()
+
+
 @click.group(
     cls=_Crawl,
     epilog=_EPILOG,
@@ -55,6 +62,13 @@ class _Crawl(click.Group):
     ],
 )
 @click.version_option(package_name="crawler", message="crawl %(version)s")
+@click.option(
+    "--cheatsheet",
+    is_flag=True,
+    expose_value=False,
+    callback=_print_cheatsheet,
+    help="Print a page on writing spiders, for a coding assistant.",
+)
 def crawl() -> None:
     """Run crawls and batch jobs that resume after any interruption."""
 

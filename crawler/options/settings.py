@@ -40,7 +40,7 @@ Line = Annotated[str, Meta(pattern=r"\A[^\r\n\x00]*\Z")]
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
-    """Described in docs/reference.md."""
+    """Described in docs/reference/settings.md."""
 
     concurrency: Count = 32
     per_host: Count | dict[str, Count] = _PER_HOST

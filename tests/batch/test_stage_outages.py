@@ -168,9 +168,9 @@ class Bucket:
 def test_the_manuals_example_comes_through_a_bad_api(project, site):
     """At full size: TEST_FULL_SIZE=1 pytest -k manuals_example"""
     rows, seconds = (20_000, 30) if os.environ.get("TEST_FULL_SIZE") else (400, 3)
-    manual = (ROOT / "docs/batch.md").read_text().replace("https://books.example", site.url(""))
+    manual = (ROOT / "docs/reference/batch.md").read_text()
     source = re.search(r"```python\n(# spiders/lookup.py\n.*?)```", manual, re.S)[1]
-    project.write("spiders/lookup.py", source)
+    project.write("spiders/lookup.py", source.replace("https://books.example", site.url("")))
     project.write("isbns.csv", "key\n" + "\n".join(map(str, range(rows))))
     chance, bucket, down = random.Random(1), Bucket(80), outage(site, 503, rows // 3, seconds)
 

@@ -5,6 +5,7 @@ TEST_FULL_SIZE=1 runs twelve jobs for five nights.
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from decimal import Decimal
 import pytest
 import sqlalchemy as sa
 from conftest import new_database, with_driver
-from manual import BLOCK, open_bookshop
+from manual import run_examples
 from nights import named, page
 from project import ROOT, wait_until
 from webhook import TOKEN, Webhook
@@ -129,15 +130,15 @@ def test_the_table_is_right_and_only_troubled_jobs_are_told(
 
 def test_the_manuals_cron_line(project, site, new_site, service):
     hook, db = Webhook(new_site()), new_database(service, "postgres")
-    text = (ROOT / "docs/many-jobs.md").read_text().replace("https://books.example", site.url(""))
+    text = (ROOT / "docs/recipes/many-jobs.md").read_text()
+    run_examples(project, site, text)
+    shutil.rmtree(".crawl")
+    text = text.replace("https://books.example", site.url(""))
     text = text.replace("postgresql://crawler:PASSWORD@db.example/shop", db)
     text = text.replace("jsons://hooks.example/TOKEN", hook.url)
     text = text.replace("/srv/books", str(project.folder))
     blocks = dict(re.findall(r"^```(\w+)\n(.*?)^```", text, re.M | re.S))
     assert hook.url in blocks["sh"] and db in blocks["sh"]
-    for language, source in BLOCK.findall(text):
-        if language == "python":
-            project.write(re.match(r"# (\S+)", source)[1], source)
     project.write("secrets.env", blocks["sh"])
     (project.folder / ".venv").symlink_to(sys.prefix)
 
@@ -145,7 +146,6 @@ def test_the_manuals_cron_line(project, site, new_site, service):
         line = blocks["crontab"].split(maxsplit=5)[5]
         return subprocess.run(line, shell=True, env=os.environ | {"CRAWL_DELAY": "0"}).returncode
 
-    open_bookshop(site)
     assert (night(), hook.take()) == (0, []), project.lines("last.log")
     site.pages["/science/"] = "<h1>We have a new look"
     site.pages["/book/0"] = site.pages["/book/0"].replace("9.99", "12.50")
@@ -153,10 +153,9 @@ def test_the_manuals_cron_line(project, site, new_site, service):
     assert query(db, blocks["sql"]) == [
         ("fiction", 6, Decimal("12.50")),
         ("science", 6, Decimal("9.99")),
-        ("travel", 6, Decimal("12.50")),
     ]
     [message] = hook.take()
     sent = [message["title"], *message["message"].splitlines()]
-    for line, shown in zip(sorted(sent), sorted(blocks["text"].splitlines()), strict=True):
-        assert line.startswith(shown.removesuffix("..."))
+    for shown in blocks["text"].splitlines():
+        assert any(line.startswith(shown.removesuffix("...")) for line in sent), (shown, sent)
     assert not (project.folder / ".crawl").exists()

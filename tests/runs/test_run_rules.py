@@ -494,9 +494,9 @@ def test_finishing_a_first_crawl_is_readable_as_it_goes(project, site, shop):
 
 
 def test_the_manuals_cron_line_prints_only_for_a_dead_shop(project, site):
-    manual = (ROOT / "docs/monitoring.md").read_text()
+    manual = (ROOT / "docs/guide/scheduling.md").read_text()
     [line] = re.findall(r"^0 5 \* \* \* cd \S+ && (.*)", manual, re.M)
-    line = line.replace(".venv/bin/crawl prices", f"{CRAWL} job")
+    line = line.replace(".venv/bin/crawl books", f"{CRAWL} job")
     Shop(project, site).spider(settings={"outage_patience": 0.3})
     site.pages["/"] = page(products=named(10))
 

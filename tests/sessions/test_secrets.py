@@ -245,7 +245,7 @@ def test_a_server_without_secure_renegotiation(project):
     project.spider(url := f"https://127.0.0.1:{address[1]}/", settings={"ca_file": "ca.pem"})
     project.crawl(code=None)
     assert [(f["cause"], f["attempts"]) for f in project.failed()] == [("obsolete TLS", 1)]
-    advice = (ROOT / "docs/secrets.md").read_text().split("```python")[1].split("```")[0]
+    advice = (ROOT / "docs/reference/network.md").read_text().split("```python")[1].split("```")[0]
     script = project.write("go.py", advice.replace("(Job,", "(Job, fresh=True,"))
     env = os.environ | {"SSL_CERT_FILE": "ca.pem"}
     subprocess.run([sys.executable, script], env=env, check=True, timeout=60)

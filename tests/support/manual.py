@@ -12,6 +12,7 @@ from website import reply
 
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.M | re.S)
 NEEDS_A_SHELL = re.compile(r"[|&;<>$*~]")
+FEED = "<rss><channel><item><link>/news/{0}</link><title>News {0}</title></item></channel></rss>"
 
 
 def open_bookshop(site):
@@ -37,6 +38,12 @@ def open_bookshop(site):
         "/api/1": '{"isbn": "1", "title": "Book 1"}',
         "/?post=post-1": "",
         "/?post=post-2": "",
+        "/api/reviews": '{"results": [{"id": 1, "stars": 5}], "cursor": "a b"}',
+        "/api/reviews?cursor=a+b": '{"results": [{"id": 2, "stars": 4}], "cursor": null}',
+        "/stock/1": '{"left": 7}',
+        "/app": "<script>window.state = {books: [{title: 'Emma'}]}</script>",
+        "/chart": "<table id=chart><tr><th>Title<th>Published<tr><td>Emma<td>23 December 1815",
+        "/feed.xml": lambda _: FEED.format(site.hits["/feed.xml"]),
     }
 
     def with_a_query(hit):

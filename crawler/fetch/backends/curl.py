@@ -48,18 +48,18 @@ _SOCKS_REFUSAL = re.compile(r"(?i)user was rejected|no authentication method")
 _NO_ISSUER = "unable to get local issuer certificate"
 _ADD_ISSUER = (
     "; the server omits its intermediate certificate, or its authority is a private one. Save the "
-    "issuer's certificate as PEM, and give -s ca_file=FILE (see docs/secrets.md)"
+    "issuer's certificate as PEM, and give -s ca_file=FILE (see docs/reference/network.md)"
 )
-_ACCEPT_IT = "; to go on without checking it, give -s unverified_hosts={host} (see docs/secrets.md)"
+_ACCEPT_IT = "; to go on without checking it, give -s unverified_hosts={host} (see docs/reference/network.md)"
 _NOT_HTTP1 = re.compile(r"no application protocol|HTTP/0\.9")
 _TRY_HTTP2 = (
     "; if the server speaks only HTTP/2, have the spider's transport() return "
-    "httpx.AsyncHTTPTransport({options}) (see docs/operating.md)"
+    "httpx.AsyncHTTPTransport({options}) (see docs/reference/network.md)"
 )
 _OLD_RENEGOTIATION = "unsafe legacy renegotiation"
 _ALLOW_IT = (
     "the server lacks secure renegotiation (RFC 5746). To accept that risk, give "
-    "the spider a transport that sets ssl.OP_LEGACY_SERVER_CONNECT (see docs/secrets.md)"
+    "the spider a transport that sets ssl.OP_LEGACY_SERVER_CONNECT (see docs/reference/network.md)"
 )
 _NO_GOODBYE = re.compile(r"(?i)unexpected (TLS )?EOF")
 _STATUS = re.compile(r"HTTP/\S+ +(\d{3})")

@@ -13,7 +13,7 @@ from crawler.records.page import Page, SavedFile
 
 _NOTICE = (
     "{} came in place of the file. If the site wants you to sign in, define login and logged_out. "
-    'If it really is the file, see "Downloads" in docs/spiders.md'
+    'If it really is the file, see "Downloads" in docs/reference/spiders.md'
 )
 
 
