@@ -17,7 +17,7 @@ from crawler.exports.redaction import Headers
 from crawler.folders import Folder
 from crawler.records.page import Page, turns_to_get
 from crawler.records.request import Spec
-from crawler.store import Exchange
+from crawler.store import StoredExchange
 
 # Bodies are stored decoded, so these would now be false.
 _FRAMING = ("content-encoding", "transfer-encoding", "content-length")
@@ -49,7 +49,9 @@ class _Request(NamedTuple):
         return _Request("GET", [pair for pair in self.headers if pair[0] != "Content-Type"], b"")
 
 
-def write_warc(exchanges: Iterator[Exchange], file: BinaryIO, job: str) -> tuple[int, list[str]]:
+def write_warc(
+    exchanges: Iterator[StoredExchange], file: BinaryIO, job: str
+) -> tuple[int, list[str]]:
     """Returns the number of responses, and notes for the user."""
     archive = _Archive(file, job)
     missing = 0

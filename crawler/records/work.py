@@ -203,7 +203,7 @@ class Claim(NamedTuple):
     census: Census | None = None  # of that answer, if this attempt is on an older response
 
     @property
-    def replay(self) -> bool:
+    def uses_stored(self) -> bool:
         """Whether it is done from its stored response, with no request."""
         return self.mode is not Mode.FETCH
 
@@ -254,7 +254,7 @@ class Outcome:
     cause: str | None = None
     error: str | None = None
     due: float | None = None
-    replay: bool = False  # whether its next attempt can use the stored response
+    can_replay: bool = False  # whether its next attempt can use the stored response
     distrusts: bool = False  # the stored response must not be confirmed by a 304
     rechecks: bool = False  # it is put off because its answer was poor
     items: list[Item] | None = None  # None leaves the stored items as they are
@@ -291,4 +291,6 @@ class Outcome:
     @classmethod
     def unstarted(cls, claim: Claim, reason: str) -> "Outcome":
         """Give a claim back as it came."""
-        return cls(claim, State.READY, claim.attempts, cause=str(reason), replay=claim.replay)
+        return cls(
+            claim, State.READY, claim.attempts, cause=str(reason), can_replay=claim.uses_stored
+        )

@@ -9,7 +9,7 @@ from crawler.store.db.database import Database
 from crawler.store.db.rows import JobRow
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier.intake import STRAY_STARTS
-from crawler.store.frontier.responses import Exchange
+from crawler.store.frontier.responses import StoredExchange
 from crawler.store.frontier.retry import Selection
 from crawler.store.queries import trials
 from crawler.store.queries.lost import Loss, Sample
@@ -33,7 +33,6 @@ __all__ = [
     "Database",
     "Definition",
     "Example",
-    "Exchange",
     "Fill",
     "JobRow",
     "Loss",
@@ -46,6 +45,7 @@ __all__ = [
     "Sample",
     "Selection",
     "Store",
+    "StoredExchange",
     "Transaction",
     "WorkerStore",
     "dialects",

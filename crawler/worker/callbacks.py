@@ -71,12 +71,12 @@ class Callbacks:
         response = self._respond(page, request)
         await self._memory.room_for_results()
         await self._hooks.check(response)
-        stored = page.parts if claim.replay else ()
+        stored = page.parts if claim.uses_stored else ()
         parts = Parts(stored, page.fetched, may_fetch=claim.mode <= Mode.REPLAY)
         await self._call_with_parts(claim.step, response, yields, parts)
-        if not claim.replay:
+        if not claim.uses_stored:
             yields.tallies[ANSWERS, claim.step] += 1
-        if parts.sent and not claim.replay:
+        if parts.sent and not claim.uses_stored:
             yields.tallies[PARTS, claim.step] += parts.sent
         gives = yields.gives()
         if claim.census:
@@ -117,7 +117,7 @@ class Callbacks:
         return "some value" if had.difference(present, rules.ignore_fields) else None
 
     def _doubt(self, claim: Claim, lost: str | None, *, has_emptied: bool) -> None:
-        if (lost or has_emptied) and not (claim.replay or claim.rechecked):
+        if (lost or has_emptied) and not (claim.uses_stored or claim.rechecked):
             raise Postponed(Wait.RECHECK, self._outcomes.clock() + self._settings.backoff_base)
         if lost:
             raise Fail(poor_answers.BLANK.format(lost=lost), cause="blank items")
@@ -139,7 +139,7 @@ class Callbacks:
             return
         has_gone = failed.items is not None
         failed.state = State.HANDLED
-        failed.replay = False
+        failed.can_replay = False
         failed.tallies = Tallies()
         is_expected = self._job.item_fault or (has_gone and not yields.items)
         if not is_expected:
@@ -184,7 +184,7 @@ class Callbacks:
         outcome.dropped = jsontext.dump(dropped, "response.dropped") if dropped else None
         if claim.mode > Mode.REPLAY:  # they are counted from its answer, as a spared page's are
             tallies = Tallies({key: n for key, n in tallies.items() if key[0] != "dropped"})
-        is_counted_already = claim.replay and claim.attempts and claim.stored
+        is_counted_already = claim.uses_stored and claim.attempts and claim.stored
         if not is_counted_already:
             outcome.tallies = tallies
         found = yields.found

@@ -59,17 +59,17 @@ class Files:
         if aside and claim.mode is not Mode.REPLAY:  # a run that was discarded may have left a file
             await self._in_thread(place.clear_aside)
         fetch.sink = file = FileDownload(self._folder, tag, name, self._settings.max_body)
-        saved = claim.stored and head_of(claim.stored) if claim.replay else validated(claim)
+        saved = claim.stored and head_of(claim.stored) if claim.uses_stored else validated(claim)
         is_there = await self._in_thread(partial(place.has, saved)) if saved else False
         saved = saved if is_there else None
-        if claim.replay:
+        if claim.uses_stored:
             page = await self._responses.stored(claim)
             if not saved and page.status < 300:
                 raise Postponed(Wait.NOT_STORED)
         else:
             fetch.previous = saved
             page = await self._transfer(fetch, file)
-        if is_saved := bool(saved and (claim.replay or confirms(page, saved))):
+        if is_saved := bool(saved and (claim.uses_stored or confirms(page, saved))):
             page = saved or page
             described = await self._in_thread(partial(place.describe, page))
         elif ending := await self._responses.ending(claim, started, request, page):
@@ -91,7 +91,7 @@ class Files:
         outcome.tallies = yields.tallies
         outcome.gives = Gave.ITEMS if yields.items else 0
         outcome.fingerprint = int(record["sha256"][:12], 16)
-        outcome.fetched = not claim.replay
+        outcome.fetched = not claim.uses_stored
         outcome.from_store = is_saved
         outcome.page = page
         return outcome

@@ -94,8 +94,8 @@ class Worker:
 
     def adopt(self, claims: list[Claim]) -> None:
         self._tasks_held += sum(claim.url is None for claim in claims)
-        self._replays += (claim for claim in claims if claim.replay)
-        self._scheduler.add([claim for claim in claims if not claim.replay])
+        self._replays += (claim for claim in claims if claim.uses_stored)
+        self._scheduler.add([claim for claim in claims if not claim.uses_stored])
         if claims and self._plan.broker:  # its queue may have no slots yet
             self._wakeups.round.set()
 

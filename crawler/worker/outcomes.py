@@ -90,7 +90,7 @@ class Outcomes:
             outcome.clear_answer()
         if outcome.state > State.DONE and isinstance(error, Setback):
             outcome.refused = error.page
-            if (evidence := error.page or error.redirects) and not claim.replay:
+            if (evidence := error.page or error.redirects) and not claim.uses_stored:
                 outcome.fetched = True
                 outcome.page = evidence if self._settings.keep_responses else None
         return outcome

@@ -79,13 +79,13 @@ class Pages:
         outcome = await self._attempt(claim, started, fetch)
         if outcome.state == State.DONE and outcome.fetched:
             self._refusals.served(fetch, claim.queue)
-        brings_cookie = (claim.gave or 0) & Gave.COOKIE if claim.replay else fetch.new_cookies
+        brings_cookie = (claim.gave or 0) & Gave.COOKIE if claim.uses_stored else fetch.new_cookies
         if brings_cookie and outcome.gives & Gave.LINKS:
             outcome.gives |= Gave.COOKIE
         if claim.mode > Mode.REPLAY and outcome.state != State.DONE:
             # An older response says nothing of what the page is now.
             return self._outcomes.setback(claim, started, Postponed(Wait.OUTGROWN))
-        is_unanswered = claim.replay and outcome.state < State.DONE and not request.reuse
+        is_unanswered = claim.uses_stored and outcome.state < State.DONE and not request.reuse
         if is_unanswered and (self._offline or not claim.stored):
             outcome = await self._past_failure(claim, started) or outcome
         if outcome.state > State.DONE and fetch.final_url:
@@ -113,13 +113,13 @@ class Pages:
         try:
             if fetch.request.reuse:
                 return await self._reuse(claim, started, fetch.request)
-            do = self._files.download if claim.step == DOWNLOAD else self._visit
+            do = self._files.download if claim.step == DOWNLOAD else self._fetch_and_parse
             return await do(claim, started, fetch)
         except CrawlerError:
             raise
         except Blocked as error:
             wait = Postponed(Wait.REPLAY_FAILED)
-            if not claim.replay:
+            if not claim.uses_stored:
                 wait = self._refusals.block(fetch, claim.queue, presentable(str(error)))
             outcome = self._outcomes.setback(claim, started, wait)
             # The notice may be the stored body, which a 304 would bring back.
@@ -136,10 +136,10 @@ class Pages:
         outcome.clear_answer()
         return outcome
 
-    async def _visit(self, claim: Claim, started: float, fetch: Fetch) -> Outcome:
+    async def _fetch_and_parse(self, claim: Claim, started: float, fetch: Fetch) -> Outcome:
         request = fetch.request
         stored = claim.stored
-        if claim.replay:
+        if claim.uses_stored:
             page = await self._responses.stored(claim)
             page.history = stored.history if stored else ()
             is_own = stored and stored.work == claim.id
@@ -193,15 +193,17 @@ class Pages:
         except Exception as error:
             outcome = self._callback_failed(claim, started, page, error)
             if outcome.state < State.DONE:
-                outcome.distrusts |= from_store and not claim.replay
+                outcome.distrusts |= from_store and not claim.uses_stored
                 return outcome
             outcome.refused = page
             outcome.target = target
-        outcome.fetched = not claim.replay
+        outcome.fetched = not claim.uses_stored
         outcome.from_store = from_store
         is_in_place = from_store and not target and _is_stored_as_it_is(page, claim)
         is_in_place &= page.parts == parts
-        is_in_place &= claim.replay or outcome.state == State.DONE  # a failure has its own copy
+        is_in_place &= (
+            claim.uses_stored or outcome.state == State.DONE
+        )  # a failure has its own copy
         if (keeps or from_store) and not is_in_place:
             outcome.page = page
         return outcome
@@ -211,7 +213,7 @@ class Pages:
     ) -> Outcome:
         if claim.mode > Mode.REPLAY:
             return self._outcomes.setback(claim, started, Postponed(Wait.OUTGROWN))
-        if claim.replay and not (self._offline or isinstance(error, Skip | Forgetful)):
+        if claim.uses_stored and not (self._offline or isinstance(error, Skip | Forgetful)):
             return self._outcomes.setback(claim, started, Postponed(Wait.REPLAY_FAILED))
         if isinstance(error, Overdue):
             error = BadResult(f"the callback {error}", cause="task_timeout")
@@ -221,7 +223,9 @@ class Pages:
         outcome = self._outcomes.setback(claim, started, error, status=page.status, final=final)
         # A bug is mended in the code, but a page that was refused needs fetching again.
         is_bug = not isinstance(error, Setback) or isinstance(error, BadResult)
-        outcome.replay = is_bug and outcome.state == State.FAILED and self._settings.keep_responses
+        outcome.can_replay = (
+            is_bug and outcome.state == State.FAILED and self._settings.keep_responses
+        )
         return outcome
 
     def _target(self, claim: Claim, url: str) -> Entry | None:

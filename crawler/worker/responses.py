@@ -29,7 +29,7 @@ from crawler.spider.request import Request
 from crawler.store import WorkerStore
 from crawler.worker.outcomes import Outcomes
 
-_TURN = 0.5  # seconds before a request looks again for the response that it reuses
+_SECOND_LOOK = 0.5  # seconds before a request looks again for the response that it reuses
 _UNREQUESTED = (
     "it has reuse=True, but nothing requests its URL plainly. "
     "Leave out reuse, or also yield a Request for that URL with no key"
@@ -77,7 +77,7 @@ class Responses:
             return page
         self._memory.hold_body(claim.id, 0)
         if page is Lack.PENDING:
-            raise Postponed(Wait.SHARED, self._outcomes.clock() + _TURN)
+            raise Postponed(Wait.SHARED, self._outcomes.clock() + _SECOND_LOOK)
         if page is Lack.UNREQUESTED:
             raise Fail(_UNREQUESTED, cause="nothing to reuse")
         had_items = (claim.gave or 0) & Gave.ITEMS
@@ -129,7 +129,7 @@ def _was_missing_before(claim: Claim) -> bool:
     """A replay of the response that first said so is no second time."""
     if claim.missing_in is None:
         return False
-    return not (claim.replay and claim.stored and claim.stored.draft <= claim.missing_in)
+    return not (claim.uses_stored and claim.stored and claim.stored.draft <= claim.missing_in)
 
 
 def head_of(stored: StoredPage) -> Page | None:

@@ -64,7 +64,7 @@ class Worker:
 
     def answer(self, path, *links, items=(), lands_on=None, body=b"body", **spec):
         claim = self.claims.pop(path)
-        done = Outcome(claim, State.DONE, 1, ended=1, status=200, fetched=not claim.replay)
+        done = Outcome(claim, State.DONE, 1, ended=1, status=200, fetched=not claim.uses_stored)
         done.entries = [entry(link, claim.depth + 1, **spec) for link in links]
         done.links = b"".join(one.digest for one in done.entries)
         done.items = [Item(json.dumps({"name": name}), None) for name in items]
@@ -117,7 +117,7 @@ def test_an_edit_in_mid_refresh_replays_what_was_fetched(join, crawled, code, cl
     worker.answer("/", "/a")
     worker.leave()
     worker = join(refresh=True, code=code)
-    assert {path: claim.replay for path, claim in worker.claims.items()} == claims
+    assert {path: claim.uses_stored for path, claim in worker.claims.items()} == claims
     worker.leave()
 
 
@@ -172,7 +172,7 @@ def test_a_page_that_comes_nearer_while_it_is_claimed_is_replayed(join):
     worker.answer("/farther", "/page")
     worker.answer("/near", "/page")
     worker.answer("/page")
-    assert (worker.claims["/page"].replay, worker.claims["/page"].depth) == (True, 2)
+    assert (worker.claims["/page"].uses_stored, worker.claims["/page"].depth) == (True, 2)
     worker.leave()
 
 

@@ -19,10 +19,10 @@ from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import claims, intake, membership, responses, sessions
 from crawler.store.frontier.clock import Clock
 from crawler.store.frontier.counts import Counts, Queue, stranded
-from crawler.store.frontier.results import Results
+from crawler.store.frontier.results import Settlement
 from crawler.store.frontier.walk import Discovery, Walk
 
-Result = tuple[Reply, Counts, Walk]
+_Committed = tuple[Reply, Counts, Walk]
 
 log = logging.getLogger("crawler")
 
@@ -58,7 +58,7 @@ class Exchange:
 
     def run(
         self,
-        commit: Callable[[Callable[[Transaction], Result]], Result],
+        commit: Callable[[Callable[[Transaction], _Committed]], _Committed],
         round_: Round,
         packed: dict[int, PackedPage],
         clock: Clock,
@@ -82,7 +82,7 @@ class Exchange:
 
     def _run(
         self, tx: Transaction, round_: Round, packed: dict[int, PackedPage], chores: bool
-    ) -> Result:
+    ) -> _Committed:
         counts = Counts(tx, self._job)
         reply = Reply()
         walk = self.walk
@@ -93,7 +93,7 @@ class Exchange:
         counts.lock(self._touched(round_, chores), {row.queue for row in due})
         counts.move(due, State.READY)
 
-        results = Results(counts, walk, self._worker, round_.outcomes)
+        results = Settlement(counts, walk, self._worker, round_.outcomes)
         results.settle()
         for revived in chunks(id_ for outcome in round_.outcomes for id_ in outcome.revives):
             refused = (work.c.id.in_(revived), work.c.state == State.FAILED)

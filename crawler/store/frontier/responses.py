@@ -26,7 +26,7 @@ _OF_DRAFT = _PARTS.where(
 )
 
 
-class Exchange(NamedTuple):
+class StoredExchange(NamedTuple):
     request: Spec
     is_download: bool
     page: Page
@@ -65,7 +65,9 @@ def store(tx: Transaction, draft: int, pages: dict[int, tuple[PackedPage, float]
 
 def attach(tx: Transaction, claims: list[Claim]) -> list[Claim]:
     """Give each claim that needs it its own response, or that of the row that it redirects to."""
-    needy = (claim for claim in claims if claim.url and (claim.replay or claim.gave is not None))
+    needy = (
+        claim for claim in claims if claim.url and (claim.uses_stored or claim.gave is not None)
+    )
     ids = [id_ for claim in needy for id_ in (claim.id, claim.target) if id_]
     query = (
         f"SELECT work, draft, head, CASE WHEN length(body) < {_SMALL} THEN body END, "
@@ -130,7 +132,7 @@ def _may_find_more(tx: Transaction, job: int) -> bool:
 
 def every(
     tx: Transaction, draft: sa.ColumnElement[int], rows: sa.Select[int]
-) -> Iterator[Exchange]:
+) -> Iterator[StoredExchange]:
     """For each of these rows the response of that draft, even if it holds only redirects."""
     is_its = (responses.c.work == work.c.id) & (responses.c.draft == draft)
     query = rows.with_only_columns(responses, work.c.spec, work.c.step).join(responses, is_its)
@@ -140,4 +142,4 @@ def every(
         packed = PackedPage(parts[0].head, b"".join(part.body for part in parts))
         request = Spec.unpack(parts[0].spec)
         is_download = parts[0].step == DOWNLOAD
-        yield Exchange(request, is_download, Page.unpack(packed), parts[0].fetched)
+        yield StoredExchange(request, is_download, Page.unpack(packed), parts[0].fetched)

@@ -82,7 +82,7 @@ class _Attempt(NamedTuple):
     spec: str | None
 
 
-class Results:
+class Settlement:
     """The outcomes of one round. `settle` comes before `discoveries` and `store`."""
 
     def __init__(self, counts: Counts, walk: Walk, worker: int, outcomes: list[Outcome]) -> None:
@@ -147,9 +147,9 @@ class Results:
             return Step(State.READY, replay, self._response(outcome, held))
         if state == State.DONE:
             return Step(state, claim.mode, self._response(outcome, held))
-        if outcome.replay:
+        if outcome.can_replay:
             return Step(state, replay, self._response(outcome, held))
-        if state < State.DONE and (claim.replay or outcome.distrusts):
+        if state < State.DONE and (claim.uses_stored or outcome.distrusts):
             return self._unanswered(outcome, state)
         return Step(state, Mode.FETCH, self._response(outcome, held))
 
@@ -168,11 +168,13 @@ class Results:
         """The one that the row goes by from now on."""
         if outcome.page:
             return self._walk.draft
-        has_used_it = outcome.from_store or outcome.claim.replay
+        has_used_it = outcome.from_store or outcome.claim.uses_stored
         return held.response if has_used_it or outcome.state < State.DONE else None
 
     def _settled(self, outcome: Outcome, held: _Held, step: Step) -> _Settled:
-        is_uncharged = self._walk.may_fetch and not outcome.claim.replay  # else the guide marks it
+        is_uncharged = (
+            self._walk.may_fetch and not outcome.claim.uses_stored
+        )  # else the guide marks it
         return _Settled(
             id=held.id,
             state=int(step.state),
@@ -275,7 +277,7 @@ class Results:
     def _fetched(self, outcome: Outcome) -> float:
         """A replay may store its response anew, which makes it no newer."""
         claim = outcome.claim
-        return claim.stored.fetched if claim.replay and claim.stored else self._tx.now
+        return claim.stored.fetched if claim.uses_stored and claim.stored else self._tx.now
 
     def _responses(self, packed: dict[int, PackedPage]) -> dict[int, tuple[PackedPage, float]]:
         own = {}

@@ -175,7 +175,7 @@ class Outputs:
     def with_input(self, *, saved_cells: bool = False) -> Iterator[Item]:
         return with_input.with_input(self._tx, self._job, self.run, saved_cells=saved_cells)
 
-    def exchanges(self) -> Iterator[responses.Exchange]:
+    def exchanges(self) -> Iterator[responses.StoredExchange]:
         """The latest response of each page, and none of a page that is gone."""
         is_there = in_walk(self._job.id) | accepted.c.seen.is_not(None)
         pages = (
