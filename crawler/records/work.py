@@ -55,7 +55,10 @@ PENDING = (State.READY, State.WAITING, State.CLAIMED, State.DEFERRED)
 
 
 class Mode(IntEnum):
-    """How a row gets its answer in the walk that last reached it. The numbers are stored."""
+    """How a row gets its answer in the walk that last reached it. The numbers are stored.
+
+    Up to REPLAY, the answer is from this visit's response. Past it, it is from an older one.
+    """
 
     FETCH = 0  # from the site; a task's stage runs
     REPLAY = 1  # its callback runs on the response that this visit got
@@ -197,7 +200,7 @@ class Claim(NamedTuple):
     target: int | None = None  # the row that it last redirected to
     found_on: str | None = None  # the URL of the page that led to it
     stored: StoredPage | None = None  # to replay, or for the site to confirm
-    gave: int | None = None  # what its accepted answer held, if it ever had one
+    gave: int | None = None  # the `Gave` bits of its accepted answer; None if it never had one
     missing_in: int | None = None  # the first accepted draft in which it gave 404 or 410
     seen: float | None = None  # when the site last confirmed the response of its accepted answer
     census: Census | None = None  # of that answer, if this attempt is on an older response
@@ -206,6 +209,11 @@ class Claim(NamedTuple):
     def uses_stored(self) -> bool:
         """Whether it is done from its stored response, with no request."""
         return self.mode is not Mode.FETCH
+
+    @property
+    def uses_older(self) -> bool:
+        """Whether that response is from an earlier visit."""
+        return self.mode > Mode.REPLAY
 
 
 class Trouble(NamedTuple):
@@ -259,7 +267,7 @@ class Outcome:
     rechecks: bool = False  # it is put off because its answer was poor
     items: list[Item] | None = None  # None leaves the stored items as they are
     links: bytes | None = None  # the digests of all the work that it leads to, or the same
-    gives: int = 0  # the bits of `Gave`
+    gives: int = 0  # the `Gave` bits of this answer
     dropped: str | None = None  # JSON: the links and items that it dropped, by reason
     fingerprint: int | None = None  # by which a later request tells whether the answer changed
     page: Page | None = None

@@ -72,7 +72,7 @@ class Callbacks:
         await self._memory.room_for_results()
         await self._hooks.check(response)
         stored = page.parts if claim.uses_stored else ()
-        parts = Parts(stored, page.fetched, may_fetch=claim.mode <= Mode.REPLAY)
+        parts = Parts(stored, page.fetched, may_fetch=not claim.uses_older)
         await self._call_with_parts(claim.step, response, yields, parts)
         if not claim.uses_stored:
             yields.tallies[ANSWERS, claim.step] += 1
@@ -182,7 +182,7 @@ class Callbacks:
             tallies["dropped", reason] += count
         dropped = {name: amount for (kind, name), amount in tallies.items() if kind == "dropped"}
         outcome.dropped = jsontext.dump(dropped, "response.dropped") if dropped else None
-        if claim.mode > Mode.REPLAY:  # they are counted from its answer, as a spared page's are
+        if claim.uses_older:  # they are counted from its answer, as a spared page's are
             tallies = Tallies({key: n for key, n in tallies.items() if key[0] != "dropped"})
         is_counted_already = claim.uses_stored and claim.attempts and claim.stored
         if not is_counted_already:

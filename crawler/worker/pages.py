@@ -25,7 +25,6 @@ from crawler.records.work import (
     Claim,
     Entry,
     Gave,
-    Mode,
     Outcome,
     State,
 )
@@ -82,7 +81,7 @@ class Pages:
         brings_cookie = (claim.gave or 0) & Gave.COOKIE if claim.uses_stored else fetch.new_cookies
         if brings_cookie and outcome.gives & Gave.LINKS:
             outcome.gives |= Gave.COOKIE
-        if claim.mode > Mode.REPLAY and outcome.state != State.DONE:
+        if claim.uses_older and outcome.state != State.DONE:
             # An older response says nothing of what the page is now.
             return self._outcomes.setback(claim, started, Postponed(Wait.OUTGROWN))
         is_unanswered = claim.uses_stored and outcome.state < State.DONE and not request.reuse
@@ -178,16 +177,14 @@ class Pages:
         from_store: bool,
     ) -> Outcome:
         target = self._target(claim, final_url)
-        keeps = self._settings.keep_responses
-        before = claim.gave or 0
-        parts = page.parts
+        gave = claim.gave or 0
         if target and self._is_hidden:
-            before |= await self._store.last_gave(target)
+            gave |= await self._store.last_gave(target)
+        parts_before = page.parts  # the callback's own requests replace them
         try:
             outcome = await self._callbacks.parse(
-                claim, started, request, page, Before(before, target)
+                claim, started, request, page, Before(gave, target)
             )
-            outcome.target = target
         except (Halted, Blocked):
             raise
         except Exception as error:
@@ -196,22 +193,26 @@ class Pages:
                 outcome.distrusts |= from_store and not claim.uses_stored
                 return outcome
             outcome.refused = page
-            outcome.target = target
+        outcome.target = target
         outcome.fetched = not claim.uses_stored
         outcome.from_store = from_store
-        is_in_place = from_store and not target and _is_stored_as_it_is(page, claim)
-        is_in_place &= page.parts == parts
-        is_in_place &= (
-            claim.uses_stored or outcome.state == State.DONE
-        )  # a failure has its own copy
-        if (keeps or from_store) and not is_in_place:
+        if self._must_store(outcome, page, has_new_parts=page.parts != parts_before):
             outcome.page = page
         return outcome
+
+    def _must_store(self, outcome: Outcome, page: Page, *, has_new_parts: bool) -> bool:
+        """If not, the row goes on using the response that an earlier draft stored."""
+        claim = outcome.claim
+        if not outcome.from_store:
+            return self._settings.keep_responses
+        needs_own_copy = outcome.state != State.DONE and not claim.uses_stored  # as a failure does
+        has_moved = outcome.target is not None or not _is_stored_as_it_is(page, claim)
+        return needs_own_copy or has_moved or has_new_parts
 
     def _callback_failed(
         self, claim: Claim, started: float, page: Page, error: Exception
     ) -> Outcome:
-        if claim.mode > Mode.REPLAY:
+        if claim.uses_older:
             return self._outcomes.setback(claim, started, Postponed(Wait.OUTGROWN))
         if claim.uses_stored and not (self._offline or isinstance(error, Skip | Forgetful)):
             return self._outcomes.setback(claim, started, Postponed(Wait.REPLAY_FAILED))

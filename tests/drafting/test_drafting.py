@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 from decimal import Decimal
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -125,8 +124,7 @@ def test_without_a_list_it_says_so_and_writes_the_plain_spider(project, site, pa
     assert "follow_all()" in Path("spiders/job.py").read_text()
 
 
-def test_with_render_the_spider_uses_the_browser_too(project, site):
-    need(shutil.which("chromium") and find_spec("playwright"), "Chromium and the browser extra")
+def test_with_render_the_spider_uses_the_browser_too(project, site, chromium):
     cards = "".join(f"<li><h3><a href=/book/{n}>Book {n}</a></h3>" for n in range(3))
     site.pages = {f"/book/{n}": f"<h1>Book {n}</h1>" for n in range(3)}
     site.pages["/"] = f"<ul id=list></ul><script>list.innerHTML = '{cards}'</script>"

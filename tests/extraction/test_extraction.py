@@ -1,13 +1,10 @@
 """Selecting, held to Chromium's innerText and to Scrapy's selectors."""
 
-import importlib.util
 import itertools
 import random
-import shutil
 
 import parsel
 import pytest
-from conftest import need
 from website import reply
 
 import crawler
@@ -54,9 +51,7 @@ def test_text_is_what_a_reader_sees(markup, text):
     assert page(f"<body>{markup}").get("body") == text
 
 
-@pytest.mark.slow
-def test_text_is_chromiums_inner_text():
-    binary = need(importlib.util.find_spec("playwright") and shutil.which("chromium"), "Chromium")
+def test_text_is_chromiums_inner_text(chromium):
     from playwright.sync_api import sync_playwright
 
     pages = [f"<!doctype html><body>{m}" for m in [*SEEN, *map(misnested, range(400))]]
@@ -69,7 +64,9 @@ def test_text_is_chromiums_inner_text():
         return text
     })"""
     with sync_playwright() as playwright:
-        texts = playwright.chromium.launch(executable_path=binary).new_page().evaluate(read, pages)
+        texts = (
+            playwright.chromium.launch(executable_path=chromium).new_page().evaluate(read, pages)
+        )
     ours = {html: page(html).get("body") for html in pages}
     assert ours == {html: " ".join(text.split()) for html, text in zip(pages, texts, strict=True)}
 

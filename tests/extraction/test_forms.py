@@ -1,12 +1,9 @@
 """`submit`, against fixed values and against what Chromium sends."""
 
-import importlib.util
 import random
-import shutil
 from urllib.parse import urlsplit
 
 import pytest
-from conftest import need
 from website import reply
 
 from crawler.records.page import Page
@@ -126,11 +123,7 @@ def test_a_dialogs_form_is_refused():
         response_to("<form method=dialog>").submit()
 
 
-def test_submit_sends_what_chromium_sends(site):
-    chromium = need(
-        importlib.util.find_spec("playwright") and shutil.which("chromium"),
-        "Chromium and the browser extra",
-    )
+def test_submit_sends_what_chromium_sends(site, chromium):
     from playwright.sync_api import sync_playwright
 
     generated = [html for html in map(misnested, range(40)) if response_to(html).css("#f")]

@@ -1,13 +1,11 @@
 """Cookies, against what Chromium sends and what the released version stored."""
 
-import importlib.util
-import shutil
 import subprocess
 import sys
 
 import httpx
 import pytest
-from conftest import Follow, crawl, need
+from conftest import Follow, crawl
 from website import links, reply
 
 PAST = "Thu, 01 Jan 2015 00:00:00 GMT"
@@ -48,9 +46,7 @@ LINES = [
 ]
 
 
-def test_we_send_what_chromium_sends(site):
-    found = importlib.util.find_spec("playwright") and shutil.which("chromium")
-    chromium = need(found, "Chromium and the browser extra")
+def test_we_send_what_chromium_sends(site, chromium):
     from playwright.sync_api import sync_playwright
 
     # The site is the proxy of every host.

@@ -50,7 +50,10 @@ _ADD_ISSUER = (
     "; the server omits its intermediate certificate, or its authority is a private one. Save the "
     "issuer's certificate as PEM, and give -s ca_file=FILE (see docs/reference/network.md)"
 )
-_ACCEPT_IT = "; to go on without checking it, give -s unverified_hosts={host} (see docs/reference/network.md)"
+_ACCEPT_IT = (
+    "; to go on without checking it, give -s unverified_hosts={host} "
+    "(see docs/reference/network.md)"
+)
 _NOT_HTTP1 = re.compile(r"no application protocol|HTTP/0\.9")
 _TRY_HTTP2 = (
     "; if the server speaks only HTTP/2, have the spider's transport() return "

@@ -166,7 +166,7 @@ work = _table(
     sa.Column("parent", sa.BigInteger),
     zero("depth", sa.Integer),
     zero("road", sa.SmallInteger),  # the bits of `Road`
-    zero("turn"),  # its order among those of one priority
+    zero("turn"),  # its order within a priority: listings below 0, new pages 0, others above
     # How far it has got.
     required("state", sa.SmallInteger),
     zero("mode", sa.SmallInteger),
@@ -229,8 +229,8 @@ def _answer() -> list[sa.Column[Any]]:
 # Those of the latest visit.
 answers = _table("answers", *_answer(), sa.Index("crawler_answers_job", "job"))
 
-# Only accepting a run writes these. A row that is gone has no `seen`, and one that has never
-# answered has no `gives` either.
+# Only accepting a run adds or changes these. A row that is gone has no `seen`, and one that has
+# never answered has no `gives` either.
 accepted = _table(
     "accepted",
     *_answer(),

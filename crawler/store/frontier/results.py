@@ -138,9 +138,10 @@ class Settlement:
         self._follow_redirects()
 
     def _next(self, outcome: Outcome, held: _Held) -> Step:
+        """The outcome's state, unless the row got another request while it was claimed."""
         claim = outcome.claim
         state = outcome.state
-        replay = claim.mode or Mode.REPLAY
+        replay = claim.mode if claim.uses_stored else Mode.REPLAY
         if claim.id in self._outdated and not requests.asks_the_same(claim, held):
             return self._unanswered(outcome, State.READY)
         if claim.id in self._outdated and state in (State.DONE, State.HANDLED):

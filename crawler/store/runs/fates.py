@@ -42,7 +42,7 @@ class Fates:
     """Only the pages that did not simply answer are read, so a clean night costs little."""
 
     def __init__(self, tx: Transaction, job: JobRow, run: RunRow) -> None:
-        self.of = ById()
+        self.of = ById()  # a page that was not read has 0, which is ANSWERED
         self.replayed = ById()
         self.stale = ById()
         self.missing_since = ById("L")
