@@ -208,12 +208,16 @@ def test_what_is_not_a_web_page_comes_as_it_was_sent(project, site):
         "/xml": reply(b"<feed><a/></feed>", content_type="application/xml"),
         "/text": reply(b"caf\xe9 <b>", content_type="text/plain; charset=latin1"),
         "/csv": reply(b"a,b\r\n", content_type="text/csv"),
+        "/pdf": reply(b"%PDF-1.4", content_type="application/pdf"),
         "/zip": reply(b"PK\3\4", content_type="application/zip"),
         "/attached": reply(b"<p>x", content_disposition="attachment"),
         "/nothing": reply(b"", 204),
     }
     site.pages = files | {
         "/to-json": script("location = '/json'"),
+        "/to-pdf": script("location = '/pdf'"),
+        "/later-pdf": script("setTimeout(() => location = '/pdf', 50)"),
+        "/to-zip": script("location = '/zip'"),
         "/to-csv": script("show('saving'); onload = () => location = '/csv'"),
     }
     project.spider(*map(site.url, site.pages), body=RENDER)
@@ -221,7 +225,8 @@ def test_what_is_not_a_web_page_comes_as_it_was_sent(project, site):
     expected = {path: body.hex() for path, (_, _, body) in files.items()}
     bodies = rendered(project, site, "body")
     assert b"<h1>saving" in bytes.fromhex(bodies.pop("/to-csv"))
-    assert bodies == expected | {"/to-json": expected["/json"]}
+    led = ("/to-json", "/to-pdf", "/later-pdf", "/to-zip")
+    assert bodies == expected | {path: expected[f"/{path.partition('-')[2]}"] for path in led}
 
 
 def test_a_slow_api_is_waited_for_or_asked_again(project, site):

@@ -35,9 +35,12 @@ _FLAT_HTML = """() => {
 def is_web_page(page: Page) -> bool:
     """Chromium wraps anything else in a viewer's HTML, or saves it and shows nothing."""
     is_markup = page.media_type in ("", "text/html") or page.media_type.endswith("xml")
-    is_attached = (page.header("content-disposition") or "").lower().startswith("attachment")
     has_body = page.status not in (204, 205) and not page.is_truncated
-    return is_markup and has_body and not is_attached and Document(page, None).kind == "html"
+    return is_markup and has_body and not is_attached(page) and Document(page, None).kind == "html"
+
+
+def is_attached(page: Page) -> bool:
+    return (page.header("content-disposition") or "").lower().startswith("attachment")
 
 
 async def html(tab: "playwright.Page") -> bytes:

@@ -74,7 +74,8 @@ class Traffic:
         context: Context,
     ) -> None:
         self.document = document  # the last web page that the tab navigated to
-        self.file: Page | None = None  # what it navigated to after that, such as JSON
+        self._file: Page | None = None  # what it navigated to after that, such as JSON
+        self._has_loaded = False
         self.answered: set[str] = set()  # addresses
         self._first: Page | None = document
         self._cookies = cookies
@@ -132,6 +133,29 @@ class Traffic:
         await asyncio.sleep(_QUIET)
         with contextlib.suppress(Exception):  # it is navigating
             await self._devtools.send("Runtime.evaluate", {"expression": "0"})
+
+    async def load(self, tab: "playwright.Page", url: str) -> None:
+        """A page never loads if it leaves on the way for a file that the browser cannot show."""
+        loading = asyncio.create_task(tab.goto(url, timeout=0))
+        try:
+            while not (loading.done() or self._file):
+                await asyncio.wait([loading], timeout=_QUIET)
+            if not loading.done():
+                await self._pause()
+            if loading.done():
+                loading.result()
+                self._has_loaded = True
+        finally:
+            loading.cancel()
+
+    def file_instead(self, url: str) -> Page | None:
+        """The file that took the page's place, if any. `url` is the tab's."""
+        if not (file := self._file):
+            return None
+        # A headless shell would only save a PDF, where a reader's browser shows it.
+        is_pdf = file.media_type == "application/pdf" and not snapshots.is_attached(file)
+        is_shown = is_pdf or file.url == url.partition("#")[0]
+        return file if is_shown or not self._has_loaded else None
 
     async def settle(self, *, patient: bool = False) -> None:
         """Some pages poll for ever, so this gives up quietly. `patient` waits for long polls."""
@@ -260,10 +284,10 @@ class Traffic:
     def _arrive(self, page: Page) -> None:
         self._awaited.clear()  # the page that it leaves will hear no more
         if not snapshots.is_web_page(page):
-            self.file = page
+            self._file = page
         elif page.content:
             self.document = page
-            self.file = None
+            self._file = None
 
     async def _fetch(self, call: _Call) -> Page | None:
         await self._cookies.exchange()

@@ -86,7 +86,7 @@ class Rendering:
         traffic = Traffic(request, document, cookies, prepare, self._assets, self._context)
         await cookies.exchange()
         async with traffic.relaying(tab):
-            await tab.goto(urls.without_userinfo(document.url) + view, timeout=0)
+            await traffic.load(tab, urls.without_userinfo(document.url) + view)
             await self._wait(tab, request, traffic)
             await cookies.exchange()
             traffic.check()
@@ -131,7 +131,7 @@ class Rendering:
         url = urls.lend_userinfo(document.url, url)
         headers = [pair for pair in document.headers if pair[0] not in ("etag", "last-modified")]
         page = Page(url, document.status, headers, content, True, captured=traffic.captured())
-        if (file := traffic.file) and file.url == url.partition("#")[0]:  # the tab shows a viewer
+        if file := traffic.file_instead(url):
             page = replace(file, captured=page.captured)
         if request.screenshot:
             tag = digest(f"{self._hooks.job.name} {request.session} {request.identity}").hex()[:16]
