@@ -1,7 +1,7 @@
 """Finding and resolving links. Most are the same on every page, so the answers are cached."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import Enum
 from functools import lru_cache
 from typing import NamedTuple
@@ -157,10 +157,22 @@ def by_url(own_policies: list[tuple[str, str]], base: Base) -> dict[str, str]:
 
 
 def says_sign_out(label: str) -> bool:
-    return bool(_LEAVING_TEXT.fullmatch(label.strip()[:80]))
+    return bool(_LEAVING_TEXT.fullmatch(" ".join(label.split())[:80]))
 
 
 def labelled_sign_out(page: LexborHTMLParser, base: Base) -> set[str]:
-    anchors = (a for a in page.css("a[href]") if says_sign_out(a.text()))
+    anchors = (a for a in page.css("a[href]") if any(map(says_sign_out, _labels(a))))
     hrefs = (anchor.attrs.sget("href") for anchor in anchors)
     return {base.link(href).url for href in hrefs if href[:1] not in ("", "#")}
+
+
+def _labels(anchor: LexborNode) -> Iterator[str]:
+    """Its words may stand after an icon's name, or only in an attribute."""
+    text = anchor.text()
+    yield text
+    yield anchor.attrs.sget("aria-label")
+    if not text.strip():
+        yield anchor.attrs.sget("title")
+        yield from (image.attrs.sget("alt") for image in anchor.css("img"))
+    elif (icon := next(anchor.iter(), None)) and icon.tag in ("i", "svg", "span"):
+        yield text.lstrip().removeprefix(icon.text().strip())

@@ -128,6 +128,23 @@ def test_a_crawl_that_is_signed_in_does_not_sign_out(project, site, login, cooki
     assert project.status()["dropped"].get("sign-out link", 0) == 3 - len(followed)
 
 
+def test_a_sign_out_link_is_known_however_its_label_is_written(site):
+    labels = [
+        ">Sign\n   out",
+        ">Log&nbsp;out",
+        "><img alt='Log out'>",
+        "><svg><title>icon</title></svg> Log out",
+        "> <i class=material-icons>logout</i> <span>Logout</span>",
+        " aria-label='Log out'>x",
+        " title='Log out'><i class=icon></i>",
+        ">How to <i>log out</i>",
+    ]
+    site.default = ""
+    site.pages["/"] = "".join(f"<a href=/{n} {label}</a>" for n, label in enumerate(labels))
+    crawl(site.url(), headers={"Authorization": "Bearer 1"})
+    assert paths(site) == ["/", "/7"]
+
+
 def test_www_and_the_bare_host_share_their_slots(site):
     site.default = slowly(0.1)
     hosts = ("shop.example", "www.shop.example")
