@@ -31,6 +31,9 @@ _NO_LINK = "feed or sitemap entry with no link"
 _ROOT_TAG = re.compile(rb"<((?:[\w.-]+:)?(?:%b))(?:\s[^<>]*)?(?<!/)>" % "|".join(_ROOTS).encode())
 _URL = re.compile("https?://", re.IGNORECASE)
 _COMMENT = re.compile(rb"(?s)<!--.*?(?:-->|\Z)")
+_QUOTED = re.compile(rb"(?s)<!--.*?(?:-->|\Z)|<!\[CDATA\[.*?(?:\]\]>|\Z)")
+_ENTRY_TAG = re.compile(rb"<(?:url|sitemap|entry|item)[\s>]")
+_GOOGLE = "{http://www.google.com/schemas/sitemap-"  # its extensions, such as image:loc
 _FIRST_TAG = re.compile(rb"<[\w:][^<>]*>")
 _SITEMAP_LINE = re.compile(r"(?i)(?<![^\r\n])[ \t]*site-?maps?[ \t]*:[ \t]*([^\s#][^\r\n#]*)")
 _MARKDOWN_LINK = re.compile(r"\]\(\s*<?((?:[^\s()<>]|\([^\s()]*\))+)")
@@ -141,7 +144,8 @@ def _permalink(entry: etree._Element) -> str | None:
 @lru_cache(maxsize=256)
 def _local(tag: object) -> str:
     """Without its namespace. What is no element, such as an entity, has a function for its tag."""
-    return tag.rpartition("}")[2] if isinstance(tag, str) else ""
+    is_ours = isinstance(tag, str) and not tag.startswith(_GOOGLE)
+    return str(tag).rpartition("}")[2] if is_ours else ""
 
 
 def _xml_entry(element: etree._Element, *, has_bases: bool) -> _Entry:
@@ -170,15 +174,23 @@ def _xml_entries(body: bytes) -> Iterator[_Entry]:
         resolve_entities=False,
     )
     has_bases = b"xml:base" in body.replace(b"\0", b"")
+    count = 0
     try:
         for count, (_, element) in enumerate(elements, 1):
             parent = element.getparent()
-            if parent is None or _local(parent.tag) not in _PARENTS:
-                continue
-            yield _xml_entry(element, has_bases=has_bases)
-            if not count % _KEPT:
-                del parent[: parent.index(element)]
+            if parent is not None and _local(parent.tag) in _PARENTS:
+                yield _xml_entry(element, has_bases=has_bases)
+                if not count % _KEPT:
+                    del parent[: parent.index(element)]
+            elif next(element.iterancestors(element.tag), None) is not None:
+                yield _xml_entry(element, has_bases=has_bases)  # an earlier one was left open
     except etree.XMLSyntaxError as error:
         raise Fail(f"the sitemap is not XML: {error}", cause="bad sitemap") from None
     if elements.root is None or elements.root.tag.rpartition("}")[2] not in _ROOTS:
         raise Fail("this is not a sitemap, a sitemap index or a feed", cause="bad sitemap")
+    flaws = elements.error_log.filter_from_fatals()
+    if flaws and count < len(_ENTRY_TAG.findall(_QUOTED.sub(b"", body))):
+        where = f"line {flaws[0].line}: {flaws[0].message}"
+        raise Fail(
+            f"the sitemap is malformed, and cannot all be read: {where}", cause="bad sitemap"
+        )

@@ -4,6 +4,7 @@ import pytest
 from website import reply
 
 MAP = "<urlset><url><loc>/a</loc></url><url><loc>/book</loc></url></urlset>"
+IMAGE = '<loc xmlns="http://www.google.com/schemas/sitemap-image/1.1">/cover</loc>'
 RSS = '<rss xmlns:atom="http://www.w3.org/2005/Atom"><channel><item>{}</item></channel></rss>'
 
 
@@ -17,6 +18,11 @@ RSS = '<rss xmlns:atom="http://www.w3.org/2005/Atom"><channel><item>{}</item></c
         ("HTTP 404", None),
         ("", None),
         (f"{MAP}<!-- cached -->", ["/a", "/book"]),
+        (MAP + MAP, None),
+        (MAP.replace("</url>", "<br></url>", 1), ["/a", "/book"]),
+        (MAP.replace("</url>", "", 1), ["/a", "/book"]),
+        (MAP.replace("</url>", "<note>1 < 2</note></url>", 1), ["/a", "/book"]),
+        (MAP.replace("<url>", f"<url>{IMAGE}"), ["/a", "/book"]),
         (MAP.encode("utf-16"), ["/a", "/book"]),
         ('<urlset xmlns="http://a.test/" />', []),
         (RSS.format('<atom:link rel="self" href="/feed"/><link>/a</link>'), ["/a"]),
