@@ -12,6 +12,7 @@ Twins = dict[int, Any]  # lxml's element for each of lexbor's
 
 _AMPERSAND = re.compile(rb"(?s)(<!\[CDATA\[.*?(?:\]\]>|\Z))|&(?!\x00)(#?\w+;)?")
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_DASHES = re.compile(r"-(?=-|\Z)")  # which XML bars from a comment
 _NOT_A_NAME = re.compile(r"""[\x00-\x20&<>/"'{}\ufffe\uffff]""")
 
 
@@ -91,6 +92,9 @@ def to_lxml(root: LexborNode) -> Twins:
             twins[node.mem_id] = builder.start(name, attributes)
             open_.append((node, name))
             node = node.first_child
+        elif node.is_comment_node:
+            builder.comment(_DASHES.sub("- ", _text((node.html or "")[4:-3])))
+            node = node.next
         else:
             builder.data(_text(node.text_content))
             node = node.next

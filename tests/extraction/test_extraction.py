@@ -144,6 +144,13 @@ def test_deep_pages_are_read_or_fail_with_the_limit():
         page("<a>" * 3000, "text/xml").get("a")
 
 
+@pytest.mark.parametrize("query", ["text()", "text()[2]", "comment()[1]", "string()"])
+def test_xpath_on_an_element_sees_comments_as_parsel_does(query):
+    html = "<p>Price:<!-- price -->12<!-- -- --->.50<br>net"
+    wanted = parsel.Selector(html).css("p").xpath(query).getall()
+    assert response_to(html).select("p")[0].xpath(query).getall() == wanted
+
+
 @pytest.mark.parametrize("method", ["get", "select", "css", "markdown", "follow_all", "xpath"])
 def test_a_malformed_selector_names_itself(method):
     with pytest.raises(UsageError, match=r"'a\[' is not a valid"):
