@@ -241,6 +241,12 @@ def test_a_port_is_no_page_number():
     assert on(html, lambda r: r.follow_next(), url="https://example.com:8443/") == []
 
 
+def test_more_of_the_same_listing_from_a_date_on_is_its_next_page():
+    html = "<a href=/log?b=2026-12-31>More&nbsp;&darr;</a><a href=/log?brands=all>More</a>"
+    [request] = on(html, lambda r: r.follow_next(), url="https://example.com/log")
+    assert request.url == "https://example.com/log?b=2026-12-31"
+
+
 def test_a_link_to_an_earlier_page_is_not_the_next_whatever_its_class():
     html = "<div class=nav-next><a href=/list/page/2/>Newer posts</a></div>"
     assert on(html, lambda r: r.follow_next(), url="https://example.com/list/page/3/") == []
