@@ -182,7 +182,7 @@ def _xml_entries(body: bytes) -> Iterator[_Entry]:
                 yield _xml_entry(element, has_bases=has_bases)
                 if not count % _KEPT:
                     del parent[: parent.index(element)]
-            elif next(element.iterancestors(element.tag), None) is not None:
+            elif len(element) and next(element.iterancestors(element.tag), None) is not None:
                 yield _xml_entry(element, has_bases=has_bases)  # an earlier one was left open
     except etree.XMLSyntaxError as error:
         raise Fail(f"the sitemap is not XML: {error}", cause="bad sitemap") from None

@@ -5,6 +5,7 @@ import random
 
 import parsel
 import pytest
+from conftest import response_to
 from website import reply
 
 import crawler
