@@ -45,7 +45,7 @@ _PAGE_NUMBER = re.compile(r"(?i)\W*(?:page|seite|第)?\s*(\d{1,5})\s*[页頁]?\W
 _PAGED_URL = re.compile(
     r"(?i)(?:pag\w*|[/?&_-](?:p|pg|pn|seite)|offset|start\w*|skip|from)[=/_-]?\d|cursor|after=|-max="
 )
-_POSITION = re.compile(r"=\d{4}")  # a date or an id, from which the same listing goes on
+_FROM_A_DATE = re.compile(r"=\d{4}-\d\d-\d\d")
 _PAGE_IN_URL = re.compile(r"(?i)[/?&]paged?[=/](\d{1,6})\b")
 _SHORT_NUMBER = re.compile(r"(?<!\d)\d{1,4}(?!\d)")
 _NO_PAGE = re.compile(r"(?i)\?(?:size|qty|quantity|rating|stars?|variant|colou?r)=\w*$")
@@ -167,7 +167,7 @@ def _by_url(url: str, own_url: str) -> float:
         is_anothers = section != own_section and not _PAGED_URL.search(f"/{section}/1")
         return 0 if is_anothers and url.count("/") > 3 else 1.5
     address, _, query = url.partition("?")
-    if address == own_url.partition("?")[0] and _POSITION.search(query):
+    if address == own_url.partition("?")[0] and _FROM_A_DATE.search(query):
         return 1.5
     stem = re.sub(r"\.\w{3,5}$", "", ours.partition("?")[0]).rstrip("/")
     is_longer = theirs.startswith(stem) and len(theirs) < len(ours) + 12
