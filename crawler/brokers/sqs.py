@@ -1,6 +1,6 @@
 """Amazon SQS: one standard queue for a job, and one for its dead letters.
 
-Credentials, region and endpoint come from boto3's usual sources.
+Credentials, region and endpoint come from botocore's usual sources.
 """
 
 import asyncio
