@@ -47,5 +47,5 @@ def zero(name: str, kind: Any = sa.BigInteger) -> sa.Column[Any]:
 
 def sparse(name: str, *columns: str) -> sa.Index:
     """On `job` and these columns. The first is mostly null, and left out where it can be."""
-    is_set = sa.column(columns[0]).is_not(None)
-    return sa.Index(name, "job", *columns, sqlite_where=is_set, postgresql_where=is_set)
+    # As a dialect's option, it would have every command import that dialect.
+    return sa.Index(name, "job", *columns, info={"where": sa.column(columns[0]).is_not(None)})

@@ -10,8 +10,8 @@ from crawler.store.db.transaction import Transaction
 def complete(tx: Transaction, tables: sa.MetaData) -> None:
     """Add each table, column and index that is missing. They are known by name alone."""
     stored = sa.inspect(tx.connection).get_table_names()
-    for original in tables.sorted_tables:
-        table = _for_dialect(original, tx.dialect)
+    for table in tables.sorted_tables:
+        _add_options(table, tx.dialect)
         if table.name in stored:
             _add_columns(tx, table)
         else:
@@ -86,8 +86,10 @@ def _alter(tx: Transaction, table: str, change: str) -> None:
     tx.connection.exec_driver_sql(f"ALTER TABLE {table} {change}")
 
 
-def _for_dialect(original: sa.Table, dialect: str) -> sa.Table:
-    table = original.to_metadata(sa.MetaData())
+def _add_options(table: sa.Table, dialect: str) -> None:
+    """Other dialects ignore them."""
     if dialect == "mysql":
         table.dialect_kwargs.update(mysql_charset="utf8mb4", mysql_collate="utf8mb4_bin")
-    return table
+    else:
+        for index in table.indexes:
+            index.dialect_options[dialect]["where"] = index.info.get("where")
