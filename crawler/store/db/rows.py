@@ -157,16 +157,19 @@ def by_road(bit: int) -> sa.ColumnElement[bool]:
     return work.c.road.bitwise_and(bit) != 0
 
 
-def in_walk(job: int, *states: int) -> sa.ColumnElement[bool]:
+def in_walk(job: int | sa.BindParameter[int], *states: int) -> sa.ColumnElement[bool]:
     """The rows of the job's latest walk, or those of them in these states."""
     latest = sa.select(jobs.c.walk).where(jobs.c.id == job).scalar_subquery()
     in_state = [work.c.state.in_([*map(int, states)])] if states else []
     return sa.and_(work.c.job == job, work.c.walk == latest, *in_state)
 
 
+_JOB = select(JobRow, jobs).where(jobs.c.id == sa.bindparam("job"))
+_LOCKED_JOB = _JOB.with_for_update()
+
+
 def job_row(tx: Transaction, job: int, *, lock: bool = False) -> JobRow:
-    query = select(JobRow, jobs).where(jobs.c.id == job)
-    return tx.rows(JobRow, query.with_for_update() if lock else query)[0]
+    return tx.rows(JobRow, _LOCKED_JOB if lock else _JOB, job=job)[0]
 
 
 def change_job(tx: Transaction, job: JobRow, **values: Any) -> JobRow:

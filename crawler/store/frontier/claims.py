@@ -243,12 +243,18 @@ def _urls(tx: Transaction, ids: set[int | None]) -> dict[int | None, str | None]
     return found
 
 
+def rows_where(condition: sa.ColumnElement[bool]) -> sa.Select[Any]:
+    """For `take_any`. Building a statement takes longer than running it, so keep the result."""
+    given = [work.c[name] == sa.bindparam(name) for name in ("job", "walk", "state")]
+    query = rows.select(ClaimRow, work).where(*given, condition).limit(sa.bindparam("most"))
+    return query.with_for_update(skip_locked=True)
+
+
 def take_any(
-    counts: Counts, walk: Walk, worker: int, state: State, most: int, *conditions: Any
+    counts: Counts, walk: Walk, worker: int, which: sa.Select[Any], state: State, most: int
 ) -> list[Claim]:
     """Claim rows whatever their queue."""
-    mine = (work.c.job == counts.job, work.c.walk == walk.number, work.c.state == state)
-    query = rows.select(ClaimRow, work).where(*mine, *conditions).limit(most)
-    found = counts.tx.rows(ClaimRow, query.with_for_update(skip_locked=True))
+    values = {"job": counts.job, "walk": walk.number, "state": int(state), "most": most}
+    found = counts.tx.rows(ClaimRow, which, **values)
     counts.lock(ids={row.queue for row in found})
     return take(counts, worker, found, state)

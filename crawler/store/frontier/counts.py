@@ -29,7 +29,12 @@ ITEMS = ("total", "items")  # the tally of those that readers get
 IS_STAGE = queues.c.name.startswith(stage_queue(""))
 
 _BATCH = 2000
-
+_DUE = (
+    rows.select(WorkRow, work)
+    .where(in_walk(sa.bindparam("job")), work.c.due <= sa.bindparam("now"))
+    .limit(_BATCH)
+    .with_for_update(skip_locked=True)
+)
 
 Counted = WorkRow | KnownRow
 
@@ -203,12 +208,18 @@ class Counts:
     def uncount(self, row: Counted) -> None:
         self.count(self._by_id[row.queue], row.state, -1, row.cause, row.mode)
 
-    def select(self, *conditions: Any, limit: int = _BATCH, wait: bool = True) -> list[WorkRow]:
+    def select(self, *conditions: Any, limit: int = _BATCH) -> list[WorkRow]:
         """Lock rows in order to `move` them."""
         query = rows.select(WorkRow, work).where(in_walk(self.job), *conditions).limit(limit)
-        return self.tx.rows(WorkRow, query.with_for_update(skip_locked=not wait))
+        return self.tx.rows(WorkRow, query.with_for_update())
+
+    def select_due(self) -> list[WorkRow]:
+        """The same, for those whose wait is over and that no peer has locked."""
+        return self.tx.rows(WorkRow, _DUE, job=self.job, now=self.tx.now)
 
     def move(self, moved: Sequence[Counted], state: State, **values: Any) -> None:
+        if not moved:
+            return
         self.lock(ids={row.queue for row in moved})
         for row in moved:
             self._recount(row, 1, state, values)

@@ -31,6 +31,9 @@ _NOTE_OVERLAP = 2.0  # a peer's transaction may commit this long after it read t
 _CONFLICTS_SHOWN = 5
 _INTAKE = 10_000  # entries at a time
 _IS_REPLAY = work.c.mode.in_([*map(int, REPLAYS)])
+_REPLAYS = claims.rows_where(_IS_REPLAY)
+_SUSPECTS = claims.rows_where(work.c.due == WHEN_IDLE)
+_SUSPECT_REPLAYS = _SUSPECTS.where(_IS_REPLAY)
 
 
 class Exchange:
@@ -89,7 +92,7 @@ class Exchange:
         if any(outcome.state >= State.DONE for outcome in round_.outcomes):
             walk = walk.guide.open(tx, walk)
         wakes = chores and not (self._reparse or self._brokered)
-        due = counts.select(work.c.due <= tx.now, wait=False) if wakes else []
+        due = counts.select_due() if wakes else []
         counts.lock(self._touched(round_, chores), {row.queue for row in due})
         counts.move(due, State.READY)
 
@@ -173,12 +176,11 @@ class Exchange:
         has_nothing = round_.idle and not reply.claims
         is_replaying = self._more_replays or self._reparse or has_nothing
         if round_.replay_room and (chores or is_replaying):
-            replays = take(State.READY, round_.replay_room, _IS_REPLAY)
+            replays = take(_REPLAYS, State.READY, round_.replay_room)
             self._more_replays = bool(replays)
             reply.claims += replays
         if round_.idle and not reply.claims:
-            offline = [_IS_REPLAY] if self._reparse else []
-            reply.claims = take(State.WAITING, 1, work.c.due == WHEN_IDLE, *offline)
+            reply.claims = take(_SUSPECT_REPLAYS if self._reparse else _SUSPECTS, State.WAITING, 1)
             reply.alone = bool(reply.claims)
 
     def _forget_dead(self, tx: Transaction, shared: list[Queue], chores: bool) -> None:

@@ -27,6 +27,7 @@ from crawler.store.db.transaction import Transaction
 from crawler.store.frontier.counts import Counts
 
 _SUSPECT = 3
+_MEMBERS = rows.select(WorkerRow, workers).where(workers.c.job == sa.bindparam("job"))
 _locks: set[int] = set()
 
 
@@ -81,7 +82,7 @@ class Member:
 
 
 def members(tx: Transaction, job: int) -> list[WorkerRow]:
-    return tx.rows(WorkerRow, rows.select(WorkerRow, workers).where(workers.c.job == job))
+    return tx.rows(WorkerRow, _MEMBERS, job=job)
 
 
 def is_alive(db: Database, tx: Transaction, member: WorkerRow) -> bool:

@@ -92,7 +92,8 @@ def receive(
         elif row.due and row.due > tx.now + _EARLY:
             answers.append(_message(row, tx.now))
         else:
-            taken = claims.take_any(counts, walk, worker, State(row.state), 1, work.c.id == row.id)
+            its_row = claims.rows_where(work.c.id == row.id)
+            taken = claims.take_any(counts, walk, worker, its_row, State(row.state), 1)
             answers.append(taken[0] if taken else Verdict.DOUBLE)
     counts.flush()
     return answers

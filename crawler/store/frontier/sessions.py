@@ -14,6 +14,12 @@ _LOAD = sa.select(*notes.c["scope", "name", "value", "changed"]).where(
     notes.c.job == sa.bindparam("job"), notes.c.scope_digest == sa.bindparam("scope")
 )
 _ARE_COOKIES = notes.c.scope.startswith(COOKIES)
+_CHANGED = (
+    sa.select(notes.c.scope, sa.func.sum(notes.c.stored))
+    .where(notes.c.job == sa.bindparam("job"), notes.c.worker != sa.bindparam("worker"))
+    .where(notes.c.stored >= sa.bindparam("since"), _ARE_COOKIES)
+    .group_by(notes.c.scope)
+)
 _REPLACE = dict.fromkeys(("value", "changed", "stored", "worker"), "{new}")
 
 
@@ -63,9 +69,8 @@ def has_cookies(tx: Transaction, job: int) -> bool:
 
 def changed_by_peers(tx: Transaction, job: int, worker: int, since: float) -> dict[str, float]:
     """Each scope of cookies that changed, with a figure that changes again if it does."""
-    recent = (notes.c.job == job, notes.c.stored >= since, notes.c.worker != worker)
-    query = sa.select(notes.c.scope, sa.func.sum(notes.c.stored)).group_by(notes.c.scope)
-    return {row[0]: row[1] for row in tx.execute(query.where(*recent, _ARE_COOKIES))}
+    found = tx.execute(_CHANGED, {"job": job, "worker": worker, "since": since})
+    return {row[0]: row[1] for row in found}
 
 
 def clear_cookies(tx: Transaction, job: int, session: str) -> None:

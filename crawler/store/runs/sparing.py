@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from functools import cache
 
+import sqlalchemy as sa
+
 from crawler.memory.grouping import chunks
 from crawler.records.work import Mode, Road, State
 from crawler.store.db.rows import KnownRow, WorkRow, in_walk, select
@@ -15,16 +17,20 @@ from crawler.store.runs import answers, past
 
 _BATCH = 2000
 _MOST = 20_000  # pages in one round, so that no transaction is long
+_WAITING = (
+    select(WorkRow, work)
+    .where(in_walk(sa.bindparam("job"), State.READY), work.c.mode == Mode.SPARE)
+    .limit(_BATCH)
+    .with_for_update(skip_locked=True)
+)
 
 
 def follow(counts: Counts, walk: Walk, accepted: int) -> bool:
     """Reach what some spared pages lead to. Returns whether there were any."""
     tx = counts.tx
-    waiting = (in_walk(counts.job, State.READY), work.c.mode == Mode.SPARE)
-    query = select(WorkRow, work).where(*waiting).limit(_BATCH).with_for_update(skip_locked=True)
     met: set[bytes] = set()
     total = 0
-    while total < _MOST and (pages := tx.rows(WorkRow, query)):
+    while total < _MOST and (pages := tx.rows(WorkRow, _WAITING, job=counts.job)):
         total += len(pages)
         counts.move(pages, State.DONE)
         plain = answers.latest_links(tx, (p.id for p in pages if not p.target), accepted)
