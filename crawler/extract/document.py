@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode
@@ -144,11 +145,14 @@ class Document:
 
     def selector(self, node: LexborNode | None) -> "parsel.Selector":
         """For XPath, at a node or else at the root."""
+        twin = None if node is None else self._twins.get(node.mem_id)
+        return self._selector_at(root=self._as_written if twin is None else twin)
+
+    @lazy
+    def _selector_at(self) -> "partial[parsel.Selector]":
         import parsel
 
-        twin = None if node is None else self._twins.get(node.mem_id)
-        root = self._as_written if twin is None else twin
-        return parsel.Selector(root=root, type="xml" if self.kind == "xml" else "html")
+        return partial(parsel.Selector, type="xml" if self.kind == "xml" else "html")
 
     @lazy
     def declared(self) -> "Declared":

@@ -2,7 +2,6 @@
 
 import html.entities
 import re
-from functools import lru_cache
 from typing import Any
 
 from lxml import etree
@@ -75,39 +74,39 @@ def _written(name: str, element: Any) -> str:
 
 
 def to_lxml(root: LexborNode) -> Twins:
-    builder = etree.TreeBuilder(parser=etree.HTMLParser())
-    twins = {}
-    open_: list[tuple[LexborNode, str]] = []
-    node: LexborNode | None = root
-    while open_ or node is root:
-        if node is None:
-            ended, name = open_.pop()
-            builder.end(name)
-            node = ended.next
-        elif node.is_element_node:
-            name = _name(node.tag)
-            attributes = node.attributes
-            if attributes:
-                attributes = {_name(key): _text(value) for key, value in attributes.items()}
-            twins[node.mem_id] = builder.start(name, attributes)
-            open_.append((node, name))
-            node = node.first_child
-        elif node.is_comment_node:
-            builder.comment(_DASHES.sub("- ", _text((node.html or "")[4:-3])))
-            node = node.next
-        else:
-            builder.data(_text(node.text_content))
-            node = node.next
-    builder.close()
+    twins = {root.mem_id: etree.HTMLParser().makeelement(*_legal(root))}
+    unfilled = [(root, twins[root.mem_id])]
+    while unfilled:
+        node, twin = unfilled.pop()
+        last = None
+        for child in node.iter(True):  # with its texts
+            if (text := child.text_content) is not None:
+                text = text if text.isprintable() else _text(text)
+                if last is None:
+                    twin.text = (twin.text or "") + text
+                else:
+                    last.tail = (last.tail or "") + text
+            elif child.is_element_node:
+                try:
+                    last = etree.SubElement(twin, child.tag, child.attributes)
+                except (TypeError, ValueError):
+                    last = etree.SubElement(twin, *_legal(child))
+                twins[child.mem_id] = last
+                unfilled.append((child, last))
+            elif child.is_comment_node:
+                last = etree.Comment(_DASHES.sub("- ", _text((child.html or "")[4:-3])))
+                twin.append(last)
     return twins
 
 
-@lru_cache(maxsize=1024)
+def _legal(node: LexborNode) -> tuple[str, dict[str, str]]:
+    """Its name and attributes, without what HTML allows and lxml refuses."""
+    return _name(node.tag), {_name(name): _text(value) for name, value in node.attributes.items()}
+
+
 def _name(name: str | None) -> str:
     return _NOT_A_NAME.sub("_", name or "_")
 
 
 def _text(text: str | None) -> str:
-    if not text:
-        return ""
-    return text if text.isprintable() else _NOT_XML.sub(" ", text)
+    return _NOT_XML.sub(" ", text or "")

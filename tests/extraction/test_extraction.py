@@ -152,6 +152,12 @@ def test_xpath_on_an_element_sees_comments_as_parsel_does(query):
     assert response_to(html).select("p")[0].xpath(query).getall() == wanted
 
 
+def test_xpath_on_an_element_reads_markup_that_lxml_refuses():
+    html = "<div>a<p hidden {x=1 title='\x02b'>\x01c</p>d<x<y>e</x<y>f</div>"
+    [div] = response_to(html).select("div")
+    assert div.xpath("p[@hidden]/@title | .//text()").getall() == ["a", " b", " c", "d", "e", "f"]
+
+
 @pytest.mark.parametrize("method", ["get", "select", "css", "markdown", "follow_all", "xpath"])
 def test_a_malformed_selector_names_itself(method):
     with pytest.raises(UsageError, match=r"'a\[' is not a valid"):
