@@ -26,6 +26,11 @@ class TabCookies:
             await self._collect()
             await self._lend()
 
+    async def pass_on(self) -> None:
+        """Give the tab the jar's news, if it has any. Asking the tab for its own is slow."""
+        if self._lock.locked() or self._lent != _values(self._lendable()):
+            await self.exchange()
+
     async def _collect(self) -> None:
         found = await self._in_tab()
         ours = self._in_jar()
@@ -40,9 +45,9 @@ class TabCookies:
         self._held = {key: fields["value"] for key, fields in found.items()}
 
     async def _lend(self) -> None:
-        ours = {key: c for key, c in self._in_jar().items() if _is_lendable(c)}
+        ours = self._lendable()
         lent = self._lent
-        self._lent = {key: c.value for key, c in ours.items()}
+        self._lent = _values(ours)
         for domain, path, name in lent.keys() - ours.keys():
             await self._context.clear_cookies(domain=domain, path=path, name=name)
             self._held.pop((domain, path, name), None)
@@ -66,6 +71,13 @@ class TabCookies:
 
     def _in_jar(self) -> dict[CookieKey, Cookie]:
         return {cookie.key: cookie for cookie in self._jar.cookies()}
+
+    def _lendable(self) -> dict[CookieKey, Cookie]:
+        return {key: cookie for key, cookie in self._in_jar().items() if _is_lendable(cookie)}
+
+
+def _values(cookies: dict[CookieKey, Cookie]) -> dict[CookieKey, str]:
+    return {key: cookie.value for key, cookie in cookies.items()}
 
 
 def _readable(text: str) -> str:
