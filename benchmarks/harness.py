@@ -1,8 +1,10 @@
 """Timing whole processes, and the loopback servers that they crawl."""
 
 import contextlib
+import ctypes
 import json
 import os
+import resource
 import socket
 import subprocess
 import sys
@@ -15,10 +17,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import psutil
+
 HERE = Path(__file__).parent.resolve()
 BIN = Path(sys.executable).parent
 MANUAL = Path("/usr/share/doc/postgresql-doc-15/html")
 COPIES = 5
+
+_SET_CHILD_SUBREAPER = 36  # of Linux's prctl
 
 
 class Cost(NamedTuple):
@@ -35,9 +41,20 @@ def crawl(*words: Any) -> list[Any]:
     return [BIN / "crawl", *words]
 
 
+@contextlib.contextmanager
+def _adopting() -> Iterator[list[resource.struct_rusage]]:
+    """What the processes used that outlive their parents, as Chromium's renderers do."""
+    ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    servers = set(psutil.Process().children())
+    usages: list[resource.struct_rusage] = []
+    yield usages
+    while orphans := set(psutil.Process().children()) - servers:
+        usages += [os.wait4(orphan.pid, 0)[2] for orphan in orphans]
+
+
 def measure(command: list[Any], folder: Path, copies: int = 1, code: int = 0) -> Cost:
     """Run a command to its end, in `copies` processes at once."""
-    with tempfile.TemporaryFile() as log:
+    with tempfile.TemporaryFile() as log, _adopting() as orphans:
         started = time.perf_counter()
         words = [*map(str, command)]
         processes = [
@@ -48,7 +65,7 @@ def measure(command: list[Any], folder: Path, copies: int = 1, code: int = 0) ->
         if any(os.waitstatus_to_exitcode(status) != code for _, status, _ in endings):
             log.seek(0)
             raise SystemExit(f"{' '.join(words)} failed:\n{log.read().decode()[-3000:]}")
-    usages = [usage for _, _, usage in endings]
+    usages = [usage for _, _, usage in endings] + orphans
     megabytes = max(usage.ru_maxrss for usage in usages) * 1024 / 1e6
     return Cost(seconds, megabytes, sum(usage.ru_utime + usage.ru_stime for usage in usages))
 
