@@ -55,6 +55,10 @@ class Base:
             href = href.partition("#")[0]
         return (_cached if len(href) + len(base) < 500 else _resolve)(href, base, self._encoding)
 
+    def lone_link(self, href: str) -> Link:
+        """For one that no other page will have, which would only crowd the cache."""
+        return _resolve(href, self._url, self._encoding)
+
     def join(self, href: str) -> str:
         """By the URL standard alone, and so with any user name and password."""
         link = self.link(href)

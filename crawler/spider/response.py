@@ -122,9 +122,10 @@ class Response(Reading):
 
         page = Request.template(callback, options)
         index = Request.template(sitemaps or self.request.callback, {"ignore_include": True})
+        page.confined = index.confined = not self._domains
+        own_sites = ("", self.site)  # a flawed request has none, and is counted for its flaw
         for request in listed(self, page, index):
-            request.confined = not self._domains
-            if request.confined and request.site not in ("", self.site):
+            if request.confined and request.site not in own_sites:
                 self.dropped[urls.OFF_SITE] += 1
             else:
                 yield request

@@ -61,7 +61,7 @@ def listed(response: "Response", page: Request, sitemap: Request) -> Iterator[Re
         if not entry.href:
             response.dropped[_NO_LINK] += 1
             continue
-        link = (base.within(entry.bases) if entry.bases else base).link(entry.href.strip())
+        link = base.within(entry.bases).lone_link(entry.href.strip())
         request = (sitemap if entry.is_sitemap else page).at(link.url, link.flaw)
         request.lastmod = entry.lastmod
         yield request
@@ -148,6 +148,10 @@ def _local(tag: object) -> str:
     return str(tag).rpartition("}")[2] if is_ours else ""
 
 
+def _bases(element: etree._Element) -> list[str]:
+    return [base for one in (element, *element.iterancestors()) if (base := one.get(_XML_BASE))]
+
+
 def _xml_entry(element: etree._Element, *, has_bases: bool) -> _Entry:
     kind = _local(element.tag)
     texts = {_local(child.tag): child.text for child in reversed(element)}  # the first of each
@@ -157,8 +161,7 @@ def _xml_entry(element: etree._Element, *, has_bases: bool) -> _Entry:
     else:
         href, link = _feed_link(element, kind)
     lastmod = texts.get("lastmod") or texts.get("updated") or ""
-    around = (link, *link.iterancestors()) if has_bases else ()
-    bases = [base for one in around if (base := one.get(_XML_BASE))] if around else ()
+    bases = _bases(link) if has_bases else ()
     return _Entry((href or "").strip(), kind == "sitemap", lastmod.strip() or None, bases)
 
 

@@ -74,6 +74,8 @@ def trap(url: str) -> str | None:
     """Why this link looks like one of an endless series."""
     if len(url) > MAX_LINK_LENGTH:
         return TOO_LONG
+    if url.count("/") - 2 <= _MAX_REPEATS and url.count("&") < _MAX_REPEATS:  # too few parts
+        return None
     path, _, query = url.partition("?")
     for parts in (path.split("/")[3:], query.split("&")):
         if len(parts) - len(set(parts)) >= _MAX_REPEATS and any(

@@ -5,6 +5,7 @@ import json
 import sys
 from collections.abc import Mapping
 from dataclasses import is_dataclass
+from functools import lru_cache
 from typing import Any
 
 from crawler import urls
@@ -34,6 +35,7 @@ from crawler.text.printing import printable
 from crawler.urls.referrers import DEFAULT, Referrer
 
 _IN_COLUMNS = frozenset({"url", "callback", "confined", "priority", "max_age", "lastmod"})
+_date_number = lru_cache(maxsize=1024)(number)
 
 
 def is_item(value: Any) -> bool:
@@ -118,7 +120,7 @@ class Encoder:
             confined=request.confined,
             local=local,
             max_age=request.max_age,
-            checksum=number(request.lastmod) if request.lastmod else None,
+            checksum=_date_number(request.lastmod) if request.lastmod else None,
         )
 
     def _spec(self, request: Request) -> Spec:

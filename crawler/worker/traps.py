@@ -56,7 +56,8 @@ def _pattern(path: str, query: str) -> str | None:
         name, equals, _ = query.partition("=")
         lone = f"?{name}=*" if equals else "?*"
         return _NUMBERED.sub("*", path) + ("?*&*" if "&" in query else lone)
-    if separator := next((mark for mark in ",+" if mark in path), None):
+    if "," in path or "+" in path:
+        separator = "," if "," in path else "+"
         return f"{path[: path.rindex('/', 0, path.index(separator))]}/*{separator}*"
     if (depth := path.rstrip("/").count("/")) < 3:
         return None

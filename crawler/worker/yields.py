@@ -68,7 +68,7 @@ class Seen:
 
 
 class _Traits(NamedTuple):
-    options: int
+    options: int  # equal for two requests of one name if the store would have no choice to make
     extras: Extras
 
 
@@ -85,12 +85,13 @@ def _link_traits(request: Request) -> _Traits:
     return _of_link(str(getattr(callback, "__name__", callback)) if callback else None)
 
 
-def _options(request: Request, name: str) -> int:
-    """Equal for two requests of one name if the store would have no choice to make."""
-    if request.url == name and vars(request).keys() <= _LISTED:
-        return _link_traits(request).options
+def _traits(request: Request, name: str) -> _Traits:
+    fields = vars(request)
+    if request.url == name and fields.keys() <= _LISTED:
+        return _link_traits(request)
     methods = [getattr(one, "__name__", one) for one in (request.callback, request.errback)]
-    asked = vars(request).get("meta") or None, vars(request).get("headers") or None
+    meta = fields.get("meta", {})
+    headers = fields.get("headers", {})
     reading = (
         request.body_types,
         request.render,
@@ -98,16 +99,11 @@ def _options(request: Request, name: str) -> int:
         request.capture,
         request.screenshot,
     )
-    return hash(f"{request.url} {methods} {asked} {reading}")
-
-
-def _extras(request: Request) -> Extras:
-    fields = vars(request)
-    if fields.keys() <= _LISTED:
-        return _link_traits(request).extras
-    callback = getattr(request.callback, "__name__", request.callback) or "parse"
     keyed_url = request.url if request.key else None
-    return Extras.of(str(callback), fields.get("meta", {}), fields.get("headers", {}), keyed_url)
+    return _Traits(
+        options=hash(f"{request.url} {methods} {meta} {headers} {reading}"),
+        extras=Extras.of(str(methods[0] or "parse"), meta, headers, keyed_url),
+    )
 
 
 class Yields:
@@ -250,38 +246,34 @@ class Yields:
             self.tallies.count_case(HIDDEN, redact(self._source.url) if self._source else "")
 
     def _add_request(self, request: Request) -> None:
-        if not (flaw := request.flaw):
-            if said := vars(request).get("meta") or request.lastmod:
-                self._said += zlib.crc32(ascii((request.url, said)).encode())
-            seen = self.seen
-            rules = self._encoder.rules
-            name = rules.identity(request)
-            known = self.found.get(name) or seen.newer.get(name) or seen.older.get(name)
-            # The store must hear of a nearer request, or of another one that is as near.
-            if known and (
-                known.depth < self._depth
-                or (known.depth == self._depth and known.options == _options(request, name))
-            ):
-                self._merge(request, known)
-                return
-            if not (flaw := self._bar(request)):
-                entry = self._encode(request)
-                if entry.digest not in self.links:
-                    self.entries.append(self._demoted(entry))
-                    self.links[entry.digest] = None
-                    if len(self.found) < _SEEN_BYTES // _ENTRY_BYTES:
-                        options = _options(request, name)
-                        extras = _extras(request)
-                        self.found[name] = Known(self._depth, entry.digest, options, extras)
-                    self._check_size()
-                elif known:
-                    self._merge(request, known)
-                return
-        self.tallies["dropped", flaw] += 1
+        if request.flaw:
+            self.tallies["dropped", request.flaw] += 1
+            return
+        if said := vars(request).get("meta") or request.lastmod:
+            self._said += zlib.crc32(ascii((request.url, said)).encode())
+        seen = self.seen
+        name = self._encoder.rules.identity(request)
+        traits = _traits(request, name)
+        known = self.found.get(name) or seen.newer.get(name) or seen.older.get(name)
+        # The store must hear of a nearer request, or of another one that is as near.
+        if known and (
+            known.depth < self._depth
+            or (known.depth == self._depth and known.options == traits.options)
+        ):
+            self._merge(request, traits.extras, known)
+        elif bar := self._bar(request):
+            self.tallies["dropped", bar] += 1
+        elif (entry := self._encode(request)).digest not in self.links:
+            self.entries.append(self._demoted(entry))
+            self.links[entry.digest] = None
+            if len(self.found) < _SEEN_BYTES // _ENTRY_BYTES:
+                self.found[name] = Known(self._depth, entry.digest, *traits)
+            self._check_size()
+        elif known:
+            self._merge(request, traits.extras, known)
 
-    def _merge(self, request: Request, known: Known) -> None:
+    def _merge(self, request: Request, extras: Extras, known: Known) -> None:
         """The store never hears of it, so what it loses is counted here."""
-        extras = _extras(request)
         if extras != known.extras:
             is_sibling = known.digest in self.links and known.depth == self._depth
             extras.count_loss(known.extras, request.url, self.tallies, is_sibling=is_sibling)
