@@ -1,24 +1,29 @@
 """libcurl's sockets and timer on the event loop, for half the CPU of pycurl's `AsyncCurlMulti`."""
 
 import asyncio
-import select
+import selectors
 
 import pycurl
 
-_RESET_CHECK = 0.1  # seconds
-
 
 class Multi:
+    """The loop watches one selector, which has all the sockets.
+
+    They are served as a batch, and an error on one is reported until libcurl has dealt with it,
+    where uvloop would report it once. The selector's events have the same numbers as libcurl's.
+    """
+
     def __init__(self, most_idle: int) -> None:
         self._loop = asyncio.get_running_loop()
         self._multi = pycurl.CurlMulti()
         self._multi.setopt(pycurl.M_MAXCONNECTS, most_idle)
         self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
         self._running: dict[pycurl.Curl, asyncio.Future[tuple[int, str] | None]] = {}
-        self._watched: dict[int, int] = {}
+        self._sockets = selectors.DefaultSelector()
+        self._wanted: dict[int, int] = {}
         self._timer: asyncio.Handle | None = None
         self._is_due = False
-        self._attend_to_resets()
+        self._loop.add_reader(self._sockets.fileno(), self._tend)
 
     async def perform(self, curl: pycurl.Curl) -> tuple[int, str] | None:
         """Returns libcurl's error code and message, if it failed."""
@@ -33,39 +38,18 @@ class Multi:
                 self._multi.remove_handle(curl)
 
     def close(self) -> None:
-        self._reset_timer.cancel()
+        self._loop.remove_reader(self._sockets.fileno())
         while self._running:
             self._multi.remove_handle(self._running.popitem()[0])
-        for socket in [*self._watched]:
-            self._watch(pycurl.POLL_REMOVE, socket)
         self._multi.close()
+        self._sockets.close()
 
     def _watch(self, wanted: int, socket: int, *_: object) -> None:
-        wanted = wanted & pycurl.POLL_INOUT
-        before = self._watched.pop(socket, 0)
-        if wanted:
-            self._watched[socket] = wanted
-        if wanted & pycurl.POLL_IN:
-            self._loop.add_reader(socket, self._act, socket, pycurl.CSELECT_IN)
-        elif before & pycurl.POLL_IN:
-            self._loop.remove_reader(socket)
-        if wanted & pycurl.POLL_OUT:
-            self._loop.add_writer(socket, self._act, socket, pycurl.CSELECT_OUT)
-        elif before & pycurl.POLL_OUT:
-            self._loop.remove_writer(socket)
-
-    def _act(self, socket: int, event: int) -> None:
-        self._multi.socket_action(socket, event)
-        self._tend_soon()
-
-    def _attend_to_resets(self) -> None:
-        """uvloop reports a socket's error once, when libcurl may be reading what came first."""
-        self._reset_timer = self._loop.call_later(_RESET_CHECK, self._attend_to_resets)
-        poll = select.poll()
-        for socket in self._watched:
-            poll.register(socket, 0)  # errors and hang-ups need no asking
-        for socket, _ in poll.poll(0):
-            self._act(socket, self._watched.get(socket, 0))
+        if self._wanted.pop(socket, 0):
+            self._sockets.unregister(socket)
+        if events := wanted & pycurl.POLL_INOUT:
+            self._sockets.register(socket, events)
+            self._wanted[socket] = events
 
     def _tend_soon(self) -> None:
         if not self._is_due:
@@ -77,6 +61,8 @@ class Multi:
         self._is_due = False
         if self._multi.closed:
             return
+        for key, events in self._sockets.select(0):
+            self._multi.socket_action(key.fd, events)
         self._multi.socket_action(pycurl.SOCKET_TIMEOUT, 0)
         _, whole, failed = self._multi.info_read()
         for curl, error in [(c, None) for c in whole] + [(f[0], f[1:]) for f in failed]:
