@@ -36,6 +36,10 @@ def test_pages_are_as_in_chromium(project, site, new_site):
     other, js = new_site("127.0.0.2"), {"content_type": "text/javascript"}
     other.pages = {"/down": reply("", 502), "/frame": "<script>parent.postMessage(1, '*')</script>"}
     stream = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n"
+    overruled = """
+        const set = name => document.cookie = name + '=script';
+        setTimeout(() => ['same', 'gone', 'new', 'own'].forEach(set), 400);
+        fetch('/set').then(() => show(document.cookie.split('; ').sort()))"""
     alike = {
         "/module": f"{SHOW}<script type=module src=/m.js></script>",
         "/style": "<link rel=stylesheet href=/s.css>"
@@ -45,8 +49,10 @@ def test_pages_are_as_in_chromium(project, site, new_site):
         "/stream": script("new EventSource('/events'); fetch('/poll'); show('live')"),
         "/others": script(f"fetch('{other.url('/down')}'); onmessage = () => show('framed')")
         + f"<iframe src={other.url('/frame')}></iframe>",
+        "/cookies": reply(script(overruled), set_cookie=["same=site", "gone=site"]),
     }
     site.pages = alike | {
+        "/set": slowly(1, reply(set_cookie=["same=site", "gone=; Max-Age=0", "new=site"])),
         "/m.js": redirect("/v2/m.js"),
         "/v2/m.js": reply("import {x} from './x.js'; show(x)", **js),
         "/v2/x.js": reply("export const x = 'module'", **js),

@@ -8,6 +8,8 @@ import pytest
 from conftest import Follow, crawl
 from website import links, reply
 
+from crawler.records.page import Page
+
 PAST = "Thu, 01 Jan 2015 00:00:00 GMT"
 DATES = [
     PAST,
@@ -89,20 +91,25 @@ def test_a_value_goes_back_as_the_bytes_that_came(site, spider, transport):
     assert site.last("/next").headers["cookie"] == "; ".join(cookies)
 
 
+def receive(jar, line, url):
+    for cookie in jar.offered(Page(url, 200, [("set-cookie", line)])):
+        jar.set(cookie)
+
+
 def test_http_cannot_replace_a_secure_cookie_and_the_oldest_goes():
     from crawler.fetch.cookies.jars import Jar, Jars
     from crawler.fetch.notes import Notes
 
     now = 1000
     jar = Jar("cookies a.test", Jars(Notes(None), lambda: now, has_cookies=False))
-    jar.receive("id=1; Secure", "https://a.test/")
+    receive(jar, "id=1; Secure", "https://a.test/")
     for line in ("id=2", "id=; Max-Age=0", "id=3; Domain=a.test; Path=/x", "b=1; Max-Age=5"):
-        jar.receive(line, "http://a.test/")
+        receive(jar, line, "http://a.test/")
     assert [jar.header(f"{s}://a.test/x") for s in ("https", "http")] == ["id=1; b=1", "b=1"]
     now += 5
     assert jar.header("https://a.test/") == "id=1"
     for n in range(180):
-        jar.receive(f"c{n}=1", "http://a.test/")
+        receive(jar, f"c{n}=1", "http://a.test/")
     assert jar.header("https://a.test/") == "; ".join(f"c{n}=1" for n in range(180))
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from crawler.fetch.cookies.jars import Jar, scope_of
 from crawler.records.cookie import Cookie, CookieKey
+from crawler.records.page import Page
 
 if TYPE_CHECKING:
     from playwright import async_api as playwright
@@ -18,6 +19,7 @@ class TabCookies:
         self._hostname = hostname
         self._lent: dict[CookieKey, str] = {}  # the jar's, at the last exchange
         self._held: dict[CookieKey, str] = {}  # the tab's, which lacks those that Chromium refused
+        self._overruled: set[CookieKey] = set()  # by responses that the tab has yet to get
         self._lock = asyncio.Lock()
 
     async def exchange(self) -> None:
@@ -26,13 +28,15 @@ class TabCookies:
             await self._collect()
             await self._lend()
 
-    async def pass_on(self) -> None:
-        """Give the tab the jar's news, if it has any. Asking the tab for its own is slow."""
-        if self._lock.locked() or self._lent != _values(self._lendable()):
+    async def pass_on(self, response: Page) -> None:
+        """Give the tab the jar's news before it gets a response. Asking it for its own is slow."""
+        self._overruled.update(cookie.key for cookie in self._jar.offered(response))
+        if self._overruled or self._lock.locked() or self._lent != _values(self._lendable()):
             await self.exchange()
 
     async def _collect(self) -> None:
         found = await self._in_tab()
+        self._disregard_overruled(found)
         ours = self._in_jar()
         for key in self._held.keys() - found.keys():
             if key in ours and ours[key].value == self._lent.get(key):
@@ -43,6 +47,16 @@ class TabCookies:
                 self._jar.set(_cookie(fields))
                 self._lent[key] = fields["value"]
         self._held = {key: fields["value"] for key, fields in found.items()}
+
+    def _disregard_overruled(self, found: dict[CookieKey, Any]) -> None:
+        """What a script did to them passes for lent, so the jar's version will replace it."""
+        while self._overruled:
+            key = self._overruled.pop()
+            if key in found:
+                self._held[key] = self._lent[key] = found[key]["value"]
+            else:
+                self._held.pop(key, None)
+                self._lent.pop(key, None)
 
     async def _lend(self) -> None:
         ours = self._lendable()

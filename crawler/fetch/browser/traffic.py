@@ -300,7 +300,7 @@ class Traffic:
             elif not is_final:
                 self._note_failure(call, error)
             return None
-        await self._cookies.pass_on()
+        await self._cookies.pass_on(page)
         if page.status >= 500 or page.status == 429:
             self._note_failure(call, f"HTTP {page.status}", retry_after(page, self._clock()))
             return page

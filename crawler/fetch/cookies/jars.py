@@ -5,7 +5,7 @@ costs nothing, the jars need not all fit in memory, and no cookie reaches anothe
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import Any
 
@@ -86,12 +86,16 @@ class Jar:
         sent.sort(key=lambda cookie: (-len(cookie.path), cookie.created))
         return "; ".join(f"{c.name}={c.value}" if c.name else c.value for c in sent) or None
 
-    def receive(self, line: str, url: str) -> None:
+    def offered(self, page: Page) -> Iterator[Cookie]:
+        """Those of its Set-Cookie headers that are allowed."""
         from crawler.fetch.cookies.set_cookie import parse
 
-        cookie = parse(line, url, _registrable(urls.hostname(url)), self._jars.clock())
-        if cookie and (urls.is_trustworthy(url) or not self._shadows_secure(cookie)):
-            self.set(cookie)
+        url = page.url
+        site = _registrable(urls.hostname(url))
+        for line in (value for name, value in page.headers if name == "set-cookie"):
+            cookie = parse(line, url, site, self._jars.clock())
+            if cookie and (urls.is_trustworthy(url) or not self._shadows_secure(cookie)):
+                yield cookie
 
     def set(self, cookie: Cookie) -> None:
         now = self._jars.clock()
@@ -170,13 +174,13 @@ class Cookies:
 
     async def absorb(self, page: Page) -> bool:
         """Returns whether the page gave a cookie that the session did not have."""
-        if not (lines := [value for name, value in page.headers if name == "set-cookie"]):
+        if page.header("set-cookie") is None:
             return False
         self.received += 1
         jar = await self.jar(page.url)
         had = jar.keys()
-        for line in lines:
-            jar.receive(line, page.url)
+        for cookie in jar.offered(page):
+            jar.set(cookie)
         return not jar.keys() <= had
 
     def mark_stale(self, scope: str) -> None:

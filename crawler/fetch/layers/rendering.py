@@ -84,7 +84,7 @@ class Rendering:
 
         cookies = TabCookies(tab.context, await jars.jar(document.url), hostname)
         traffic = Traffic(request, document, cookies, prepare, self._assets, self._context)
-        await cookies.pass_on()
+        await cookies.pass_on(document)
         async with traffic.relaying(tab):
             await traffic.load(tab, urls.without_userinfo(document.url) + view)
             await self._wait(tab, request, traffic)
