@@ -16,6 +16,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 # Of every release, and of the drivers that are installed.
 PRELOADED = """
@@ -81,12 +82,24 @@ def _serve():
     sys.argv = request["argv"]
 
 
+def _rehearse():
+    """Compiling SQL is much of what is left, and today's package does that once in a process."""
+    import crawler
+
+    if Path(crawler.__file__).is_relative_to(Path(__file__).parents[2]):
+        with tempfile.TemporaryDirectory() as folder:
+            for night in range(2):
+                options = {"job": "job", "db": f"{folder}/job.db", "refresh": night > 0}
+                crawler.run_tasks(lambda task: {"n": task.payload}, {"a": night}, **options)
+
+
 if __name__ == "__main__":
     from crawler.cli.main import main
 
     for name in PRELOADED.split():
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
+    _rehearse()
     gc.freeze()
     if os.fork():  # a job that runs in the tests' process must not find it among its children
         os._exit(0)
