@@ -75,27 +75,28 @@ def _written(name: str, element: Any) -> str:
 
 def to_lxml(root: LexborNode) -> Twins:
     twins = {root.mem_id: etree.HTMLParser().makeelement(*_legal(root))}
-    unfilled = [(root, twins[root.mem_id])]
+    unfilled = [(twins[root.mem_id], root.first_child)]
     while unfilled:
-        node, twin = unfilled.pop()
+        parent, node = unfilled.pop()
         last = None
-        for child in node.iter(True):  # with its texts
-            if (text := child.text_content) is not None:
+        while node is not None:
+            if node.is_element_node:
+                try:
+                    last = etree.SubElement(parent, node.tag, node.attributes or None)
+                except (TypeError, ValueError):
+                    last = etree.SubElement(parent, *_legal(node))
+                twins[node.mem_id] = last
+                unfilled.append((last, node.first_child))
+            elif text := node.text_content:
                 text = text if text.isprintable() else _text(text)
                 if last is None:
-                    twin.text = (twin.text or "") + text
+                    parent.text = (parent.text or "") + text
                 else:
                     last.tail = (last.tail or "") + text
-            elif child.is_element_node:
-                try:
-                    last = etree.SubElement(twin, child.tag, child.attributes)
-                except (TypeError, ValueError):
-                    last = etree.SubElement(twin, *_legal(child))
-                twins[child.mem_id] = last
-                unfilled.append((child, last))
-            elif child.is_comment_node:
-                last = etree.Comment(_DASHES.sub("- ", _text((child.html or "")[4:-3])))
-                twin.append(last)
+            elif node.is_comment_node:
+                last = etree.Comment(_DASHES.sub("- ", _text((node.html or "")[4:-3])))
+                parent.append(last)
+            node = node.next
     return twins
 
 
