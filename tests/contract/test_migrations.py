@@ -109,6 +109,15 @@ def new_layout(request, service, db):
     return layout(new)
 
 
+def test_sparse_indexes_leave_out_nulls_where_they_can(db):
+    crawler.run_tasks(lambda task: None, {"a": 1}, job="job", db=db)
+    found = sa.inspect(engine(db))
+    indexes = [*found.get_indexes("crawler_work"), *found.get_indexes("crawler_items")]
+    partial = {one["name"] for one in indexes if "_where" in str(one.get("dialect_options"))}
+    sparse = {"crawler_work_due", "crawler_items_key_removed"}
+    assert partial == (set() if db.startswith("mysql") else sparse)
+
+
 def reports(project):
     told = {
         "items": project.items("--job", "job"),
