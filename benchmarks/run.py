@@ -195,7 +195,7 @@ def linear(options: argparse.Namespace) -> None:
 
     def retry(port: int, rows: int) -> float:
         with scratch() as folder:
-            measure(crawl(job("missing"), f"-aport={port}", f"-apages={rows}"), folder, code=3)
+            measure(crawl(job("missing"), f"-aport={port}", f"-apages={rows}"), folder, code=5)
             cost = measure(crawl("retry", job("missing"), "--status", 404), folder)
             expect(status(job("missing"), folder)["pending"], rows, "the rows put back")
         return cost.seconds
