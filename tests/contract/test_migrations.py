@@ -23,10 +23,8 @@ CHANGES = ("ALTER", "CREATE", "DROP", "INSERT", "UPDATE", "DELETE")
 def kill_after_each_change(db, until=None):
     """Upgrades `db`, with a kill after each change up to the first that holds the text `until`.
 
-    Only MySQL commits as it goes. Elsewhere each kill leaves the same, so every fifth is enough.
-    Returns the changes that it met, and the formats that the kills left.
+    Returns the changes that it was killed after, and the formats that the kills left.
     """
-    spacing = 1 if db.startswith("mysql") else 5
     kills = Path("kills")
     kills.write_text("")
     formats = set()
@@ -39,8 +37,7 @@ def kill_after_each_change(db, until=None):
         is_over = until and until in seen
         if line.startswith(CHANGES) and line not in seen.splitlines() and not is_over:
             kills.write_text(f"{seen}{line}\n")
-            if seen.count("\n") % spacing == 0 or "crawler_format" in line:
-                os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), signal.SIGKILL)
 
     while code := upgrade_in_a_fork(db, die):
         assert code == -signal.SIGKILL
