@@ -81,11 +81,7 @@ def to_lxml(root: LexborNode) -> Twins:
         last = None
         while node is not None:
             if node.is_element_node:
-                try:
-                    last = etree.SubElement(parent, node.tag, node.attributes or None)
-                except (TypeError, ValueError):
-                    last = etree.SubElement(parent, *_legal(node))
-                twins[node.mem_id] = last
+                twins[node.mem_id] = last = _add_element(parent, node)
                 unfilled.append((last, node.first_child))
             elif text := node.text_content:
                 text = text if text.isprintable() else _text(text)
@@ -98,6 +94,16 @@ def to_lxml(root: LexborNode) -> Twins:
                 parent.append(last)
             node = node.next
     return twins
+
+
+def _add_element(parent: Any, node: LexborNode) -> Any:
+    attributes = node.attributes
+    if not (attributes and "{" in "".join(attributes)):  # which lxml would take for a namespace
+        try:
+            return etree.SubElement(parent, node.tag, attributes or None)
+        except (TypeError, ValueError):
+            pass
+    return etree.SubElement(parent, *_legal(node))
 
 
 def _legal(node: LexborNode) -> tuple[str, dict[str, str]]:

@@ -158,6 +158,12 @@ def test_xpath_on_an_element_reads_markup_that_lxml_refuses():
     assert div.xpath("p[@hidden]/@title | .//text()").getall() == ["a", " b", " c", "d", "e", "f"]
 
 
+@pytest.mark.parametrize("name", ["{}id", "{a}id"])
+def test_xpath_on_an_element_takes_no_template_attribute_for_another(name):
+    [div] = response_to(f"<div><p {name}=template><p id=real></div>").select("div")
+    assert div.xpath("p/@*[local-name() = 'id']").getall() == ["real"]
+
+
 @pytest.mark.parametrize("method", ["get", "select", "css", "markdown", "follow_all", "xpath"])
 def test_a_malformed_selector_names_itself(method):
     with pytest.raises(UsageError, match=r"'a\[' is not a valid"):
