@@ -8,7 +8,7 @@ id, and tallies last.
 import json
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
@@ -37,6 +37,7 @@ _DUE = (
 )
 
 Counted = WorkRow | KnownRow
+Row = TypeVar("Row", WorkRow, KnownRow)
 
 
 @dataclass(slots=True)
@@ -208,6 +209,17 @@ class Counts:
     def uncount(self, row: Counted) -> None:
         self.count(self._by_id[row.queue], row.state, -1, row.cause, row.mode)
 
+    def lookup(
+        self, kind: type[Row], column: sa.Column[Any], values: list[Any], job: int | None = None
+    ) -> list[Row]:
+        """Rows of work as they are once their queues are locked."""
+        while True:
+            found = [*self.tx.lookup(kind, column, values, job=job)]
+            held = len(self.queues)
+            self.lock(ids={row.queue for row in found})
+            if len(self.queues) == held:
+                return found
+
     def select(self, *conditions: Any, limit: int = _BATCH) -> list[WorkRow]:
         """Lock rows in order to `move` them."""
         query = rows.select(WorkRow, work).where(in_walk(self.job), *conditions).limit(limit)
@@ -218,8 +230,6 @@ class Counts:
         return self.tx.rows(WorkRow, _DUE, job=self.job, now=self.tx.now)
 
     def move(self, moved: Sequence[Counted], state: State, **values: Any) -> None:
-        if not moved:
-            return
         self.lock(ids={row.queue for row in moved})
         for row in moved:
             self._recount(row, 1, state, values)
@@ -247,10 +257,7 @@ class Counts:
         """Those of the rows that are still in one of `states`."""
         total = 0
         for chunk in chunks(ids, _BATCH):
-            self.lock(ids={row.queue for row in self.tx.lookup(WorkRow, work.c.id, chunk)})
-            found = [
-                row for row in self.tx.lookup(WorkRow, work.c.id, chunk) if row.state in states
-            ]
+            found = [row for row in self.lookup(WorkRow, work.c.id, chunk) if row.state in states]
             self.move(found, to, **values)
             total += len(found)
         return total

@@ -106,13 +106,8 @@ class _Learnt(NamedTuple):
 
 def known(counts: Counts, digests: Iterable[bytes]) -> dict[bytes, KnownRow]:
     """With their queues locked. That of a task or a custom key may not be the entry's."""
-    wanted = [*digests]
-    while True:
-        found = [*counts.tx.lookup(KnownRow, work.c.digest, wanted, job=counts.job)]
-        held = len(counts.queues)
-        counts.lock(ids={row.queue for row in found})
-        if len(counts.queues) == held:
-            return {row.digest: row for row in found}
+    found = counts.lookup(KnownRow, work.c.digest, [*digests], counts.job)
+    return {row.digest: row for row in found}
 
 
 def add(counts: Counts, walk: Walk, found: list[Discovery], *, insist: bool = False) -> None:

@@ -2,14 +2,15 @@
 
 import json
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from crawler.errors import UsageError
 from crawler.records.work import Mode, State, stage_queue
-from crawler.store.db.rows import JobRow, WorkRow, in_walk
+from crawler.store.db.rows import JobRow, in_walk
 from crawler.store.db.schema import attempts, work
 from crawler.store.db.transaction import Transaction
 from crawler.store.frontier import steering
@@ -23,6 +24,7 @@ _ENDED = [int(state) for state in State if state >= State.DONE]
 _AFRESH = {"attempts": 0, "crashes": 0, "rechecked": 0}
 _WHOLE = {"mode": Mode.FETCH, "response": None}
 _IS_PAGE = work.c.url.is_not(None)
+_CALLBACK_FAILED = (work.c.state == int(State.FAILED)) & (work.c.mode == int(Mode.REPLAY))
 
 
 class Selection(NamedTuple):
@@ -56,8 +58,8 @@ def retry(tx: Transaction, job: JobRow, which: Selection) -> int:
     total = 0
     for id_ in keyed or [None]:
         chosen = [*filters, work.c.id == id_] if id_ else filters
-        ids = _matching(tx, job, chosen, matches)
-        moved = _rewind(counts, job, ids, stage) if stage else _requeue(counts, ids, which)
+        find = partial(_matching, tx, job, matches, *chosen)
+        moved = _rewind(counts, job, find(), stage) if stage else _requeue(counts, find, which)
         if id_ and stage and not moved:
             raise UsageError(
                 f"{keyed[id_]!r} has not reached the stage '{stage}', so it has no input"
@@ -82,7 +84,7 @@ def _matcher(pattern: str | None) -> Matcher:
     return found
 
 
-def _matching(tx: Transaction, job: JobRow, chosen: list[Any], matches: Matcher) -> Sequence[int]:
+def _matching(tx: Transaction, job: JobRow, matches: Matcher, *chosen: Any) -> Sequence[int]:
     query = sa.select(work.c.id, sa.func.coalesce(work.c.url, work.c.key))
     found = tx.stream(query.where(in_walk(job.id), *chosen), 5000)
     return array("q", (id_ for id_, name in found if matches(name)))
@@ -106,12 +108,11 @@ def _ended_row(row: Any, key: str, stage: str | None) -> int:
     return int(row.id)
 
 
-def _requeue(counts: Counts, ids: Sequence[int], which: Selection) -> int:
+def _requeue(counts: Counts, find: Callable[..., Sequence[int]], which: Selection) -> int:
     """A page whose callback failed is replayed. Any other is fetched whole."""
-    found = [] if which.refetch else counts.tx.lookup(WorkRow, work.c.id, ids)
-    replays = (row.id for row in found if row.state == State.FAILED and row.mode == Mode.REPLAY)
-    total = counts.move_each(array("q", replays), _ENDED, State.READY, **_AFRESH)
-    return total + counts.move_each(ids, _ENDED, State.READY, **_WHOLE, **_AFRESH)
+    replays = [] if which.refetch else find(_CALLBACK_FAILED)
+    total = counts.move_each(replays, _ENDED, State.READY, **_AFRESH)
+    return total + counts.move_each(find(), _ENDED, State.READY, **_WHOLE, **_AFRESH)
 
 
 def _inputs(stage: str) -> sa.Select[Any]:
