@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from email.message import Message
 from email.utils import collapse_rfc2231_value
-from functools import cache
+from functools import cache, lru_cache
 from urllib.parse import unquote, unquote_to_bytes
 
-from pathvalidate import sanitize_filename
+from pathvalidate import FileNameSanitizer
 
 from crawler.fetch.downloads import dispositions
 from crawler.records.page import Page
@@ -29,6 +29,7 @@ _SUFFIXES = {
     "application/xml": ".xml",
     "image/webp": ".webp",
 }
+_sanitize = lru_cache(maxsize=64)(FileNameSanitizer(max_len=1000).sanitize)  # it is slow
 
 
 def best(page: Page, tag: str, given: str | None) -> str:
@@ -59,8 +60,9 @@ def earlier(page: Page, tag: str, given: str | None) -> Iterator[str]:
 
 def _mended(suffix: str, page: Page) -> str:
     """The type stands in for a suffix that says nothing."""
-    kind = _head(page).get_content_type()
-    if (suffix and suffix.lower() not in _SCRIPTS) or kind in _VAGUE:
+    if suffix and suffix.lower() not in _SCRIPTS:
+        return suffix
+    if (kind := _head(page).get_content_type()) in _VAGUE:
         return suffix
     return _SUFFIXES.get(kind) or _known_types().guess_extension(kind) or suffix
 
@@ -87,5 +89,5 @@ def _head(page: Page) -> Message:
 
 def _split(name: str) -> tuple[str, str]:
     last = printable(re.split(r"[/\\]", name)[-1])
-    stem, suffix = os.path.splitext(sanitize_filename(last, max_len=1000).lstrip(".- "))
+    stem, suffix = os.path.splitext(_sanitize(last).lstrip(".- "))
     return stem.encode()[:_MAX_STEM].decode(errors="ignore") or "file", suffix[:16]
