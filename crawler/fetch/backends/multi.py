@@ -20,7 +20,7 @@ class Multi:
         self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
         self._running: dict[pycurl.Curl, asyncio.Future[tuple[int, str] | None]] = {}
         self._sockets = selectors.DefaultSelector()
-        self._wanted: dict[int, int] = {}
+        self._watched: set[int] = set()  # the selector's own map raises to say no, which is slow
         self._timer: asyncio.Handle | None = None
         self._is_due = False
         self._loop.add_reader(self._sockets.fileno(), self._tend)
@@ -45,11 +45,12 @@ class Multi:
         self._sockets.close()
 
     def _watch(self, wanted: int, socket: int, *_: object) -> None:
-        if self._wanted.pop(socket, 0):
+        if socket in self._watched:
+            self._watched.remove(socket)
             self._sockets.unregister(socket)
         if events := wanted & pycurl.POLL_INOUT:
             self._sockets.register(socket, events)
-            self._wanted[socket] = events
+            self._watched.add(socket)
 
     def _tend_soon(self) -> None:
         if not self._is_due:
