@@ -14,6 +14,7 @@ from lxml import etree
 from crawler.errors import Fail
 from crawler.extract.links import Base
 from crawler.extract.trees import mend_ampersands
+from crawler.memory.grouping import chunks
 from crawler.records.work import SITEMAP
 from crawler.spider.request import Request
 from crawler.text.printing import plain_text
@@ -57,14 +58,18 @@ def parse(response: "Response") -> Iterator[Request]:
 def listed(response: "Response", page: Request, sitemap: Request) -> Iterator[Request]:
     """Copies of `page` for its pages, and of `sitemap` for the sitemaps that it lists."""
     base = Base(response.url, "utf-8")
-    for entry in _entries(response.url, _unzipped(response.content)):
-        if not entry.href:
-            response.dropped[_NO_LINK] += 1
-            continue
-        link = base.within(entry.bases).lone_link(entry.href.strip())
-        request = (sitemap if entry.is_sitemap else page).at(link.url, link.flaw)
-        request.lastmod = entry.lastmod
-        yield request
+    # One step for many entries is quicker than many steps for each, by the processor's caches.
+    for entries in chunks(_entries(response.url, _unzipped(response.content))):
+        requests = []
+        for href, is_sitemap, lastmod, bases in entries:
+            if not href:
+                response.dropped[_NO_LINK] += 1
+                continue
+            link = (base.within(bases) if bases else base).lone_link(href)
+            request = (sitemap if is_sitemap else page).at(link.url, link.flaw)
+            request.lastmod = lastmod
+            requests.append(request)
+        yield from requests
 
 
 def is_one(url: str, body: bytes) -> bool:
@@ -103,7 +108,7 @@ def _entries(url: str, body: bytes) -> Iterator[_Entry]:
         sitemaps = _SITEMAP_LINE.findall(plain_text(body))
         if not sitemaps:
             raise Fail("robots.txt has no Sitemap line", cause="bad sitemap")
-        yield from (_Entry(href, is_sitemap=True) for href in sitemaps)
+        yield from (_Entry(href.strip(), is_sitemap=True) for href in sitemaps)
     elif _file_name(url) == "llms.txt":
         pages = _MARKDOWN_LINK.findall(plain_text(body))
         yield from (_Entry(href, is_sitemap=False) for href in pages)
