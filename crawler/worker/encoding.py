@@ -86,13 +86,14 @@ class Encoder:
         via: str | None = None,
         referrer: Referrer | None = None,
         parent_url: str | None = None,
+        identity: str | None = None,
     ) -> Entry:
         """`via` is the URL that redirects to it. `parent_url` is what its claim will know."""
         if isinstance(request, Download):
             step = DOWNLOAD
         else:
             step = self._method_name(request.callback) if request.callback else "parse"
-        identity = self.rules.identity(request)
+        identity = identity or self.rules.identity(request)
         url = request.url
         plain_identity = self.rules.scope.ignored.identity(url)
         referred: list[str] = []

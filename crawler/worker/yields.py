@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from crawler import urls
 from crawler.errors import BadResult
+from crawler.memory.cache import lazy
 from crawler.records import jsontext
 from crawler.records.request import Extras
 from crawler.records.work import (
@@ -26,6 +27,7 @@ from crawler.records.work import (
 from crawler.spider.request import Download, Request, Task
 from crawler.spider.response import Failure, Response
 from crawler.text.secrets import redact
+from crawler.urls.referrers import Referrer
 from crawler.worker.encoding import Encoder, is_item
 from crawler.worker.traps import Traps
 
@@ -263,7 +265,7 @@ class Yields:
             self._merge(request, traits.extras, known)
         elif bar := self._bar(request):
             self.tallies["dropped", bar] += 1
-        elif (entry := self._encode(request)).digest not in self.links:
+        elif (entry := self._encode(request, name)).digest not in self.links:
             self.entries.append(self._demoted(entry))
             self.links[entry.digest] = None
             if len(self.found) < _SEEN_BYTES // _ENTRY_BYTES:
@@ -279,17 +281,27 @@ class Yields:
             extras.count_loss(known.extras, request.url, self.tallies, is_sibling=is_sibling)
         self.links[known.digest] = None
 
-    def _encode(self, request: Request) -> Entry:
+    def _encode(self, request: Request, name: str) -> Entry:
         if vars(request).get("meta"):
             request.check_meta(self.meta)
-        referrer = request.referrer
-        parent_url = None
-        if (page := self._source) and page.request.callback != SITEMAP:
-            referrer = referrer or page._referrer
-            # A redirected POST, or a request with a key, has no row for where it ended.
-            parent_url = page.request.url if page.request.key else page.url
-        place = self._depth, self._local
-        return self._encoder.request(request, *place, referrer=referrer, parent_url=parent_url)
+        page_referrer, parent_url = self._found_on
+        return self._encoder.request(
+            request,
+            self._depth,
+            self._local,
+            referrer=request.referrer or page_referrer,
+            parent_url=parent_url,
+            identity=name,
+        )
+
+    @lazy
+    def _found_on(self) -> tuple[Referrer | None, str | None]:
+        """The referrer that its page gives a link, and the URL of that page's row."""
+        page = self._source
+        if page is None or page.request.callback == SITEMAP:
+            return None, None
+        # A redirected POST, or a request with a key, has no row for where it ended.
+        return page._referrer, page.request.url if page.request.key else page.url
 
     def _bar(self, request: Request) -> str | None:
         rules = self._encoder.rules

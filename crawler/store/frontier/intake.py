@@ -323,27 +323,27 @@ def _new_row(counts: Counts, walk: Walk, discovery: Discovery, step: Step) -> _N
         error = BY_HAND
     counts.count(queue, state, +1, cause)
     counts.tallies["step", entry.step] += 1
-    return _New(
-        job=counts.job,
-        digest=entry.digest,
-        walk=walk.number,
-        command=walk.command,
-        queue=queue.id,
-        place=-entry.priority,
-        max_age=entry.max_age,
-        key=entry.key,
-        url=entry.url,
-        step=entry.step,
-        spec=entry.spec,
-        checksum=entry.checksum,
-        parent=discovery.parent,
-        depth=entry.depth,
-        road=road_of(entry),
-        state=int(state),
-        tried=walk.draft if step.is_paid else 0,
-        cause=cause,
-        error=error,
-        created=counts.tx.now,
+    return _New(  # by position, since twenty keywords take over twice as long
+        counts.job,
+        entry.digest,
+        walk.number,
+        walk.command,
+        queue.id,
+        -entry.priority,
+        entry.max_age,
+        entry.key,
+        entry.url,
+        entry.step,
+        entry.spec,
+        entry.checksum,
+        discovery.parent,
+        entry.depth,
+        road_of(entry),
+        int(state),
+        walk.draft if step.is_paid else 0,
+        cause,
+        error,
+        counts.tx.now,
     )
 
 
