@@ -101,6 +101,22 @@ def test_pages_are_as_in_chromium(project, site, new_site):
     assert site.hits["/flaky"] == 3
 
 
+def test_wait_for_takes_any_selector_of_playwright(project, site):
+    late = script("setTimeout(() => show('late'), 1500)")
+    hidden = "<p><template shadowrootmode=open><b title='a\"b'>x</b></template></p>"
+    waits = {"/css": "h1:not(:empty)", "/text": "text=late", "/shadow": """b[title='a"b']"""}
+    site.pages = {"/css": late, "/text": late, "/shadow": "<h1>there</h1>" + hidden}
+    body = f"""
+    def start(self):
+        return [Request(self.start_urls[0] + p[1:], wait_for=css) for p, css in {waits}.items()]
+    def parse(self, response):
+        yield {{"text": response.get("h1")}}
+    """
+    project.spider(site.url(), body=body)
+    project.crawl()
+    assert sorted(item["text"] for item in project.items()) == ["late", "late", "there"]
+
+
 def test_signing_in_and_what_carries_over(project, site):
     cookies = ["sid=1; HTTPOnly", "old=1", "kept=1"]
     site.pages = {

@@ -7,6 +7,7 @@ The browser follows each redirect itself, and so knows the URL at which it ended
 import asyncio
 import base64
 import contextlib
+import json
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -131,8 +132,19 @@ class Traffic:
     async def _pause(self) -> None:
         """Give the page time to act. On a busy machine, time alone does not show that it has."""
         await asyncio.sleep(_QUIET)
-        with contextlib.suppress(Exception):  # it is navigating
-            await self._devtools.send("Runtime.evaluate", {"expression": "0"})
+        await self._evaluate("0")
+
+    async def _evaluate(self, expression: str) -> object:
+        """None if it throws, or the page is navigating."""
+        with contextlib.suppress(Exception):
+            reply = await self._devtools.send("Runtime.evaluate", {"expression": expression})
+            return reply["result"].get("value")
+        return None
+
+    async def shows(self, tab: "playwright.Page", selector: str) -> bool:
+        """Playwright knows more selectors than the page, but its engine costs a tenth of a tab."""
+        is_found = await self._evaluate(f"!!document.querySelector({json.dumps(selector)})")
+        return bool(is_found or await tab.locator(selector).count())
 
     async def load(self, tab: "playwright.Page", url: str) -> None:
         """A page never loads if it leaves on the way for a file that the browser cannot show."""

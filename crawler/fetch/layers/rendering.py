@@ -97,7 +97,7 @@ class Rendering:
 
     async def _wait(self, tab: "playwright.Page", request: Request, traffic: Traffic) -> None:
         await traffic.settle()
-        if request.wait_for and not await tab.locator(request.wait_for).count():
+        if request.wait_for and not await traffic.shows(tab, request.wait_for):
             traffic.check()  # which names the cause, where a timeout would not
             await tab.wait_for_selector(request.wait_for, state="attached")
         if actions := self._hooks.actions(request):
