@@ -37,7 +37,7 @@ _DUE = (
 )
 
 Counted = WorkRow | KnownRow
-Row = TypeVar("Row", WorkRow, KnownRow)
+Row = TypeVar("Row", bound=Counted)
 
 
 @dataclass(slots=True)
