@@ -2,6 +2,7 @@
 
 import html.entities
 import re
+from functools import lru_cache
 from typing import Any
 
 from lxml import etree
@@ -74,46 +75,37 @@ def _written(name: str, element: Any) -> str:
 
 
 def to_lxml(root: LexborNode) -> Twins:
-    twins = {root.mem_id: etree.HTMLParser().makeelement(*_legal(root))}
-    unfilled = [(twins[root.mem_id], root.first_child)]
+    top = etree.HTMLParser().makeelement(_name(root.tag))
+    twins = {}
+    unfilled = [(top, root)]
     while unfilled:
-        parent, node = unfilled.pop()
+        twin, node = unfilled.pop()
+        twins[node.mem_id] = twin
+        for name, value in node.attributes.items():
+            twin.set(_name(name), _text(value or ""))
         last = None
-        while node is not None:
-            if node.is_element_node:
-                twins[node.mem_id] = last = _add_element(parent, node)
-                unfilled.append((last, node.first_child))
-            elif text := node.text_content:
-                text = text if text.isprintable() else _text(text)
+        child = node.first_child
+        while child is not None:
+            if child.is_element_node:
+                last = etree.SubElement(twin, _name(child.tag))
+                unfilled.append((last, child))
+            elif text := child.text_content:
                 if last is None:
-                    parent.text = (parent.text or "") + text
+                    twin.text = (twin.text or "") + _text(text)
                 else:
-                    last.tail = (last.tail or "") + text
-            elif node.is_comment_node:
-                last = etree.Comment(_DASHES.sub("- ", _text((node.html or "")[4:-3])))
-                parent.append(last)
-            node = node.next
+                    last.tail = (last.tail or "") + _text(text)
+            elif child.is_comment_node:
+                last = etree.Comment(_DASHES.sub("- ", _text((child.html or "")[4:-3])))
+                twin.append(last)
+            child = child.next
     return twins
 
 
-def _add_element(parent: Any, node: LexborNode) -> Any:
-    attributes = node.attributes
-    if not (attributes and "{" in "".join(attributes)):  # which lxml would take for a namespace
-        try:
-            return etree.SubElement(parent, node.tag, attributes or None)
-        except (TypeError, ValueError):
-            pass
-    return etree.SubElement(parent, *_legal(node))
-
-
-def _legal(node: LexborNode) -> tuple[str, dict[str, str]]:
-    """Its name and attributes, without what HTML allows and lxml refuses."""
-    return _name(node.tag), {_name(name): _text(value) for name, value in node.attributes.items()}
-
-
+@lru_cache(maxsize=1024)
 def _name(name: str | None) -> str:
+    """Without what HTML allows, and lxml refuses or takes for a namespace."""
     return _NOT_A_NAME.sub("_", name or "_")
 
 
-def _text(text: str | None) -> str:
-    return _NOT_XML.sub(" ", text or "")
+def _text(text: str) -> str:
+    return text if text.isprintable() else _NOT_XML.sub(" ", text)
