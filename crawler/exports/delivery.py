@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from crawler import folders
 from crawler.errors import CrawlerError, Halted, UsageError
 from crawler.exports import targets
-from crawler.exports.output import Output
 from crawler.exports.targets import JOB, STDOUT
 from crawler.exports.views import View
 from crawler.records.summary import Summary, Written
@@ -15,6 +14,9 @@ from crawler.store import Store
 from crawler.text.printing import presentable
 from crawler.text.units import count
 from crawler.verdict import Advice
+
+if TYPE_CHECKING:
+    from crawler.exports.output import Output
 
 
 class Delivered(NamedTuple):
@@ -73,12 +75,16 @@ class Delivery:
                 notes += more
         return Delivered(written, notes, _as_one(errors) if errors else None)
 
-    def _outputs(self, job: str) -> list[Output]:
+    def _outputs(self, job: str) -> "list[Output]":
         names = [*dict.fromkeys(target.replace(JOB, job) for target in self.targets if target)]
         table = self.table and self.table.replace(JOB, job)
         if not any(map(targets.is_database, names)) and (table is not None or self.shared):
             flag = "--shared" if table is None else "--table"
             raise UsageError(f"{flag} needs -o with a database URL, such as sqlite:///items.db")
+        if not names:
+            return []
+        from crawler.exports.output import Output  # with every format, which a crawl may not need
+
         return [
             Output(name, table, self.shared) if targets.is_database(name) else Output(name)
             for name in names

@@ -4,7 +4,6 @@ import difflib
 import json
 import os
 import re
-import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -202,10 +201,10 @@ def as_list(value: Any) -> list[str]:
 
 def _read_file() -> dict[str, Any]:
     try:
-        return tomllib.loads(SETTINGS_FILE.read_text(encoding="utf-8-sig"))
+        return msgspec.toml.decode(SETTINGS_FILE.read_text(encoding="utf-8-sig"), type=dict)
     except (FileNotFoundError, NotADirectoryError):
         return {}
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, msgspec.DecodeError) as error:
         raise UsageError(f"cannot read {SETTINGS_FILE} as UTF-8 TOML: {error}") from None
 
 

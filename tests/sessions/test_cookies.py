@@ -128,13 +128,14 @@ def test_the_released_version_s_cookies_are_still_sent(released, project, site):
     assert site.last("/last").headers["cookie"] == 'a=1; bare; q="x y"'
 
 
-def test_a_crawl_with_no_cookies_imports_nothing_for_them(site):
+def test_a_crawl_imports_nothing_for_cookies_files_or_outputs_that_it_lacks(site):
     site.pages["/"] = "page"
     program = f"""
 import sys, crawler
 crawler.run(type("S", (crawler.Spider,), dict(
     name="job", start_urls=[{site.url()!r}], parse=lambda self, response: None)))
 unwanted = {{"http.cookiejar", "publicsuffixlist", "crawler.fetch.cookies.set_cookie"}}
+unwanted |= {{"pathvalidate", "crawler.exports.output"}}
 print(unwanted & sys.modules.keys())
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

@@ -3,14 +3,12 @@
 import mimetypes
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from email.message import Message
 from email.utils import collapse_rfc2231_value
 from functools import cache, lru_cache
 from urllib.parse import unquote, unquote_to_bytes
-
-from pathvalidate import FileNameSanitizer
 
 from crawler.fetch.downloads import dispositions
 from crawler.records.page import Page
@@ -29,7 +27,6 @@ _SUFFIXES = {
     "application/xml": ".xml",
     "image/webp": ".webp",
 }
-_sanitize = lru_cache(maxsize=64)(FileNameSanitizer(max_len=1000).sanitize)  # it is slow
 
 
 def best(page: Page, tag: str, given: str | None) -> str:
@@ -89,5 +86,14 @@ def _head(page: Page) -> Message:
 
 def _split(name: str) -> tuple[str, str]:
     last = printable(re.split(r"[/\\]", name)[-1])
-    stem, suffix = os.path.splitext(_sanitize(last).lstrip(".- "))
+    stem, suffix = os.path.splitext(_sanitizer()(last).lstrip(".- "))
     return stem.encode()[:_MAX_STEM].decode(errors="ignore") or "file", suffix[:16]
+
+
+@cache
+def _sanitizer() -> Callable[[str], str]:
+    """It is slow to import, to make and to call, and each name is asked for several times."""
+    from pathvalidate import FileNameSanitizer
+
+    sanitizer = FileNameSanitizer(max_len=1000)
+    return lru_cache(maxsize=64)(lambda name: str(sanitizer.sanitize(name)))
