@@ -165,10 +165,9 @@ class Transaction:
     def set(self, table: sa.Table, ids: Iterable[int], **values: Any) -> None:
         """Give the same values, which may be expressions, to the rows with these keys."""
         [key] = table.primary_key
-        update = None  # one for all, since each would keep its keys until the collector next runs
+        # One statement for all, since each would keep its keys until the collector next runs.
+        update = sa.update(table).where(key.in_(sa.bindparam("keys"))).values(values)
         for chunk in chunks(ids, 2000):
-            if update is None:
-                update = sa.update(table).where(key.in_(sa.bindparam("keys"))).values(values)
             self.execute(update, {"keys": chunk})
 
     def delete(self, column: sa.Column[Any], values: Iterable[Any]) -> None:

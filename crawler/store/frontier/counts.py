@@ -230,6 +230,8 @@ class Counts:
         return self.tx.rows(WorkRow, _DUE, job=self.job, now=self.tx.now)
 
     def move(self, moved: Sequence[Counted], state: State, **values: Any) -> None:
+        if not moved:  # as in most rounds
+            return
         self.lock(ids={row.queue for row in moved})
         for row in moved:
             self._recount(row, 1, state, values)
