@@ -20,8 +20,8 @@ from crawler.store.frontier import exchange
 
 PAGES, MOST_GROWTH = 40, 1.05
 COSTS = {
-    "first crawl": {"calls on the loop": 860, "calls on other threads": 1002, "statements": 27},
-    "refresh": {"calls on the loop": 927, "calls on other threads": 1110, "statements": 29},
+    "first crawl": {"calls on the loop": 857, "calls on other threads": 1003, "statements": 27},
+    "refresh": {"calls on the loop": 926, "calls on other threads": 1111, "statements": 29},
 }
 
 
