@@ -106,15 +106,19 @@ def test_wait_for_takes_any_selector_of_playwright(project, site):
     hidden = "<p><template shadowrootmode=open><b title='a\"b'>x</b></template></p>"
     waits = {"/css": "h1:not(:empty)", "/text": "text=late", "/shadow": """b[title='a"b']"""}
     site.pages = {"/css": late, "/text": late, "/shadow": "<h1>there</h1>" + hidden}
+    mistyped = {"/square": "h1[id=a", "/round": "h1:not(.b"}
+    waits |= mistyped
+    site.pages |= dict.fromkeys(mistyped, "<h1 id=a>mistyped</h1>")
     body = f"""
     def start(self):
         return [Request(self.start_urls[0] + p[1:], wait_for=css) for p, css in {waits}.items()]
     def parse(self, response):
         yield {{"text": response.get("h1")}}
     """
-    project.spider(site.url(), body=body)
-    project.crawl()
+    project.spider(site.url(), body=body, settings={"max_attempts": 1})
+    project.crawl(code=3)
     assert sorted(item["text"] for item in project.items()) == ["late", "late", "there"]
+    assert {row["url"] for row in project.failed()} == {*map(site.url, mistyped)}
 
 
 def test_signing_in_and_what_carries_over(project, site):

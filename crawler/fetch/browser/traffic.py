@@ -143,7 +143,8 @@ class Traffic:
 
     async def shows(self, tab: "playwright.Page", selector: str) -> bool:
         """Playwright knows more selectors than the page, but its engine costs a tenth of a tab."""
-        is_found = await self._evaluate(f"!!document.querySelector({json.dumps(selector)})")
+        closed = f"{selector}, ::before"  # it matches no more, and is an error in an open bracket
+        is_found = await self._evaluate(f"!!document.querySelector({json.dumps(closed)})")
         return bool(is_found or await tab.locator(selector).count())
 
     async def load(self, tab: "playwright.Page", url: str) -> None:
