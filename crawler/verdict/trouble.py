@@ -185,12 +185,13 @@ def unfinished(job: JobState, advice: Advice) -> Iterator[Finding]:
     elif job.is_unfinished and not job.stranded:
         if job.is_withheld and job.run.is_refresh and job.has_pages and not job.run.abandoned:
             details.append(_USE_A_BUDGET)
+        owner = "the job" if job.run.is_over else f"run {job.run.number}"  # as after `retry`
         yield Finding(
             kind="stopped",
             gravity=Gravity.ATTENTION,
             is_caveat=job.is_withheld,
             label="Stopped",
-            headline=f"run {job.run.number} has {left} pending",
+            headline=f"{owner} has {left} pending",
             details=details,
             steps=[Step("To resume", advice.reparse if job.is_reparsing else advice.resume)],
         )

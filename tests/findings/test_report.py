@@ -139,3 +139,11 @@ def test_a_batch_job_has_stages_and_a_bad_target_replaces_nothing(project):
     assert rows(page, "Stages") == ["check 2 1 0 0"]
     assert "end in .html" in project.refusal("report", "job", "-o", ".crawl/job.db")
     assert "folder does not exist" in project.refusal("report", "job", "-o", "no/report.html")
+
+
+def test_pages_that_are_put_back_are_not_said_to_be_an_accepted_runs(project, site):
+    site.pages = {"/": links("/missing")}
+    project.spider(site.url())
+    project.run(code=3)
+    project.crawl("retry", "job")
+    assert verdicts(report(project)) == ["Stopped: the job has 1 page pending"]
