@@ -19,6 +19,9 @@ from crawler.memory.grouping import as_records, chunks
 Ts = TypeVarTuple("Ts")
 R = TypeVar("R", bound=NamedTuple)
 
+# For `in_`, in a loop over many rows. A list there would stay until the collector next runs.
+KEYS: sa.BindParameter[Any] = sa.bindparam("keys")
+
 _ROWS = 200
 _BYTES = 2**20
 _CLOCKS = {
@@ -165,8 +168,7 @@ class Transaction:
     def set(self, table: sa.Table, ids: Iterable[int], **values: Any) -> None:
         """Give the same values, which may be expressions, to the rows with these keys."""
         [key] = table.primary_key
-        # One statement for all, since each would keep its keys until the collector next runs.
-        update = sa.update(table).where(key.in_(sa.bindparam("keys"))).values(values)
+        update = sa.update(table).where(key.in_(KEYS)).values(values)
         for chunk in chunks(ids, 2000):
             self.execute(update, {"keys": chunk})
 

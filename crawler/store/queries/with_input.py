@@ -24,7 +24,7 @@ from crawler.store.db import rows
 from crawler.store.db.ids import ById
 from crawler.store.db.rows import JobRow
 from crawler.store.db.schema import attempts, items, work
-from crawler.store.db.transaction import Transaction
+from crawler.store.db.transaction import KEYS, Transaction
 from crawler.store.runs.phases import rules_of
 from crawler.urls.scope import IgnoredParams
 
@@ -136,8 +136,8 @@ def _stored_tasks(tx: Transaction, job: int) -> Iterator[_Input]:
     while page := tx.rows(_Work, tasks.where(work.c.id > after)):
         # Each stage replaces the payload, but the attempts keep what they were given.
         specs = {task.id: [task.spec] for task in page}
-        tried = sa.select(attempts.c.work, attempts.c.spec).where(attempts.c.work.in_(specs))
-        for id_, spec in tx.execute(tried):
+        tried = sa.select(attempts.c.work, attempts.c.spec).where(attempts.c.work.in_(KEYS))
+        for id_, spec in tx.execute(tried, {"keys": [*specs]}):
             specs[id_].append(spec)
         for task in page:
             given = (json.loads(spec)["payload"] for spec in specs[task.id] if spec)
@@ -178,11 +178,11 @@ def _results(
 ) -> tuple[dict[int, list[_Result]], set[int]]:
     """Each row's own items, even if a rival hides them, and the rows that have newer ones."""
     shown = (items.c.added <= run) & (items.c.removed.is_(None) | (items.c.removed > run))
-    query = sa.select(*items.c["id", "work", "data", "types"], shown).where(items.c.work.in_(ids))
+    query = sa.select(*items.c["id", "work", "data", "types"], shown).where(items.c.work.in_(KEYS))
     found = defaultdict(list)
     unaccepted = set()
     query = query.where(shown | items.c.removed.is_(None))
-    stored: list[Any] = sorted(tx.execute(query))
+    stored: list[Any] = sorted(tx.execute(query, {"keys": [*ids]}))
     for _, owner, data, types, is_shown in stored:
         if is_shown:
             found[owner].append(_Result(json.loads(data), fieldtypes.unpack(types)))

@@ -15,7 +15,7 @@ from crawler.records.work import NOT_THERE, TEMPORARY_REDIRECTS, State
 from crawler.store.db.ids import ById
 from crawler.store.db.rows import JobRow, in_walk
 from crawler.store.db.schema import accepted, answers, items, links, queues, work
-from crawler.store.db.transaction import Transaction
+from crawler.store.db.transaction import KEYS, Transaction
 from crawler.store.runs import forgetting, past
 from crawler.store.runs.answers import roll_back
 from crawler.store.runs.fates import Fates, is_linked
@@ -60,9 +60,9 @@ def _write_items(tx: Transaction, measure: Measure) -> None:
             ids[edit].append(item.id)
 
     columns = ["job", "work", "key", "data", "types", "kind", "added"]
+    copies = sa.select(*items.c[*columns], sa.literal(run)).where(items.c.id.in_(KEYS))
     for chunk in chunks(ids["copy"]):
-        past = sa.select(*items.c[*columns], sa.literal(run)).where(items.c.id.in_(chunk))
-        tx.execute(sa.insert(items).from_select([*columns, "removed"], past))
+        tx.execute(sa.insert(items).from_select([*columns, "removed"], copies), {"keys": chunk})
     tx.delete(items.c.id, ids["delete"])
     tx.set(items, ids["end"], removed=run)
     tx.set(items, ids["restore"], removed=None)
@@ -118,7 +118,7 @@ def _write_links(tx: Transaction, job: JobRow, fates: Fates) -> None:
     missing = set(tx.stream(sa.select(work.c.id).where(*is_missing), 2000).scalars())
     staying = fates.of.having(Fate.HANDLED, Fate.BYPASSED, *STAYING)
     for chunk in chunks(id_ for id_ in staying if not fates.replayed[id_] and id_ not in missing):
-        roll_back(tx, links, links.c.work.in_(chunk), job.accepted)
+        roll_back(tx, links, KEYS, job.accepted, keys=chunk)
     tx.delete(links.c.work, fates.of.having(*_WITHOUT_ANSWER))
     if job.accepted:
         tx.execute(sa.delete(links).where(links.c.job == job.id, links.c.removed.is_not(None)))

@@ -17,7 +17,7 @@ from crawler.memory.grouping import chunks
 from crawler.records.work import Census, Claim, Gave, ItemKind, Mode, State, Tallies
 from crawler.store.db.rows import JobRow
 from crawler.store.db.schema import accepted, answers, items, links, work
-from crawler.store.db.transaction import Transaction
+from crawler.store.db.transaction import KEYS, Transaction
 from crawler.store.frontier.counts import ITEMS, Counts
 from crawler.store.frontier.walk import Answer
 from crawler.store.runs.past import LISTING
@@ -258,12 +258,15 @@ def withdraw(tx: Transaction, pages: Sequence[int], run: int) -> None:
     tx.delete(answers.c.work, pages)
     for table in (items, links):
         for chunk in chunks(pages):
-            roll_back(tx, table, table.c.work.in_(chunk), run)
+            roll_back(tx, table, KEYS, run, keys=chunk)
 
 
-def roll_back(tx: Transaction, table: sa.Table, which: sa.ColumnElement[bool], run: int) -> None:
-    tx.execute(sa.delete(table).where(which, table.c.added > run))
-    tx.execute(sa.update(table).where(which, table.c.removed > run).values(removed=None))
+def roll_back(tx: Transaction, table: sa.Table, pages: Any, run: int, **parameters: Any) -> None:
+    """`pages` is a query, or `KEYS`."""
+    which = table.c.work.in_(pages)
+    tx.execute(sa.delete(table).where(which, table.c.added > run), parameters)
+    restore = sa.update(table).where(which, table.c.removed > run).values(removed=None)
+    tx.execute(restore, parameters)
 
 
 def has_items(tx: Transaction, claim: Claim, *, draft: int, basis: int | None) -> bool:

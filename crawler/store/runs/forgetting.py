@@ -8,7 +8,7 @@ from crawler.memory.grouping import chunks
 from crawler.records.work import DOWNLOAD
 from crawler.store.db.rows import JobRow
 from crawler.store.db.schema import accepted, answers, attempts, items, links, responses, runs, work
-from crawler.store.db.transaction import Transaction
+from crawler.store.db.transaction import KEYS, Transaction
 from crawler.store.runs import phases
 from crawler.store.runs.answers import roll_back
 from crawler.store.runs.phases import Phase
@@ -41,8 +41,8 @@ def forget_gone(tx: Transaction, job: JobRow, *, downloads: bool = False) -> Non
         for table in (responses, attempts):
             tx.delete(table.c.work, chunk)
         tx.set(work, chunk, response=None)
-        query = sa.select(work.c.id).where(work.c.id.in_(chunk), has_no_items(), has_no_file)
-        unneeded = tx.execute(query).scalars().all()
+        query = sa.select(work.c.id).where(work.c.id.in_(KEYS), has_no_items(), has_no_file)
+        unneeded = tx.execute(query, {"keys": chunk}).scalars().all()
         tx.delete(accepted.c.work, unneeded)
         tx.delete(work.c.id, unneeded)
 
@@ -65,7 +65,7 @@ def discard_draft(tx: Transaction, job: JobRow) -> None:
     is_page = (work.c.job == job.id) & work.c.url.is_not(None)
     pages = sa.select(work.c.id).where(is_page)
     for table in (items, links):
-        roll_back(tx, table, table.c.work.in_(pages), job.accepted)
+        roll_back(tx, table, pages, job.accepted)
     tx.execute(sa.delete(answers).where(answers.c.work.in_(pages)))
     tx.execute(
         sa.delete(responses).where(responses.c.work.in_(pages), responses.c.draft == job.draft)

@@ -19,7 +19,7 @@ from crawler.records.work import Gave, ItemKind, digest, lasting_key
 from crawler.store.db.ids import ById
 from crawler.store.db.rows import JobRow, RunRow
 from crawler.store.db.schema import accepted, answers, items, work
-from crawler.store.db.transaction import Transaction
+from crawler.store.db.transaction import KEYS, Transaction
 from crawler.store.runs import keeping, rivals
 from crawler.store.runs.fates import Fates, shortest_depths
 from crawler.store.runs.keeping import Fate, Standing, StoredItem
@@ -137,8 +137,9 @@ class Result:
         # Then the code has dropped the key, and not the site.
         is_renewed = ~_IS_ON_ITS_OWN & (answers.c.seen == accepted.c.seen)
         query = sa.select(items.c.id, since, LAST_VISIT, is_renewed).select_from(WITH_ANSWERS)
+        query = query.where(items.c.id.in_(KEYS))
         for chunk in chunks(self.standings.having(Standing.MISSING), 2000):
-            for id_, before, visit, by_code in tx.execute(query.where(items.c.id.in_(chunk))):
+            for id_, before, visit, by_code in tx.execute(query, {"keys": chunk}):
                 if self._keeps_unlinked and not (by_code and self.run.kind == Kind.REPARSE):
                     continue
                 if by_code or fates.evidence.is_gone(before):
@@ -240,7 +241,7 @@ class Result:
             items, (items.c.work == work.c.id) & in_force(self.job)
         )
         for chunk in chunks([*self.fates.of.having(Fate.MISSING)], 2000):
-            rows = tx.execute(query.where(work.c.id.in_(chunk))).all()
+            rows = tx.execute(query.where(work.c.id.in_(KEYS)), {"keys": chunk}).all()
             needed = {page for page, url, item in rows if not url or self.shows(item or 0)}
             for page, _, item in rows:
                 if page not in needed:
