@@ -14,7 +14,6 @@ from lxml import etree
 from crawler.errors import Fail
 from crawler.extract.links import Base
 from crawler.extract.trees import mend_ampersands
-from crawler.memory.grouping import chunks
 from crawler.records.work import SITEMAP
 from crawler.spider.request import Request
 from crawler.text.printing import plain_text
@@ -26,6 +25,7 @@ MAX_SIZE = 50 * 2**20  # the protocol's limit, uncompressed
 
 _ROOTS = ("urlset", "sitemapindex", "feed", "rss", "RDF")
 _PARENTS = (*_ROOTS, "channel")  # of entries
+_BATCH = 200
 _KEPT = 200  # entries that stay in the tree after they are read
 _OTHER_RDF = re.compile(rb"<(?:[\w.-]+:)?RDF\b(?![^<>]*(?:purl\.org/rss/|netscape\.com/rdf/))")
 _NO_LINK = "feed or sitemap entry with no link"
@@ -58,8 +58,7 @@ def parse(response: "Response") -> Iterator[Request]:
 def listed(response: "Response", page: Request, sitemap: Request) -> Iterator[Request]:
     """Copies of `page` for its pages, and of `sitemap` for the sitemaps that it lists."""
     base = Base(response.url, "utf-8")
-    # One step for many entries is quicker than many steps for each, by the processor's caches.
-    for entries in chunks(_entries(response.url, _unzipped(response.content))):
+    for entries in _in_batches(_entries(response.url, _unzipped(response.content))):
         requests = []
         for href, is_sitemap, lastmod, bases in entries:
             if not href:
@@ -70,6 +69,21 @@ def listed(response: "Response", page: Request, sitemap: Request) -> Iterator[Re
             request.lastmod = lastmod
             requests.append(request)
         yield from requests
+
+
+def _in_batches(entries: Iterator[_Entry]) -> Iterator[list[_Entry]]:
+    """One step for many entries is quicker than many steps for each, by the processor's caches."""
+    batch: list[_Entry] = []
+    try:
+        for entry in entries:
+            batch.append(entry)
+            if len(batch) == _BATCH:
+                yield batch
+                batch = []
+    except Fail:
+        yield batch  # a spider may catch the error, and keep what could be read
+        raise
+    yield batch
 
 
 def is_one(url: str, body: bytes) -> bool:

@@ -35,3 +35,19 @@ def test_a_sitemap_gives_all_its_pages_or_fails(project, site, body, pages):
     project.spider(sitemap_urls=[site.url("/map")])
     assert project.run(code=3 if pages is None else 0).failed == (pages is None)
     assert sorted(site.hits) == [*(pages or []), "/map"]
+
+
+def test_a_spider_that_catches_a_flaw_keeps_all_the_entries_before_it(project, site):
+    entries = "".join(f"<url><loc>/{n}</loc></url>" for n in range(450))
+    site.pages = {"/map.xml": f"<urlset>{entries}</urlset>{MAP}"}
+    body = """
+    def parse(self, response):
+        try:
+            for request in response.follow_sitemap():
+                yield {"url": request.url}
+        except Fail as error:
+            assert "malformed" in str(error)
+    """
+    project.spider(site.url("/map.xml"), body=body)
+    project.run()
+    assert [item["url"] for item in project.items()] == [site.url(f"/{n}") for n in range(450)]
